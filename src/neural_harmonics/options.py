@@ -1,0 +1,87 @@
+"""Checking named settings against the signature of the dataclass or function that takes them."""
+
+import argparse
+import inspect
+from collections.abc import Callable, Mapping
+from types import NoneType, UnionType
+from typing import Any, BinaryIO, Literal, Union, get_args, get_origin
+
+import numpy as np
+from jsonargparse import ArgumentParser, set_loader
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+
+from neural_harmonics.errors import HarmonicsError, unknown
+
+_TYPE_NAMES = {
+    bool: "true or false",
+    dict: "a mapping",
+    float: "a number",
+    int: "a whole number",
+    str: "text",
+    tuple: "a list of whole numbers, such as [512, 512]",
+}
+
+
+def read_yaml(source: str | BinaryIO) -> Any:
+    """YAML 1.2. The older YAML 1.1 reads 010 as 8 and 1:30 as 90."""
+    return YAML(typ="safe", pure=True).load(source)
+
+
+PARSER_MODE = "yaml-1.2"
+set_loader(PARSER_MODE, read_yaml, exceptions=(YAMLError,))
+
+
+def keywords(owner: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    """The parameters of `owner` that are settings: those with a default."""
+    parameters = inspect.signature(owner, eval_str=True).parameters
+    return {name: p for name, p in parameters.items() if p.default is not p.empty}
+
+
+def checked(owner: Callable[..., Any], given: Mapping[str, Any], kind: str) -> dict[str, Any]:
+    """Convert `given` to the types that `owner` declares. Unknown names are errors."""
+    parameters = keywords(owner)
+    converted = {}
+    for name, value in given.items():
+        if name not in parameters:
+            raise unknown(kind, name, parameters)
+        hint = parameters[name].annotation
+        hint = Any if hint is inspect.Parameter.empty else hint
+        try:
+            converted[name] = _convert(value, hint)
+        except (argparse.ArgumentError, TypeError, YAMLError):
+            raise HarmonicsError(f"{name} must be {_describe(hint)}, not {value!r}.") from None
+    return converted
+
+
+def _convert(value: Any, hint: Any) -> Any:
+    if hint is Any:
+        return value
+    kinds = {get_origin(part) or part for part in _alternatives(hint)}
+    takes_text = bool(kinds & {str, Literal})
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, str) and not takes_text:
+        value = read_yaml(value)
+    # jsonargparse would let None through, and would read leftover text as YAML 1.1.
+    if (value is None and NoneType not in kinds) or (isinstance(value, str) and not takes_text):
+        raise TypeError(value)
+    parser = ArgumentParser(exit_on_error=False, parser_mode=PARSER_MODE)
+    parser.add_argument("--value", type=hint)
+    return parser.parse_object({"value": value}).as_dict()["value"]
+
+
+def _alternatives(hint: Any) -> tuple[Any, ...]:
+    return get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
+
+
+def _describe(hint: Any) -> str:
+    """Name a type as a user would."""
+    names = [
+        f"one of {', '.join(map(str, get_args(part)))}"
+        if get_origin(part) is Literal
+        else _TYPE_NAMES.get(get_origin(part) or part, str(part))
+        for part in _alternatives(hint)
+        if part is not NoneType
+    ]
+    return " or ".join(names)
