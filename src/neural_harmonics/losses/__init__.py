@@ -1,0 +1,13 @@
+"""Self-supervised losses.
+
+Each takes `views` of shape (a, B, d), which holds d outputs for each of a views of B images, and
+returns a scalar tensor. Settings are keywords.
+"""
+
+from neural_harmonics.losses.barlow_twins import barlow_twins
+from neural_harmonics.losses.rqmin import rqmin
+from neural_harmonics.losses.simclr import simclr
+from neural_harmonics.losses.vicreg import vicreg
+
+# The registry: every name here is also a value of `train --method`.
+__all__ = ["barlow_twins", "rqmin", "simclr", "vicreg"]

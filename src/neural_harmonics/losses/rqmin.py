@@ -1,0 +1,60 @@
+"""RQMin: Laplacian spectral embedding of the augmentation graph."""
+
+import math
+from typing import Literal
+
+from torch import Tensor
+
+from neural_harmonics.errors import require, unknown
+from neural_harmonics.losses.gram import off_diagonal_energy
+from neural_harmonics.losses.terms import Terms, summed
+
+_DEFAULT_GAMMA = {"logarithmic": 0.3, "quadratic": 0.04}
+_EPSILON = 1e-5
+
+
+@summed
+def rqmin(
+    views: Tensor,
+    *,
+    penalty: Literal["logarithmic", "quadratic"] = "logarithmic",
+    gamma: float | None = None,
+    t: float = math.inf,
+) -> Terms:
+    """Rayleigh quotient minimisation: outputs that agree across views and are orthogonal.
+
+    The trace objective is that of Munkhoeva and Oseledets, "Neural Harmonics" (NeurIPS 2023).
+    The form and weight of the penalty are this project's.
+
+    Args:
+        views: Shape (a, B, d), for any a ≥ 2.
+        penalty: Charge the squared correlations between outputs, or log(1 + those).
+        gamma: The penalty's weight: by default 0.3 if logarithmic and 0.04 if quadratic.
+        t: The heat kernel's time. It scales the Rayleigh quotient by 1 − exp(−t).
+
+    Example:
+        >>> import torch
+        >>> signs = torch.tensor([[1.0, 1.0], [1.0, -1.0], [-1.0, 1.0], [-1.0, -1.0]])
+        >>> round(rqmin(torch.stack([signs, signs])).item(), 3)
+        0.0
+    """
+    if penalty not in _DEFAULT_GAMMA:
+        raise unknown("penalty", penalty, _DEFAULT_GAMMA)
+    gamma = _DEFAULT_GAMMA[penalty] if gamma is None else gamma
+    require(gamma >= 0, "gamma", gamma, "0 or more")
+    require(t > 0, "t", t, "above 0")
+    a, batch, d = views.shape
+
+    z = views.flatten(0, 1)
+    z = z - z.mean(0)
+    z = z * (z.square().sum(0) + _EPSILON * a * batch).rsqrt()
+
+    # As a sum of distances between views, a constant output would get the best score, 0.
+    trace = a * z.unflatten(0, (a, batch)).mean(0).square().sum()
+    rayleigh = a / (a - 1) * (1 - trace / d)
+
+    overlap = off_diagonal_energy(z, z) / d
+    return {
+        "rayleigh": -math.expm1(-t) * rayleigh,
+        "orthogonality": gamma * (overlap.log1p() if penalty == "logarithmic" else overlap),
+    }
