@@ -1,0 +1,1 @@
+"""Random views of a batch, made on the device with parameters drawn per image."""
