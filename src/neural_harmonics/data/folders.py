@@ -1,0 +1,68 @@
+"""Image files, found by walking a folder."""
+
+import os
+from collections import defaultdict, deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from neural_harmonics.data.source import HELD_OUT_NAMES, TRAIN_NAMES, UNSPLIT, Source
+
+IMAGE_SUFFIXES = (
+    ".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff",
+    ".webp",
+)  # fmt: skip
+
+
+@dataclass
+class FileSource(Source):
+    """Image files. The folder at `class_depth` in an id names the image's class."""
+
+    class_depth: int | None = None
+
+    def images(self) -> Iterator[Path]:
+        return iter(self.files)
+
+    def labels(self) -> list[str | None]:
+        depth = self.class_depth
+        folders = (image_id.split("/")[:-1] for image_id in self.ids)
+        return [
+            path[depth] if depth is not None and len(path) > depth else None for path in folders
+        ]
+
+
+def list_files(root: Path) -> list[str]:
+    """Every visible file below `root`, as sorted relative paths with forward slashes."""
+    found = []
+    visited = set()
+    pending = deque([(root, "")])
+    while pending:
+        folder, prefix = pending.popleft()
+        if (real := folder.resolve()) in visited:
+            continue
+        visited.add(real)
+        for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+            if entry.name.startswith(".") or entry.name == "__MACOSX":
+                continue
+            if entry.is_dir():
+                # Links wait until last, so a folder reached both ways keeps its real name.
+                enqueue = pending.append if entry.is_symlink() else pending.appendleft
+                enqueue((folder / entry.name, f"{prefix}{entry.name}/"))
+            else:
+                found.append(prefix + entry.name)
+    return sorted(found)
+
+
+def open_folder(root: Path, ids: Sequence[str]) -> dict[str, Source]:
+    """Group the images of a folder by split."""
+    by_top_folder = defaultdict(list)
+    for image_id in ids:
+        by_top_folder[image_id.split("/")[0] if "/" in image_id else "."].append(image_id)
+    tops = {name.lower() for name in by_top_folder} - {"."}
+    # Without a test folder beside it, "train" is more likely a class, like "bus" or "tram".
+    if tops.intersection(TRAIN_NAMES) and (tops.intersection(HELD_OUT_NAMES) or len(tops) == 1):
+        return {
+            name: FileSource(str(root / name), group, [root / i for i in group], class_depth=1)
+            for name, group in by_top_folder.items()
+        }
+    return {UNSPLIT: FileSource(str(root), ids, [root / i for i in ids], class_depth=0)}

@@ -1,0 +1,82 @@
+import os
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from neural_harmonics import HarmonicsError
+from neural_harmonics.data.cache import ImageCache, cache_root
+from neural_harmonics.data.dataset import open_dataset
+from neural_harmonics.data.decoding import Layout
+
+
+@pytest.fixture
+def root(tmp_path, pixels, save_image, monkeypatch):
+    monkeypatch.setenv("HARMONICS_CACHE", str(tmp_path / "cache"))
+    for i, image in enumerate(pixels):
+        save_image(tmp_path / "data" / f"{i:02}.bmp", image)
+    return tmp_path / "data"
+
+
+def decoded(root):
+    return ImageCache(open_dataset(root).for_training()).decoded(Layout(16, 3, "stretch"))
+
+
+def test_a_second_run_maps_the_pixels_and_opens_no_image(root, pixels, monkeypatch):
+    decoded(root)
+    monkeypatch.delattr(Image, "open")
+    again = decoded(root).pixels
+    assert isinstance(again, np.memmap)
+    np.testing.assert_array_equal(again, pixels)
+
+
+def test_a_change_that_keeps_size_and_time_is_noticed(root, pixels, save_image):
+    decoded(root)
+    before = (root / "03.bmp").stat()
+    save_image(root / "03.bmp", pixels[0])
+    os.utime(root / "03.bmp", ns=(before.st_atime_ns, before.st_mtime_ns))
+    np.testing.assert_array_equal(decoded(root).pixels[3], pixels[0])
+    assert len(list(cache_root().rglob("*.pixels"))) == 1
+
+
+def test_added_and_removed_files_are_noticed(root, pixels, save_image):
+    decoded(root)
+    (root / "00.bmp").unlink()
+    save_image(root / "99.bmp", pixels[0])
+    np.testing.assert_array_equal(decoded(root).pixels, np.roll(pixels, -1, axis=0))
+
+
+def test_order_holds_across_many_threads_tasks(rng):
+    many = rng.integers(0, 256, (3000, 16, 16, 3), dtype=np.uint8)
+    np.testing.assert_array_equal(decoded(many).pixels, many)
+
+
+def test_unreadable_files_are_named_on_every_run_and_never_replaced(root, pixels, capsys):
+    (root / "02.bmp").write_bytes(b"")
+    (root / "05.bmp").write_bytes((root / "05.bmp").read_bytes()[:300])
+    (root / "broken.png").symlink_to("nowhere")
+    for _ in range(2):
+        result = decoded(root)
+        np.testing.assert_array_equal(result.pixels, np.delete(pixels, [2, 5], axis=0))
+        assert result.rows[:5].tolist() == [0, 1, 3, 4, 6]
+        notice = capsys.readouterr().err
+        assert all(text in notice for text in ["3 of the 25", "02.bmp", "05.bmp", "broken.png"])
+
+
+def test_too_many_unreadable_files_are_refused(root):
+    for i in range(6):
+        (root / f"{i:02}.bmp").write_bytes(b"")
+    with pytest.raises(HarmonicsError, match="6 of the 24"):
+        decoded(root)
+
+
+def test_one_colour_image_makes_the_set_colour(tmp_path, pixels, save_image):
+    for i, image in enumerate([*pixels[..., 0], pixels[0]]):
+        save_image(tmp_path / f"{i:02}.png", image)
+    assert ImageCache(open_dataset(tmp_path).for_training()).survey.channels == 3
+
+
+def test_mixed_depths_are_refused(root, save_image):
+    save_image(root / "deep.png", np.full((16, 16), 4000, dtype=np.uint16))
+    with pytest.raises(HarmonicsError, match=r"mixes 8-bit.*deep\.png"):
+        decoded(root)
