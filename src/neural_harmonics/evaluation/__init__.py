@@ -1,0 +1,1 @@
+"""Judging features by how well simple classifiers do on them."""

@@ -1,0 +1,62 @@
+"""Scoring one set of features with a linear probe and with nearest neighbours."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.neighbors import KNeighborsClassifier
+
+from neural_harmonics.evaluation.linear import Features, fit_linear, predict
+from neural_harmonics.evaluation.splits import Labels, Rows, per_class
+
+Scores = dict[str, Any]
+
+_NEIGHBOURS = 10
+_LABELS_PER_CLASS = (1, 10, 100)
+_DRAWS = 10
+# A feature that barely varies is noise, and standardising must not blow it up.
+_SMALLEST_RELATIVE_STD = 0.01
+
+
+def score_features(
+    train: Features, train_labels: Labels, test: Features, test_labels: Labels, seed: int
+) -> Scores:
+    """Accuracy on the test rows from every training label, and from a few labels a class.
+
+    Labels run from 0, and every class occurs in `train_labels`.
+    """
+    classes = int(train_labels.max()) + 1
+    mean, std = train.mean(0, dtype=np.float64).astype(np.float32), train.std(0)
+    std = np.maximum(std, _SMALLEST_RELATIVE_STD * std.mean() + 1e-12)
+    standard_test = (test - mean) / std
+
+    def score(rows: Rows | slice) -> Scores:
+        features, labels = train[rows], train_labels[rows]
+        weights = fit_linear((features - mean) / std, labels, classes, seed)
+        ranking = np.argsort(-predict(weights, standard_test), axis=1)
+        linear = _accuracies(ranking[:, 0], test_labels)
+        if classes > 5:
+            linear["top5"] = float((ranking[:, :5] == test_labels[:, None]).any(1).mean())
+        # With more neighbours than a class has labels, the right class could not fill the vote.
+        k = min(_NEIGHBOURS, int(np.median(np.bincount(labels))))
+        votes = KNeighborsClassifier(k, metric="cosine").fit(features, labels).predict(test)
+        return {"linear": linear, "knn": {**_accuracies(votes, test_labels), "k": k}}
+
+    few_labels = []
+    for count in _LABELS_PER_CLASS:
+        if count < np.median(np.bincount(train_labels)):
+            draws = [score(per_class(train_labels, count, seed + i)) for i in range(_DRAWS)]
+            spreads = {name: _spread(draws, name) for name in ("linear", "knn")}
+            few_labels.append({"per_class": count, "draws": _DRAWS, **spreads})
+    return {**score(slice(None)), "few_labels": few_labels}
+
+
+def _accuracies(predicted: NDArray[np.intp], labels: Labels) -> dict[str, float]:
+    right = predicted == labels
+    recalls = [right[labels == label].mean() for label in np.unique(labels)]
+    return {"top1": float(right.mean()), "balanced": float(np.mean(recalls))}
+
+
+def _spread(draws: list[Scores], probe: str) -> dict[str, float]:
+    accuracies = [draw[probe]["top1"] for draw in draws]
+    return {"top1": float(np.mean(accuracies)), "std": float(np.std(accuracies, ddof=1))}

@@ -1,0 +1,55 @@
+"""A probe's results, laid out for a terminal."""
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from neural_harmonics.evaluation.comparison import margin
+from neural_harmonics.evaluation.probes import Scores
+
+_PROBES = {"linear": "Linear", "knn": "kNN"}
+
+
+def print_scores(scores: Scores) -> None:
+    columns = {"encoder": scores, **scores["baselines"]}
+    table = Table("Probe", "Labels", box=box.SIMPLE_HEAD)
+    for name in columns:
+        table.add_column(name.capitalize(), justify="right")
+    for probe, title in _PROBES.items():
+        for level, few in enumerate(scores["few_labels"]):
+            draws = [column["few_labels"][level][probe] for column in columns.values()]
+            cells = [f"{100 * draw['top1']:.1f} ± {100 * draw['std']:.1f}" for draw in draws]
+            table.add_row(title, f"{few['per_class']} a class", *cells)
+        for key, label in [
+            ("top1", f"all {scores['train_images']:,}"),
+            ("balanced", "all, balanced"),
+        ]:
+            cells = [f"{100 * column[probe][key]:.1f}      " for column in columns.values()]
+            table.add_row(title, label, *cells)
+        table.add_section()
+
+    out = Console(markup=False, highlight=False)
+    out.print(
+        f"Accuracy (%) on {scores['test_images']:,} test images of {len(scores['classes'])} "
+        f"classes. Guessing the commonest gives {100 * scores['majority']:.1f}.",
+        soft_wrap=True,
+    )
+    out.print(table)
+    for probe, title in _PROBES.items():
+        baseline, lead, noise = margin(scores, probe)
+        doubt = ", which is within the noise" if abs(lead) <= noise else ""
+        out.print(
+            f"{title}, all labels: {100 * abs(lead):.1f} points {'below' if lead < 0 else 'above'} "
+            f"the best baseline ({baseline}){doubt}.",
+            soft_wrap=True,
+        )
+
+
+def print_one_label_summary(scores: Scores) -> None:
+    encoder, pixels = (
+        100 * column["few_labels"][0]["knn"]["top1"]
+        for column in (scores, scores["baselines"]["pixels"])
+    )
+    print(
+        f"From one label a class (kNN): {encoder:.1f}% with the encoder, {pixels:.1f}% with pixels."
+    )

@@ -1,0 +1,81 @@
+import numpy as np
+import pytest
+from sklearn.linear_model import LogisticRegression
+
+from neural_harmonics import HarmonicsError
+from neural_harmonics.evaluation.comparison import compare, make_task
+from neural_harmonics.evaluation.linear import LogisticSolver, fit_linear, predict
+from neural_harmonics.evaluation.probes import score_features
+from neural_harmonics.evaluation.splits import hold_out, per_class
+
+
+def blobs(rng, rows, width, classes, separation=0.5):
+    labels = np.arange(rows) % classes
+    points = separation * rng.normal(size=(classes, width))[labels] + rng.normal(size=(rows, width))
+    return (points @ rng.normal(size=(width, width)) / width**0.5).astype(np.float32), labels
+
+
+@pytest.mark.parametrize(("rows", "width"), [(300, 12), (20, 60)])
+@pytest.mark.parametrize("penalty", [0.5, 30])
+def test_linear_probe_finds_scikit_learns_optimum(rng, rows, width, penalty):
+    features, labels = blobs(rng, 2 * rows, width, 4)
+    train, known = features[:rows], labels[:rows]
+    weights = LogisticSolver(train, 4).fit(train, known, penalty)
+    reference = LogisticRegression(C=1 / penalty, tol=1e-10, max_iter=10_000)
+    expected = reference.fit(train.astype(float), known).predict_proba(features)
+    np.testing.assert_allclose(np.exp(predict(weights, features)), expected, atol=5e-3)
+
+
+def test_the_penalty_grows_when_labels_are_noise(rng):
+    features, labels = blobs(rng, 300, 100, 3, separation=0)
+    confidence = np.exp(predict(fit_linear(features, labels, 3, seed=0), features)).max(1)
+    assert confidence.mean() < 0.45
+
+
+def test_knn_is_a_vote_of_ten_by_cosine(rng):
+    features, labels = blobs(rng, 500, 6, 3)
+    features *= rng.uniform(0.1, 10, (500, 1)).astype(np.float32)
+    unit = features / np.linalg.norm(features, axis=1, keepdims=True)
+    nearest = np.argsort(-unit[300:] @ unit[:300].T)[:, :10]
+    votes = np.array([np.bincount(labels[row]).argmax() for row in nearest])
+    scores = score_features(features[:300], labels[:300], features[300:], labels[300:], seed=0)
+    assert scores["knn"]["top1"] == np.mean(votes == labels[300:])
+    assert [few["per_class"] for few in scores["few_labels"]] == [1, 10]
+    assert scores["few_labels"][0]["knn"]["std"] > 0
+
+
+def test_test_rows_do_not_shape_the_probe(rng):
+    features, labels = blobs(rng, 400, 6, 2)
+
+    def right(rows):
+        scores = score_features(features[:200], labels[:200], features[rows], labels[rows], seed=0)
+        return round(scores["linear"]["top1"] * len(rows))
+
+    features[300:] += 50
+    assert right(np.arange(200, 400)) == right(np.arange(200, 300)) + right(np.arange(300, 400))
+
+
+def test_six_labels_of_two_classes():
+    task = make_task(["a"] * 3 + ["b"] * 3, ["a", "a", "a", "b"], seed=0)
+    apart = np.eye(2, dtype=np.float32)[task.labels]
+    scores = compare(task, {"encoder": lambda: apart, "blank": lambda: 0 * apart}, seed=0)
+    assert scores["knn"] == {"top1": 1, "balanced": 1, "k": 3}
+    assert scores["linear"] == {"top1": 1, "balanced": 1}
+    assert scores["majority"] == 0.75
+    assert scores["baselines"]["blank"]["linear"]["balanced"] == 0.5
+
+
+def test_classes_match_by_name():
+    task = make_task(["a", "b", "c"], ["c", "a"], seed=0)
+    assert task.labels[task.test].tolist() == [2, 0]
+    with pytest.raises(HarmonicsError, match="lacks: d"):
+        make_task(["a", "b"], ["a", "d"], seed=0)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_splits_cover_every_class(seed):
+    labels = np.random.default_rng(seed).permutation(np.repeat([0, 1, 2], [1, 2, 50]))
+    kept, held = hold_out(labels, 0.2, seed)
+    assert sorted([*kept, *held]) == list(range(53))
+    assert np.bincount(labels[held]).tolist() == [0, 1, 10]
+    assert np.bincount(labels[per_class(labels, 5, seed)]).tolist() == [1, 2, 5]
