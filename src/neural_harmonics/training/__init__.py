@@ -1,0 +1,1 @@
+"""Options, the plan that they resolve to, and the training loop."""

@@ -1,0 +1,56 @@
+"""How long a run lasts, and the schedules that follow its progress from 0 to 1."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+_WARM_UP = 0.03
+_EARLY_SHARE = 0.8
+# However slow the preparation, a timed run trains for at least this share of its budget.
+_LEAST_TRAINING_SHARE = 0.5
+
+
+@dataclass(frozen=True)
+class Budget:
+    unit: Literal["epochs", "steps", "minutes"]
+    amount: float
+
+    def __str__(self) -> str:
+        return f"{self.amount:,g} {self.unit[:-1] if self.amount == 1 else self.unit}"
+
+    def steps(self, steps_per_epoch: int) -> int | None:
+        """The number of steps, or None if the clock decides it."""
+        if self.unit == "minutes":
+            return None
+        return int(self.amount) * (steps_per_epoch if self.unit == "epochs" else 1)
+
+    def progress(self, steps_per_epoch: int, seconds_spent: float) -> Iterator[float]:
+        """Yield the progress of each step, until the budget is used."""
+        if (steps := self.steps(steps_per_epoch)) is not None:
+            return ((step + 0.5) / steps for step in range(steps))
+        seconds = 60 * self.amount
+        return timed_progress(max(seconds - seconds_spent, _LEAST_TRAINING_SHARE * seconds))
+
+
+def timed_progress(seconds: float, clock: Callable[[], float] = time.monotonic) -> Iterator[float]:
+    """Yield progress by the clock, and stop when the next step would end late."""
+    deadline = clock() + seconds
+    # The first step may compile, so the schedule starts after it and keeps its warm-up.
+    yield 1e-4
+    start = last = clock()
+    step_seconds = 0.0
+    while last + step_seconds < deadline:
+        yield max(1e-4, (last + step_seconds / 2 - start) / (deadline - start))
+        now = clock()
+        step_seconds, last = now - last, now
+
+
+def rate_share(progress: float) -> float:
+    """A linear rise to the peak learning rate, then a linear fall to zero."""
+    return min(progress / _WARM_UP, (1 - progress) / (1 - _WARM_UP))
+
+
+def view_size(progress: float, image_size: int, early_scale: float) -> int:
+    """Small views teach nearly as much for less work; the end adapts to the full size."""
+    return round(image_size * early_scale) if progress < _EARLY_SHARE else image_size

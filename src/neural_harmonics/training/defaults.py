@@ -1,0 +1,112 @@
+"""Choosing what the user left unset, from the data and the hardware."""
+
+import math
+
+import torch
+
+from neural_harmonics.console import say
+from neural_harmonics.hardware import can_compile, has_bfloat16, nominal_flops
+from neural_harmonics.models.backbones import COMPACT, fixed_size, is_resnet
+from neural_harmonics.training.budget import Budget
+from neural_harmonics.training.config import TrainOptions
+from neural_harmonics.training.method import Method
+from neural_harmonics.training.optimizers import DEFAULT_SETTINGS
+from neural_harmonics.training.plan import Plan
+
+_SMALLEST_SIZE = 16
+_LARGEST_SIZE = {"cpu": 64, "cuda": 224}
+# Views in a step, for images up to 40 px, up to 128 px, and larger.
+_VIEWS_PER_STEP = {"cpu": (512, 256, 128), "cuda": (1024, 512, 256)}
+_EPOCHS = 200
+_MOST_MINUTES = {"cpu": 10.0, "cuda": 60.0}
+_MINUTES_WORTH_COMPILING = {"cpu": 30, "cuda": 5}
+
+
+def choose_backbone(options: TrainOptions, device: torch.device) -> str:
+    return options.backbone or (COMPACT if device.type == "cpu" else "resnet18")
+
+
+def choose_image_size(options: TrainOptions, backbone: str, side: int, device: torch.device) -> int:
+    affordable = min(max(side, _SMALLEST_SIZE), _LARGEST_SIZE[device.type])
+    return options.image_size or fixed_size(backbone) or affordable
+
+
+def stored_size(image_size: int, side: int) -> int:
+    """The side of cached images: a margin over the views, so that crops hold real detail."""
+    return max(image_size, min(side, image_size + min(32, image_size // 2)))
+
+
+def choose_plan(
+    options: TrainOptions,
+    method: Method,
+    device: torch.device,
+    *,
+    image_size: int,
+    images: int,
+    forward_flops: int,
+) -> Plan:
+    backbone = choose_backbone(options, device)
+    views = options.views or (4 if method.name == "rqmin" else 2)
+    batch_size = _choose_batch_size(options, device, image_size, views, images)
+    bfloat16 = options.precision != "float32" and has_bfloat16(device)
+    if options.precision == "bfloat16" and not bfloat16:
+        say("This hardware has no bfloat16, so training is in float32.")
+
+    # The backward pass costs two forward passes.
+    step_minutes = 3 * forward_flops * views * batch_size / nominal_flops(device, bfloat16) / 60
+    budget, minutes = _choose_budget(options, device, images // batch_size, step_minutes)
+    worth_compiling = minutes >= _MINUTES_WORTH_COMPILING[device.type]
+    if options.compile and not can_compile(device):
+        say("torch.compile needs a compiler and Python's headers, so training runs without it.")
+
+    # Muon's rate suits weights that BatchNorm follows, and other networks may need one view size.
+    well_known = backbone == COMPACT or is_resnet(backbone)
+    optimizer = options.optimizer or ("muon" if well_known else "adamw")
+    rate, decay = DEFAULT_SETTINGS[optimizer]
+    # Outputs far wider than the batch cannot be orthogonal, and RQMin would then prefer collapse.
+    projector = (512, 512, min(512, 4 * batch_size))
+    return Plan(
+        method=method,
+        backbone=backbone,
+        budget=budget,
+        batch_size=batch_size,
+        image_size=image_size,
+        augmentation=options.augmentation(),
+        seed=options.seed,
+        device=device,
+        views=views,
+        projector=projector if options.projector is None else options.projector,
+        fit=options.fit,
+        early_scale=options.early_scale or (0.75 if well_known and image_size >= 32 else 1.0),
+        optimizer=optimizer,
+        learning_rate=rate if options.learning_rate is None else options.learning_rate,
+        weight_decay=decay if options.weight_decay is None else options.weight_decay,
+        precision="bfloat16" if bfloat16 else "float32",
+        compile=(worth_compiling if options.compile is None else options.compile)
+        and can_compile(device),
+    )
+
+
+def _choose_batch_size(
+    options: TrainOptions, device: torch.device, image_size: int, views: int, images: int
+) -> int:
+    if options.batch_size and options.batch_size > images:
+        say(f"The batch shrinks from {options.batch_size} to the {images} images that there are.")
+    usual = _VIEWS_PER_STEP[device.type][(image_size > 40) + (image_size > 128)] // views
+    return min(options.batch_size or usual, images)
+
+
+def _choose_budget(
+    options: TrainOptions, device: torch.device, steps_per_epoch: int, step_minutes: float
+) -> tuple[Budget, float]:
+    """Return the budget, and roughly how many minutes it will take."""
+    if options.minutes:
+        return Budget("minutes", options.minutes), options.minutes
+    if options.steps:
+        return Budget("steps", options.steps), options.steps * step_minutes
+    epochs = options.epochs or _EPOCHS
+    minutes = epochs * steps_per_epoch * step_minutes
+    most = math.inf if options.epochs else _MOST_MINUTES[device.type]
+    return (
+        (Budget("epochs", epochs), minutes) if minutes <= most else (Budget("minutes", most), most)
+    )

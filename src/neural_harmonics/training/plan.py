@@ -1,0 +1,52 @@
+"""Every setting of a run, with nothing left to choose."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+import torch
+
+from neural_harmonics.augment.presets import Augmentation
+from neural_harmonics.data.decoding import Fit
+from neural_harmonics.training.budget import Budget
+from neural_harmonics.training.config import TrainOptions
+from neural_harmonics.training.method import Method
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """The fields mean what those of `TrainOptions` do."""
+
+    method: Method
+    backbone: str
+    budget: Budget
+    batch_size: int
+    image_size: int
+    augmentation: Augmentation
+    seed: int
+    device: torch.device
+    views: int
+    projector: tuple[int, ...]
+    fit: Fit
+    early_scale: float
+    optimizer: Literal["muon", "adamw"]
+    learning_rate: float
+    weight_decay: float
+    precision: Literal["bfloat16", "float32"]
+    compile: bool
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return getattr(torch, self.precision)
+
+    def as_options(self) -> TrainOptions:
+        """Options that give this plan again, even after the defaults and presets change."""
+        values: dict[str, Any] = {
+            **vars(self),
+            self.budget.unit: self.budget.amount,
+            "method": self.method.name,
+            "loss": self.method.settings,
+            "augment": asdict(self.augmentation),
+            "device": str(self.device),
+        }
+        del values["budget"], values["augmentation"]
+        return TrainOptions(**values)

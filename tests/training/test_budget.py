@@ -1,0 +1,28 @@
+import numpy as np
+import pytest
+
+from neural_harmonics.training.budget import Budget, rate_share, timed_progress, view_size
+
+
+@pytest.mark.parametrize(("budget", "steps"), [(Budget("steps", 1), 1), (Budget("epochs", 3), 21)])
+def test_counted_budgets_take_their_steps_at_a_rate_above_zero(budget, steps):
+    rates = [rate_share(progress) for progress in budget.progress(7, seconds_spent=99)]
+    assert len(rates) == steps
+    assert 0 < min(rates) <= max(rates) <= 1
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_timed_schedule_warms_up_and_ends_on_time_whatever_the_speed(seed):
+    rng, now, rates = np.random.default_rng(seed), 1000.0, []
+    for step, progress in enumerate(timed_progress(600, lambda: now)):  # noqa: B023
+        rates.append(rate_share(progress))
+        # The first step compiles, and the full-size views at the end are slower.
+        now += 100 if step == 0 else rng.uniform(0.4, 0.6) * (1 + (progress > 0.8))
+    assert now - 1000 == pytest.approx(600, abs=1.2)
+    assert max(rates[1], rates[-1]) < 0.01
+    assert max(rates) > 0.99
+    assert min(rates) > 0
+
+
+def test_views_reach_full_size_at_the_end():
+    assert [view_size(progress, 32, 0.75) for progress in (0, 0.79, 0.8)] == [24, 24, 32]

@@ -1,0 +1,126 @@
+import copy
+
+import numpy as np
+import pytest
+import torch
+from timm.optim import Muon as TimmMuon
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from neural_harmonics import losses
+from neural_harmonics.hardware import can_compile
+from neural_harmonics.training.calibration import fit_whitening
+from neural_harmonics.training.config import TrainOptions
+from neural_harmonics.training.feed import Feed
+from neural_harmonics.training.method import Method
+from neural_harmonics.training.optimizers import Muon
+from neural_harmonics.training.setup import set_up
+from neural_harmonics.training.step import Stepper
+
+EVERY_AUGMENTATION = dict.fromkeys(
+    ["quarter_turns", "vertical_flip", "blur", "rotation", "solarise", "noise"], 0.5
+)
+
+
+@pytest.fixture
+def stepper(pixels, tmp_path):
+    def make(device="cpu", method="rqmin", module=None, **options):
+        options = TrainOptions(**{"batch_size": 8, "augment": EVERY_AUGMENTATION, **options})
+        loss = Method.choose(method, {})
+        encoder, feed, plan = set_up(pixels, tmp_path, options, loss, torch.device(device), module)
+        fit_whitening(encoder, feed)
+        return Stepper(encoder.train(), feed, plan)
+
+    return make
+
+
+def test_each_epoch_visits_images_once_in_an_order_fixed_by_seed_and_epoch():
+    def order(seed, steps):
+        feed = Feed(np.arange(21.0).reshape(21, 1, 1, 1), 5, seed, torch.device("cpu"))
+        return torch.cat([feed.batch(step) for step in steps]).flatten().tolist()
+
+    both = order(0, range(8))
+    assert len(set(both[:20])) == len(set(both[20:])) == 20
+    assert both[:20] != both[20:]
+    assert order(0, [6, 1]) == both[30:35] + both[5:10]
+    assert order(1, range(8)) != both
+
+
+def test_a_step_depends_on_the_weights_and_its_number_alone(stepper):
+    module = torch.nn.Sequential(torch.nn.Conv2d(3, 8, 3), torch.nn.Dropout(0.5))
+    unbroken, resumed = stepper(module=module), stepper(module=module)
+    for step in range(4):
+        unbroken(step, 0.5)
+    resumed.encoder.load_state_dict(unbroken.encoder.state_dict())
+    expected = unbroken(4, 0.5)["loss"]
+    torch.rand(5)
+    assert resumed(4, 0.5)["loss"] == expected
+    assert not torch.equal(resumed.views(4, 16), resumed.views(7, 16))
+
+
+@pytest.mark.parametrize("method", losses.__all__)
+def test_a_step_never_reads_a_value_back(stepper, method):
+    tags = []
+
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            tags.extend(func.tags)
+            return func(*args, **(kwargs or {}))
+
+    take_step = stepper(method=method)
+    with Watch():
+        loss = take_step(0, 0.5)["loss"]
+        assert not {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & set(tags)
+        loss.item()
+    assert torch.Tag.data_dependent_output in tags
+
+
+@pytest.mark.parametrize("shape", [(6, 4, 3, 3), (20, 5)])
+def test_muon_equals_timms(shape):
+    generator = torch.Generator().manual_seed(0)
+    ours = torch.nn.Parameter(torch.randn(shape, generator=generator))
+    theirs = copy.deepcopy(ours)
+    settings = {"ns_steps": 3, "ns_coefficients": "original", "adjust_lr_fn": "original"}
+    optimizers = [
+        Muon([ours], 0.06, 0.1, torch.bfloat16),
+        TimmMuon([theirs], 0.06, 0.1, momentum=0.9, nesterov=True, **settings),
+    ]
+    for _ in range(3):
+        ours.grad = torch.randn(shape, generator=generator)
+        theirs.grad = ours.grad.clone()
+        for optimizer in optimizers:
+            optimizer.step()
+    torch.testing.assert_close(ours, theirs)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def test_compiling_leaves_the_loss_unchanged(stepper, device):
+    if not can_compile(torch.device(device)):
+        pytest.skip("no compiler")
+    settings = {"module": torch.nn.Conv2d(3, 8, 3), "projector": (8,), "precision": "float32"}
+    eager, compiled = (stepper(device, compile=flag, **settings) for flag in (False, True))
+    for step in range(3):
+        torch.testing.assert_close(compiled(step, 0.5), eager(step, 0.5), rtol=1e-2, atol=1e-3)
+
+
+@pytest.mark.cuda
+def test_a_gpu_holds_the_data_and_sees_the_cpus_views(stepper):
+    # Noise is drawn on the device, so it alone differs.
+    augment = {**EVERY_AUGMENTATION, "noise": 0}
+    options = {"backbone": "compact", "precision": "float32", "augment": augment}
+    on_cpu, on_gpu = stepper("cpu", **options), stepper("cuda", **options)
+    assert on_gpu.feed._resident.is_cuda
+    torch.testing.assert_close(on_gpu.views(3, 16).cpu(), on_cpu.views(3, 16), rtol=0, atol=1e-3)
+    assert torch.equal(on_gpu.feed.batch(3).cpu(), on_cpu.feed.batch(3))
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("method", losses.__all__)
+def test_a_gpu_step_never_waits_for_the_device(stepper, method):
+    take_step = stepper("cuda", method, compile=False)
+    take_step(0, 0.5)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        terms = [take_step(step, 0.5) for step in range(1, 5)]
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert terms[-1]["loss"].isfinite()
