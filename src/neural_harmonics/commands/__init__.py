@@ -1,0 +1,1 @@
+"""One module a command: the public function, which wires the layers below together."""

@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import neural_harmonics as nh
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "cuda: needs a CUDA GPU")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("no CUDA GPU")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HARMONICS_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def pixels(rng):
+    return rng.integers(0, 256, (24, 16, 16, 3), dtype=np.uint8)
+
+
+@pytest.fixture(scope="session")
+def save_image():
+    def save(path, image, **settings):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        picture = Image.fromarray(image) if isinstance(image, np.ndarray) else image
+        picture.save(path, **settings)
+        return path
+
+    return save
+
+
+@pytest.fixture(scope="session")
+def colours(tmp_path_factory, save_image):
+    """Noisy images of mixed sizes in three classes, which differ in their brightest channel."""
+    root, rng = tmp_path_factory.mktemp("colours"), np.random.default_rng(1)
+    for split, count in [("train", 12), ("test", 4)]:
+        for channel, name in enumerate(["red", "green", "blue"]):
+            for i in range(count):
+                image = rng.integers(0, 100, (*rng.integers(16, 24, 2), 3), dtype=np.uint8)
+                image[..., channel] += 150
+                save_image(root / split / name / f"{i:02}.png", image)
+    return root
+
+
+@pytest.fixture(scope="session")
+def run(colours, tmp_path_factory):
+    """A short run on `colours`. Tests must leave it unchanged."""
+    folder = tmp_path_factory.mktemp("run")
+    nh.train(colours, folder, steps=5, image_size=16, device="cpu")
+    return folder

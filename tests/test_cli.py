@@ -1,0 +1,94 @@
+import json
+import re
+import shlex
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from ruamel.yaml import YAML
+
+import neural_harmonics as nh
+from neural_harmonics.cli import main
+
+
+def test_help_loads_no_torch():
+    code = (
+        "import sys; from neural_harmonics.cli import main\n"
+        "main(['--help'])\n"
+        "try: main(['train', '--help'])\n"
+        "finally: assert not {'torch', 'sklearn'} & set(sys.modules)"
+    )
+    result = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, check=True
+    )
+    assert all(word in result.stdout for word in ["demo", "probe", "--batch-size"])
+
+
+def test_train_embed_and_probe(colours, tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    flags = '--steps 2 --batch-size 8 --image-size 020 --loss "{gamma: 1e-1}" --projector "[8, 4]"'
+    assert main(["train", str(colours), "--out", "007", *shlex.split(flags)]) == 0
+    printed = capsys.readouterr()
+    assert not printed.out
+    assert all(
+        text in printed.err for text in ["36 images, 20 px", "2 steps", "views/s", "rayleigh"]
+    )
+    config = YAML().load(tmp_path / "007" / "config.yaml")
+    assert (config["batch_size"], config["loss"]["gamma"], config["projector"]) == (8, 0.1, [8, 4])
+
+    assert main(["embed", "007", str(colours), "--out", "e.npy", "--layer", "projector"]) == 0
+    assert np.load("e.npy").shape == (48, 4)
+    assert main(["probe", "007", str(colours), "--json"]) == 0
+    assert json.loads(capsys.readouterr().out) == nh.probe("007", colours)
+
+
+def test_the_demo_beats_pixels_by_fifteen_points(capsys):
+    assert main(["demo"]) == 0
+    summary = capsys.readouterr().out.splitlines()[-1]
+    encoder, pixels = map(float, re.findall(r"([\d.]+)%", summary))
+    assert encoder >= pixels + 15 > 65
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("trian", "Choose from: demo, train"),
+        ("train {data}", "required: --out"),
+        ("train nowhere --out new", "No such file or folder: nowhere"),
+        ("train empty --out new", "No images in empty"),
+        ("train {data} --out file/run", "Cannot write to file/run"),
+        ("train {data} --out {run}", "--overwrite"),
+        ("train {data} --out new --epoch 3", "Did you mean --epochs"),
+        ("train {data} --out new --epochs many", "epochs must be a whole number, not 'many'"),
+        ("train nowhere --out new --minutes 1:30", "minutes must be a number"),
+        ("train {data} --out new --loss rqmin", "--loss takes a mapping"),
+        ("train {data} --out new --projector 64", "a list of whole numbers"),
+        ("probe {run} {data} --seed x", "seed must be a whole number"),
+        ("train {data} --out new --epochs 1 --steps 1", "one budget"),
+        ("train {data} --out new --config file", "Unknown config key 'colour'"),
+        ("train {data} --out new --config nowhere", "Cannot read the config"),
+        ("train {data} --out new --method byol", "barlow_twins, rqmin"),
+        ("train {data} --out new --loss.gama 1", "penalty, gamma, t"),
+        ("train {data} --out new --backbone resnet81", "Did you mean resnet"),
+        ("train {data} --out new --backbone resnet18.a1_in1k", "pretrained"),
+        ("train {data} --out new --device cuda:99", "no device cuda:99"),
+        ("train {data} --out new --device gpu", "auto, cpu, cuda"),
+        ("embed empty {data} --out new.npz", "not a finished run"),
+        ("embed {run} {data} --out new.txt", ".npz, .npy"),
+        ("embed {run} {data} --out new.npz --layer top", "backbone, projector"),
+        ("probe {run} {data} --test nowhere", "No such file"),
+    ],
+)
+def test_mistakes_get_a_short_message_and_leave_nothing(
+    arguments, cause, colours, run, tmp_path, capsys, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "empty").mkdir()
+    (tmp_path / "file").write_text("colour: red")
+    assert main([word.format(data=colours / "train", run=run) for word in arguments.split()]) == 2
+    printed = capsys.readouterr()
+    assert cause in printed.err
+    assert len(printed.err.splitlines()) <= 2
+    assert not printed.out
+    assert {path.name for path in tmp_path.iterdir()} == {"empty", "file"}
