@@ -1,0 +1,37 @@
+"""Writing results without losing a file, and without letting users' text become a formula."""
+
+import csv
+import re
+from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path
+
+from neural_harmonics.errors import HarmonicsError, unknown
+from neural_harmonics.files import PathLike, require_writable
+
+# What a spreadsheet would run as a formula. A plain signed number is not one.
+_FORMULA = re.compile(r"(?![+-][\d.,]+([eE][+-]?\d+)?$)[=+\-@\t\r]")
+
+
+def output_path(out: PathLike, suffixes: Collection[str], overwrite: bool) -> Path:
+    """Check now, and not after the work, that `out` can be written."""
+    path = Path(out).expanduser()
+    if path.suffix.lower() not in suffixes:
+        raise unknown("output type", path.suffix, suffixes)
+    if path.is_dir():
+        raise HarmonicsError(f"{path} is a folder. Give --out a file's name.")
+    if path.exists() and not overwrite:
+        raise HarmonicsError(f"{path} exists. Choose another --out, or pass --overwrite.")
+    require_writable(path.parent, "Choose another --out.")
+    return path
+
+
+def write_delimited(path: Path, rows: Iterable[Sequence[str | None]], delimiter: str = ",") -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, delimiter=delimiter)
+        for row in rows:
+            writer.writerow([f"'{cell}" if cell and _FORMULA.match(cell) else cell for cell in row])
+
+
+def unguarded(cell: str) -> str:
+    """Undo the apostrophe that `write_delimited` puts before a formula."""
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell, 1) else cell
