@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pytest
 import torch
@@ -57,8 +59,13 @@ def colours(tmp_path_factory, save_image):
 
 
 @pytest.fixture(scope="session")
-def run(colours, tmp_path_factory):
-    """A short run on `colours`. Tests must leave it unchanged."""
-    folder = tmp_path_factory.mktemp("run")
+def trained(colours, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("trained")
     nh.train(colours, folder, steps=5, image_size=16, device="cpu")
     return folder
+
+
+@pytest.fixture
+def run(trained, tmp_path_factory):
+    """A test's own copy of a short run on `colours`."""
+    return shutil.copytree(trained, tmp_path_factory.mktemp("run"), dirs_exist_ok=True)

@@ -53,7 +53,7 @@ def test_the_demo_beats_pixels_by_fifteen_points(capsys):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ("trian", "Choose from: demo, train"),
+        ("trian", "Choose from: demo, inspect"),
         ("train {data}", "required: --out"),
         ("train nowhere --out new", "No such file or folder: nowhere"),
         ("train empty --out new", "No images in empty"),

@@ -12,20 +12,35 @@ if TYPE_CHECKING:
     from neural_harmonics import losses
     from neural_harmonics.commands.demo import demo
     from neural_harmonics.commands.embed import embed
+    from neural_harmonics.commands.inspect import inspect
+    from neural_harmonics.commands.predict import predict
     from neural_harmonics.commands.probe import probe
     from neural_harmonics.commands.train import train
     from neural_harmonics.models.encoder import Encoder
     from neural_harmonics.models.storage import load
 
 __version__ = "0.1.0"
-__all__ = ["Encoder", "HarmonicsError", "demo", "embed", "load", "losses", "probe", "train"]
+__all__ = [
+    "Encoder",
+    "HarmonicsError",
+    "demo",
+    "embed",
+    "inspect",
+    "load",
+    "losses",
+    "predict",
+    "probe",
+    "train",
+]
 
 # Imported on first use, because torch takes seconds to load.
 _HOMES = {
     "Encoder": "models.encoder",
     "demo": "commands.demo",
     "embed": "commands.embed",
+    "inspect": "commands.inspect",
     "load": "models.storage",
+    "predict": "commands.predict",
     "probe": "commands.probe",
     "train": "commands.train",
 }

@@ -21,6 +21,10 @@ def unknown(kind: str, name: object, choices: Collection[str]) -> HarmonicsError
     return HarmonicsError(f"Unknown {kind} {name!r}. {hint}")
 
 
+def missing_extra(purpose: str, extra: str, package: str) -> HarmonicsError:
+    return HarmonicsError(f"{purpose} needs the {extra} extra. Run: pip install {package}")
+
+
 def require(holds: bool, name: str, value: object, expected: str) -> None:
     """Refuse a setting unless `holds`."""
     if not holds:

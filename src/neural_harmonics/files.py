@@ -1,20 +1,53 @@
-"""Writing files without losing what was there."""
+"""Where our files live, reading them back, and writing them without losing what was there."""
 
+import json
 import os
 import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
+
+import platformdirs
+import safetensors
 
 from neural_harmonics.errors import HarmonicsError
 
 PathLike = str | os.PathLike[str]
 
+HEADER_KEY = "neural_harmonics"
+
+
+def cache_root() -> Path:
+    chosen = os.environ.get("HARMONICS_CACHE")
+    return Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("neural-harmonics")
+
+
+def read_tensors(path: Path, framework: str, newest: int) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the JSON header and the tensors of a safetensors file of format `newest` or older."""
+    try:
+        with safetensors.safe_open(path, framework) as file:
+            header = json.loads((file.metadata() or {})[HEADER_KEY])
+            tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
+    except (safetensors.SafetensorError, KeyError, json.JSONDecodeError) as error:
+        raise HarmonicsError(f"{path} is damaged or is not a run's file. Copy it again.") from error
+    require_format(path, header["format"], newest)
+    return header, tensors
+
+
+def require_format(path: Path, version: object, newest: int) -> None:
+    if version not in range(1, newest + 1):
+        raise HarmonicsError(
+            f"{path} has format {version}, and this release reads up to {newest}. "
+            "Upgrade neural-harmonics."
+        )
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path that becomes `path` if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         yield scratch

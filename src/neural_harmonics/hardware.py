@@ -60,6 +60,19 @@ def nominal_flops(device: torch.device, bfloat16: bool) -> float:
     return (150e9 if bfloat16 else 40e9) * torch.get_num_threads() ** 0.8
 
 
+def send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """Copy to the device without waiting for the work queued there, which needs pinned memory."""
+    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
+
+
+def seed_torch(seed: int, device: torch.device) -> None:
+    """Seed the global generators that initialisation and dropout use, and no other GPU's."""
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        with torch.cuda.device(device):
+            torch.cuda.manual_seed(seed)
+
+
 @contextmanager
 def tuned_for_repetition(device: torch.device) -> Iterator[None]:
     """Change the process-wide settings that slow a loop over tensors of the same shapes."""

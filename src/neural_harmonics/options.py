@@ -13,6 +13,9 @@ from ruamel.yaml.error import YAMLError
 
 from neural_harmonics.errors import HarmonicsError, unknown
 
+# What a config holds in place of a module or a function, since a run stores no code.
+CUSTOM = "custom"
+
 _TYPE_NAMES = {
     bool: "true or false",
     dict: "a mapping",

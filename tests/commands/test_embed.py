@@ -3,6 +3,7 @@ import csv
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+from PIL import Image
 
 import neural_harmonics as nh
 
@@ -71,3 +72,16 @@ def test_an_existing_file_is_replaced_only_when_asked(run, pixels, tmp_path):
     np.testing.assert_array_equal(np.load(path), pixels)
     nh.embed(run, pixels, path, overwrite=True)
     assert np.load(path).shape == (24, 512)
+
+
+def test_each_frame_of_a_stack_gets_a_row_and_an_id(run, pixels, tmp_path, save_image):
+    first, *rest = map(Image.fromarray, pixels[:2])
+    save_image(tmp_path / "data" / "a" / "stack.tif", first, save_all=True, append_images=rest)
+    save_image(tmp_path / "data" / "b" / "one.png", pixels[2])
+    nh.embed(run, tmp_path / "data", tmp_path / "out.npz")
+    stored = np.load(tmp_path / "out.npz")
+    assert stored["ids"].tolist() == ["a/stack.tif#0", "a/stack.tif#1", "b/one.png"]
+    assert stored["labels"].tolist() == ["a", "a", "b"]
+    np.testing.assert_array_equal(stored["embeddings"], nh.load(run).embed(pixels[:3]))
+    with pytest.raises(nh.HarmonicsError, match="no ids"):
+        nh.embed(run, tmp_path / "data", tmp_path / "out.npy")

@@ -51,3 +51,41 @@ def test_mistakes_are_named(run, colours, pixels):
         nh.probe(run, colours, test=colours / "train")
     with pytest.raises(nh.HarmonicsError, match="one class for each of its 24"):
         nh.probe(run, {"images": pixels, "labels": [0, 1]})
+
+
+def test_a_few_labels_in_a_table_replace_the_folders(run, colours, tmp_path):
+    rows = [
+        f"{split}/{name}/{i:02}.png;{name == 'red'}"
+        for split in ("train", "test")
+        for name in ("red", "blue")
+        for i in range(3)
+    ]
+    (tmp_path / "labels.csv").write_text("\n".join(["Is it red?", "File;Class", *rows[::-1]]))
+    scores = nh.probe(run, colours, labels=tmp_path / "labels.csv")
+    assert scores["classes"] == ["False", "True"]
+    assert (scores["train_images"], scores["test_images"], scores["knn"]["top1"]) == (6, 6, 1)
+
+
+def test_a_patient_is_never_on_both_sides(run, rng, tmp_path, save_image):
+    """Each patient's images look alike, and the labels are arbitrary, so only a leak can score."""
+    rows = []
+    for patient in range(100):
+        look = rng.integers(0, 250, (16, 16, 3), dtype=np.uint8)
+        for visit in range(5):
+            save_image(tmp_path / f"{patient}-{visit}.png", look + visit)
+            rows.append([f"{patient}-{visit}.png", str(patient % 2), str(patient)])
+
+    def accuracy(*header):
+        lines = [",".join(row[: len(header)]) for row in [header, *rows]]
+        (tmp_path / "list.csv").write_text("\n".join(lines))
+        return nh.probe(run, tmp_path / "list.csv")["baselines"]["pixels"]["linear"]["top1"]
+
+    assert accuracy("path", "label") == 1
+    assert accuracy("path", "label", "patient") < 0.8
+
+
+def test_copies_across_splits_are_reported(run, colours, tmp_path, capsys):
+    data = shutil.copytree(colours, tmp_path / "data")
+    shutil.copy(data / "train" / "red" / "03.png", data / "test" / "red" / "copy.png")
+    assert nh.probe(run, data)["duplicates_across_splits"] == 1
+    assert "test/red/copy.png is train/red/03.png" in capsys.readouterr().err

@@ -5,9 +5,12 @@ import pytest
 from PIL import Image
 
 from neural_harmonics import HarmonicsError
-from neural_harmonics.data.cache import ImageCache, cache_root
+from neural_harmonics.data.cache import ImageCache
 from neural_harmonics.data.dataset import open_dataset
 from neural_harmonics.data.decoding import Layout
+from neural_harmonics.data.formats.common import Reading
+from neural_harmonics.data.passes import report
+from neural_harmonics.files import cache_root
 
 
 @pytest.fixture
@@ -19,14 +22,17 @@ def root(tmp_path, pixels, save_image, monkeypatch):
 
 
 def decoded(root):
-    return ImageCache(open_dataset(root).for_training()).decoded(Layout(16, 3, "stretch"))
+    source = open_dataset(root).for_training()
+    result = ImageCache(source).decoded(Layout(16, 3))
+    report(source, result.tally)
+    return result
 
 
 def test_a_second_run_maps_the_pixels_and_opens_no_image(root, pixels, monkeypatch):
     decoded(root)
     monkeypatch.delattr(Image, "open")
     again = decoded(root).pixels
-    assert isinstance(again, np.memmap)
+    assert isinstance(again.base, np.memmap)
     np.testing.assert_array_equal(again, pixels)
 
 
@@ -58,7 +64,7 @@ def test_unreadable_files_are_named_on_every_run_and_never_replaced(root, pixels
     for _ in range(2):
         result = decoded(root)
         np.testing.assert_array_equal(result.pixels, np.delete(pixels, [2, 5], axis=0))
-        assert result.rows[:5].tolist() == [0, 1, 3, 4, 6]
+        assert result.tally.rows[:5] == [0, 1, 3, 4, 6]
         notice = capsys.readouterr().err
         assert all(text in notice for text in ["3 of the 25", "02.bmp", "05.bmp", "broken.png"])
 
@@ -73,10 +79,4 @@ def test_too_many_unreadable_files_are_refused(root):
 def test_one_colour_image_makes_the_set_colour(tmp_path, pixels, save_image):
     for i, image in enumerate([*pixels[..., 0], pixels[0]]):
         save_image(tmp_path / f"{i:02}.png", image)
-    assert ImageCache(open_dataset(tmp_path).for_training()).survey.channels == 3
-
-
-def test_mixed_depths_are_refused(root, save_image):
-    save_image(root / "deep.png", np.full((16, 16), 4000, dtype=np.uint16))
-    with pytest.raises(HarmonicsError, match=r"mixes 8-bit.*deep\.png"):
-        decoded(root)
+    assert ImageCache(open_dataset(tmp_path).for_training()).survey(Reading()).channels == 3

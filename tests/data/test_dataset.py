@@ -127,7 +127,7 @@ def test_parquet_shards_splits_and_class_names(tmp_path, pixels):
     np.testing.assert_array_equal(read(dataset.held_out()), pixels[5:7])
 
 
-@pytest.mark.parametrize("name", ["a.npy", "a.npz", "a.parquet", "a.txt"])
+@pytest.mark.parametrize("name", ["a.npy", "a.npz", "a.parquet", "a.pdf"])
 @pytest.mark.parametrize("content", [b"", b"PK\x03\x04 not what the suffix says"])
 def test_damaged_containers_are_named(tmp_path, name, content):
     (tmp_path / name).write_bytes(content)

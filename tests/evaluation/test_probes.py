@@ -2,11 +2,10 @@ import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
 
-from neural_harmonics import HarmonicsError
-from neural_harmonics.evaluation.comparison import compare, make_task
+from neural_harmonics.evaluation.comparison import compare
 from neural_harmonics.evaluation.linear import LogisticSolver, fit_linear, predict
 from neural_harmonics.evaluation.probes import score_features
-from neural_harmonics.evaluation.splits import hold_out, per_class
+from neural_harmonics.evaluation.task import Example, make_task
 
 
 def blobs(rng, rows, width, classes, separation=0.5):
@@ -56,26 +55,10 @@ def test_test_rows_do_not_shape_the_probe(rng):
 
 
 def test_six_labels_of_two_classes():
-    task = make_task(["a"] * 3 + ["b"] * 3, ["a", "a", "a", "b"], seed=0)
+    task = make_task([*map(Example, "aaabbb")], [*map(Example, "aaab")], seed=0)
     apart = np.eye(2, dtype=np.float32)[task.labels]
     scores = compare(task, {"encoder": lambda: apart, "blank": lambda: 0 * apart}, seed=0)
     assert scores["knn"] == {"top1": 1, "balanced": 1, "k": 3}
     assert scores["linear"] == {"top1": 1, "balanced": 1}
     assert scores["majority"] == 0.75
     assert scores["baselines"]["blank"]["linear"]["balanced"] == 0.5
-
-
-def test_classes_match_by_name():
-    task = make_task(["a", "b", "c"], ["c", "a"], seed=0)
-    assert task.labels[task.test].tolist() == [2, 0]
-    with pytest.raises(HarmonicsError, match="lacks: d"):
-        make_task(["a", "b"], ["a", "d"], seed=0)
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_splits_cover_every_class(seed):
-    labels = np.random.default_rng(seed).permutation(np.repeat([0, 1, 2], [1, 2, 50]))
-    kept, held = hold_out(labels, 0.2, seed)
-    assert sorted([*kept, *held]) == list(range(53))
-    assert np.bincount(labels[held]).tolist() == [0, 1, 10]
-    assert np.bincount(labels[per_class(labels, 5, seed)]).tolist() == [1, 2, 5]

@@ -11,8 +11,8 @@ import neural_harmonics as nh
 
 
 @pytest.fixture(scope="module")
-def encoder(run):
-    return nh.load(run, device="cpu")
+def encoder(trained):
+    return nh.load(trained, device="cpu")
 
 
 def test_an_image_embeds_alike_alone_and_in_a_batch(run, pixels):
@@ -39,7 +39,7 @@ def test_grey_images_suit_a_colour_encoder(encoder, pixels):
 def test_images_that_do_not_suit_the_encoder_are_refused(encoder, pixels, tmp_path, save_image):
     with pytest.raises(nh.HarmonicsError, match=r"from 0 to 1, .* 0 to 255"):
         encoder.embed(pixels / 255)
-    with pytest.raises(nh.HarmonicsError, match="5 channels"):
+    with pytest.raises(nh.HarmonicsError, match="5 bands"):
         encoder.embed(np.zeros((2, 16, 16, 5), np.uint8))
     with pytest.raises(nh.HarmonicsError, match=r"gone\.png: No such file"):
         encoder.embed([save_image(tmp_path / "a.png", pixels[0]), tmp_path / "gone.png"])

@@ -34,7 +34,7 @@ def test_files_as_people_save_them(config, text, encoding):
     [
         ("batch-size: 8", "Unknown config key 'batch-size'. Did you mean batch_size"),
         ("augment: {blurr: 1}", "Did you mean blur"),
-        ("augment: sepia", "photos, overhead, digits"),
+        ("augment: sepia", "photos, overhead"),
         ("epochs: 1\nepochs: 2", "line 2, .* duplicate key"),
         ("epochs: 1\nminutes: 2", "one budget"),
         ("epochs: 2.5", "epochs must be a whole number, not"),

@@ -1,6 +1,7 @@
 """Changing values. Views have shape (a, B, C, H, W) and lie in [0, 1].
 
-Three channels are taken for RGB. Other channel counts have no saturation, hue or grey.
+Three channels are taken for RGB. Other channel counts have no saturation, hue or grey, and
+contrast keeps the mean of each of their bands, since those means are often the signal.
 """
 
 import torch
@@ -15,7 +16,8 @@ def recolour(views: Tensor, drawn: ViewParameters, strength: Augmentation) -> Te
     is_rgb = views.shape[2] == 3
     if strength.jitter:
         views = (views * per_view(drawn.brightness)).clamp_(0, 1)
-        level = _luma(views.mean((-2, -1), keepdim=True))
+        means = views.mean((-2, -1), keepdim=True)
+        level = _luma(means) if is_rgb else means
         views = torch.lerp(level, views, per_view(drawn.contrast)).clamp_(0, 1)
     if strength.jitter and is_rgb:
         views = torch.lerp(_luma(views), views, per_view(drawn.saturation)).clamp_(0, 1)
@@ -32,8 +34,6 @@ def per_view(values: Tensor) -> Tensor:
 
 
 def _luma(views: Tensor) -> Tensor:
-    if views.shape[2] != 3:
-        return views.mean(2, keepdim=True)
     red, green, blue = views.split(1, dim=2)
     return (0.299 * red).add_(green, alpha=0.587).add_(blue, alpha=0.114)
 

@@ -69,17 +69,34 @@ _RANGES: dict[str, tuple[float, float]] = {
     "hue": (0, 0.5),
 }
 
+_ANY_WAY_UP = Augmentation(
+    crop_area=0.25,
+    horizontal_flip=0.5,
+    quarter_turns=1.0,
+    jitter=0.8,
+    brightness=0.2,
+    contrast=0.2,
+    saturation=0.1,
+    hue=0.02,
+)
+_WRITING = Augmentation(rotation=15, shear=15, zoom=0.15, shift=0.12, jitter=0.8, noise=0.15)
 PRESETS = {
     "photos": Augmentation(crop_area=0.3, horizontal_flip=0.5, jitter=0.8, grey=0.1),
-    "overhead": Augmentation(
-        crop_area=0.25,
-        horizontal_flip=0.5,
-        quarter_turns=1.0,
-        jitter=0.8,
-        brightness=0.2,
-        contrast=0.2,
-        saturation=0.1,
-        hue=0.02,
+    "overhead": _ANY_WAY_UP,
+    "microscope": _ANY_WAY_UP,
+    "radiographs": Augmentation(
+        crop_area=0.5, blur=0.2, blur_sigma=1, rotation=10, jitter=0.8, saturation=0, hue=0
     ),
-    "digits": Augmentation(rotation=15, shear=15, zoom=0.15, shift=0.12, jitter=0.8, noise=0.15),
+    "digits": _WRITING,
+    "text": _WRITING,
+}
+
+# What each preset teaches the encoder to ignore.
+IGNORED = {
+    "photos": "framing, mirroring, lighting and colour",
+    **dict.fromkeys(
+        ["overhead", "microscope"], "framing, orientation and mild changes of lighting"
+    ),
+    "radiographs": "framing, slight tilt, exposure and sharpness, but not left and right",
+    **dict.fromkeys(["digits", "text"], "slant, size, position, ink and noise, but not mirroring"),
 }

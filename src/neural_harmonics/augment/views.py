@@ -1,12 +1,41 @@
 """From a batch of images to its views."""
 
+from collections.abc import Callable
+
+import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from neural_harmonics.augment.colour import per_view, recolour
 from neural_harmonics.augment.geometry import reframe, warp
-from neural_harmonics.augment.parameters import ViewParameters
+from neural_harmonics.augment.parameters import ViewParameters, draw
 from neural_harmonics.augment.presets import Augmentation
+from neural_harmonics.errors import HarmonicsError
+from neural_harmonics.hardware import seed_torch, send
+
+# A user's own augmentation: from images (B, C, H, W) in [0, 1] to one view of each.
+Transform = Callable[[Tensor], Tensor]
+
+
+class Viewer:
+    """Makes views whose randomness all comes from the generator that it is handed."""
+
+    def __init__(self, augmentation: Augmentation | Transform, device: torch.device) -> None:
+        self.augmentation, self.device = augmentation, device
+        self._noise_source = torch.Generator(device)
+
+    def __call__(self, images: Tensor, views: int, size: int, rng: np.random.Generator) -> Tensor:
+        """Return views (a, B, C, size, size). This also seeds torch's global generator."""
+        strength = self.augmentation
+        if not isinstance(strength, Augmentation):
+            seed_torch(int(rng.integers(2**63)), self.device)
+            return torch.stack([_transformed(strength, images, size) for _ in range(views)])
+        drawn = send(draw(strength, views, len(images), rng), self.device)
+        noise_seed, global_seed = rng.integers(2**63, size=2).tolist()
+        self._noise_source.manual_seed(noise_seed)
+        seed_torch(global_seed, self.device)
+        return make_views(images, ViewParameters(*drawn), strength, size, self._noise_source)
 
 
 def make_views(
@@ -28,3 +57,16 @@ def make_views(
         noise = torch.randn(views.shape, generator=noise_source, device=views.device)
         views = torch.addcmul(views, noise, per_view(drawn.noise)).clamp_(0, 1)
     return views
+
+
+def _transformed(transform: Transform, images: Tensor, size: int) -> Tensor:
+    view = transform(images.clone())  # It may work in place.
+    is_batch = isinstance(view, Tensor) and view.ndim == 4 and view.is_floating_point()
+    if not is_batch or view.shape[:2] != images.shape[:2]:
+        raise HarmonicsError(
+            f"augment must turn a float batch {tuple(images.shape)} into one with the same images "
+            f"and channels. It returned {getattr(view, 'shape', type(view).__name__)}."
+        )
+    if view.shape[2:] == (size, size):
+        return view
+    return functional.interpolate(view, size, mode="bilinear", antialias=True)

@@ -1,17 +1,16 @@
 """`harmonics embed`."""
 
-from pathlib import Path
-
-import numpy as np
-
 from neural_harmonics.console import say
 from neural_harmonics.data.dataset import Data, open_dataset
-from neural_harmonics.data.reading import report_unreadable
-from neural_harmonics.data.writing import EmbeddedImages, require_output, write_embeddings
+from neural_harmonics.data.formats.common import StackAs
+from neural_harmonics.data.passes import report
+from neural_harmonics.data.writing import EMBEDDING_SUFFIXES, write_embeddings
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.files import PathLike
-from neural_harmonics.models.encoder import Embeddings, Encoder, Layer, embed_source
+from neural_harmonics.models.embedding import Embeddings, Layer, embed_source
+from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.models.storage import load
+from neural_harmonics.tables.writing import output_path
 
 
 def embed(
@@ -22,6 +21,8 @@ def embed(
     layer: Layer = "backbone",
     device: str = "auto",
     overwrite: bool = False,
+    stack: StackAs | None = None,
+    max_megapixels: float | None = None,
 ) -> Embeddings:
     """Write an embedding of every image, with its id and any label, and return the embeddings.
 
@@ -32,27 +33,21 @@ def embed(
         layer: The backbone's features, or the projector's output.
         device: Where to open `run`: auto, cpu, cuda or cuda:N.
         overwrite: Replace `out` if it exists.
+        stack: As for `train`. By default, what the run was trained with.
+        max_megapixels: Likewise.
     """
-    path = Path(out).expanduser()
-    require_output(path, overwrite)
+    path = output_path(out, EMBEDDING_SUFFIXES, overwrite)
     encoder = run if isinstance(run, Encoder) else load(run, device=device)
-    parts: list[Embeddings] = []
-    ids: list[str] = []
-    labels: list[str | None] = []
-    for source in open_dataset(data).splits.values():
-        known = source.labels()
-        embeddings, unreadable = embed_source(encoder, source, layer)
-        report_unreadable(source, unreadable)
-        if unreadable and path.suffix.lower() == ".npy":
-            raise HarmonicsError(
-                "A .npy file has no ids, so its rows would not show that images were skipped. "
-                "Write a .npz file instead."
-            )
-        rows = [row for row in range(len(source.ids)) if row not in unreadable]
-        parts.append(embeddings)
-        ids += [source.ids[row] for row in rows]
-        labels += [known[row] for row in rows]
-    embeddings = np.concatenate(parts)
-    write_embeddings(path, EmbeddedImages(embeddings, ids, labels))
+    layout = encoder._preprocessing.layout(stack=stack, max_megapixels=max_megapixels)
+    source = open_dataset(data).whole()
+    labels = source.labels()
+    embeddings, tally = embed_source(encoder, source, layout, layer)
+    report(source, tally)
+    if path.suffix.lower() == ".npy" and not tally.follows(source):
+        raise HarmonicsError(
+            "A .npy file has no ids, so its rows would not show that files were skipped or held "
+            "several images. Write a .npz file instead."
+        )
+    write_embeddings(path, embeddings, tally.ids(source), [labels[row] for row in tally.rows])
     say(f"Wrote {len(embeddings):,} embeddings of width {embeddings.shape[1]} to {path}.")
     return embeddings

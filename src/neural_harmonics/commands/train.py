@@ -7,12 +7,13 @@ from typing import Any
 import torch
 from torch import nn
 
+from neural_harmonics.augment.views import Transform
 from neural_harmonics.data.dataset import Data
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.files import PathLike
 from neural_harmonics.hardware import pick_device, tuned_for_repetition
-from neural_harmonics.models.backbones import CUSTOM
 from neural_harmonics.models.encoder import Encoder
+from neural_harmonics.options import CUSTOM
 from neural_harmonics.training.config import gather_options
 from neural_harmonics.training.loop import run_training
 from neural_harmonics.training.method import LossFunction, Method
@@ -26,6 +27,7 @@ def train(
     *,
     method: str | LossFunction | None = None,
     backbone: str | nn.Module | None = None,
+    augment: str | dict[str, Any] | Transform | None = None,
     config: PathLike | None = None,
     overwrite: bool = False,
     **options: Any,
@@ -33,11 +35,13 @@ def train(
     """Train an encoder on images, without reading a label, and store it in the folder `out`.
 
     Args:
-        data: A folder of images, a .npy, .npz or Parquet file, a data set's name, a list of
-            image files, or an array (N, H, W[, C]).
+        data: A folder of images, a table of paths, a .npy, .npz or Parquet file, a data set's
+            name, a list of image files, or an array (N, H, W[, C]).
         out: The run's folder.
         method: A loss's name, or a function from views (a, B, d) to a scalar or to named terms.
         backbone: compact, a timm model's name, or a torch module. A copy of the module is trained.
+        augment: A preset's name, a mapping of strengths, or a function from a batch of images
+            (B, C, H, W) in [0, 1] to one random view of each.
         config: A YAML file of options. Those given here win over it.
         overwrite: Replace a run that `out` already holds.
         **options: Any other option of `harmonics train --help`, such as `minutes=10`.
@@ -48,6 +52,8 @@ def train(
     started = time.monotonic()
     module = backbone if isinstance(backbone, nn.Module) else None
     options["backbone"] = backbone if module is None else CUSTOM
+    transform = augment if callable(augment) else None
+    options["augment"] = augment if transform is None else CUSTOM
     options["method"] = Method.name_of(method) if callable(method) else method
     chosen = gather_options(config, options)
     loss = Method.choose(method if callable(method) else chosen.method, chosen.loss)
@@ -57,7 +63,7 @@ def train(
 
     # Training seeds torch's global generators, and leaves the caller's state as it was.
     with torch.random.fork_rng([device] if device.type == "cuda" else []):
-        encoder, feed, plan = set_up(data, run.absolute(), chosen, loss, device, module)
+        encoder, feed, plan = set_up(data, run.absolute(), chosen, loss, device, module, transform)
         start_run(run, plan.as_options(), overwrite)
         try:
             with tuned_for_repetition(device):

@@ -1,47 +1,41 @@
 """Decoding each image once, into a memory-mapped file that is rebuilt when its source changes."""
 
 import hashlib
-import io
 import json
-import os
+import tempfile
 from contextlib import suppress
-from dataclasses import asdict, dataclass
-from functools import cached_property, partial
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-import platformdirs
-from numpy.typing import NDArray
 
-from neural_harmonics.data.decoding import Layout, Pixels, UnreadableError, decode
-from neural_harmonics.data.reading import Survey, read_each, report_unreadable, survey
+from neural_harmonics.data.decoding import Layout, are_compatible
+from neural_harmonics.data.formats.common import EIGHT_BIT, Header, Pixels, Reading
+from neural_harmonics.data.passes import Survey, Tally, decode_all, survey
 from neural_harmonics.data.source import Source
-from neural_harmonics.files import replacing, require_writable
+from neural_harmonics.files import cache_root, replacing, require_writable
 
 # Raise this whenever decoding changes: entries of other versions are dropped and rebuilt.
 _VERSION = 1
 
 
-def cache_root() -> Path:
-    chosen = os.environ.get("HARMONICS_CACHE")
-    return Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("neural-harmonics")
-
-
 @dataclass(frozen=True)
 class Decoded:
-    """The readable images of a source (N, size, size, C), and their rows in that source."""
+    """The usable images of a source (N, size, size, C), and what decoding them found."""
 
     pixels: Pixels
-    rows: NDArray[np.intp]
+    layout: Layout
+    tally: Tally
 
 
 class ImageCache:
-    """The survey and pixels of one source. A source that has no files is decoded to memory."""
+    """The survey and pixels of one source. One that has no files is decoded to a temporary file."""
 
     def __init__(self, source: Source) -> None:
         self.source = source
         self._folder: Path | None = None
+        self._surveys: dict[Reading, Survey] = {}
         if source.files:
             self._folder = cache_root() / "images" / _digest(str(Path(source.name).absolute()))
             self._state = _digest([_VERSION, source.ids, [_stamp(path) for path in source.files]])
@@ -53,43 +47,60 @@ class ImageCache:
                     with suppress(OSError):
                         entry.unlink()
 
-    @cached_property
-    def survey(self) -> Survey:
-        if self._folder is None:
-            return survey(self.source)
-        path = self._folder / f"{self._state}-survey.json"
-        if not path.exists():
-            _write_json(path, asdict(survey(self.source)))
-        return Survey(**json.loads(path.read_bytes()))
+    def survey(self, reading: Reading) -> Survey:
+        if reading not in self._surveys:
+            path = self._entry(reading, ".json")
+            if path and path.exists():
+                headers, unreadable = json.loads(path.read_bytes())
+                found = Survey([(Header(*values), count) for values, count in headers], unreadable)
+            else:
+                found = survey(self.source, reading)
+                _write_json(path, [found.headers, found.unreadable])
+            self._surveys[reading] = found
+        return self._surveys[reading]
 
     def decoded(self, layout: Layout) -> Decoded:
-        dtype = np.uint8 if self.survey.eight_bit else np.float32
-        if self._folder is None:
-            buffer = io.BytesIO()
-            unreadable = self._decode_into(buffer, layout)
-            read = partial(np.frombuffer, buffer.getbuffer(), dtype)
-        else:
-            stem = self._folder / f"{self._state}-{layout.size}x{layout.channels}-{layout.fit}"
-            pixels_path, index_path = stem.with_suffix(".pixels"), stem.with_suffix(".json")
-            if not (pixels_path.exists() and index_path.exists()):
-                with replacing(pixels_path) as scratch, scratch.open("wb") as file:
-                    _write_json(index_path, list(self._decode_into(file, layout).items()))
-            unreadable = dict(json.loads(index_path.read_bytes()))
-            read = partial(np.memmap, pixels_path, dtype, "r")
-        report_unreadable(self.source, unreadable)
-        rows = np.delete(np.arange(len(self.source.ids)), list(unreadable))
-        return Decoded(read().reshape(len(rows), layout.size, layout.size, layout.channels), rows)
+        depths = {
+            header.depth
+            for header, _ in self.survey(layout.reading).headers
+            if are_compatible(header.channels, layout.channels)
+        }
+        as_bytes = depths <= {EIGHT_BIT} and not layout.ranges and layout.reading.no_data is None
+        dtype = np.dtype(np.uint8 if as_bytes else np.float32)
+        path, index = self._entry(layout, ".pixels"), self._entry(layout, ".json")
+        if path is None or index is None:
+            with tempfile.TemporaryFile() as file:
+                tally = self._decode_into(file, layout, dtype)
+                return Decoded(_mapped(file, len(tally.rows), layout, dtype), layout, tally)
+        if not (path.exists() and index.exists()):
+            with replacing(path) as scratch, scratch.open("wb") as file:
+                _write_json(index, vars(self._decode_into(file, layout, dtype)))
+        tally = Tally(**json.loads(index.read_bytes()))
+        return Decoded(_mapped(path, len(tally.rows), layout, dtype), layout, tally)
 
-    def _decode_into(self, file: BinaryIO, layout: Layout) -> dict[int, str]:
+    def decoded_on_one_scale(self, layout: Layout) -> Decoded:
+        """Where depths are mixed, the first pass finds the range of each and a second uses it."""
+        decoded = self.decoded(layout)
+        if len(ranges := decoded.tally.ranges) < 2:
+            return decoded
+        known = {depth: (0, 255) if depth == EIGHT_BIT else ranges[depth] for depth in ranges}
+        return self.decoded(replace(layout, ranges=known))
+
+    def _entry(self, settings: Reading | Layout, suffix: str) -> Path | None:
+        return self._folder and self._folder / f"{self._state}-{_digest(asdict(settings))}{suffix}"
+
+    def _decode_into(self, file: BinaryIO, layout: Layout, dtype: np.dtype[Any]) -> Tally:
         # Plain writes turn a full disk into an error, where writes through a map would crash.
-        unreadable = {}
-        results = read_each(self.source, partial(decode, layout=layout), "Decoding")
-        for row, result in enumerate(results):
-            if isinstance(result, UnreadableError):
-                unreadable[row] = str(result)
-            else:
-                file.write(result.tobytes())
-        return unreadable
+        tally = Tally()
+        for pixels in decode_all(self.source, layout, tally, "Decoding"):
+            file.write(pixels.astype(dtype, copy=False).tobytes())
+        file.flush()
+        return tally
+
+
+def _mapped(file: Path | BinaryIO, count: int, layout: Layout, dtype: np.dtype[Any]) -> Pixels:
+    shape = (count, layout.size, layout.size, layout.channels)
+    return np.asarray(np.memmap(file, dtype, "r", shape=shape)) if count else np.empty(shape, dtype)
 
 
 def _stamp(path: Path) -> tuple[int, ...]:
@@ -105,6 +116,7 @@ def _digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:24]
 
 
-def _write_json(path: Path, value: Any) -> None:
-    with replacing(path) as scratch:
-        scratch.write_text(json.dumps(value), encoding="utf-8")
+def _write_json(path: Path | None, value: Any) -> None:
+    if path:
+        with replacing(path) as scratch:
+            scratch.write_text(json.dumps(value), encoding="utf-8")

@@ -11,21 +11,41 @@ from numpy.typing import ArrayLike, NDArray
 
 from neural_harmonics.console import say
 from neural_harmonics.data.arrays import open_array, open_array_file, open_named_arrays
-from neural_harmonics.data.folders import IMAGE_SUFFIXES, FileSource, list_files, open_folder
+from neural_harmonics.data.folders import FileSource, image_files, list_files, open_folder
+from neural_harmonics.data.listed import open_listed
 from neural_harmonics.data.named import NAMED, open_named
 from neural_harmonics.data.parquet import holds_images, open_parquet
-from neural_harmonics.data.source import HELD_OUT_NAMES, TRAIN_NAMES, UNSPLIT, Source
+from neural_harmonics.data.source import HELD_OUT_NAMES, TRAIN_NAMES, UNSPLIT, Selection, Source
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.files import PathLike
+from neural_harmonics.tables.reading import TABLE_SUFFIXES
 
 Data = PathLike | Sequence[PathLike] | NDArray[Any] | Mapping[str, ArrayLike]
 
-_KINDS = f"a folder of images, a .npy, .npz or .parquet file, or one of {', '.join(NAMED)}"
+_KINDS = (
+    "a folder of images, a table of paths, a .npy, .npz or .parquet file, "
+    f"or one of {', '.join(NAMED)}"
+)
 
 
 @dataclass(frozen=True)
 class Dataset:
+    """Sources by the name of their split.
+
+    Attributes:
+        left_out: Files in the folder that are not images.
+        unmatched: Paths in a table of labels that name no image.
+    """
+
+    name: str
     splits: Mapping[str, Source]
+    left_out: Sequence[str] = ()
+    unmatched: Sequence[str] = ()
+
+    def whole(self) -> Source:
+        if len(self.splits) == 1:
+            return next(iter(self.splits.values()))
+        return Selection.of(self.name, [(s, [True] * len(s.ids)) for s in self.splits.values()])
 
     def for_training(self) -> Source:
         return self._choose(TRAIN_NAMES)
@@ -43,7 +63,7 @@ class Dataset:
 
     def _choose(self, names: Sequence[str]) -> Source:
         if len(self.splits) == 1:
-            return next(iter(self.splits.values()))
+            return self.whole()
         chosen = self._find((*names, UNSPLIT))
         found = ", ".join(split or "no split" for split in self.splits)
         if chosen is None:
@@ -54,46 +74,54 @@ class Dataset:
 
 def open_dataset(data: Data) -> Dataset:
     if isinstance(data, str | os.PathLike):
-        splits = _open_path(os.fspath(data))
+        dataset = _open_path(os.fspath(data))
     elif isinstance(data, Mapping):
-        splits = open_named_arrays(data, "data")
+        dataset = Dataset("data", open_named_arrays(data, "data"))
     elif isinstance(data, Sequence) and all(isinstance(item, str | os.PathLike) for item in data):
-        paths = [Path(item) for item in data]
-        splits = {UNSPLIT: FileSource("the list of files", [p.as_posix() for p in paths], paths)}
+        name, paths = "the list of files", [Path(item) for item in data]
+        dataset = Dataset(name, {UNSPLIT: FileSource(name, [p.as_posix() for p in paths], paths)})
     else:
-        splits = {UNSPLIT: open_array(data, "The array")}  # type: ignore[arg-type]
-    if not any(source.ids for source in splits.values()):
-        raise HarmonicsError(f"No images in {data}. Give {_KINDS}.")
-    return Dataset(splits)
+        name = "the array"
+        dataset = Dataset(name, {UNSPLIT: open_array(data, name)})  # type: ignore[arg-type]
+    if not any(source.ids for source in dataset.splits.values()):
+        raise HarmonicsError(f"No images in {dataset.name}. Give {_KINDS}.")
+    return dataset
 
 
-def _open_path(text: str) -> Mapping[str, Source]:
+def by_file_type(names: Sequence[str]) -> str:
+    suffixes = Counter(Path(name).suffix.lower() for name in names)
+    return ", ".join(f"{n:,} {suffix or 'with no suffix'}" for suffix, n in suffixes.most_common(8))
+
+
+def _open_path(text: str) -> Dataset:
     path = Path(text).expanduser()
     if text in NAMED and not path.exists():
-        return open_named(text)
+        return Dataset(text, open_named(text))
     if not text or not path.exists():
         raise HarmonicsError(f"No such file or folder: {text}. Give {_KINDS}.")
     if path.is_dir():
         return _open_directory(path)
     suffix = path.suffix.lower()
     if suffix in (".npy", ".npz"):
-        return open_array_file(path)
-    if suffix == ".parquet":
-        return open_parquet(path.parent, [path.name])
-    if suffix in IMAGE_SUFFIXES:
-        return {UNSPLIT: FileSource(text, [path.name], [path])}
+        return Dataset(text, open_array_file(path))
+    if suffix == ".parquet" and holds_images(path):
+        return Dataset(text, open_parquet(path.parent, [path.name]))
+    if suffix in TABLE_SUFFIXES:
+        return Dataset(text, open_listed(path))
+    if image_files(path.parent, [path.name]):
+        return Dataset(text, {UNSPLIT: FileSource(text, [path.name], [path])})
     raise HarmonicsError(f"Cannot read images from {text}. Give {_KINDS}.")
 
 
-def _open_directory(root: Path) -> Mapping[str, Source]:
+def _open_directory(root: Path) -> Dataset:
     names = list_files(root)
     tables = [n for n in names if n.lower().endswith(".parquet") and holds_images(root / n)]
-    used = tables or [name for name in names if name.lower().endswith(IMAGE_SUFFIXES)]
-    suffixes = Counter(Path(name).suffix.lower() for name in sorted(set(names) - set(used)))
-    left_out = ", ".join(f"{n:,} {suffix or 'unnamed'}" for suffix, n in suffixes.most_common(8))
+    used = tables or image_files(root, names)
+    left_out = sorted(set(names) - set(used))
     if not used:
-        holds = f"it holds only {left_out} files" if left_out else "it is empty"
+        holds = f"it holds only these files: {by_file_type(left_out)}" if names else "it is empty"
         raise HarmonicsError(f"No images in {root}: {holds}. Give {_KINDS}.")
     if left_out:
-        say(f"Left out of {root}, by file type: {left_out}.")
-    return open_parquet(root, used) if tables else open_folder(root, used)
+        say(f"Left out of {root}, by file type: {by_file_type(left_out)}.")
+    splits = open_parquet(root, used) if tables else open_folder(root, used)
+    return Dataset(str(root), splits, left_out)

@@ -1,125 +1,111 @@
-"""From one stored image to pixels of a set size and channel count."""
+"""From one stored file to images of a set size and channel count."""
 
-import io
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
-from PIL import Image, ImageOps, TiffImagePlugin, UnidentifiedImageError
 
-from neural_harmonics.data.source import Stored
+from neural_harmonics.data.formats.common import Header, Pixels, Reading, UnreadableError
+from neural_harmonics.data.formats.opening import Stored, opened
+from neural_harmonics.data.resizing import Fit, make_square
 
-Fit = Literal["stretch", "crop", "pad"]
-Pixels = NDArray[Any]  # channels last; uint8 for 8-bit images and float32 for all others
+# The lowest and highest value of each depth.
+Ranges = Mapping[str, Sequence[float]]
 
-_DEEP_MODES = ("I", "F", "I;16", "I;16L", "I;16B", "I;16N")
-_GREY_MODES = ("1", "L", "LA", *_DEEP_MODES)
 _LUMA = np.array([0.299, 0.587, 0.114], dtype=np.float32)
+_USUAL_NO_DATA = -9999
+# Beyond this lie infinity and the ±3.4e38 that GIS programs write for no data.
+_LARGEST_VALUE = 1e30
 
 
-class UnreadableError(Exception):
-    """One image cannot be used. The message is the reason."""
-
-
-class Header(NamedTuple):
-    height: int
-    width: int
-    channels: int
-    eight_bit: bool
+class MisfitError(UnreadableError):
+    """The file is sound, but is unlike the other images or those that the encoder knows."""
 
 
 @dataclass(frozen=True)
 class Layout:
-    """The square shape that images are decoded to, and how other shapes are made to fit it."""
+    """What images are decoded to.
+
+    Attributes:
+        ranges: Only for a set that mixes depths: the values of each that become 0 and 1.
+    """
 
     size: int
     channels: int
-    fit: Fit
+    fit: Fit = "stretch"
+    reading: Reading = field(default_factory=Reading)
+    ranges: Ranges = field(default_factory=dict)
 
 
-def read_header(stored: Stored) -> Header:
-    if isinstance(stored, np.ndarray):
-        height, width, channels = stored.shape
-        return Header(height, width, channels, stored.dtype == np.uint8)
-    with _opened(stored) as image:
-        channels = 1 if image.mode in _GREY_MODES else 3
-        return Header(image.height, image.width, channels, image.mode not in _DEEP_MODES)
+class Picture(NamedTuple):
+    """One decoded image, and facts about it from before it was resized.
+
+    Its pixels are uint8 or else float32, in which NaN marks no data and −∞ padding.
+    """
+
+    pixels: Pixels
+    depth: str
+    extremes: tuple[float, float]
+    missing: int
+    digest: str
 
 
-def decode(stored: Stored, layout: Layout) -> Pixels:
-    """Return the image upright, with shape (size, size, channels)."""
-    pixels = stored if isinstance(stored, np.ndarray) else _read_file(stored, layout.size)
-    if pixels.dtype != np.uint8:
-        pixels = pixels.astype(np.float32)
-        if not np.isfinite(pixels).all():
-            raise UnreadableError("it holds NaN or infinite values")
-    pixels = _resize(pixels, layout)
+def read_headers(stored: Stored, reading: Reading) -> list[tuple[Header, int]]:
+    with opened(stored, reading) as images:
+        return images.headers
+
+
+def decode(stored: Stored, layout: Layout) -> list[Picture]:
+    """Return each image of a file, upright and of shape (size, size, channels)."""
+    with opened(stored, layout.reading, layout.size) as images:
+        for header, _ in images.headers:
+            _require_fit(header, layout)
+        depths = [header.depth for header, count in images.headers for _ in range(count)]
+        frames = list(map(_picture, images.frames, depths, [layout] * len(depths)))
+    if len(frames) < len(depths):
+        raise UnreadableError(f"it is truncated, with {len(frames)} of its {len(depths)} frames")
+    return frames
+
+
+def are_compatible(channels: int, others: int) -> bool:
+    """Grey and RGB convert to each other. Other channel counts must match."""
+    return channels == others or {channels, others} == {1, 3}
+
+
+def _require_fit(header: Header, layout: Layout) -> None:
+    if not are_compatible(header.channels, layout.channels):
+        bands = f"{header.channels} band{'s' * (header.channels > 1)}"
+        raise MisfitError(f"it has {bands}, and the training images have {layout.channels}")
+    if layout.ranges and header.depth not in layout.ranges:
+        known = " and ".join(layout.ranges)
+        raise MisfitError(f"it is {header.depth}, and the training images are {known}")
+
+
+def _picture(pixels: Pixels, depth: str, layout: Layout) -> Picture:
+    missing, mark = 0, layout.reading.no_data
+    if pixels.dtype != np.uint8 or mark is not None or layout.ranges:
+        with np.errstate(over="ignore"):
+            pixels = pixels.astype(np.float32)
+        gaps = ~(np.abs(pixels) < _LARGEST_VALUE) | (pixels == _USUAL_NO_DATA)
+        if mark is not None:
+            gaps |= pixels == mark
+        pixels[gaps], missing = np.nan, int(gaps.sum())
+        if missing == pixels.size:
+            raise UnreadableError("every pixel is marked as no data")
+    pixels = np.ascontiguousarray(pixels)
+    digest = hashlib.sha1(str(pixels.shape).encode(), usedforsecurity=False)
+    digest.update(pixels.data)
+    extremes = float(np.fmin.reduce(pixels, None)), float(np.fmax.reduce(pixels, None))
+
+    pixels = make_square(pixels, layout.size, layout.fit)
+    if layout.ranges:
+        low, high = layout.ranges[depth]
+        pixels = (pixels - low) / (high - low or 1)
     if (pixels.shape[2], layout.channels) == (3, 1):
         grey = pixels @ _LUMA[:, None]
-        return grey.round().astype(np.uint8) if pixels.dtype == np.uint8 else grey
-    return np.broadcast_to(pixels, (layout.size, layout.size, layout.channels))
-
-
-@contextmanager
-def _opened(stored: Any) -> Iterator[Image.Image]:
-    try:
-        with Image.open(io.BytesIO(stored) if isinstance(stored, bytes) else stored) as image:
-            _refuse_partial_reads(image)
-            yield image
-    except UnidentifiedImageError as error:
-        raise UnreadableError("it is empty, damaged or in an unsupported format") from error
-    except Exception as error:  # Pillow's decoders raise many types for a damaged file.
-        raise UnreadableError(getattr(error, "strerror", None) or str(error)) from error
-
-
-def _refuse_partial_reads(image: Image.Image) -> None:
-    """Pillow drops extra pages, bands and bits without a word."""
-    # A phone's JPEG (MPO) carries previews as extra frames.
-    if getattr(image, "is_animated", False) and image.format != "MPO":
-        raise UnreadableError("it has several pages or frames")
-    deep = image.format == "PNG" and ";16" in str(getattr(image, "tile", ""))
-    if isinstance(image, TiffImagePlugin.TiffImageFile):
-        deep = max(image.tag_v2.get(TiffImagePlugin.BITSPERSAMPLE, (1,))) > 8
-        if image.tag_v2.get(TiffImagePlugin.SAMPLESPERPIXEL, 1) > len(image.getbands()):
-            raise UnreadableError("it has more bands than RGB; save it in a .npy array")
-    if deep and image.mode not in _DEEP_MODES:
-        raise UnreadableError("it has colour or alpha of more than 8 bits; save it in a .npy array")
-
-
-def _read_file(stored: Stored, size: int) -> Pixels:
-    with _opened(stored) as image:
-        # A JPEG decodes faster at a reduced scale; at three times the size, the result is alike.
-        image.draft(None, (3 * size, 3 * size))
-        ImageOps.exif_transpose(image, in_place=True)
-        if image.mode in _DEEP_MODES:
-            return np.asarray(image)[..., None]
-        mode = "L" if image.mode in _GREY_MODES else "RGB"
-        if image.has_transparency_data:
-            white = Image.new("RGBA", image.size, "white")
-            image = Image.alpha_composite(white, image.convert("RGBA"))
-        return np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))
-
-
-def _resize(pixels: Pixels, layout: Layout) -> Pixels:
-    size = layout.size
-    height, width, _ = pixels.shape
-    if height == width == size:
-        return pixels
-    box, target = (0.0, 0.0, float(width), float(height)), (size, size)
-    if layout.fit == "crop":
-        side = min(height, width)
-        box = ((width - side) / 2, (height - side) / 2, (width + side) / 2, (height + side) / 2)
-    elif layout.fit == "pad":
-        scale = size / max(height, width)
-        target = (max(1, round(width * scale)), max(1, round(height * scale)))
-
-    # Pillow holds 8-bit RGB as one image, and anything else only a band at a time.
-    is_rgb = pixels.dtype == np.uint8 and pixels.shape[2] == 3
-    planes = [pixels] if is_rgb else np.moveaxis(pixels, 2, 0)
-    images = (Image.fromarray(p).resize(target, Image.Resampling.BILINEAR, box) for p in planes)
-    resized = np.dstack([np.asarray(image) for image in images])
-    margins = [((size - side) // 2, (size - side + 1) // 2) for side in resized.shape[:2]]
-    return np.pad(resized, [*margins, (0, 0)]) if layout.fit == "pad" else resized
+        pixels = grey.round().astype(np.uint8) if pixels.dtype == np.uint8 else grey
+    elif pixels.shape[2] != layout.channels:
+        pixels = pixels.repeat(layout.channels, 2)
+    return Picture(pixels, depth, extremes, missing, digest.hexdigest()[:16])

@@ -6,12 +6,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from neural_harmonics.data.source import HELD_OUT_NAMES, TRAIN_NAMES, UNSPLIT, Source
+from neural_harmonics.data.formats.opening import is_dicom
+from neural_harmonics.data.source import HELD_OUT_NAMES, TRAIN_NAMES, UNSPLIT, Source, Texts
+from neural_harmonics.files import cache_root
 
-IMAGE_SUFFIXES = (
-    ".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff",
-    ".webp",
-)  # fmt: skip
+_IMAGE_SUFFIXES = {
+    ".avif", ".bmp", ".dcm", ".dicom", ".gif", ".ima", ".jfif", ".jpeg", ".jpg", ".pgm", ".png",
+    ".ppm", ".tif", ".tiff", ".webp",
+}  # fmt: skip
+_MARKS_OF_A_RUN = {"config.yaml", "untrained.safetensors"}
 
 
 @dataclass
@@ -23,7 +26,7 @@ class FileSource(Source):
     def images(self) -> Iterator[Path]:
         return iter(self.files)
 
-    def labels(self) -> list[str | None]:
+    def labels(self) -> Texts:
         depth = self.class_depth
         folders = (image_id.split("/")[:-1] for image_id in self.ids)
         return [
@@ -32,16 +35,22 @@ class FileSource(Source):
 
 
 def list_files(root: Path) -> list[str]:
-    """Every visible file below `root`, as sorted relative paths with forward slashes."""
+    """Every visible file below `root`, as sorted relative paths with forward slashes.
+
+    Runs and the cache are passed over, so that our own pictures are never taken for data.
+    """
     found = []
-    visited = set()
+    visited = {cache_root().resolve()} - {root.resolve()}
     pending = deque([(root, "")])
     while pending:
         folder, prefix = pending.popleft()
         if (real := folder.resolve()) in visited:
             continue
         visited.add(real)
-        for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+        entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+        if prefix and _MARKS_OF_A_RUN.issubset(entry.name for entry in entries):
+            continue
+        for entry in entries:
             if entry.name.startswith(".") or entry.name == "__MACOSX":
                 continue
             if entry.is_dir():
@@ -51,6 +60,21 @@ def list_files(root: Path) -> list[str]:
             else:
                 found.append(prefix + entry.name)
     return sorted(found)
+
+
+def image_files(root: Path, names: Sequence[str]) -> list[str]:
+    """Those of `names` that are images. A few .npy files among pictures are something else."""
+    pictures, arrays = [], []
+    for name in names:
+        suffix = os.path.splitext(name)[1].lower()  # noqa: PTH122
+        # Scanners write DICOM with no suffix, or with a number in its place.
+        if suffix in _IMAGE_SUFFIXES or (
+            (not suffix or suffix[1:].isdigit()) and is_dicom(root / name)
+        ):
+            pictures.append(name)
+        elif suffix == ".npy":
+            arrays.append(name)
+    return sorted(pictures + arrays) if len(arrays) > len(pictures) else pictures
 
 
 def open_folder(root: Path, ids: Sequence[str]) -> dict[str, Source]:

@@ -5,9 +5,9 @@ from functools import partial
 import numpy as np
 
 from neural_harmonics.data.arrays import open_array
-from neural_harmonics.data.cache import cache_root
 from neural_harmonics.data.source import Source
 from neural_harmonics.errors import HarmonicsError
+from neural_harmonics.files import cache_root
 
 NAMED = {"cifar10": "CIFAR10", "cifar100": "CIFAR100", "fashion-mnist": "FashionMNIST"}
 

@@ -1,15 +1,22 @@
 """How pixels become a network's input. It is measured once and stored with the encoder."""
 
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
-from neural_harmonics.data.decoding import Fit, Layout, Pixels
+from neural_harmonics.data.cache import Decoded
+from neural_harmonics.data.decoding import Layout, Ranges
+from neural_harmonics.data.formats.common import EIGHT_BIT, Pixels, Reading
+from neural_harmonics.data.resizing import Fit
 from neural_harmonics.errors import HarmonicsError
+from neural_harmonics.options import checked
 
-_VALUES_SAMPLED = 2**23
+_VALUES_AT_ONCE = 2**23
 _SMALLEST_STD = 1e-6
+# 8 tells 8 bits from 12, and 12 from 16. A deep image may be very dark: 50 still tells 1 from 255.
+_MOST_RATIO, _MOST_RATIO_WHEN_DEEP = 8, 50
 
 
 @dataclass(frozen=True)
@@ -17,64 +24,89 @@ class Preprocessing:
     """Each channel is scaled from [low, high] to [0, 1], then standardised by `mean` and `std`.
 
     Augmentation happens between the two steps.
+
+    Attributes:
+        ranges: The values that training saw in each depth. Where there are several, decoding
+            first scales each to [0, 1].
     """
 
     size: int
     fit: Fit
-    eight_bit: bool
+    reading: Reading
+    ranges: Ranges
     low: list[float]
     high: list[float]
     mean: list[float]
     std: list[float]
 
     @classmethod
-    def measure(cls, pixels: Pixels, size: int, fit: Fit) -> Self:
-        channels = pixels.shape[3]
-        eight_bit = pixels.dtype == np.uint8
-        if eight_bit:
-            low, high = np.zeros(channels), np.full(channels, 255.0)
-        else:
-            # Red, green and blue share a scale, or colours would shift. Other bands need not.
-            axes = None if channels == 3 else (0, 1, 2)
-            low = np.broadcast_to(pixels.min(axes), channels).astype(np.float64)
-            high = np.broadcast_to(pixels.max(axes), channels).astype(np.float64)
-            high = np.where(high > low, high, low + 1)
-        count = min(len(pixels), max(256, _VALUES_SAMPLED // pixels[0].size))
-        rows = np.random.default_rng(0).choice(len(pixels), count, replace=False)
-        sample = pixels[np.sort(rows)].reshape(-1, channels)
-        mean = (np.array([band.mean(dtype=np.float64) for band in sample.T]) - low) / (high - low)
-        std = np.array([band.std(dtype=np.float64) for band in sample.T]) / (high - low)
+    def measure(cls, decoded: Decoded, size: int) -> Self:
+        pixels, layout = decoded.pixels, decoded.layout
+        rows_at_once = max(1, _VALUES_AT_ONCE // pixels[0].size)
+        low, high = _extremes(pixels, rows_at_once)
+        count = min(len(pixels), max(256, rows_at_once))
+        rows = np.sort(np.random.default_rng(0).choice(len(pixels), count, replace=False))
+        mean, std = np.zeros((2, layout.channels))
+        for band in range(layout.channels):
+            values = pixels[rows, :, :, band]
+            if (values := values[np.isfinite(values)]).size:
+                scaled = (values.astype(np.float64) - low[band]) / (high[band] - low[band])
+                mean[band], std[band] = scaled.mean(), scaled.std()
         std = np.where(std > _SMALLEST_STD, std, 1.0)
-        return cls(size, fit, eight_bit, low.tolist(), high.tolist(), mean.tolist(), std.tolist())
+        ranges = {depth: [*span] for depth, span in (layout.ranges or decoded.tally.ranges).items()}
+        statistics = (values.tolist() for values in (low, high, mean, std))
+        return cls(size, layout.fit, layout.reading, ranges, *statistics)
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        return cls(**{**stored, "reading": Reading(**stored["reading"])})
 
     @property
-    def layout(self) -> Layout:
-        return Layout(self.size, len(self.mean), self.fit)
+    def constant_bands(self) -> list[int]:
+        """Counted from 1. No band in [0, 1] has a deviation of 1, so that marks them."""
+        return [band for band, std in enumerate(self.std, 1) if std == 1]
 
-    def require_channels(self, channels: int, name: str) -> None:
-        """Grey and RGB convert to each other. Other channel counts must match."""
-        if channels != len(self.mean) and {channels, len(self.mean)} != {1, 3}:
-            raise HarmonicsError(
-                f"{name} has {channels} channels, and the encoder was trained on {len(self.mean)}. "
-                "Give it images like those it was trained on."
-            )
+    def layout(self, **reading: Any) -> Layout:
+        """What to decode new images to. Options given in `reading` replace the stored ones."""
+        given = {name: value for name, value in reading.items() if value is not None}
+        chosen = replace(self.reading, **checked(Reading, given, "option"))
+        ranges = self.ranges if len(self.ranges) > 1 else {}
+        return Layout(self.size, len(self.mean), self.fit, chosen, ranges)
 
-    def require_scale(self, extremes: Pixels, name: str) -> None:
-        """Refuse values on another scale, such as 0–1 for 0–255: they would embed as blanks.
+    def require_scale(self, found: Ranges, name: str) -> None:
+        """Refuse values on another scale, such as 0–1 for 0–255: they would embed as blanks."""
+        for depth, (smallest, largest) in found.items():
+            if depth == EIGHT_BIT and depth in self.ranges:
+                continue
+            if len(self.ranges) > 1:
+                lowest, highest = self.ranges[depth]
+                typical = max(-lowest, highest)
+            else:
+                low, high = np.array(self.low), np.array(self.high)
+                lowest, highest = low.min(), high.max()
+                typical = (np.abs(low + self.mean * (high - low)) + self.std * (high - low)).max()
+            is_deep = EIGHT_BIT not in (depth, *self.ranges) or len(self.ranges) > 1
+            least = typical / (_MOST_RATIO_WHEN_DEEP if is_deep else _MOST_RATIO)
+            peak = max(-smallest, largest)
+            if peak and not least < peak < _MOST_RATIO * max(-lowest, highest):
+                raise HarmonicsError(
+                    f"{name} has {depth} values from {smallest:g} to {largest:g}, and the encoder "
+                    f"was trained on {lowest:g} to {highest:g}. Rescale the images to that range."
+                )
 
-        `extremes` is any array of the images' type that holds their smallest and largest value.
-        """
-        eight_bit = extremes.dtype == np.uint8
-        if eight_bit and self.eight_bit:
-            return
-        smallest, largest = float(extremes.min()), float(extremes.max())
-        peak = max(-smallest, largest)
-        low, high = np.array(self.low), np.array(self.high)
-        typical = (np.abs(low + self.mean * (high - low)) + self.std * (high - low)).max()
-        # 8 tells 8 bits from 12 bits. Deep images vary more, and 50 still tells 1 from 255.
-        factor = 8 if eight_bit or self.eight_bit else 50
-        if peak and not typical / factor < peak < factor * max(-low.min(), high.max()):
-            raise HarmonicsError(
-                f"{name} has values from {smallest:g} to {largest:g}, and the encoder was trained "
-                f"on {low.min():g} to {high.max():g}. Rescale the images to that range."
-            )
+
+def _extremes(pixels: Pixels, rows_at_once: int) -> tuple[NDArray[Any], NDArray[Any]]:
+    channels = pixels.shape[3]
+    if pixels.dtype == np.uint8:
+        return np.zeros(channels), np.full(channels, 255.0)
+    low, high = np.full(channels, np.inf), np.full(channels, -np.inf)
+    for start in range(0, len(pixels), rows_at_once):
+        part = pixels[start : start + rows_at_once].reshape(-1, channels)
+        present = np.isfinite(part)
+        low = np.minimum(low, part.min(0, where=present, initial=np.inf))
+        high = np.maximum(high, part.max(0, where=present, initial=-np.inf))
+    if channels == 3:
+        # Red, green and blue share a scale, or colours would shift. Other bands need not.
+        low, high = np.full(3, low.min()), np.full(3, high.max())
+    low = np.where(np.isfinite(low), low, 0)
+    return low, np.where(high > low, high, low + 1)

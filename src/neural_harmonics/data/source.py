@@ -1,29 +1,30 @@
 """What every kind of input has in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
-from typing import Any
+from typing import Self
 
-from numpy.typing import NDArray
-
-# An image as a source holds it: a file, an encoded image, or pixels (H, W, C).
-Stored = Path | bytes | NDArray[Any]
+from neural_harmonics.data.formats.opening import Stored
 
 TRAIN_NAMES = ("train", "training")
 HELD_OUT_NAMES = ("test", "testing", "val", "valid", "validation")  # in order of preference
 UNSPLIT = ""
 
+# One text for each image, or None where it has none.
+Texts = Sequence[str | None]
+
 
 @dataclass
 class Source(ABC):
-    """Images in a fixed order. Labels are read only on request, so training never sees one.
+    """Images in a fixed order. Labels are read only on request, so the loss never sees one.
 
     Attributes:
         name: What messages call the source.
         ids: One for each image.
-        files: The files that the images come from. Empty if they exist only in memory.
+        files: The files that the images come from. Empty if they are not worth caching.
     """
 
     name: str
@@ -34,8 +35,40 @@ class Source(ABC):
     def images(self) -> Iterator[Stored]: ...
 
     @abstractmethod
-    def labels(self) -> Sequence[str | None]:
-        """The class name of each image, or None where it has none."""
+    def labels(self) -> Texts:
+        """The name of each image's class."""
+
+    def groups(self) -> Texts:
+        """The patient, slide or scene that each image belongs to."""
+        return [None] * len(self.ids)
+
+
+@dataclass
+class Selection(Source):
+    """The rows of some sources that their masks keep, in order."""
+
+    parts: Sequence[tuple[Source, Sequence[bool]]]
+
+    @classmethod
+    def of(cls, name: str, parts: Iterable[tuple[Source, Sequence[bool]]]) -> Self:
+        parts = list(parts)
+        ids = [image_id for source, mask in parts for image_id in compress(source.ids, mask)]
+        return cls(name, ids, (), parts)
+
+    @classmethod
+    def of_rows(cls, source: Source, rows: Iterable[int]) -> Self:
+        chosen = set(rows)
+        return cls.of(source.name, [(source, [row in chosen for row in range(len(source.ids))])])
+
+    def images(self) -> Iterator[Stored]:
+        for source, mask in self.parts:
+            yield from compress(source.images(), mask)
+
+    def labels(self) -> Texts:
+        return [label for source, mask in self.parts for label in compress(source.labels(), mask)]
+
+    def groups(self) -> Texts:
+        return [group for source, mask in self.parts for group in compress(source.groups(), mask)]
 
 
 def label_text(value: object) -> str | None:

@@ -1,50 +1,16 @@
 """The encoder's scores beside those of the baselines that it ought to beat."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from neural_harmonics.console import counting_bar, say
-from neural_harmonics.errors import HarmonicsError
+from neural_harmonics.console import counting_bar
 from neural_harmonics.evaluation.linear import Features
 from neural_harmonics.evaluation.probes import Scores, score_features
-from neural_harmonics.evaluation.splits import Labels, Rows, hold_out
+from neural_harmonics.evaluation.task import Task
 
-_HELD_OUT_SHARE = 0.2
 _FORMAT = 1
-
-
-@dataclass(frozen=True)
-class Task:
-    """Which rows of a table of features train the probes and which test them."""
-
-    classes: list[str]
-    labels: Labels
-    train: Rows
-    test: Rows
-
-
-def make_task(train: Sequence[str], test: Sequence[str] | None, seed: int) -> Task:
-    """Match classes by name. The test rows follow the training rows, or are held out from them."""
-    classes = sorted(set(train))
-    if len(classes) < 2:
-        raise HarmonicsError(f"A probe needs two classes or more, and the data has only {classes}.")
-    if strangers := sorted(set(test or ()) - set(classes)):
-        raise HarmonicsError(
-            f"The test set has classes that the training set lacks: {', '.join(strangers[:5])}. "
-            "Classes match by name, so rename or remove them."
-        )
-    index = {name: i for i, name in enumerate(classes)}
-    labels = np.array([index[name] for name in (*train, *(test or ()))])
-    if test is not None:
-        return Task(classes, labels, np.arange(len(train)), np.arange(len(train), len(labels)))
-    kept, held = hold_out(labels, _HELD_OUT_SHARE, seed)
-    if not len(held):
-        raise HarmonicsError("Each class has one image, so none is left to test on. Pass --test.")
-    say(f"No test set was given, so {len(held):,} of the {len(labels):,} labels are held out.")
-    return Task(classes, labels, kept, held)
 
 
 def compare(task: Task, features: Mapping[str, Callable[[], Features]], seed: int) -> Scores:
@@ -55,13 +21,16 @@ def compare(task: Task, features: Mapping[str, Callable[[], Features]], seed: in
         for name, compute in bar.track(features.items(), description="Probing"):
             table = compute()
             train, test = table[task.train], table[task.test]
-            scores[name] = score_features(train, train_labels, test, test_labels, seed)
+            scores[name] = score_features(
+                train, train_labels, test, test_labels, seed, task.groups[task.train]
+            )
     encoder = scores.pop("encoder")
     return {
         "format": _FORMAT,
         "classes": task.classes,
         "train_images": len(task.train),
         "test_images": len(task.test),
+        "duplicates_across_splits": task.duplicates,
         "majority": float(np.mean(test_labels == np.bincount(train_labels).argmax())),
         **encoder,
         "baselines": scores,

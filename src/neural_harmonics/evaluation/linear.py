@@ -21,6 +21,7 @@ Weights = NDArray[np.float64]  # (d + 1, classes); the last row is the bias
 _PENALTIES = (1e5, 1e4, 1e3, 1e2, 1e1, 1e0, 1e-1, 1e-2)
 _UNTUNED_PENALTY = 1.0
 _FEWEST_ROWS_TO_TUNE = 20
+_SMALLEST_RELATIVE_STD = 0.01
 _TYPICAL_CURVATURE = 0.05  # of the softmax; it affects the speed and not the answer
 _THREADS = ThreadpoolController()
 
@@ -70,10 +71,19 @@ class LogisticSolver:
         return weights(best.x.reshape(-1, self.classes) * step)
 
 
-def fit_linear(features: Features, labels: Labels, classes: int, seed: int) -> Weights:
+def scaling(features: Features) -> tuple[Features, Features]:
+    """The mean and deviation that standardise `features`."""
+    mean, std = features.mean(0, dtype=np.float64).astype(np.float32), features.std(0)
+    # A feature that barely varies is noise, and standardising must not blow it up.
+    return mean, np.maximum(std, _SMALLEST_RELATIVE_STD * std.mean() + 1e-12)
+
+
+def fit_linear(
+    features: Features, labels: Labels, classes: int, seed: int, groups: Labels | None = None
+) -> Weights:
     """Fit with the penalty that gives the least cross-entropy on a fifth of these same rows."""
     solver = LogisticSolver(features, classes)
-    kept, held = hold_out(labels, 0.2, seed)
+    kept, held = hold_out(labels, 0.2, seed, groups)
     if len(held) < _FEWEST_ROWS_TO_TUNE:
         return solver.fit(features, labels, _UNTUNED_PENALTY)
     kept_features, held_features = features[kept], features[held]

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.neighbors import KNeighborsClassifier
 
-from neural_harmonics.evaluation.linear import Features, fit_linear, predict
+from neural_harmonics.evaluation.linear import Features, fit_linear, predict, scaling
 from neural_harmonics.evaluation.splits import Labels, Rows, per_class
 
 Scores = dict[str, Any]
@@ -14,25 +14,29 @@ Scores = dict[str, Any]
 _NEIGHBOURS = 10
 _LABELS_PER_CLASS = (1, 10, 100)
 _DRAWS = 10
-# A feature that barely varies is noise, and standardising must not blow it up.
-_SMALLEST_RELATIVE_STD = 0.01
 
 
 def score_features(
-    train: Features, train_labels: Labels, test: Features, test_labels: Labels, seed: int
+    train: Features,
+    train_labels: Labels,
+    test: Features,
+    test_labels: Labels,
+    seed: int,
+    groups: Labels | None = None,
 ) -> Scores:
     """Accuracy on the test rows from every training label, and from a few labels a class.
 
     Labels run from 0, and every class occurs in `train_labels`.
     """
     classes = int(train_labels.max()) + 1
-    mean, std = train.mean(0, dtype=np.float64).astype(np.float32), train.std(0)
-    std = np.maximum(std, _SMALLEST_RELATIVE_STD * std.mean() + 1e-12)
+    mean, std = scaling(train)
     standard_test = (test - mean) / std
 
     def score(rows: Rows | slice) -> Scores:
         features, labels = train[rows], train_labels[rows]
-        weights = fit_linear((features - mean) / std, labels, classes, seed)
+        weights = fit_linear(
+            (features - mean) / std, labels, classes, seed, None if groups is None else groups[rows]
+        )
         ranking = np.argsort(-predict(weights, standard_test), axis=1)
         linear = _accuracies(ranking[:, 0], test_labels)
         if classes > 5:

@@ -1,17 +1,26 @@
 """Seeded choices of rows, class by class."""
 
+from collections.abc import Hashable, Sequence
+
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 Labels = NDArray[np.intp]
 Rows = NDArray[np.intp]
 
 
-def hold_out(labels: Labels, share: float, seed: int) -> tuple[Rows, Rows]:
-    """Return the rows kept and those held out. Each class keeps at least one."""
+def hold_out(
+    labels: Labels, share: float, seed: int, groups: Labels | None = None
+) -> tuple[Rows, Rows]:
+    """Return the rows kept and those held out. Each class keeps a row, and groups stay whole."""
     held = np.zeros(len(labels), dtype=bool)
-    for rows in _shuffled_classes(labels, seed):
-        held[rows[: min(max(1, round(share * len(rows))), len(rows) - 1)]] = True
+    if groups is None or len(np.unique(groups)) == len(groups):
+        for rows in _shuffled_classes(labels, seed):
+            held[rows[: min(max(1, round(share * len(rows))), len(rows) - 1)]] = True
+    else:
+        held = np.isin(groups, _groups_to_hold(labels, groups, share, seed))
     return np.flatnonzero(~held), np.flatnonzero(held)
 
 
@@ -20,6 +29,39 @@ def per_class(labels: Labels, count: int, seed: int) -> Rows:
     return np.concatenate([rows[:count] for rows in _shuffled_classes(labels, seed)])
 
 
+def linked(*columns: Sequence[Hashable | None]) -> Labels:
+    """Number the groups of rows that are joined, through any chain, by sharing a value."""
+    links = []
+    for column in columns:
+        first: dict[Hashable, int] = {}
+        links += [(row, first.setdefault(v, row)) for row, v in enumerate(column) if v is not None]
+    count, ends = len(columns[0]), np.array(links, dtype=np.intp).reshape(-1, 2).T
+    graph = coo_array((np.ones(len(links)), tuple(ends)), shape=(count, count))
+    return connected_components(graph, directed=False)[1].astype(np.intp)
+
+
 def _shuffled_classes(labels: Labels, seed: int) -> list[Rows]:
     rng = np.random.default_rng(seed)
     return [rng.permutation(np.flatnonzero(labels == label)) for label in np.unique(labels)]
+
+
+def _groups_to_hold(labels: Labels, groups: Labels, share: float, seed: int) -> list[int]:
+    """Take each group that brings the classes nearer their share, or that tests a new class."""
+    order = np.argsort(groups, kind="stable")
+    names, starts = np.unique(groups[order], return_index=True)
+    members = np.split(labels[order], starts[1:])
+    totals = np.bincount(labels)
+    held = np.zeros_like(totals)
+    chosen: list[int] = []
+    shuffled = np.random.default_rng(seed).permutation(len(names)).tolist()
+    # The second pass takes the smallest groups first, since it overshoots the share.
+    for is_second, tried in enumerate([shuffled, sorted(shuffled, key=lambda g: len(members[g]))]):
+        taken = set(chosen)
+        for group in (group for group in tried if group not in taken):
+            after = held + np.bincount(members[group], minlength=len(totals))
+            nearer = np.abs(after - share * totals).sum() < np.abs(held - share * totals).sum()
+            tests_more = np.count_nonzero(after) > np.count_nonzero(held)
+            if (tests_more if is_second else nearer) and (after < totals)[totals > 0].all():
+                held = after
+                chosen.append(group)
+    return names[chosen].tolist()

@@ -13,11 +13,11 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from neural_harmonics.errors import HarmonicsError, unknown
 from neural_harmonics.models.compact import CompactNet, design_compact
+from neural_harmonics.options import CUSTOM
 
 Blueprint = dict[str, Any]
 
 COMPACT = "compact"
-CUSTOM = "custom"
 _LARGEST_FOR_SMALL_STEM = 64
 
 

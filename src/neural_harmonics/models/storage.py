@@ -1,26 +1,26 @@
 """The encoder's file: safetensors weights, with JSON in the header that says how to rebuild it."""
 
 import copy
+import hashlib
 import json
 from dataclasses import asdict
 from pathlib import Path
 
-import safetensors
 import safetensors.torch
 import torch
 from torch import nn
 
 from neural_harmonics.data.preprocessing import Preprocessing
 from neural_harmonics.errors import HarmonicsError
-from neural_harmonics.files import PathLike, replacing
+from neural_harmonics.files import HEADER_KEY, PathLike, read_tensors, replacing
 from neural_harmonics.hardware import pick_device
-from neural_harmonics.models.backbones import CUSTOM, build_backbone
+from neural_harmonics.models.backbones import build_backbone
 from neural_harmonics.models.encoder import Encoder
+from neural_harmonics.options import CUSTOM
 
 ENCODER_FILE = "encoder.safetensors"
 UNTRAINED_FILE = "untrained.safetensors"
 _FORMAT = 1
-_HEADER_KEY = "neural_harmonics"
 
 
 def load(run: PathLike, *, backbone: nn.Module | None = None, device: str = "auto") -> Encoder:
@@ -38,7 +38,7 @@ def load(run: PathLike, *, backbone: nn.Module | None = None, device: str = "aut
 def load_untrained(trained: Encoder) -> Encoder:
     """Open the same network as it stood before the first step."""
     backbone = trained.backbone if trained._blueprint["kind"] == CUSTOM else None
-    return _read(trained.run / UNTRAINED_FILE, backbone, trained._mean.device)
+    return _read(trained.run / UNTRAINED_FILE, backbone, trained._device)
 
 
 def save(encoder: Encoder, name: str) -> None:
@@ -48,13 +48,23 @@ def save(encoder: Encoder, name: str) -> None:
         "widths": encoder._widths,
         "preprocessing": asdict(encoder._preprocessing),
     }
-    # safetensors refuses tensors that are channels-last or share memory.
-    tensors = {
-        key: tensor.to("cpu", copy=True).contiguous()
-        for key, tensor in encoder.state_dict().items()
-    }
     with replacing(encoder.run / name) as scratch:
-        scratch.write_bytes(safetensors.torch.save(tensors, {_HEADER_KEY: json.dumps(header)}))
+        metadata = {HEADER_KEY: json.dumps(header)}
+        scratch.write_bytes(safetensors.torch.save(_tensors(encoder), metadata))
+
+
+def digest(encoder: Encoder) -> str:
+    """A fingerprint of the backbone's weights, which ties a classifier to them."""
+    fingerprint = hashlib.sha256()
+    for _, tensor in sorted(_tensors(encoder.backbone).items()):
+        fingerprint.update(tensor.flatten().view(torch.uint8).numpy().data)
+    return fingerprint.hexdigest()
+
+
+def _tensors(module: nn.Module) -> dict[str, torch.Tensor]:
+    # safetensors refuses tensors that are channels-last or share memory.
+    state = module.state_dict()
+    return {key: tensor.to("cpu", copy=True).contiguous() for key, tensor in state.items()}
 
 
 def _read(path: Path, backbone: nn.Module | None, device: torch.device) -> Encoder:
@@ -63,18 +73,7 @@ def _read(path: Path, backbone: nn.Module | None, device: torch.device) -> Encod
             f"{path.parent} is not a finished run: it has no {path.name}. "
             "Give the folder that train's --out named."
         )
-    try:
-        with safetensors.safe_open(path, "pt") as file:
-            header = json.loads((file.metadata() or {})[_HEADER_KEY])
-            tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
-    except (safetensors.SafetensorError, KeyError, json.JSONDecodeError) as error:
-        raise HarmonicsError(f"{path} is damaged or is not an encoder. Copy it again.") from error
-    if header["format"] > _FORMAT:
-        raise HarmonicsError(
-            f"{path} has format {header['format']}, and this release reads up to {_FORMAT}. "
-            "Upgrade neural-harmonics."
-        )
-
+    header, tensors = read_tensors(path, "pt", _FORMAT)
     blueprint = header["backbone"]
     if blueprint["kind"] == CUSTOM and backbone is None:
         raise HarmonicsError(
@@ -84,7 +83,7 @@ def _read(path: Path, backbone: nn.Module | None, device: torch.device) -> Encod
     # Building draws initial weights, which must not move the caller's random state.
     with torch.random.fork_rng(devices=[]):
         backbone = build_backbone(blueprint) if backbone is None else copy.deepcopy(backbone)
-        preprocessing = Preprocessing(**header["preprocessing"])
+        preprocessing = Preprocessing.from_json(header["preprocessing"])
         encoder = Encoder(
             backbone, blueprint, header["widths"], preprocessing, path.parent.absolute()
         )

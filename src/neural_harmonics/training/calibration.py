@@ -15,7 +15,7 @@ _BATCHES = 8
 def fit_whitening(encoder: Encoder, feed: Feed) -> None:
     for module in encoder.backbone.modules():
         if isinstance(module, WhiteningStem):
-            module.fit(encoder._standardise(torch.cat(_whole_images(encoder, feed))))
+            module.fit(encoder._scaling.standardise(torch.cat(_whole_images(encoder, feed))))
 
 
 def fit_batch_norm(encoder: Encoder, feed: Feed) -> None:
@@ -33,7 +33,9 @@ class _Projecting(torch.nn.Module):
 
 
 def _whole_images(encoder: Encoder, feed: Feed) -> list[Tensor]:
-    batches = (encoder._scale(feed.batch(i)) for i in range(min(_BATCHES, feed.steps_per_epoch)))
+    batches = (
+        encoder._scaling.to_unit(feed.batch(i)) for i in range(min(_BATCHES, feed.steps_per_epoch))
+    )
     size = encoder._preprocessing.size
     return [
         functional.interpolate(batch, size, mode="bilinear", antialias=True) for batch in batches

@@ -10,9 +10,10 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from neural_harmonics.augment.presets import PRESETS, Augmentation
+from neural_harmonics.data.formats.common import Reading, StackAs
 from neural_harmonics.errors import HarmonicsError, require, unknown
-from neural_harmonics.files import PathLike
-from neural_harmonics.options import checked, read_yaml
+from neural_harmonics.files import PathLike, require_format
+from neural_harmonics.options import CUSTOM, checked, keywords, read_yaml
 
 _FORMAT = 1
 _BUDGETS = ("epochs", "steps", "minutes")
@@ -41,8 +42,8 @@ class TrainOptions:
         minutes: Train for this long, preparation included.
         batch_size: Images in a step.
         image_size: Side of the square that the network sees, in pixels.
-        augment: A preset: photos (the default), overhead or digits. Or a mapping of strengths,
-            such as "{preset: overhead, blur: 0.5}".
+        augment: A preset: photos (the default), overhead, microscope, radiographs, digits or text.
+            Or a mapping of strengths, such as "{preset: overhead, blur: 0.5}".
         seed: Fixes the initial weights, the order of the images and their views.
         device: auto, cpu, cuda or cuda:N.
         loss: Settings of the loss, such as "{gamma: 0.1}".
@@ -55,6 +56,10 @@ class TrainOptions:
         weight_decay: The optimizer's decoupled weight decay.
         precision: bfloat16, which is used only where the hardware has it, or float32.
         compile: Whether to use torch.compile: true or false. By default, only in long runs.
+        stack: What a file's pages or frames are, where it does not say: bands or images.
+        alpha: white (the default) lays transparent images on white, and band keeps alpha as data.
+        no_data: A value that marks missing pixels, besides NaN and -9999.
+        max_megapixels: The largest image to read. By default, 150.
     """
 
     method: str = "rqmin"
@@ -77,6 +82,10 @@ class TrainOptions:
     weight_decay: float | None = None
     precision: Literal["bfloat16", "float32"] | None = None
     compile: bool | None = None
+    stack: StackAs | None = Reading.stack
+    alpha: Literal["white", "band"] = Reading.alpha
+    no_data: float | None = Reading.no_data
+    max_megapixels: float = Reading.max_megapixels
 
     def __post_init__(self) -> None:
         if len(budgets := [name for name in _BUDGETS if getattr(self, name) is not None]) > 1:
@@ -89,11 +98,18 @@ class TrainOptions:
             require(0 < self.minutes < math.inf, "minutes", self.minutes, "above 0")
         if widths := self.projector:
             require(min(widths) >= 1, "projector", list(widths), "widths of 1 or more")
-        self.augmentation()
+        self.reading()
+        if self.augment != CUSTOM:
+            self.augmentation()
+
+    def reading(self) -> Reading:
+        return Reading(**{name: getattr(self, name) for name in keywords(Reading)})
 
     def augmentation(self) -> Augmentation:
         strengths = {"preset": self.augment} if isinstance(self.augment, str) else {**self.augment}
         preset = str(strengths.pop("preset", "photos"))
+        if preset == CUSTOM:
+            raise HarmonicsError("A custom augmentation is given from Python: augment=function.")
         if preset not in PRESETS:
             raise unknown("augment preset", preset, PRESETS)
         return replace(PRESETS[preset], **checked(Augmentation, strengths, "augment setting"))
@@ -141,9 +157,5 @@ def _read(path: Path) -> dict[str, Any]:
         raise HarmonicsError(f"{place} is not valid YAML: {problem}.") from error
     if not isinstance(values, dict):
         raise HarmonicsError(f"{path} must hold lines of the form 'option: value'.")
-    if (version := values.pop("format", _FORMAT)) != _FORMAT:
-        raise HarmonicsError(
-            f"{path} has format {version}, and this release reads {_FORMAT}. "
-            "Upgrade neural-harmonics."
-        )
+    require_format(path, values.pop("format", _FORMAT), _FORMAT)
     return values

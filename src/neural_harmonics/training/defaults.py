@@ -4,6 +4,7 @@ import math
 
 import torch
 
+from neural_harmonics.augment.views import Transform
 from neural_harmonics.console import say
 from neural_harmonics.hardware import can_compile, has_bfloat16, nominal_flops
 from neural_harmonics.models.backbones import COMPACT, fixed_size, is_resnet
@@ -44,6 +45,7 @@ def choose_plan(
     image_size: int,
     images: int,
     forward_flops: int,
+    transform: Transform | None = None,
 ) -> Plan:
     backbone = choose_backbone(options, device)
     views = options.views or (4 if method.name == "rqmin" else 2)
@@ -71,7 +73,8 @@ def choose_plan(
         budget=budget,
         batch_size=batch_size,
         image_size=image_size,
-        augmentation=options.augmentation(),
+        augmentation=options.augmentation() if transform is None else transform,
+        reading=options.reading(),
         seed=options.seed,
         device=device,
         views=views,

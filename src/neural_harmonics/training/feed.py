@@ -4,7 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from neural_harmonics.data.decoding import Pixels
+from neural_harmonics.data.formats.common import Pixels
+from neural_harmonics.hardware import send
 
 _ORDER_STREAM = 0
 _SHARE_OF_FREE_MEMORY = 0.25
@@ -41,11 +42,6 @@ class Feed:
         for start in range(0, len(resident), rows):
             resident[start : start + rows] = torch.tensor(self.pixels[start : start + rows])
         return resident
-
-
-def send(tensor: Tensor, device: torch.device) -> Tensor:
-    """Copy to the device without waiting for the work queued there, which needs pinned memory."""
-    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
 
 
 def _fits_on_gpu(pixels: Pixels, device: torch.device) -> bool:

@@ -10,12 +10,11 @@ from torch import Tensor
 from neural_harmonics import losses
 from neural_harmonics.errors import HarmonicsError, require, unknown
 from neural_harmonics.losses.terms import Terms, evaluate
-from neural_harmonics.options import checked, keywords
+from neural_harmonics.options import CUSTOM, checked, keywords
 
 LossFunction = Callable[..., Tensor | Terms]
 
 _BUILT_IN = {name: getattr(losses, name) for name in losses.__all__}
-_CUSTOM = "custom"
 
 
 @dataclass(frozen=True)
@@ -26,14 +25,14 @@ class Method:
 
     @staticmethod
     def name_of(loss: LossFunction) -> str:
-        return next((name for name, built_in in _BUILT_IN.items() if built_in is loss), _CUSTOM)
+        return next((name for name, built_in in _BUILT_IN.items() if built_in is loss), CUSTOM)
 
     @classmethod
     def choose(cls, method: str | LossFunction, settings: Mapping[str, Any]) -> Self:
         name = cls.name_of(method) if callable(method) else method.lower().replace("-", "_")
-        if name == _CUSTOM and callable(method):
+        if name == CUSTOM and callable(method):
             return cls(name, method, checked(method, settings, "loss setting"))
-        if name == _CUSTOM:
+        if name == CUSTOM:
             raise HarmonicsError("A custom loss is given from Python: train(..., method=function).")
         if name not in _BUILT_IN:
             raise unknown("method", method, _BUILT_IN)

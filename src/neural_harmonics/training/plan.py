@@ -6,7 +6,10 @@ from typing import Any, Literal
 import torch
 
 from neural_harmonics.augment.presets import Augmentation
-from neural_harmonics.data.decoding import Fit
+from neural_harmonics.augment.views import Transform
+from neural_harmonics.data.formats.common import Reading
+from neural_harmonics.data.resizing import Fit
+from neural_harmonics.options import CUSTOM
 from neural_harmonics.training.budget import Budget
 from neural_harmonics.training.config import TrainOptions
 from neural_harmonics.training.method import Method
@@ -21,7 +24,7 @@ class Plan:
     budget: Budget
     batch_size: int
     image_size: int
-    augmentation: Augmentation
+    augmentation: Augmentation | Transform
     seed: int
     device: torch.device
     views: int
@@ -33,6 +36,7 @@ class Plan:
     weight_decay: float
     precision: Literal["bfloat16", "float32"]
     compile: bool
+    reading: Reading
 
     @property
     def dtype(self) -> torch.dtype:
@@ -42,11 +46,12 @@ class Plan:
         """Options that give this plan again, even after the defaults and presets change."""
         values: dict[str, Any] = {
             **vars(self),
+            **vars(self.reading),
             self.budget.unit: self.budget.amount,
             "method": self.method.name,
             "loss": self.method.settings,
-            "augment": asdict(self.augmentation),
+            "augment": CUSTOM if callable(self.augmentation) else asdict(self.augmentation),
             "device": str(self.device),
         }
-        del values["budget"], values["augmentation"]
+        del values["budget"], values["augmentation"], values["reading"]
         return TrainOptions(**values)

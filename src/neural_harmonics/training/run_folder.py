@@ -3,13 +3,14 @@
 from pathlib import Path
 
 from neural_harmonics.errors import HarmonicsError
+from neural_harmonics.evaluation.classifier import CLASSIFIER_FILE
 from neural_harmonics.files import require_writable
 from neural_harmonics.models.storage import ENCODER_FILE, UNTRAINED_FILE
 from neural_harmonics.training.config import TrainOptions, write_config
 
 CONFIG_FILE = "config.yaml"
 METRICS_FILE = "metrics.jsonl"
-_RUN_FILES = (CONFIG_FILE, METRICS_FILE, ENCODER_FILE, UNTRAINED_FILE)
+_RUN_FILES = (CONFIG_FILE, METRICS_FILE, ENCODER_FILE, UNTRAINED_FILE, CLASSIFIER_FILE)
 
 
 def require_free(run: Path, overwrite: bool) -> None:

@@ -6,12 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from neural_harmonics.augment.parameters import ViewParameters, draw
-from neural_harmonics.augment.views import make_views
+from neural_harmonics.augment.views import Viewer
 from neural_harmonics.losses.terms import Terms, evaluate
 from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.training.budget import rate_share, view_size
-from neural_harmonics.training.feed import Feed, send
+from neural_harmonics.training.feed import Feed
 from neural_harmonics.training.optimizers import build_optimizers
 from neural_harmonics.training.plan import Plan
 
@@ -28,7 +27,7 @@ class Stepper:
         )
         network = torch.compile(encoder, dynamic=False) if plan.compile else encoder
         self._project = partial(network, layer="projector")
-        self._noise_source = torch.Generator(plan.device)
+        self._viewer = Viewer(plan.augmentation, plan.device)
 
     def __call__(self, step: int, progress: float) -> Terms:
         plan = self.plan
@@ -47,21 +46,6 @@ class Stepper:
         return {name: value.detach() for name, value in terms.items()}
 
     def views(self, step: int, size: int) -> Tensor:
-        plan = self.plan
-        rng = np.random.default_rng([plan.seed, _VIEW_STREAM, step])
-        drawn = send(draw(plan.augmentation, plan.views, plan.batch_size, rng), plan.device)
-        noise_seed, dropout_seed = rng.integers(2**63, size=2).tolist()
-        self._noise_source.manual_seed(noise_seed)
-        seed_torch(dropout_seed, plan.device)
-        images = self.encoder._scale(self.feed.batch(step))
-        return make_views(
-            images, ViewParameters(*drawn), plan.augmentation, size, self._noise_source
-        )
-
-
-def seed_torch(seed: int, device: torch.device) -> None:
-    """Seed the global generators that initialisation and dropout use, and no other GPU's."""
-    torch.default_generator.manual_seed(seed)
-    if device.type == "cuda":
-        with torch.cuda.device(device):
-            torch.cuda.manual_seed(seed)
+        rng = np.random.default_rng([self.plan.seed, _VIEW_STREAM, step])
+        images = self.encoder._scaling.to_unit(self.feed.batch(step))
+        return self._viewer(images, self.plan.views, size, rng)

@@ -45,7 +45,8 @@ def print_scores(scores: Scores) -> None:
         )
 
 
-def print_one_label_summary(scores: Scores) -> None:
+def print_demo(scores: Scores) -> None:
+    print_scores(scores)
     encoder, pixels = (
         100 * column["few_labels"][0]["knn"]["top1"]
         for column in (scores, scores["baselines"]["pixels"])

@@ -1,0 +1,121 @@
+"""The arguments of each subcommand."""
+
+from neural_harmonics.cli.parser import Parser
+from neural_harmonics.options import keywords
+from neural_harmonics.training.config import TrainOptions
+
+_DATA_HELP = (
+    "A folder of images, a table of paths, a .npy, .npz or Parquet file, "
+    "or cifar10, cifar100 or fashion-mnist."
+)
+
+
+def _demo_parser() -> Parser:
+    parser = Parser("Train and probe on handwritten digits, offline.", "harmonics demo [options]")
+    parser.add_argument("--out", metavar="RUN", help="A folder to keep the run in.")
+    _add_overwrite(parser, "a run that RUN already holds")
+    return parser
+
+
+def _train_parser() -> Parser:
+    parser = Parser(
+        "Train an encoder on unlabelled images.",
+        "harmonics train DATA --out RUN [options]",
+        epilog="Options left unset are chosen for the data and the hardware, and printed.",
+    )
+    parser.add_argument("data", metavar="DATA", help=_DATA_HELP)
+    parser.add_argument("--out", metavar="RUN", required=True, help="The run's folder.")
+    parser.add_argument("--config", metavar="FILE", help="A YAML file of options. Flags win.")
+    _add_overwrite(parser, "a run that RUN already holds")
+    parser.add_class_arguments(TrainOptions, as_group=False)
+    return parser
+
+
+def _embed_parser() -> Parser:
+    parser = Parser(
+        "Write an embedding of each image.", "harmonics embed RUN DATA --out FILE [options]"
+    )
+    _add_run_and_data(parser)
+    parser.add_argument(
+        "--out", metavar="FILE", required=True, help=".npz, .npy, .parquet or .csv."
+    )
+    parser.add_argument("--layer", help="backbone (the default) or projector.")
+    _add_overwrite(parser, "FILE if it exists")
+    return parser
+
+
+def _probe_parser() -> Parser:
+    parser = Parser(
+        "Measure an encoder with labelled images, and save a classifier.",
+        "harmonics probe RUN DATA [options]",
+    )
+    _add_run_and_data(parser)
+    parser.add_argument(
+        "--test", metavar="DATA", help="By default, DATA's test split, or else a fifth of DATA."
+    )
+    _add_labels(parser)
+    parser.add_argument("--seed", help="Fixes which labels are drawn and held out.")
+    _add_json(parser)
+    return parser
+
+
+def _predict_parser() -> Parser:
+    parser = Parser(
+        "Classify images with the classifier that probe saved.",
+        "harmonics predict RUN DATA --out FILE [options]",
+    )
+    _add_run_and_data(parser)
+    parser.add_argument("--out", metavar="FILE", required=True, help=".csv or .parquet.")
+    _add_overwrite(parser, "FILE if it exists")
+    return parser
+
+
+def _inspect_parser() -> Parser:
+    parser = Parser(
+        "Say what the data holds, and draw the views that training sees.",
+        "harmonics inspect DATA [options]",
+    )
+    parser.add_argument("data", metavar="DATA", help=_DATA_HELP)
+    _add_labels(parser)
+    parser.add_argument("--out", metavar="FILE", help="A .png file for the pairs of views.")
+    _add_overwrite(parser, "FILE if it exists")
+    _add_json(parser)
+    _add_train_options(parser, "augment", "stack", "alpha", "no_data", "max_megapixels")
+    return parser
+
+
+def _add_train_options(parser: Parser, *names: str) -> None:
+    skipped = set(keywords(TrainOptions)) - set(names)
+    parser.add_class_arguments(TrainOptions, as_group=False, skip=skipped)
+
+
+def _add_labels(parser: Parser) -> None:
+    parser.add_argument(
+        "--labels",
+        metavar="TABLE",
+        help="A CSV, TSV, xlsx or Parquet table: path, label, and perhaps group and split.",
+    )
+
+
+def _add_json(parser: Parser) -> None:
+    parser.add_argument("--json", action="store_true", help="Print the results as JSON.")
+
+
+def _add_run_and_data(parser: Parser) -> None:
+    parser.add_argument("run", metavar="RUN", help="A folder that train wrote.")
+    parser.add_argument("data", metavar="DATA", help=_DATA_HELP)
+    _add_train_options(parser, "device", "stack", "max_megapixels")
+
+
+def _add_overwrite(parser: Parser, what: str) -> None:
+    parser.add_argument("--overwrite", action="store_true", help=f"Replace {what}.")
+
+
+PARSERS = {
+    "demo": _demo_parser,
+    "inspect": _inspect_parser,
+    "train": _train_parser,
+    "embed": _embed_parser,
+    "probe": _probe_parser,
+    "predict": _predict_parser,
+}

@@ -1,0 +1,39 @@
+"""An image that is already an array, or a .npy file that holds one."""
+
+from collections.abc import Iterator
+from typing import BinaryIO
+
+import numpy as np
+from numpy.lib import format as npy
+
+from neural_harmonics.data.formats.common import (
+    Header,
+    Opened,
+    Pixels,
+    Reading,
+    Stack,
+    UnreadableError,
+    bare_axes,
+    depth_of,
+)
+
+
+def open_pixels(pixels: Pixels) -> Opened:
+    height, width, channels = pixels.shape
+    return Opened([(Header(height, width, channels, depth_of(pixels.dtype)), 1)], iter([pixels]))
+
+
+def open_npy(file: BinaryIO, reading: Reading) -> Opened:
+    is_first_version = npy.read_magic(file) == (1, 0)
+    read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
+    shape, _, dtype = read_header(file)
+    if dtype.kind not in "buif":
+        raise UnreadableError(f"it holds {dtype} values, not real numbers")
+    stack = Stack.plan(shape, bare_axes(shape, reading.stack), reading.stack)
+
+    def frames() -> Iterator[Pixels]:
+        file.seek(0)
+        yield from stack.images(np.load(file))
+
+    count, height, width, channels = stack.shape
+    return Opened([(Header(height, width, channels, depth_of(dtype)), count)], frames())

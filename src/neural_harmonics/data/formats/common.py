@@ -1,0 +1,143 @@
+"""What the readers share: their options, their results, and the meaning of axes and alpha."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from neural_harmonics.errors import require
+
+Pixels = NDArray[Any]  # channels last
+
+StackAs = Literal["bands", "images"]
+
+EIGHT_BIT = "8-bit"
+
+
+class UnreadableError(Exception):
+    """One file cannot be used. The message is the reason."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    """Options that settle how files are read. `TrainOptions` describes each."""
+
+    stack: StackAs | None = None
+    alpha: Literal["white", "band"] = "white"
+    no_data: float | None = None
+    max_megapixels: float = 150.0
+
+    def __post_init__(self) -> None:
+        limit, mark = self.max_megapixels, self.no_data
+        require(0 < limit < math.inf, "max_megapixels", limit, "above 0")
+        require(mark is None or math.isfinite(mark), "no_data", mark, "a finite number")
+
+
+class Header(NamedTuple):
+    """What one image will be, once read. Values of the same `depth` share a scale."""
+
+    height: int
+    width: int
+    channels: int
+    depth: str
+    flattened: bool = False  # It has alpha, and is laid on white.
+
+
+class Opened(NamedTuple):
+    """The images of one file, in order. Each header is given with the number that it stands for."""
+
+    headers: list[tuple[Header, int]]
+    frames: Iterator[Pixels]
+
+
+def depth_of(dtype: np.dtype[Any]) -> str:
+    if dtype.kind == "f":
+        return "float"
+    return (
+        "1-bit"
+        if dtype.kind == "b"
+        else f"{8 * dtype.itemsize}-bit{' signed' * (dtype.kind == 'i')}"
+    )
+
+
+class Stack(NamedTuple):
+    """A plan for turning an array into images (N, H, W, C)."""
+
+    order: list[int]
+    shape: tuple[int, int, int, int]
+
+    @classmethod
+    def plan(cls, shape: tuple[int, ...], axes: str, stack: str | None) -> "Stack":
+        """`axes` are tifffile's: Y and X; S, C and E are bands; Q and I are unknown."""
+        band_axes = "SCE"
+        others = [i for i, axis in enumerate(axes) if axis not in "YX"]
+        is_colour = any(axes[i] in band_axes and shape[i] > 1 for i in others)
+        if stack is None and not is_colour:
+            for i in others:
+                if axes[i] in "QI" and shape[i] > 1:
+                    raise ambiguous_stack(shape[i])
+        if stack == "images":
+            band_axes = "S"
+        bands = [i for i in others if stack == "bands" or axes[i] in band_axes]
+        frames = [i for i in others if i not in bands]
+        rows, columns = axes.index("Y"), axes.index("X")
+        count, channels = (math.prod(shape[i] for i in group) for group in (frames, bands))
+        return cls([*frames, rows, columns, *bands], (count, shape[rows], shape[columns], channels))
+
+    def images(self, array: Pixels) -> Pixels:
+        return array.transpose(self.order).reshape(self.shape)
+
+
+def ambiguous_stack(pages: int) -> UnreadableError:
+    return UnreadableError(
+        f"it has {pages:,} pages and does not say what they are; "
+        "pass --stack bands or --stack images"
+    )
+
+
+def bare_axes(shape: tuple[int, ...], stack: str | None) -> str:
+    """Name the axes of an array that came with no names, as far as its shape shows them."""
+    if len(shape) not in (2, 3, 4) or 0 in shape:
+        raise UnreadableError(f"it has shape {shape}, and an image has (H, W) or (H, W, C)")
+    if len(shape) == 2:
+        return "YX"
+    first, middle, last = shape[-3:]
+    small = last <= 4 < min(first, middle) or 4 * last <= min(first, middle)
+    bands_last = middle != last and (first == middle or (small and last < first))
+    if len(shape) == 4:
+        return "QYXS" if bands_last or last <= first else "QSYX"
+    if stack == "bands":
+        return "YXS" if bands_last or (middle != last and last < first) else "QYX"
+    return "YXS" if bands_last and (stack is None or last <= 4) else "QYX"
+
+
+def as_bands(opened: Opened) -> Opened:
+    """Join all the images of a file into the bands of one."""
+    if len({(header.height, header.width, header.depth) for header, _ in opened.headers}) > 1:
+        raise UnreadableError("its pages differ in size or depth, so they cannot be bands")
+
+    def joined() -> Iterator[Pixels]:
+        yield np.dstack(list(opened.frames))
+
+    channels = sum(header.channels * count for header, count in opened.headers)
+    return Opened([(opened.headers[0][0]._replace(channels=channels), 1)], joined())
+
+
+def on_white(pixels: Pixels, white: float, premultiplied: bool = False) -> Pixels:
+    """Drop the last channel, which is alpha, after laying the others on white."""
+    opacity = pixels[..., -1:].astype(np.float32) / white
+    colour = pixels[..., :-1] if premultiplied else pixels[..., :-1] * opacity
+    laid = (colour + white * (1 - opacity)).clip(max=white)
+    return laid if pixels.dtype.kind == "f" else laid.round().astype(pixels.dtype)
+
+
+def upright(pixels: Pixels, orientation: object) -> Pixels:
+    """Undo an EXIF or TIFF orientation tag."""
+    if orientation in (5, 6, 7, 8):
+        pixels = pixels.swapaxes(0, 1)
+    if orientation in (2, 3, 6, 7):
+        pixels = pixels[:, ::-1]
+    return pixels[::-1] if orientation in (3, 4, 7, 8) else pixels

@@ -1,0 +1,48 @@
+import csv
+import shutil
+
+import numpy as np
+import pytest
+import tifffile
+
+import neural_harmonics as nh
+
+
+def test_thirteen_band_tiffs_that_differ_only_in_band_nine(rng, tmp_path):
+    """Every class has the same mean and spread in every band: band 9 has a different texture."""
+    rows, columns = np.indices((16, 16))
+    textures = {"stripes": rows // 2, "checks": rows // 2 + columns // 2, "fine": rows + columns}
+    for split, count in [("train", 40), ("test", 20)]:
+        for name, texture in textures.items():
+            (tmp_path / "data" / split / name).mkdir(parents=True)
+            for i in range(count):
+                bands = rng.normal(3000, 300, (16, 16, 13))
+                bands[..., 8] += rng.choice([-800, 800]) * (texture % 2 - 0.5)
+                path = tmp_path / "data" / split / name / f"{i}.tif"
+                tifffile.imwrite(
+                    path, bands.astype(np.uint16), photometric="minisblack", planarconfig="contig"
+                )
+    nh.train(tmp_path / "data", tmp_path / "run", augment="overhead", steps=60, batch_size=32)
+    assert nh.probe(tmp_path / "run", tmp_path / "data")["linear"]["top1"] > 0.95
+    result = nh.predict(tmp_path / "run", tmp_path / "data" / "test")
+    truth = [image_id.split("/")[0] for image_id in result["ids"]]
+    assert np.mean(np.equal(result["labels"], truth)) > 0.95
+
+
+def test_the_table_holds_each_class_and_keeps_names_as_text(run, colours, tmp_path):
+    nh.probe(run, colours)
+    (tmp_path / "new").mkdir()
+    shutil.copy(colours / "test" / "red" / "00.png", tmp_path / "new" / "=1+1.png")
+    nh.predict(shutil.move(run, tmp_path / "moved"), tmp_path / "new", tmp_path / "out.csv")
+    (row,) = csv.DictReader((tmp_path / "out.csv").read_text().splitlines())
+    assert (row["id"], row["label"], row["confidence"]) == ("'=1+1.png", "red", row["p_red"])
+    assert sum(float(row[f"p_{name}"]) for name in ("red", "green", "blue")) == pytest.approx(1)
+
+
+def test_a_classifier_is_needed_and_belongs_to_its_weights(run, colours, pixels, tmp_path):
+    with pytest.raises(nh.HarmonicsError, match="no classifier yet"):
+        nh.predict(run, pixels)
+    nh.probe(run, colours)
+    shutil.copy(run / "untrained.safetensors", run / "encoder.safetensors")
+    with pytest.raises(nh.HarmonicsError, match="other weights"):
+        nh.predict(run, pixels)
