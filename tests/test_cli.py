@@ -10,6 +10,7 @@ from ruamel.yaml import YAML
 
 import neural_harmonics as nh
 from neural_harmonics.cli import main
+from neural_harmonics.commands import demo
 
 
 def test_help_loads_no_torch():
@@ -43,11 +44,12 @@ def test_train_embed_and_probe(colours, tmp_path, capsys, monkeypatch):
     assert json.loads(capsys.readouterr().out) == nh.probe("007", colours)
 
 
-def test_the_demo_beats_pixels_by_fifteen_points(capsys):
+def test_a_shortened_demo_already_beats_pixels(capsys, monkeypatch):
+    monkeypatch.setitem(demo._RECIPE, "steps", 100)  # CI runs the whole demo, from the wheel.
     assert main(["demo"]) == 0
     summary = capsys.readouterr().out.splitlines()[-1]
     encoder, pixels = map(float, re.findall(r"([\d.]+)%", summary))
-    assert encoder >= pixels + 15 > 65
+    assert encoder >= pixels + 5 > 55
 
 
 @pytest.mark.parametrize(

@@ -9,15 +9,14 @@ import neural_harmonics as nh
 
 
 def test_thirteen_band_tiffs_that_differ_only_in_band_nine(rng, tmp_path):
-    """Every class has the same mean and spread in every band: band 9 has a different texture."""
-    rows, columns = np.indices((16, 16))
-    textures = {"stripes": rows // 2, "checks": rows // 2 + columns // 2, "fine": rows + columns}
+    """The classes lie half a noise deviation apart, under one 8-bit step of the 16-bit range."""
+    levels = {"low": -150, "middle": 0, "high": 150}
     for split, count in [("train", 40), ("test", 20)]:
-        for name, texture in textures.items():
+        for name, level in levels.items():
             (tmp_path / "data" / split / name).mkdir(parents=True)
             for i in range(count):
                 bands = rng.normal(3000, 300, (16, 16, 13))
-                bands[..., 8] += rng.choice([-800, 800]) * (texture % 2 - 0.5)
+                bands[..., 8] += level
                 path = tmp_path / "data" / split / name / f"{i}.tif"
                 tifffile.imwrite(
                     path, bands.astype(np.uint16), photometric="minisblack", planarconfig="contig"

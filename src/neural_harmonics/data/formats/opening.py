@@ -48,6 +48,8 @@ def opened(stored: Stored, reading: Reading, size: int | None = None) -> Iterato
                 )
     except (UnreadableError, HarmonicsError):
         raise
+    except (LookupError, AttributeError) as error:  # Their messages mean nothing to a user.
+        raise UnreadableError("it is damaged") from error
     except Exception as error:  # Decoders raise many types for a damaged file.
         reason = getattr(error, "strerror", None) or " ".join(str(error).split())
         raise UnreadableError(reason.rstrip(".") or "it is damaged") from error
