@@ -55,7 +55,7 @@ def test_a_shortened_demo_already_beats_pixels(capsys, monkeypatch):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ("trian", "Choose from: demo, inspect"),
+        ("trian", "train"),
         ("train {data}", "required: --out"),
         ("train nowhere --out new", "No such file or folder: nowhere"),
         ("train empty --out new", "No images in empty"),

@@ -5,7 +5,11 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PRINTED = {"own_parts.py": r"\(3, 128\)"}
+PRINTED = {
+    "completion.py": r"side information: 0\.000",
+    "eigenmaps.py": r"\[0\.04 0\.04 0\.1[45] ",
+    "own_parts.py": r"\(3, 128\)",
+}
 
 
 @pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)

@@ -1,5 +1,9 @@
 """Notices and progress bars. They go to standard error, which leaves standard output to results."""
 
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
@@ -9,6 +13,19 @@ console = Console(stderr=True, markup=False, emoji=False, highlight=False)
 
 def say(message: str) -> None:
     console.print(message, soft_wrap=True)
+
+
+def listed(items: Sequence[object], most: int = 8) -> str:
+    return ", ".join(map(str, items[:most])) + ", …" * (len(items) > most)
+
+
+@contextmanager
+def warnings_as_notices() -> Iterator[None]:
+    """An estimator warns, as scikit-learn's do. A command says the same without a line of code."""
+    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
+        yield
+    for warning in caught or ():
+        say(str(warning.message))
 
 
 def counting_bar() -> Progress:

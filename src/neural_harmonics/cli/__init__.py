@@ -10,8 +10,9 @@ from neural_harmonics.cli.arguments import PARSERS
 from neural_harmonics.errors import HarmonicsError, unknown
 
 _USER_ERROR, _INTERRUPTED = 2, 130
-# What prints each command's result, in `report`. They are imported late, to keep --help quick.
+# What prints each command's result, in `display`. They are imported late, to keep --help quick.
 _PRINTERS = {
+    "complete": ("completion", "print_completion"),
     "demo": ("scores", "print_demo"),
     "inspect": ("census", "print_census"),
     "probe": ("scores", "print_scores"),
@@ -38,7 +39,7 @@ def _run(command: str, arguments: Sequence[str]) -> None:
         print(json.dumps(result, indent=2))
     elif command in _PRINTERS:
         module, printer = _PRINTERS[command]
-        getattr(import_module(f"neural_harmonics.report.{module}"), printer)(result)
+        getattr(import_module(f"neural_harmonics.display.{module}"), printer)(result)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -8,6 +8,7 @@ _DATA_HELP = (
     "A folder of images, a table of paths, a .npy, .npz or Parquet file, "
     "or cifar10, cifar100 or fashion-mnist."
 )
+_VECTORS_HELP = "A CSV, TSV, xlsx or Parquet table, or a .npy, .npz or .safetensors file."
 
 
 def _demo_parser() -> Parser:
@@ -84,6 +85,43 @@ def _inspect_parser() -> Parser:
     return parser
 
 
+def _eigenmap_parser() -> Parser:
+    parser = Parser(
+        "Give each row of a table spectral coordinates, and plot them.",
+        "harmonics eigenmap TABLE --out FILE [options]",
+    )
+    parser.add_argument("table", metavar="TABLE", help=_VECTORS_HELP)
+    parser.add_argument("--out", metavar="FILE", required=True, help=".csv or .parquet.")
+    parser.add_argument("--dims", metavar="K", help="Coordinates for each row. By default, 2.")
+    parser.add_argument("--neighbours", metavar="N", help="Edges from each row. By default, 15.")
+    parser.add_argument("--method", help="laplacian (the default) or diffusion.")
+    parser.add_argument("--distance", help="euclidean (the default), standardised or cosine.")
+    _add_overwrite(parser, "FILE and its plot if they exist")
+    _add_table_options(parser)
+    return parser
+
+
+def _complete_parser() -> Parser:
+    parser = Parser(
+        "Fill the gaps in a table of numbers.", "harmonics complete TABLE --out FILE [options]"
+    )
+    parser.add_argument("table", metavar="TABLE", help="A CSV, TSV, xlsx or Parquet file.")
+    parser.add_argument("--out", metavar="FILE", required=True, help="TABLE's kind, .csv or .tsv.")
+    parser.add_argument("--rank", help="By default it is chosen on held-out cells.")
+    parser.add_argument("--seed", help="Fixes which cells are held out.")
+    _add_overwrite(parser, "FILE if it exists")
+    _add_json(parser)
+    _add_table_options(parser)
+    return parser
+
+
+def _add_table_options(parser: Parser) -> None:
+    parser.add_argument("--columns", metavar="A,B", help="The columns, or the array, to use.")
+    parser.add_argument("--ignore", metavar="A,B", help="Columns to keep as text.")
+    parser.add_argument("--header", help="Whether a row names the columns: true or false.")
+    parser.add_argument("--decimal", metavar="MARK", help="A point or a comma.")
+
+
 def _add_train_options(parser: Parser, *names: str) -> None:
     skipped = set(keywords(TrainOptions)) - set(names)
     parser.add_class_arguments(TrainOptions, as_group=False, skip=skipped)
@@ -118,4 +156,6 @@ PARSERS = {
     "embed": _embed_parser,
     "probe": _probe_parser,
     "predict": _predict_parser,
+    "eigenmap": _eigenmap_parser,
+    "complete": _complete_parser,
 }

@@ -20,7 +20,7 @@ from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.files import PathLike, cache_root
 from neural_harmonics.models.scaling import Scaling
 from neural_harmonics.options import checked
-from neural_harmonics.report.pictures import as_rgb, write_contact_sheet
+from neural_harmonics.display.pictures import as_rgb, write_contact_sheet
 from neural_harmonics.tables.writing import output_path
 from neural_harmonics.training.config import gather_options
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from neural_harmonics.console import say
+from neural_harmonics.console import listed, say
 from neural_harmonics.data.dataset import Dataset
 from neural_harmonics.data.formats.opening import Stored
 from neural_harmonics.data.matching import Finder, Place
@@ -59,8 +59,8 @@ def apply_labels(
     if test and any(relabelled[-1].labels()):
         test = relabelled[-1]
     splits = dict(zip(data.splits, relabelled, strict=False))
-    if listed := table.by_image("split", places):
-        splits = _split_again(splits, [column(listed, i) for i in range(len(splits))], data.name)
+    if given := table.by_image("split", places):
+        splits = _split_again(splits, [column(given, i) for i in range(len(splits))], data.name)
     unmatched = [path for path, at in zip(table.cells("path"), places, strict=True) if at is None]
     return replace(data, splits=splits, unmatched=unmatched), test
 
@@ -86,16 +86,16 @@ def _match(table: PathTable, sources: Sequence[Source]) -> list[Place | None]:
             f"and the images have paths like {sources[0].ids[0]}."
         )
     if unmatched:
-        shown = ", ".join(unmatched[:_MOST_SHOWN]) + ", …" * (len(unmatched) > _MOST_SHOWN)
+        shown = listed(unmatched, _MOST_SHOWN)
         say(f"{len(unmatched):,} of the {len(places):,} rows match no image: {shown}")
     return places
 
 
-def _split_again(splits: dict[str, Source], listed: list[Texts], name: str) -> dict[str, Source]:
+def _split_again(splits: dict[str, Source], given: list[Texts], name: str) -> dict[str, Source]:
     """An image that the table gives no split keeps its own, or else trains."""
     chosen = [
         [split or own.lower() or "train" for split in column]
-        for own, column in zip(splits, listed, strict=True)
+        for own, column in zip(splits, given, strict=True)
     ]
     return {
         split: Selection.of(

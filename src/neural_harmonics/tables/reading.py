@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from decimal import Decimal
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -29,6 +30,10 @@ _DELIMITERS = "\t;|,"
 _ROWS_SAMPLED = 200
 
 
+class StoredNumber(str):
+    """A cell that the file holds as a number, so that its point is surely a decimal point."""
+
+
 class Row(NamedTuple):
     line: int
     cells: list[str]
@@ -36,14 +41,16 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Sheet:
-    """Every row that is not blank, titles and header included.
+    """A table's file, as text.
 
     Attributes:
+        rows: Every row that is not blank, titles and header included.
         delimiter: What separates the cells of a text file, and empty for other kinds.
     """
 
     path: Path
     rows: list[Row]
+    blank_rows: list[Row]
     delimiter: str = ""
 
 
@@ -55,7 +62,7 @@ def read_sheet(path: Path) -> Sheet:
         raise HarmonicsError(f"Cannot read {path}. Save it as .csv, .tsv, .xlsx or .parquet.")
     _require_within(path, path.stat().st_size, MOST_BYTES, "bytes")
     if suffix not in TEXT_SUFFIXES:
-        return Sheet(path, _kept(path, _workbook(path) if suffix == ".xlsx" else _parquet(path)))
+        return Sheet(path, *_sorted(path, _workbook(path) if suffix == ".xlsx" else _parquet(path)))
     try:
         text, _ = webencodings.decode(path.read_bytes(), "utf-8", errors="strict")
     except UnicodeDecodeError as error:
@@ -63,7 +70,7 @@ def read_sheet(path: Path) -> Sheet:
     delimiter = max(_DELIMITERS, key=lambda candidate: _regularity(path, text, candidate))
     if not _regularity(path, text, delimiter):
         delimiter = ","
-    return Sheet(path, _kept(path, _delimited(path, text, delimiter)), delimiter)
+    return Sheet(path, *_sorted(path, _delimited(path, text, delimiter)), delimiter)
 
 
 def plain_name(header: str) -> str:
@@ -81,15 +88,17 @@ def require_no_overflow(sheet: Sheet, header: Row, rows: Iterable[Row]) -> None:
             )
 
 
-def _kept(path: Path, rows: Iterable[Row]) -> list[Row]:
-    kept, cells = [], 0
+def _sorted(path: Path, rows: Iterable[Row]) -> tuple[list[Row], list[Row]]:
+    """The rows that hold something, and the blank ones."""
+    filled: list[Row] = []
+    blank: list[Row] = []
+    cells = 0
     for row in rows:
-        _require_within(path, cells := cells + len(row.cells), MOST_CELLS, "cells")
-        if any(map(str.strip, row.cells)):
-            kept.append(row)
-    if not kept:
+        _require_within(path, cells := cells + max(1, len(row.cells)), MOST_CELLS, "cells")
+        (filled if any(map(str.strip, row.cells)) else blank).append(row)
+    if not filled:
         raise HarmonicsError(f"{path} is empty. Give a table with a header and some rows.")
-    return kept
+    return filled, blank
 
 
 def _require_within(path: Path, amount: int, limit: int, unit: str) -> None:
@@ -164,4 +173,8 @@ def _text(value: Any) -> str:
     """A typed cell as a spreadsheet shows it, so that 1.0 and "1" name one class."""
     if value is None or value != value:
         return ""
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+    if isinstance(value, float | Decimal):
+        return StoredNumber(
+            int(value) if isinstance(value, float) and value.is_integer() else value
+        )
+    return str(value)

@@ -8,8 +8,8 @@ from pathlib import Path
 from neural_harmonics.errors import HarmonicsError, unknown
 from neural_harmonics.files import PathLike, require_writable
 
-# What a spreadsheet would run as a formula. A plain signed number is not one.
-_FORMULA = re.compile(r"(?![+-][\d.,]+([eE][+-]?\d+)?$)[=+\-@\t\r]")
+# What a spreadsheet would run as a formula. A signed number, or a sign alone, is not one.
+_FORMULA = re.compile(r"(?![+-]([\d.,'\u2019\s]+([eE][+-]?\d+)?)?$)[=+\-@\t\r]")
 
 
 def output_path(out: PathLike, suffixes: Collection[str], overwrite: bool) -> Path:

@@ -1,0 +1,73 @@
+"""`harmonics complete`."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from neural_harmonics.completion.completer import MatrixCompleter
+from neural_harmonics.console import say
+from neural_harmonics.errors import HarmonicsError, require
+from neural_harmonics.files import PathLike
+from neural_harmonics.options import checked
+from neural_harmonics.tables.filling import suffixes_for, write_filled
+from neural_harmonics.tables.numeric import read_numeric
+from neural_harmonics.tables.writing import output_path
+
+
+def complete(
+    table: PathLike,
+    out: PathLike,
+    *,
+    rank: int | None = None,
+    seed: int = 0,
+    overwrite: bool = False,
+    **reading: Any,
+) -> dict[str, Any]:
+    """Write a table again with the gaps in its columns of numbers filled.
+
+    Args:
+        table: A CSV, TSV, xlsx or Parquet file.
+        out: A file of the same kind, or a .csv or .tsv file.
+        rank: The model's rank. By default it is chosen on held-out cells.
+        seed: Fixes which cells are held out.
+        overwrite: Replace `out` if it exists.
+        **reading: `columns`, `ignore`, `header` or `decimal`.
+
+    Returns:
+        What `--json` prints: the cells `filled`, and the `error` beside the `baseline_error`.
+    """
+    given = checked(complete, {"rank": rank, "seed": seed}, "option")
+    require(0 <= given["seed"] < 2**32, "seed", seed, "from 0 to 2³² − 1")
+    source = Path(table).expanduser()
+    path = output_path(out, suffixes_for(source), overwrite)
+    if path.resolve() == source.resolve():
+        raise HarmonicsError("That would lose which cells were measured. Choose another --out.")
+    numbers = read_numeric(source, reading)
+    values, gaps = numbers.values, np.isnan(numbers.values)
+    highest = min(values.shape)
+    require(rank is None or 1 <= given["rank"] <= highest, "rank", rank, f"from 1 to {highest}")
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # The result says it all.
+        model = MatrixCompleter(given["rank"], random_state=given["seed"]).fit(values)
+    completed, empty_rows = model.transform(values), gaps.all(1)
+    completed[empty_rows] = np.nan
+    filled = gaps & ~np.isnan(completed)
+    write_filled(path, numbers, completed)
+    say(f"Wrote {path}.")
+    names = np.array(numbers.names)[numbers.used].tolist()
+    return {
+        "format": 1,
+        "rows": len(values),
+        "columns": names,
+        "filled": int(filled.sum()),
+        "rank": model.n_components_,
+        "error": None if np.isnan(model.error_) else model.error_,
+        "baseline_error": None if np.isnan(model.error_) else model.baseline_error_,
+        "guesses": [
+            {"line": numbers.rows[row].line, "column": names[column]}
+            for row, column in np.argwhere(filled & model.undetermined(values))
+        ],
+        "empty_lines": [numbers.rows[row].line for row in np.flatnonzero(empty_rows)],
+        "empty_columns": [names[column] for column in np.flatnonzero(gaps.all(0))],
+    }

@@ -1,0 +1,94 @@
+"""`harmonics eigenmap`."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from neural_harmonics.console import say, warnings_as_notices
+from neural_harmonics.data.vectors import Vectors, read_vectors
+from neural_harmonics.data.writing import write_columns
+from neural_harmonics.errors import HarmonicsError, require
+from neural_harmonics.files import PathLike
+from neural_harmonics.options import checked
+from neural_harmonics.display.eigenmap import write_eigenmap_plot
+from neural_harmonics.spectral.estimators import DiffusionMap, LaplacianEigenmaps
+from neural_harmonics.spectral.neighbours import Matrix
+from neural_harmonics.tables.writing import output_path
+
+# Columns whose deviations differ by more than this factor are probably in different units.
+_UNEVEN_SCALES = 30
+
+
+def eigenmap(
+    table: PathLike,
+    out: PathLike,
+    *,
+    dims: int = 2,
+    neighbours: int = 15,
+    method: Literal["laplacian", "diffusion"] = "laplacian",
+    distance: Literal["euclidean", "standardised", "cosine"] = "euclidean",
+    overwrite: bool = False,
+    **reading: Any,
+) -> Matrix:
+    """Write the spectral coordinates of each row, and a plot beside them. Return the coordinates.
+
+    Args:
+        table: A CSV, TSV, xlsx or Parquet table, or a .npy, .npz or .safetensors file.
+        out: A .csv or .parquet file, for the text columns and then h1, h2, and so on.
+        dims: Coordinates for each row.
+        neighbours: Each row is joined to this many of its nearest.
+        method: `LaplacianEigenmaps` or `DiffusionMap`.
+        distance: standardised suits columns in different units, and cosine suits embeddings.
+        overwrite: Replace `out`, and the .png file of the same name, if they exist.
+        **reading: `columns`, `ignore`, `header` or `decimal`.
+    """
+    settings = {"dims": dims, "neighbours": neighbours, "method": method, "distance": distance}
+    dims, neighbours, method, distance = checked(eigenmap, settings, "option").values()
+    require(dims >= 1, "dims", dims, "1 or more")
+    require(neighbours >= 1, "neighbours", neighbours, "1 or more")
+    path = output_path(out, [".csv", ".parquet"], overwrite)
+    plot = output_path(path.with_suffix(".png"), [".png"], overwrite)
+    if path.resolve() == Path(table).expanduser().resolve():
+        raise HarmonicsError("That would replace the table itself. Choose another --out.")
+    vectors = read_vectors(table, reading)
+    names = [f"h{k}" for k in range(1, dims + 1)]
+    if taken := set(names) & set(vectors.texts):
+        raise HarmonicsError(f"{table} has a column {taken.pop()}, as the output will. Rename it.")
+
+    model = (LaplacianEigenmaps if method == "laplacian" else DiffusionMap)(
+        dims,
+        n_neighbors=neighbours,
+        affinity="von_mises_fisher" if distance == "cosine" else "gaussian",
+    )
+    with warnings_as_notices():
+        coordinates = model.fit_transform(_points(table, vectors, distance))
+    write_columns(path, vectors.texts, names, coordinates)
+    write_eigenmap_plot(plot, coordinates, model.eigenvalues_, vectors.texts)
+    say(f"Wrote {dims} coordinates of {len(coordinates):,} rows to {path}, and a plot to {plot}.")
+    return coordinates
+
+
+def _points(table: PathLike, vectors: Vectors, distance: str) -> Matrix:
+    points = np.asarray(vectors.values, np.float64)
+    require(len(points) > 1, f"The number of rows in {table}", len(points), "2 or more")
+    if len(gaps := np.argwhere(~np.isfinite(points))):
+        row, column = gaps[0]
+        name = vectors.names[column] if vectors.names else column
+        raise HarmonicsError(
+            f"{table} lacks a number in {len(gaps):,} cells, first at {vectors.place(row)}, column "
+            f"{name}.\nRemove those rows, or fill a table's gaps with harmonics complete."
+        )
+    varies = np.ptp(points, axis=0) > 0
+    scales = np.where(varies, points.std(0), np.nan)
+    if distance == "standardised":
+        return points / np.nan_to_num(scales, nan=np.inf)
+    if vectors.names and varies.any():
+        ratio = np.nanmax(scales) / np.nanquantile(scales, 0.5, method="lower")
+        if ratio > _UNEVEN_SCALES:
+            widest = vectors.names[int(np.nanargmax(scales))]
+            say(
+                f"Column {widest} varies {ratio:,.0f} times as much as a typical one, so it sets "
+                "the distances. If units differ, pass --distance standardised."
+            )
+    return points

@@ -1,0 +1,183 @@
+"""A low-rank model of standardised cells, x = z·v + offset + noise, fitted by variational Bayes.
+
+This is alternating least squares in which each side allows for the other's uncertainty, each
+column has its own noise, and the ridge is learned (Lim and Teh, 2007). Factors that the data
+does not support therefore shrink to zero, where plain least squares would fit noise with them.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils.extmath import randomized_svd
+
+from neural_harmonics.completion.entries import Entries, Indices, Matrix, rows_of, with_values
+
+_VALUES_AT_ONCE = 2**22
+_DENSITY_FOR_BLAS = 0.08
+_LEAST_NOISE = 1e-10
+# A column's noise is pooled with the others', as if they gave it this many cells more.
+_POOLED_CELLS = 3
+_MOST_SWEEPS = 200
+
+
+@dataclass(frozen=True)
+class Factors:
+    """What is known of the columns. A row's factors z have a standard normal prior.
+
+    Attributes:
+        columns: Shape (m, r + 1): each column's v, and last its offset.
+        doubts: Shape (m, r + 1, r + 1): the covariance of those.
+        noise: Each column's noise variance.
+    """
+
+    columns: Matrix
+    doubts: Matrix
+    noise: Matrix
+
+    @classmethod
+    def of_means(cls, width: int) -> Self:
+        return cls(np.zeros((width, 1)), np.zeros((width, 1, 1)), np.ones(width))
+
+    @property
+    def rank(self) -> int:
+        return self.columns.shape[1] - 1
+
+    def rows(self, entries: Entries, shrinkage: float = 1.0) -> Matrix:
+        """Shape (n, r + 1): each row's z, and last a 1."""
+        return np.vstack([means for _, _, means, _ in self._posteriors(entries, shrinkage)])
+
+    def variances(self, entries: Entries, shrinkage: float) -> Matrix:
+        """Shape (n, m): how unsure the model is of each cell, apart from its noise."""
+        moments = _moments(self.columns, self.doubts).reshape(len(self.columns), -1)
+        return np.vstack(
+            [
+                _moments(means, doubts).reshape(len(means), -1) @ moments.T
+                - np.square(means @ self.columns.T)
+                for _, _, means, doubts in self._posteriors(entries, shrinkage)
+            ]
+        )
+
+    def widened(self, entries: Entries, rank: int, seed: int) -> Self:
+        """Add factors along the leading directions of what is still unexplained."""
+        (height, width), extra = entries.shape, rank - self.rank
+        fitted = products(self.rows(entries), self.columns, rows_of(entries), entries.indices)
+        residuals = with_values(entries, entries.data - fitted)
+        _, sizes, directions = randomized_svd(residuals, extra, n_iter=3, random_state=seed)
+        # Sampling shrinks singular values by the density, and unit-variance z holds √n of each.
+        added = directions.T * sizes * math.sqrt(height) * width / entries.nnz
+        # In a very sparse matrix they are mostly sampling noise, and explain at most all there is.
+        unexplained = np.square(residuals.data).mean()
+        added *= min(1, math.sqrt(unexplained * width / max(np.square(added).sum(), 1e-300)))
+        columns = np.insert(self.columns, [self.rank], added, axis=1)
+        return type(self)(columns, np.zeros((width, rank + 1, rank + 1)), self.noise / 2)
+
+    def truncated(self, rank: int) -> Self:
+        kept = [*range(rank), -1]
+        return replace(self, columns=self.columns[:, kept], doubts=self.doubts[:, kept][:, :, kept])
+
+    def refined(self, entries: Entries, tolerance: float) -> Self:
+        """Sweep until the typical noise changes by less than the share `tolerance`."""
+        model = self
+        for sweep in range(_MOST_SWEEPS):
+            before, model = model, model._swept(entries)
+            if sweep >= 2 and abs(np.log(before.noise / model.noise).mean()) < tolerance:
+                break
+        return model
+
+    def _posteriors(
+        self, entries: Entries, shrinkage: float
+    ) -> Iterator[tuple[Entries, Any, Matrix, Matrix]]:
+        """For blocks of rows: their cells, their mask, and the mean and covariance of (z, 1)."""
+        rank, precisions = self.rank, 1 / (shrinkage * self.noise[:, None])
+        moments = _packed(_moments(self.columns, self.doubts)) * precisions
+        weighted = self.columns * precisions
+        is_dense = entries.nnz > _DENSITY_FOR_BLAS * math.prod(entries.shape)
+        height = max(1, _VALUES_AT_ONCE // max((rank + 1) ** 2, is_dense * entries.shape[1]))
+        for start in range(0, entries.shape[0], height):
+            block = entries[start : start + height]
+            mask = with_values(block, np.ones(block.nnz))
+            mask = mask.toarray() if is_dense else mask
+            grams = _unpacked(mask @ moments)
+            doubts, means = np.zeros_like(grams), np.ones((len(grams), rank + 1))
+            doubts[:, :rank, :rank] = np.linalg.inv(grams[:, :rank, :rank] + np.eye(rank))
+            means[:, :rank] = _times(doubts, block @ weighted - grams[:, :, rank])[:, :rank]
+            yield block, mask, means, doubts
+
+    def _swept(self, entries: Entries) -> Self:
+        (height, width), rank = entries.shape, self.rank
+        sums = np.zeros((width, (rank + 1) * (rank + 2) // 2))
+        targets, total = np.zeros((width, rank + 1)), np.zeros((rank + 1, rank + 1))
+        for block, mask, means, doubts in self._posteriors(entries, 1.0):
+            moments = _moments(means, doubts)
+            sums += mask.T @ _packed(moments)
+            targets += block.T @ means
+            total += moments.sum(0)
+        grams, noise = _unpacked(sums), self.noise[:, None]
+
+        # The columns' prior is their own spread. Offsets start from each column's mean.
+        prior = np.eye(rank + 1)
+        prior[:rank, :rank] = _moments(self.columns, self.doubts).mean(0)[:rank, :rank]
+        precision = np.linalg.inv(prior + _LEAST_NOISE * np.eye(rank + 1))
+        doubts = np.linalg.inv(grams / noise[:, :, None] + precision)
+        columns = _times(doubts, targets / noise)
+
+        counts = grams[:, rank, rank]
+        squares = (
+            np.bincount(entries.indices, np.square(entries.data), width)
+            - 2 * (columns * targets).sum(1)
+            + np.einsum("jab,jab->j", _moments(columns, doubts), grams)
+        )
+        pooled = _POOLED_CELLS * squares.sum() / counts.sum()
+        noise = ((squares + pooled) / (counts + _POOLED_CELLS)).clip(_LEAST_NOISE)
+        basis = _standard_basis(total / height, columns)
+        return type(self)(columns @ basis, basis.T @ doubts @ basis, noise)
+
+
+def products(
+    row_factors: Matrix, column_factors: Matrix, rows: Indices, columns: Indices
+) -> Matrix:
+    """The model's value at each (row, column)."""
+    values, count = np.empty(len(rows)), max(1, _VALUES_AT_ONCE // 16 // row_factors.shape[1])
+    for part in (slice(start, start + count) for start in range(0, len(rows), count)):
+        values[part] = np.einsum("ij,ij->i", row_factors[rows[part]], column_factors[columns[part]])
+    return values
+
+
+def _standard_basis(moments: Matrix, columns: Matrix) -> Matrix:
+    """The change of basis that centres and whitens z, and puts the strongest factors first.
+
+    It leaves every prediction alone, and saves the many sweeps that would get there slowly.
+    """
+    mean = moments[-1, :-1]
+    root = np.linalg.cholesky(moments[:-1, :-1] - np.outer(mean, mean))
+    loadings = columns[:, :-1] @ root
+    basis = np.eye(len(moments))
+    basis[:-1, :-1] = root @ np.linalg.eigh(loadings.T @ loadings)[1][:, ::-1]
+    basis[:-1, -1] = mean
+    return basis
+
+
+def _moments(means: Matrix, covariances: Matrix) -> Matrix:
+    return covariances + means[:, :, None] * means[:, None, :]
+
+
+def _times(matrices: Matrix, vectors: Matrix) -> Matrix:
+    return np.einsum("nab,nb->na", matrices, vectors)
+
+
+def _packed(symmetric: Matrix) -> Matrix:
+    """The upper triangles alone, which halves the work of summing them."""
+    size = symmetric.shape[1]
+    rows, columns = np.triu_indices(size)
+    return symmetric.reshape(len(symmetric), -1).take(rows * size + columns, axis=1)
+
+
+def _unpacked(triangles: Matrix) -> Matrix:
+    size = math.isqrt(2 * triangles.shape[1])
+    rows, columns = np.triu_indices(size)
+    places = np.empty((size, size), np.intp)
+    places[rows, columns] = places[columns, rows] = np.arange(len(rows))
+    return triangles.take(places, axis=1)

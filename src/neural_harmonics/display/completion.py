@@ -1,0 +1,31 @@
+"""What `complete` did, in words."""
+
+from typing import Any
+
+from neural_harmonics.console import listed
+
+# A smaller gain on column means than this share is not worth having.
+_LEAST_GAIN = 0.05
+
+
+def print_completion(result: dict[str, Any]) -> None:
+    print(f"Filled {result['filled']:,} cells from a model of rank {result['rank']}.")
+    error, baseline = result["error"], result["baseline_error"]
+    if error is None:
+        print("There are too few numbers to hold any out, so the error is unknown.")
+    else:
+        print(
+            f"Error on held-out cells, in standard deviations of a column: {error:.3f}. "
+            f"Column means give {baseline:.3f}."
+        )
+        if error > (1 - _LEAST_GAIN) * baseline:
+            print(
+                "The columns say little about each other: this is hardly better than their means."
+            )
+    if guesses := [f"line {cell['line']} ({cell['column']})" for cell in result["guesses"]]:
+        print(
+            f"{len(guesses):,} of the filled cells are little more than guesses: {listed(guesses)}."
+        )
+    for kind in ("lines", "columns"):
+        if empty := result[f"empty_{kind}"]:
+            print(f"These {kind} have no number, and stay empty: {listed(empty)}.")

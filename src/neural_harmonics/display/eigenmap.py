@@ -1,0 +1,27 @@
+"""The plot that `eigenmap` writes."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from neural_harmonics.files import replacing
+from neural_harmonics.display.charts import COLOURS, draw_eigenvalues, draw_points, figure
+from neural_harmonics.spectral.neighbours import Matrix
+
+
+def write_eigenmap_plot(
+    path: Path, coordinates: Matrix, eigenvalues: Matrix, texts: Mapping[str, Sequence[str]]
+) -> None:
+    """The first two coordinates, coloured by `label` or else by a text column with few values."""
+    most = min(2 * len(COLOURS), len(coordinates) // 2)
+    few = (cells for cells in texts.values() if 2 <= len(set(cells)) <= most)
+    is_flat = coordinates.shape[1] == 1
+    second = np.arange(len(coordinates)) if is_flat else coordinates[:, 1]
+    with figure(10, 4.8) as drawn, replacing(path) as scratch:
+        points, spectrum = drawn.subplots(1, 2, width_ratios=(5, 2))
+        classes = texts.get("label") or next(few, ())
+        draw_points(points, np.column_stack([coordinates[:, 0], second]), classes)
+        points.set(xlabel="h1", ylabel="row" if is_flat else "h2")
+        draw_eigenvalues(spectrum, eigenvalues)
+        drawn.savefig(scratch, format="png", dpi=130)

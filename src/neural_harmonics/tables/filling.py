@@ -1,0 +1,86 @@
+"""Writing a table again with its gaps filled, and everything else where it stood."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from neural_harmonics.files import replacing
+from neural_harmonics.tables.numeric import NumericTable
+from neural_harmonics.tables.reading import TEXT_SUFFIXES, StoredNumber
+from neural_harmonics.tables.writing import write_delimited
+
+# By line and column.
+Fills = dict[tuple[int, int], float]
+
+# A filled value is written to this many digits of its column's deviation.
+_DIGITS = 6
+
+
+def suffixes_for(source: Path) -> list[str]:
+    """A table can be written as its own kind, or as text."""
+    return list(dict.fromkeys([source.suffix.lower(), ".csv", ".tsv"]))
+
+
+def write_filled(path: Path, table: NumericTable, completed: NDArray[np.float64]) -> None:
+    fills: Fills = {}
+    for place, known, values in zip(table.used, table.values.T, completed.T, strict=True):
+        if len(gaps := np.flatnonzero(np.isnan(known) & ~np.isnan(values))):
+            spread = max(np.nanstd(known), 1e-9 * np.nanmax(np.abs(known))) or 1
+            decimals = max(0, _DIGITS - math.ceil(math.log10(spread)))
+            fills |= {(table.rows[i].line, place): round(float(values[i]), decimals) for i in gaps}
+    suffix = path.suffix.lower()
+    with replacing(path) as scratch:
+        if suffix in TEXT_SUFFIXES:
+            _write_text(scratch, table, fills, suffix)
+        else:
+            (_write_workbook if suffix == ".xlsx" else _write_parquet)(scratch, table, fills)
+
+
+def _write_text(path: Path, table: NumericTable, fills: Fills, suffix: str) -> None:
+    sheet = table.sheet
+    rows = {
+        line: [c.replace(".", table.mark) if isinstance(c, StoredNumber) else c for c in cells]
+        for line, cells in sorted([*sheet.rows, *sheet.blank_rows])
+    }
+    for (line, place), value in fills.items():
+        rows[line] += [""] * (place + 1 - len(rows[line]))
+        rows[line][place] = _written(value, table)
+    usual = "\t" if suffix == ".tsv" else ","
+    write_delimited(
+        path, rows.values(), sheet.delimiter if suffix == sheet.path.suffix.lower() else usual
+    )
+
+
+def _written(value: float, table: NumericTable) -> str:
+    return repr(value).removesuffix(".0").replace(".", table.mark)
+
+
+def _write_workbook(path: Path, table: NumericTable, fills: Fills) -> None:
+    import openpyxl
+
+    # openpyxl would save a formula without its result, which other programs read as a gap.
+    book = openpyxl.load_workbook(table.sheet.path, data_only=True)
+    visible = (sheet for sheet in book.worksheets if sheet.sheet_state == "visible")
+    sheet = next(sheet for sheet in visible if any(map(any, sheet.values)))
+    for (line, place), value in fills.items():
+        sheet.cell(line, place + 1, value)
+    book.save(path)
+
+
+def _write_parquet(path: Path, table: NumericTable, fills: Fills) -> None:
+    stored = pq.read_table(table.sheet.path)
+    for place in {place for _, place in fills}:
+        column, lines = stored.column(place), range(2, len(stored) + 2)
+        added = [fills.get((line, place)) for line in lines]
+        if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
+            added, kind = [v if v is None else _written(v, table) for v in added], column.type  # type: ignore[misc]
+        else:
+            kind = column.type if pa.types.is_floating(column.type) else pa.float64()
+        filled = pc.coalesce(pa.array(added, kind), column.cast(kind, safe=False))
+        stored = stored.set_column(place, stored.field(place).with_type(kind), filled)
+    pq.write_table(stored, path)

@@ -1,0 +1,75 @@
+"""What a cell means as a number, with a decimal point or a decimal comma."""
+
+import math
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Literal
+
+from neural_harmonics.errors import HarmonicsError
+from neural_harmonics.tables.reading import StoredNumber
+
+Mark = Literal[".", ","]
+
+_MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?", ".", "-", "–", "—"}
+# Ordinary, no-break, thin and narrow spaces, and the Swiss apostrophes.
+_GAPS = " \xa0\u2009\u202f'\u2019"
+_NAMES = {".": "point", ",": "comma"}
+
+
+def _pattern(mark: str, thousands: str) -> re.Pattern[str]:
+    whole = rf"[1-9]\d{{0,2}}(?:[{thousands}{_GAPS}]\d{{3}})+|\d+"
+    digits = rf"(?:{whole})(?:[{mark}]\d*)?|[{mark}]\d+"
+    return re.compile(rf"[+\-−]?(?:(?:{digits})(?:e[+\-−]?\d+)?|inf|infinity)", re.I | re.A)
+
+
+_PATTERNS = {".": _pattern(".", ","), ",": _pattern(",", ".")}
+_TO_PYTHON = {
+    ".": str.maketrans("−", "-", "," + _GAPS),
+    ",": str.maketrans("−,", "-.", "." + _GAPS),
+}
+
+
+def is_missing(cell: str) -> bool:
+    return cell.strip().lower() in _MISSING
+
+
+def is_number(cell: str) -> bool:
+    """Whether it is one with either mark."""
+    return bool(_PATTERNS["."].fullmatch(cell.strip()) or _PATTERNS[","].fullmatch(cell.strip()))
+
+
+def number(cell: str, mark: Mark) -> float | None:
+    """The cell's value: NaN if it is missing, and None if it is no number with this mark."""
+    if isinstance(cell, StoredNumber):
+        return float(cell)
+    if _PATTERNS[mark].fullmatch(text := cell.strip()):
+        return float(text.translate(_TO_PYTHON[mark]))
+    return math.nan if is_missing(cell) else None
+
+
+def decimal_mark(path: Path, cells: Iterable[tuple[int, str]], delimiter: str) -> Mark:
+    """The one mark that fits every cell. Each comes with its line."""
+    proofs: dict[Mark, str] = {}
+    doubt = None
+    for line, cell in cells:
+        if isinstance(cell, StoredNumber) or ("," not in cell and "." not in cell):
+            continue
+        point, comma = (bool(pattern.fullmatch(cell.strip())) for pattern in _PATTERNS.values())
+        if point != comma:
+            proofs.setdefault("." if point else ",", f"{cell} on line {line}")
+        elif point and not (delimiter == "," and "." in cell):
+            doubt = doubt or f"{cell}, on line {line} of {path},"
+    if len(proofs) > 1:
+        raise HarmonicsError(
+            f"{path} mixes decimal points ({proofs['.']}) and commas ({proofs[',']}). Use one."
+        )
+    if doubt and not proofs:
+        raise HarmonicsError(
+            f"{doubt} could have decimals or thousands. Say which: --decimal . or --decimal ,"
+        )
+    return next(iter(proofs), ".")
+
+
+def describe(mark: Mark) -> str:
+    return f"a decimal {_NAMES[mark]}"

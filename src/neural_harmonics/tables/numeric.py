@@ -1,0 +1,207 @@
+"""Finding the numbers in a table: under its header, and apart from its ids and text."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from neural_harmonics.console import listed, say
+from neural_harmonics.errors import HarmonicsError, unknown
+from neural_harmonics.options import checked
+from neural_harmonics.tables.numbers import (
+    Mark,
+    decimal_mark,
+    describe,
+    is_missing,
+    is_number,
+    number,
+)
+from neural_harmonics.tables.reading import Row, Sheet, plain_name, read_sheet, require_no_overflow
+
+_ROWS_SAMPLED = 500
+_ID_NAME = re.compile(
+    r"(?i:(^|[\W_])(id|code|key)|^(index|no|nr|row|zip|label|class|target|split|group))\W*$"
+    r"|[a-z](Id|ID)$"
+)
+# Leading zeros, or more digits than a float holds.
+_ID_VALUE = re.compile(r"0\d+|\d{16,}")
+_TOTALS = {"total", "totals", "grandtotal", "sum"}
+_FEWEST_IN_A_RUN = 5
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableOptions:
+    """How to read a table of numbers. Each is worked out from the table unless it is given.
+
+    Args:
+        columns: The columns to use, by name or position, separated by commas.
+        ignore: Columns to keep as text, likewise.
+        header: Whether a row names the columns: true or false.
+        decimal: The decimal mark: . or ,
+    """
+
+    columns: str | list[str] | None = None
+    ignore: str | list[str] | None = None
+    header: bool | None = None
+    decimal: Mark | None = None
+
+
+@dataclass(frozen=True)
+class NumericTable:
+    """The rows of data in a sheet.
+
+    Attributes:
+        names: Of every column. Without a header they are the positions, from 1.
+        used: The positions of the columns in `values`, where a missing cell is NaN.
+    """
+
+    sheet: Sheet
+    rows: list[Row]
+    names: list[str]
+    used: list[int]
+    values: NDArray[np.float64]
+    mark: Mark
+
+    def texts(self) -> dict[str, list[str]]:
+        """The other columns that hold anything, under distinct names."""
+        texts: dict[str, list[str]] = {}
+        for place in sorted(set(range(len(self.names))) - set(self.used)):
+            if any(cells := _column(self.rows, place)):
+                name = self.names[place]
+                texts[f"{name} ({place + 1})" if name in texts else name] = cells
+        return texts
+
+
+def read_numeric(path: Path, given: dict[str, Any]) -> NumericTable:
+    options = TableOptions(**checked(TableOptions, given, "option"))
+    sheet = read_sheet(path)
+    header, rows = _split_header(sheet, options.header)
+    require_no_overflow(sheet, header or rows[0], rows)
+    titles = header.cells if header else [""] * len(rows[0].cells)
+    names = [title.strip() or str(place) for place, title in enumerate(titles, 1)]
+    if plain_name(rows[-1].cells[0]) in _TOTALS:
+        say(f"Line {rows.pop().line} holds totals, so it is not data.")
+    used = _choose_columns(rows, names, options)
+    if not used:
+        raise HarmonicsError(f"{path} has no column of numbers, only {listed(names)}.")
+
+    lines, columns = [row.line for row in rows], [_column(rows, place) for place in used]
+    cells = (pair for column in columns for pair in zip(lines, column, strict=True))
+    mark = options.decimal or decimal_mark(path, cells, sheet.delimiter)
+    values = np.empty((len(rows), len(used)))
+    for index, (place, column) in enumerate(zip(used, columns, strict=True)):
+        numbers = [number(cell, mark) for cell in column]
+        for line, cell, value in zip(lines, column, numbers, strict=True):
+            if value is None or abs(value) == np.inf:
+                raise HarmonicsError(
+                    f"Line {line} of {path} has {cell[:40]!r} in column {names[place]}, which is "
+                    f"not a finite number with {describe(mark)}.\n"
+                    "Correct or empty that cell, or pass the column to --ignore."
+                )
+        values[:, index] = numbers
+    table = NumericTable(sheet, rows, names, used, values, mark)
+    kept = f" Not used as numbers: {listed(list(texts))}." if (texts := table.texts()) else ""
+    under = "" if header else ", with no header"
+    say(f"{path} has {len(rows):,} rows and {len(used):,} columns of numbers{under}.{kept}")
+    return table
+
+
+def _column(rows: Sequence[Row], place: int) -> list[str]:
+    return [cells[place] if place < len(cells) else "" for _, cells in rows]
+
+
+def _is_numeric(cells: Sequence[str]) -> bool:
+    """A column in which a third are numbers is a damaged column of numbers, and not text."""
+    known = [cell for cell in cells if not is_missing(cell)]
+    return 3 * sum(map(is_number, known)) >= len(known) > 0
+
+
+def _split_header(sheet: Sheet, has_header: bool | None) -> tuple[Row | None, list[Row]]:
+    """Titles are passed over, as is a header that is repeated among the data."""
+    if has_header is False:
+        return None, list(sheet.rows)
+    sample = sheet.rows[1:][-_ROWS_SAMPLED:]
+    width = max((len(row.cells) for row in sample), default=0)
+    numeric = [place for place in range(width) if _is_numeric(_column(sample, place))]
+
+    def is_title(row: Row) -> bool:
+        filled = [place for place, cell in enumerate(row.cells) if cell.strip()]
+        starts_with_text = number(row.cells[filled[0]], ".") is None
+        return starts_with_text and 2 * len(set(filled) & set(numeric)) <= len(numeric) > 1
+
+    start = next((index for index, row in enumerate(sheet.rows) if not is_title(row)), 0)
+    first, *rest = sheet.rows[start:]
+    if start and all(map(is_number, first.cells)) and len(sheet.rows[start - 1].cells) > 1:
+        # Unquoted decimal commas widen every row, until the header looks like a title.
+        require_no_overflow(sheet, sheet.rows[start - 1], [first])
+    if not (has_header or not numeric or _is_header(sheet.path, first, rest, numeric, start > 0)):
+        return None, [first, *rest]
+    if not (rows := [row for row in rest if row.cells != first.cells]):
+        raise HarmonicsError(f"{sheet.path} has a header and no rows.")
+    return first, rows
+
+
+def _is_header(path: Path, first: Row, rest: list[Row], numeric: list[int], titled: bool) -> bool:
+    cells = [_column([first], place)[0] for place in numeric]
+    if not all(is_number(cell) or is_missing(cell) for cell in cells):
+        return True
+    steps = _steps(cells)
+    rises = len(steps) >= 2 and min(steps) > 0
+    # Years, wavelengths and positions name columns, and rise as the rows of data seldom do.
+    others = [_steps([_column([row], place)[0] for place in numeric]) for row in rest[:20]]
+    stands_out = rises and 2 * sum(min(other, default=0) > 0 for other in others) < len(others)
+    if stands_out and len(set(steps)) == 1 and all(c.strip().isdigit() for c in cells if c):
+        return True
+    has_text = not all(is_number(cell) or is_missing(cell) for cell in first.cells)
+    if titled or has_text or (stands_out and len(cells) >= _FEWEST_IN_A_RUN):
+        raise HarmonicsError(
+            f"Line {first.line} of {path} could be a header or data. "
+            "Pass --header true or --header false."
+        )
+    return False
+
+
+def _steps(cells: Sequence[str]) -> list[float]:
+    values = (number(cell, ".") or number(cell, ",") or 0 for cell in cells if is_number(cell))
+    return [after - before for before, after in pairwise(values)]
+
+
+def _choose_columns(rows: list[Row], names: list[str], options: TableOptions) -> list[int]:
+    def is_data(place: int) -> bool:
+        cells = _column(rows, place)
+        if all(map(is_missing, cells)):
+            return names[place] != str(place + 1)  # An empty column counts if it has a name.
+        return _is_numeric(cells) and not _is_id(names[place], cells, place)
+
+    ignored = _named(options.ignore or [], names)
+    chosen = (
+        _named(options.columns, names) if options.columns else filter(is_data, range(len(names)))
+    )
+    return [place for place in chosen if place not in ignored]
+
+
+def _is_id(name: str, cells: list[str], place: int) -> bool:
+    if not all(cell.strip().lstrip("-").isdigit() or not is_number(cell) for cell in cells):
+        return False
+    counts_rows = len(cells) >= _FEWEST_IN_A_RUN and set(_steps(cells) if place == 0 else ()) == {1}
+    is_code = any(_ID_VALUE.fullmatch(cell.strip()) for cell in cells)
+    return counts_rows or is_code or bool(_ID_NAME.search(name))
+
+
+def _named(wanted: str | list[str], names: list[str]) -> list[int]:
+    places = set()
+    for name in map(str.strip, wanted.split(",") if isinstance(wanted, str) else wanted):
+        found = [place for place, own in enumerate(names) if own == name] or [
+            place
+            for place, own in enumerate(names)
+            if plain_name(name) in (plain_name(own), str(place + 1))
+        ]
+        if not found:
+            raise unknown("column", name, names)
+        places.update(found)
+    return sorted(places)

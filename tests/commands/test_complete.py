@@ -1,0 +1,98 @@
+import csv
+import json
+
+import numpy as np
+import openpyxl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import neural_harmonics as nh
+from neural_harmonics.cli import main
+
+HEADER = ["id", "note", "metres", "centimetres", "inches"]
+GAP = 10  # The row that is 2.75 m long.
+
+
+@pytest.fixture
+def rows():
+    rows = [[f"{i:03}", f"é, {i}", i / 4, 25 * i, round(i / 0.1016, 4)] for i in range(1, 41)]
+    rows[GAP][2] = None
+    return rows
+
+
+def read_csv(path, delimiter=","):
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.reader(file, delimiter=delimiter))
+
+
+def write_csv(path, rows, delimiter=","):
+    with path.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file, delimiter=delimiter).writerows(rows)
+    return path
+
+
+@pytest.mark.parametrize(("delimiter", "mark"), [(",", "."), (";", ","), ("\t", ","), (",", ",")])
+def test_only_the_gap_changes_in_a_text_table(tmp_path, rows, delimiter, mark):
+    cells = [[str(cell or "").replace(".", mark) for cell in row] for row in rows]
+    given = [["Lengths"], [], HEADER, *cells]
+    nh.complete(write_csv(tmp_path / "in.csv", given, delimiter), tmp_path / "out.csv")
+    written = read_csv(tmp_path / "out.csv", delimiter)
+    filled, written[3 + GAP][2] = written[3 + GAP][2], ""
+    assert written == given
+    assert mark in filled
+    assert float(filled.replace(mark, ".")) == pytest.approx(2.75, abs=0.01)
+
+
+def test_a_workbook_keeps_its_types_and_styles(tmp_path, rows):
+    book = openpyxl.Workbook()
+    for row in [HEADER, *rows]:
+        book.active.append(row)
+    book.active["B2"], book.active["A1"].font = "=1+1", openpyxl.styles.Font(bold=True)
+    book.active["B2"].data_type = "s"
+    book.save(tmp_path / "in.xlsx")
+    nh.complete(tmp_path / "in.xlsx", tmp_path / "out.xlsx")
+    sheet = openpyxl.load_workbook(tmp_path / "out.xlsx").active
+    rows[0][1], rows[GAP][2] = "=1+1", pytest.approx(2.75, abs=0.01)
+    assert [list(row) for row in sheet.values] == [HEADER, *rows]
+    assert (sheet["B2"].data_type, sheet["A1"].font.bold) == ("s", True)
+
+
+def test_parquet_keeps_its_schema(tmp_path, rows):
+    table = pa.Table.from_pylist([dict(zip(HEADER, row, strict=True)) for row in rows])
+    pq.write_table(table, tmp_path / "in.parquet")
+    nh.complete(tmp_path / "in.parquet", tmp_path / "out.parquet")
+    written = pq.read_table(tmp_path / "out.parquet")
+    assert written.schema == table.schema
+    assert written.drop("metres") == table.drop("metres")
+    np.testing.assert_allclose(written["metres"], np.arange(1, 41) / 4, atol=0.01)
+
+
+def test_what_cannot_be_filled_stays_empty_and_is_named(tmp_path, rows, capsys):
+    rows[3][1:] = ["=SUM(A1)", None, None, None]
+    table = write_csv(tmp_path / "in.csv", [[*HEADER, "mass"], *rows])
+    assert main(["complete", str(table), "--out", str(tmp_path / "out.csv"), "--json"]) == 0
+    result = json.loads(capsys.readouterr().out)
+    assert (result["filled"], result["empty_lines"], result["empty_columns"]) == (1, [5], ["mass"])
+    assert result["error"] < 0.5 * result["baseline_error"]
+    assert read_csv(tmp_path / "out.csv")[4] == ["004", "'=SUM(A1)", "", "", ""]
+
+
+def test_unrelated_columns_are_said_to_be_so(tmp_path, rng, capsys):
+    values = np.where(rng.random((200, 4)) < 0.1, np.nan, rng.normal(size=(200, 4)))
+    table = write_csv(tmp_path / "in.csv", [list("abcd"), *values])
+    assert main(["complete", str(table), "--out", str(tmp_path / "out.csv")]) == 0
+    assert "hardly better than their means" in capsys.readouterr().out
+
+
+def test_flags_say_how_to_read(tmp_path):
+    table = write_csv(tmp_path / "in.csv", [["1,234", "7", "1"], ["", "9", "2"]], ";")
+    flags = ["--decimal", ",", "--header", "false", "--ignore", "2"]
+    assert main(["complete", str(table), "--out", str(tmp_path / "out.csv"), *flags]) == 0
+    assert read_csv(tmp_path / "out.csv", ";")[1] == ["1,234", "9", "2"]
+
+
+def test_the_input_is_never_replaced(tmp_path, rows):
+    table = write_csv(tmp_path / "in.csv", [HEADER, *rows])
+    with pytest.raises(nh.HarmonicsError, match="Choose another --out"):
+        nh.complete(table, table, overwrite=True)

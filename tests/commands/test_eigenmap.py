@@ -1,0 +1,57 @@
+import numpy as np
+import pandas
+import pytest
+from PIL import Image
+from sklearn.preprocessing import scale
+
+import neural_harmonics as nh
+from neural_harmonics.cli import main
+
+
+@pytest.fixture
+def points(rng):
+    return rng.normal(size=(80, 3)) * [1, 2, 500]
+
+
+@pytest.fixture
+def table(tmp_path, points):
+    texts = {"id": [f"{i:03}" for i in range(80)], "kind": ["$a_{", "_b"] * 40}
+    frame = pandas.DataFrame({**texts, **dict(zip("xyz", points.T, strict=True))})
+    frame.to_csv(tmp_path / "table.csv", sep=";", decimal=",", index=False)
+    return tmp_path / "table.csv"
+
+
+def test_a_table_gives_its_text_its_coordinates_and_a_plot(table, points, tmp_path):
+    flags = ["--dims", "3", "--method", "diffusion", "--distance", "standardised"]
+    assert main(["eigenmap", str(table), "--out", str(tmp_path / "map.csv"), *flags]) == 0
+    written = pandas.read_csv(tmp_path / "map.csv", dtype={"id": str})
+    assert list(written) == ["id", "kind", "h1", "h2", "h3"]
+    assert written["id"][7] == "007"
+    expected = nh.DiffusionMap(3).fit_transform(scale(points))
+    np.testing.assert_allclose(written.iloc[:, 2:], expected, atol=1e-8)
+    assert np.asarray(Image.open(tmp_path / "map.png")).std() > 5
+
+
+def test_columns_in_different_units_are_pointed_out(table, tmp_path, capsys):
+    nh.eigenmap(table, tmp_path / "map.parquet", dims=1)
+    assert "Column z varies" in capsys.readouterr().err
+
+
+def test_embeddings_are_compared_by_cosine_and_pieces_are_named(tmp_path, rng, capsys):
+    directions = np.repeat(np.eye(2), [30, 20], axis=0) + rng.normal(0, 0.01, (50, 2))
+    np.save(tmp_path / "z.npy", directions * rng.uniform(0.01, 100, (50, 1)))
+    z = nh.eigenmap(tmp_path / "z.npy", tmp_path / "map.csv", distance="cosine")
+    assert "2 pieces, of 30, 20 points" in capsys.readouterr().err
+    assert (z[:, 0] > 0).tolist() == [False] * 30 + [True] * 20
+
+
+def test_a_gap_is_named_by_line_and_column(tmp_path):
+    (table := tmp_path / "table.csv").write_text("x,y\n1,2\n\n3,\n5,7\n")
+    with pytest.raises(nh.HarmonicsError, match="line 4, column y"):
+        nh.eigenmap(table, tmp_path / "map.csv")
+
+
+def test_an_existing_plot_is_not_replaced_unasked(table, tmp_path):
+    (tmp_path / "map.png").write_text("mine")
+    with pytest.raises(nh.HarmonicsError, match=r"map\.png exists"):
+        nh.eigenmap(table, tmp_path / "map.csv")
