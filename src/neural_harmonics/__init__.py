@@ -9,14 +9,17 @@ from typing import TYPE_CHECKING, Any
 from neural_harmonics.errors import HarmonicsError
 
 if TYPE_CHECKING:
-    from neural_harmonics import completion, losses, spectral
+    from neural_harmonics import completion, losses, metrics, spectral
     from neural_harmonics.commands.complete import complete
     from neural_harmonics.commands.demo import demo
+    from neural_harmonics.commands.diagnose import diagnose
     from neural_harmonics.commands.eigenmap import eigenmap
     from neural_harmonics.commands.embed import embed
     from neural_harmonics.commands.inspect import inspect
+    from neural_harmonics.commands.plan import plan
     from neural_harmonics.commands.predict import predict
     from neural_harmonics.commands.probe import probe
+    from neural_harmonics.commands.report import report
     from neural_harmonics.commands.train import train
     from neural_harmonics.completion.completer import MatrixCompleter
     from neural_harmonics.models.encoder import Encoder
@@ -35,13 +38,17 @@ __all__ = [
     "complete",
     "completion",
     "demo",
+    "diagnose",
     "eigenmap",
     "embed",
     "inspect",
     "load",
     "losses",
+    "metrics",
+    "plan",
     "predict",
     "probe",
+    "report",
     "spectral",
     "train",
 ]
@@ -55,12 +62,15 @@ _HOMES = {
     "NeuralEigenmaps": "training.eigenmaps",
     "complete": "commands.complete",
     "demo": "commands.demo",
+    "diagnose": "commands.diagnose",
     "eigenmap": "commands.eigenmap",
     "embed": "commands.embed",
     "inspect": "commands.inspect",
     "load": "models.storage",
+    "plan": "commands.plan",
     "predict": "commands.predict",
     "probe": "commands.probe",
+    "report": "commands.report",
     "train": "commands.train",
 }
 

@@ -28,6 +28,15 @@ def warnings_as_notices() -> Iterator[None]:
         say(str(warning.message))
 
 
+@contextmanager
+def optional(activity: str) -> Iterator[None]:
+    """For work that must never cost the user the result that it accompanies."""
+    try:
+        yield
+    except Exception as error:
+        say(f"{activity} failed, and the rest goes on without it. {type(error).__name__}: {error}")
+
+
 def counting_bar() -> Progress:
     """A bar for a known number of items, shown only on a terminal and only while it runs."""
     return Progress(

@@ -44,17 +44,20 @@ def keywords(owner: Callable[..., Any]) -> dict[str, inspect.Parameter]:
 def checked(owner: Callable[..., Any], given: Mapping[str, Any], kind: str) -> dict[str, Any]:
     """Convert `given` to the types that `owner` declares. Unknown names are errors."""
     parameters = keywords(owner)
-    converted = {}
+    values = {}
     for name, value in given.items():
         if name not in parameters:
             raise unknown(kind, name, parameters)
         hint = parameters[name].annotation
-        hint = Any if hint is inspect.Parameter.empty else hint
-        try:
-            converted[name] = _convert(value, hint)
-        except (argparse.ArgumentError, TypeError, YAMLError):
-            raise HarmonicsError(f"{name} must be {_describe(hint)}, not {value!r}.") from None
-    return converted
+        values[name] = converted(name, value, Any if hint is inspect.Parameter.empty else hint)
+    return values
+
+
+def converted(name: str, value: Any, hint: Any) -> Any:
+    try:
+        return _convert(value, hint)
+    except (argparse.ArgumentError, TypeError, YAMLError):
+        raise HarmonicsError(f"{name} must be {_describe(hint)}, not {value!r}.") from None
 
 
 def _convert(value: Any, hint: Any) -> Any:

@@ -27,7 +27,7 @@ def records(run):
 
 def test_a_run_holds_its_files_and_its_terms_add_up(run):
     names = {"config.yaml", "metrics.jsonl", "encoder.safetensors", "untrained.safetensors"}
-    assert contents(run).keys() == names
+    assert contents(run).keys() == names | {"checks.jsonl", "gallery.json", "report.html"}
     assert [record["step"] for record in records(run)] == [1, 2, 3, 4, 5]
     for record in records(run):
         terms = record["terms"]
@@ -40,12 +40,13 @@ def test_the_stored_config_repeats_the_run_bit_for_bit(run, colours, tmp_path):
     assert weights(tmp_path / "same") == weights(run) != weights(tmp_path / "other")
 
 
-def test_labels_are_never_read(pixels, tmp_path):
-    # NumPy refuses to load these labels, so reading them would fail the run.
+def test_labels_never_reach_the_weights(pixels, tmp_path):
     np.savez(tmp_path / "a.npz", images=pixels, labels=np.array([object] * 24))
-    nh.train(tmp_path / "a.npz", tmp_path / "labelled", **QUICK)
+    nh.train(tmp_path / "a.npz", tmp_path / "unreadable", **QUICK)
+    nh.train({"images": pixels, "labels": np.arange(24) % 2}, tmp_path / "labelled", **QUICK)
     nh.train(pixels, tmp_path / "bare", **QUICK)
     assert weights(tmp_path / "labelled") == weights(tmp_path / "bare")
+    assert weights(tmp_path / "unreadable") == weights(tmp_path / "bare")
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])

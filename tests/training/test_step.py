@@ -26,7 +26,9 @@ def stepper(pixels, tmp_path):
     def make(device="cpu", method="rqmin", module=None, **options):
         options = TrainOptions(**{"batch_size": 8, "augment": EVERY_AUGMENTATION, **options})
         loss = Method.choose(method, {})
-        encoder, feed, plan = set_up(pixels, tmp_path, options, loss, torch.device(device), module)
+        encoder, feed, plan, _ = set_up(
+            pixels, tmp_path, options, loss, torch.device(device), module
+        )
         fit_whitening(encoder, feed)
         return Stepper(encoder.train(), feed, plan)
 

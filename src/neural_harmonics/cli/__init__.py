@@ -14,8 +14,11 @@ _USER_ERROR, _INTERRUPTED = 2, 130
 _PRINTERS = {
     "complete": ("completion", "print_completion"),
     "demo": ("scores", "print_demo"),
+    "diagnose": ("diagnoses", "print_diagnoses"),
     "inspect": ("census", "print_census"),
+    "plan": ("planning", "print_plan"),
     "probe": ("scores", "print_scores"),
+    "report": ("verdicts", "print_verdicts"),
 }
 
 

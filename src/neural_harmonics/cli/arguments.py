@@ -40,7 +40,8 @@ def _embed_parser() -> Parser:
     parser.add_argument(
         "--out", metavar="FILE", required=True, help=".npz, .npy, .parquet or .csv."
     )
-    parser.add_argument("--layer", help="backbone (the default) or projector.")
+    parser.add_argument("--layer", help="backbone (the default), projector or harmonics.")
+    parser.add_argument("--dims", metavar="K", help="Keep only the first K harmonics.")
     _add_overwrite(parser, "FILE if it exists")
     return parser
 
@@ -82,6 +83,47 @@ def _inspect_parser() -> Parser:
     _add_overwrite(parser, "FILE if it exists")
     _add_json(parser)
     _add_train_options(parser, "augment", "stack", "alpha", "no_data", "max_megapixels")
+    return parser
+
+
+def _report_parser() -> Parser:
+    parser = Parser(
+        "Rebuild a run's report, or compare several runs.", "harmonics report RUN... [options]"
+    )
+    parser.add_argument("runs", metavar="RUN", nargs="+", help="A folder that train wrote.")
+    parser.add_argument(
+        "--out", metavar="FILE", help="By default RUN/report.html, or comparison.html for several."
+    )
+    _add_overwrite(parser, "FILE if it exists")
+    _add_json(parser)
+    return parser
+
+
+def _diagnose_parser() -> Parser:
+    parser = Parser(
+        "Look for faults in any model's embeddings, without labels.",
+        "harmonics diagnose FILE... [options]",
+    )
+    parser.add_argument("files", metavar="FILE", nargs="+", help=_VECTORS_HELP)
+    _add_json(parser)
+    _add_table_options(parser)
+    return parser
+
+
+def _plan_parser() -> Parser:
+    parser = Parser(
+        "Set the pairs that augmentation shows against those that theory asks for.",
+        "harmonics plan --images N --classes C [options]",
+    )
+    parser.add_argument("--images", metavar="N", required=True, help="Training images.")
+    parser.add_argument("--classes", metavar="C", required=True, help="Kinds of image.")
+    parser.add_argument("--dim", metavar="D", help="Width of the features. By default, 512.")
+    parser.add_argument("--views", help="Views of an image in an epoch. By default, 2.")
+    parser.add_argument("--epochs", help="When to state the bound. By default, 200.")
+    parser.add_argument("--smallest-class", metavar="N", help="By default classes are equal.")
+    parser.add_argument("--side-coherence", metavar="MU", help="Of the features. By default, 20.")
+    parser.add_argument("--c0", help="The bound's unspecified constant. By default, 5.")
+    _add_json(parser)
     return parser
 
 
@@ -156,6 +198,9 @@ PARSERS = {
     "embed": _embed_parser,
     "probe": _probe_parser,
     "predict": _predict_parser,
+    "report": _report_parser,
+    "diagnose": _diagnose_parser,
+    "plan": _plan_parser,
     "eigenmap": _eigenmap_parser,
     "complete": _complete_parser,
 }

@@ -54,5 +54,5 @@ class Parser(ArgumentParser):
             message = re.sub(
                 r"\b(data|run|table|files|runs)\b", lambda name: name[0].upper(), message
             )
-            message = re.sub(r"\bout\b", "--out", message)
+            message = re.sub(r"\b(out|images|classes)\b", r"--\1", message)
         raise HarmonicsError(f"{message.splitlines()[0].rstrip('.')}.\nUsage: {self.usage}")

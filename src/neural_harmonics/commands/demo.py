@@ -1,6 +1,5 @@
 """`harmonics demo`."""
 
-import tempfile
 from typing import Any
 
 from sklearn.datasets import load_digits
@@ -10,13 +9,13 @@ from neural_harmonics.commands.train import train
 from neural_harmonics.console import say
 from neural_harmonics.evaluation.probes import Scores
 from neural_harmonics.evaluation.splits import hold_out
-from neural_harmonics.files import PathLike
+from neural_harmonics.files import PathLike, cache_root
 
 _RECIPE: dict[str, Any] = {
     "augment": "digits",
-    "steps": 500,
-    "batch_size": 64,
-    "projector": (256, 32),
+    "steps": 250,
+    "batch_size": 32,
+    "projector": (256, 16),
     "compile": False,
 }
 
@@ -25,7 +24,7 @@ def demo(out: PathLike | None = None, *, overwrite: bool = False) -> Scores:
     """Train on scikit-learn's handwritten digits without their labels, then probe. Works offline.
 
     Args:
-        out: A folder to keep the run in. By default it is not kept.
+        out: A folder to keep the run in. By default it replaces the last demo, in the cache folder.
         overwrite: Replace a run that `out` already holds.
 
     Returns:
@@ -34,10 +33,9 @@ def demo(out: PathLike | None = None, *, overwrite: bool = False) -> Scores:
     digits = load_digits()
     seen, unseen = hold_out(digits.target, 0.25, seed=0)
     say(f"Learning from {len(seen):,} handwritten digits, without their labels.")
-    with tempfile.TemporaryDirectory() as scratch:
-        encoder = train(digits.images[seen], out or scratch, overwrite=overwrite, **_RECIPE)
-        return probe(
-            encoder,
-            {"images": digits.images[seen], "labels": digits.target[seen]},
-            test={"images": digits.images[unseen], "labels": digits.target[unseen]},
-        )
+    training, testing = (
+        {"images": digits.images[rows], "labels": digits.target[rows]} for rows in (seen, unseen)
+    )
+    run = out or cache_root() / "demo"
+    encoder = train(training, run, overwrite=overwrite or not out, **_RECIPE)
+    return probe(encoder, training, test=testing)

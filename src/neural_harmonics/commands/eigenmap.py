@@ -8,10 +8,10 @@ import numpy as np
 from neural_harmonics.console import say, warnings_as_notices
 from neural_harmonics.data.vectors import Vectors, read_vectors
 from neural_harmonics.data.writing import write_columns
+from neural_harmonics.display.eigenmap import write_eigenmap_plot
 from neural_harmonics.errors import HarmonicsError, require
 from neural_harmonics.files import PathLike
 from neural_harmonics.options import checked
-from neural_harmonics.display.eigenmap import write_eigenmap_plot
 from neural_harmonics.spectral.estimators import DiffusionMap, LaplacianEigenmaps
 from neural_harmonics.spectral.neighbours import Matrix
 from neural_harmonics.tables.writing import output_path
@@ -72,13 +72,7 @@ def eigenmap(
 def _points(table: PathLike, vectors: Vectors, distance: str) -> Matrix:
     points = np.asarray(vectors.values, np.float64)
     require(len(points) > 1, f"The number of rows in {table}", len(points), "2 or more")
-    if len(gaps := np.argwhere(~np.isfinite(points))):
-        row, column = gaps[0]
-        name = vectors.names[column] if vectors.names else column
-        raise HarmonicsError(
-            f"{table} lacks a number in {len(gaps):,} cells, first at {vectors.place(row)}, column "
-            f"{name}.\nRemove those rows, or fill a table's gaps with harmonics complete."
-        )
+    vectors.require_finite(table)
     varies = np.ptp(points, axis=0) > 0
     scales = np.where(varies, points.std(0), np.nan)
     if distance == "standardised":

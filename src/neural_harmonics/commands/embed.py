@@ -19,6 +19,7 @@ def embed(
     out: PathLike,
     *,
     layer: Layer = "backbone",
+    dims: int | None = None,
     device: str = "auto",
     overwrite: bool = False,
     stack: StackAs | None = None,
@@ -30,7 +31,8 @@ def embed(
         run: A run's folder, or an encoder that is already open.
         data: Anything that `train` takes. Every split is embedded.
         out: A .npz, .npy, .parquet or .csv file.
-        layer: The backbone's features, or the projector's output.
+        layer: backbone, projector or harmonics, as for `Encoder.embed`.
+        dims: Keep only this many harmonics.
         device: Where to open `run`: auto, cpu, cuda or cuda:N.
         overwrite: Replace `out` if it exists.
         stack: As for `train`. By default, what the run was trained with.
@@ -41,7 +43,7 @@ def embed(
     layout = encoder._preprocessing.layout(stack=stack, max_megapixels=max_megapixels)
     source = open_dataset(data).whole()
     labels = source.labels()
-    embeddings, tally = embed_source(encoder, source, layout, layer)
+    embeddings, tally = embed_source(encoder, source, layout, layer, dims)
     report(source, tally)
     if path.suffix.lower() == ".npy" and not tally.follows(source):
         raise HarmonicsError(

@@ -16,11 +16,11 @@ from neural_harmonics.data.formats.common import Reading
 from neural_harmonics.data.labelling import apply_labels
 from neural_harmonics.data.preprocessing import Preprocessing
 from neural_harmonics.data.source import Selection, Source
+from neural_harmonics.display.pictures import as_rgb, write_contact_sheet
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.files import PathLike, cache_root
 from neural_harmonics.models.scaling import Scaling
 from neural_harmonics.options import checked
-from neural_harmonics.display.pictures import as_rgb, write_contact_sheet
 from neural_harmonics.tables.writing import output_path
 from neural_harmonics.training.config import gather_options
 

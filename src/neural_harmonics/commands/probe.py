@@ -5,11 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from neural_harmonics.console import say
+from neural_harmonics.console import optional, say
 from neural_harmonics.data.dataset import Data, open_dataset
 from neural_harmonics.data.formats.common import StackAs
 from neural_harmonics.data.labelling import apply_labels
 from neural_harmonics.data.source import Source
+from neural_harmonics.display.history import History
+from neural_harmonics.display.page import write_report
 from neural_harmonics.errors import HarmonicsError, require
 from neural_harmonics.evaluation.classifier import Classifier
 from neural_harmonics.evaluation.comparison import compare
@@ -21,6 +23,7 @@ from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.models.features import LabelledFeatures
 from neural_harmonics.models.storage import digest, load, load_untrained
 from neural_harmonics.options import checked
+from neural_harmonics.run_files import PROBE_FILE, REPORT_FILE, write_record
 
 
 def probe(
@@ -73,6 +76,10 @@ def probe(
         say(f"Saved a classifier, fitted to {count:,} labels, in {encoder.run}.")
     except OSError as error:
         say(f"The classifier cannot be saved in {encoder.run}: {error.strerror}.")
+        return scores
+    with optional("Updating the report"):
+        write_record(encoder.run / PROBE_FILE, scores)
+        write_report(encoder.run / REPORT_FILE, History.read(encoder.run))
     return scores
 
 

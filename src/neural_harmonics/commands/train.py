@@ -8,15 +8,21 @@ import torch
 from torch import nn
 
 from neural_harmonics.augment.views import Transform
+from neural_harmonics.console import optional, say
 from neural_harmonics.data.dataset import Data
+from neural_harmonics.display.gallery import build_gallery
+from neural_harmonics.display.history import History
+from neural_harmonics.display.page import write_report
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.files import PathLike
 from neural_harmonics.hardware import pick_device, tuned_for_repetition
 from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.options import CUSTOM
+from neural_harmonics.run_files import GALLERY_FILE, REPORT_FILE, write_record
 from neural_harmonics.training.config import gather_options
 from neural_harmonics.training.loop import run_training
 from neural_harmonics.training.method import LossFunction, Method
+from neural_harmonics.training.monitor import Monitor
 from neural_harmonics.training.run_folder import require_free, start_run
 from neural_harmonics.training.setup import set_up
 
@@ -32,7 +38,9 @@ def train(
     overwrite: bool = False,
     **options: Any,
 ) -> Encoder:
-    """Train an encoder on images, without reading a label, and store it in the folder `out`.
+    """Train an encoder on images, and store it with its report in the folder `out`.
+
+    Labels, if there are any, serve only to watch the run.
 
     Args:
         data: A folder of images, a table of paths, a .npy, .npz or Parquet file, a data set's
@@ -63,13 +71,31 @@ def train(
 
     # Training seeds torch's global generators, and leaves the caller's state as it was.
     with torch.random.fork_rng([device] if device.type == "cuda" else []):
-        encoder, feed, plan = set_up(data, run.absolute(), chosen, loss, device, module, transform)
+        encoder, feed, plan, monitor = set_up(
+            data, run.absolute(), chosen, loss, device, module, transform
+        )
         start_run(run, plan.as_options(), overwrite)
         try:
             with tuned_for_repetition(device):
-                run_training(encoder, feed, plan, started)
+                run_training(encoder, feed, plan, monitor, started)
         except torch.OutOfMemoryError as error:
             raise HarmonicsError(
                 f"The GPU ran out of memory. Try a --batch-size below {plan.batch_size}."
             ) from error
+        except KeyboardInterrupt:
+            _conclude(encoder, monitor)
+            raise
+    _conclude(encoder, monitor)
     return encoder.eval()
+
+
+def _conclude(encoder: Encoder, monitor: Monitor) -> None:
+    with optional("Choosing the report's pictures"):
+        if monitor.sample and monitor.first and monitor.latest:
+            gallery = build_gallery(encoder, monitor.sample, monitor.first, monitor.latest)
+            write_record(encoder.run / GALLERY_FILE, gallery)
+    with optional("Writing the report"):
+        history = History.read(encoder.run)
+        say("Verdict: {}. {}\nNext: {}".format(*history.verdict))
+        write_report(encoder.run / REPORT_FILE, history)
+        say(f"The report is {encoder.run / REPORT_FILE}")

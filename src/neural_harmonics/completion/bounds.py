@@ -15,7 +15,7 @@ from sklearn.utils import check_array
 from neural_harmonics.errors import HarmonicsError, require
 
 
-def nuclear_norm_lower_bound(z: ArrayLike, kernel: Any, blocks: ArrayLike) -> float:
+def nuclear_norm_lower_bound(z: Any, kernel: Any, blocks: ArrayLike) -> float:
     """Proposition 4.1: no completion of `kernel` has a nuclear norm below Tr(Zᵀ(W∘H)Z).
 
     Args:

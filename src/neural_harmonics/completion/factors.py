@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from sklearn.utils.extmath import randomized_svd
 
 from neural_harmonics.completion.entries import Entries, Indices, Matrix, rows_of, with_values
@@ -47,16 +48,18 @@ class Factors:
 
     def rows(self, entries: Entries, shrinkage: float = 1.0) -> Matrix:
         """Shape (n, r + 1): each row's z, and last a 1."""
-        return np.vstack([means for _, _, means, _ in self._posteriors(entries, shrinkage)])
+        solved = [
+            np.linalg.solve(a, b[..., None]) for *_, a, b in self._equations(entries, shrinkage)
+        ]
+        return _with_ones(np.concatenate(solved)[..., 0])
 
     def variances(self, entries: Entries, shrinkage: float) -> Matrix:
         """Shape (n, m): how unsure the model is of each cell, apart from its noise."""
         moments = _moments(self.columns, self.doubts).reshape(len(self.columns), -1)
         return np.vstack(
             [
-                _moments(means, doubts).reshape(len(means), -1) @ moments.T
-                - np.square(means @ self.columns.T)
-                for _, _, means, doubts in self._posteriors(entries, shrinkage)
+                second.reshape(len(means), -1) @ moments.T - np.square(means @ self.columns.T)
+                for _, _, means, second in self._posteriors(entries, shrinkage)
             ]
         )
 
@@ -83,14 +86,14 @@ class Factors:
         model = self
         for sweep in range(_MOST_SWEEPS):
             before, model = model, model._swept(entries)
-            if sweep >= 2 and abs(np.log(before.noise / model.noise).mean()) < tolerance:
+            if sweep and abs(np.log(before.noise / model.noise).mean()) < tolerance:
                 break
         return model
 
-    def _posteriors(
+    def _equations(
         self, entries: Entries, shrinkage: float
     ) -> Iterator[tuple[Entries, Any, Matrix, Matrix]]:
-        """For blocks of rows: their cells, their mask, and the mean and covariance of (z, 1)."""
+        """For blocks of rows: their cells, their mask, and A and b, where z has mean A⁻¹b."""
         rank, precisions = self.rank, 1 / (shrinkage * self.noise[:, None])
         moments = _packed(_moments(self.columns, self.doubts)) * precisions
         weighted = self.columns * precisions
@@ -100,18 +103,26 @@ class Factors:
             block = entries[start : start + height]
             mask = with_values(block, np.ones(block.nnz))
             mask = mask.toarray() if is_dense else mask
-            grams = _unpacked(mask @ moments)
-            doubts, means = np.zeros_like(grams), np.ones((len(grams), rank + 1))
-            doubts[:, :rank, :rank] = np.linalg.inv(grams[:, :rank, :rank] + np.eye(rank))
-            means[:, :rank] = _times(doubts, block @ weighted - grams[:, :, rank])[:, :rank]
-            yield block, mask, means, doubts
+            grams = _unpacked(mask @ moments)[:, :rank]
+            grams[:, range(rank), range(rank)] += 1
+            yield block, mask, grams[..., :rank], (block @ weighted)[:, :rank] - grams[..., rank]
+
+    def _posteriors(
+        self, entries: Entries, shrinkage: float
+    ) -> Iterator[tuple[Entries, Any, Matrix, Matrix]]:
+        """For blocks of rows: their cells, their mask, and the mean and second moment of (z, 1)."""
+        for block, mask, precisions, targets in self._equations(entries, shrinkage):
+            doubts = np.linalg.inv(precisions)
+            means = _with_ones(_times(doubts, targets))
+            moments = _outer(means)
+            moments[:, :-1, :-1] += doubts
+            yield block, mask, means, moments
 
     def _swept(self, entries: Entries) -> Self:
         (height, width), rank = entries.shape, self.rank
         sums = np.zeros((width, (rank + 1) * (rank + 2) // 2))
         targets, total = np.zeros((width, rank + 1)), np.zeros((rank + 1, rank + 1))
-        for block, mask, means, doubts in self._posteriors(entries, 1.0):
-            moments = _moments(means, doubts)
+        for block, mask, means, moments in self._posteriors(entries, 1.0):
             sums += mask.T @ _packed(moments)
             targets += block.T @ means
             total += moments.sum(0)
@@ -119,7 +130,8 @@ class Factors:
 
         # The columns' prior is their own spread. Offsets start from each column's mean.
         prior = np.eye(rank + 1)
-        prior[:rank, :rank] = _moments(self.columns, self.doubts).mean(0)[:rank, :rank]
+        spread = self.columns.T @ self.columns / width + self.doubts.mean(0)
+        prior[:rank, :rank] = spread[:rank, :rank]
         precision = np.linalg.inv(prior + _LEAST_NOISE * np.eye(rank + 1))
         doubts = np.linalg.inv(grams / noise[:, :, None] + precision)
         columns = _times(doubts, targets / noise)
@@ -128,7 +140,8 @@ class Factors:
         squares = (
             np.bincount(entries.indices, np.square(entries.data), width)
             - 2 * (columns * targets).sum(1)
-            + np.einsum("jab,jab->j", _moments(columns, doubts), grams)
+            + (columns * _times(grams, columns)).sum(1)
+            + np.einsum("jab,jab->j", doubts, grams)
         )
         pooled = _POOLED_CELLS * squares.sum() / counts.sum()
         noise = ((squares + pooled) / (counts + _POOLED_CELLS)).clip(_LEAST_NOISE)
@@ -161,10 +174,18 @@ def _standard_basis(moments: Matrix, columns: Matrix) -> Matrix:
 
 
 def _moments(means: Matrix, covariances: Matrix) -> Matrix:
-    return covariances + means[:, :, None] * means[:, None, :]
+    return _outer(means) + covariances
 
 
-def _times(matrices: Matrix, vectors: Matrix) -> Matrix:
+def _outer(vectors: Matrix) -> Matrix:
+    return np.einsum("na,nb->nab", vectors, vectors)
+
+
+def _with_ones(rows: NDArray[Any]) -> Matrix:
+    return np.column_stack([rows, np.ones(len(rows))])
+
+
+def _times(matrices: NDArray[Any], vectors: Matrix) -> Matrix:
     return np.einsum("nab,nb->na", matrices, vectors)
 
 

@@ -13,7 +13,7 @@ _SHRINKAGES = (1.0, 0.5, 2.0, 4.0, 8.0)
 _MOST_HELD_OUT = 100_000
 # A simpler model wins unless it is worse by more than this share.
 _NEGLIGIBLE = 0.003
-_SEARCH_TOLERANCE, _FINAL_TOLERANCE = 1e-2, 2e-3
+_SEARCH_TOLERANCE, _FINAL_TOLERANCE = 2e-2, 2e-3
 
 
 class Choice(NamedTuple):
@@ -46,9 +46,11 @@ def choose(
         rank = ranks[0] + _first_good(errors)
 
     model = model.truncated(rank).refined(seen, _SEARCH_TOLERANCE)
-    tried = _SHRINKAGES if shrinkage is None else (shrinkage,)
-    guesses = (products(model.rows(seen, each), model.columns, rows, columns) for each in tried)
-    errors = [_error(guess, held) for guess in guesses]
+    tried, errors = _SHRINKAGES if shrinkage is None else (shrinkage,), []
+    for each in tried:
+        errors.append(_error(products(model.rows(seen, each), model.columns, rows, columns), held))
+        if each > 1 and _first_good(errors) < len(errors) - 1:
+            break  # More shrinkage did not help, so yet more will not.
     best = _first_good(errors)
     baseline = _error(column_means(seen, seen.data)[columns], held)
     return Choice(model.refined(entries, _FINAL_TOLERANCE), tried[best], errors[best], baseline)

@@ -43,7 +43,19 @@ class Vectors:
     lines: Sequence[int] = ()
     names: Sequence[str] = ()
 
-    def place(self, row: int) -> str:
+    def name(self, row: int) -> str:
+        return self.texts["id"][row] if "id" in self.texts else self._place(row)
+
+    def require_finite(self, file: PathLike) -> None:
+        if len(gaps := np.argwhere(~np.isfinite(self.values))):
+            row, column = gaps[0]
+            raise HarmonicsError(
+                f"{file} lacks a number in {len(gaps):,} of its cells, first at "
+                f"{self._place(row)}, column {self.names[column] if self.names else column}.\n"
+                "Remove those rows, or fill a table's gaps with harmonics complete."
+            )
+
+    def _place(self, row: int) -> str:
         return f"line {self.lines[row]}" if self.lines else f"row {row}"
 
 

@@ -20,7 +20,6 @@ COLOURS = (
 GREY = "#a5abb5"
 
 _INK = "#49505b"
-_LONGEST_NAME = 24
 _STYLE: Any = {
     "font.size": 10,
     "text.parse_math": False,  # A user's $ is only a $.
@@ -38,29 +37,23 @@ _STYLE: Any = {
 
 
 @contextmanager
-def figure(width: float, height: float) -> Iterator[Figure]:
+def figure(width: float, height: float, layout: Any = "constrained") -> Iterator[Figure]:
     """A figure, in inches, to be drawn and saved inside the block. It needs no display."""
     with matplotlib.style.context(_STYLE, after_reset=True), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # The font lacks some of users' scripts.
-        yield Figure((width, height), layout="constrained")
+        yield Figure((width, height), layout=layout)
 
 
-def draw_points(axes: Axes, points: NDArray[Any], classes: Sequence[str | None] = ()) -> None:
-    """Scatter (n, 2), with a colour for each of the commonest classes and grey for the rest."""
-    shown = sorted(name for name, _ in Counter(filter(None, classes)).most_common(len(COLOURS)))
-    colour_of: dict[str | None, str] = dict(zip(shown, COLOURS, strict=False))
-    colours = np.array(
-        [colour_of.get(c, GREY) for c in classes] if shown else COLOURS[:1] * len(points)
-    )
+def draw_points(axes: Axes, points: NDArray[Any], classes: Sequence[str | None]) -> dict[str, str]:
+    """Scatter (n, 2), and return the colours of the commonest classes. The rest are grey."""
+    counts = Counter(filter(None, classes))
+    legend = dict(zip(sorted(dict(counts.most_common(len(COLOURS)))), COLOURS, strict=False))
+    colours = [legend.get(c or "", GREY) for c in classes] if legend else COLOURS[:1] * len(points)
     # Shuffled, so that the last class does not hide the others.
     order = np.random.default_rng(0).permutation(len(points))[:50_000]
-    size = np.clip(12_000 / len(order), 2, 24)
-    x, y = points[order].T
-    axes.scatter(x, y, size, colours[order], alpha=0.75, linewidths=0, rasterized=True)
-    if shown:
-        keys = [axes.scatter([], [], 30, colour_of[name], linewidths=0) for name in shown]
-        names = [n if len(n) <= _LONGEST_NAME else f"{n[: _LONGEST_NAME - 1]}…" for n in shown]
-        axes.legend(keys, names, loc="center left", bbox_to_anchor=(1, 0.5), handletextpad=0)
+    (x, y), size = points[order].T, np.clip(12_000 / len(order), 2, 24)
+    axes.scatter(x, y, size, np.array(colours)[order], alpha=0.75, linewidths=0, rasterized=True)
+    return legend
 
 
 def draw_eigenvalues(axes: Axes, eigenvalues: NDArray[Any]) -> None:

@@ -5,9 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from neural_harmonics.files import replacing
 from neural_harmonics.display.charts import COLOURS, draw_eigenvalues, draw_points, figure
+from neural_harmonics.files import replacing
 from neural_harmonics.spectral.neighbours import Matrix
+
+_LONGEST_NAME = 24
 
 
 def write_eigenmap_plot(
@@ -21,7 +23,10 @@ def write_eigenmap_plot(
     with figure(10, 4.8) as drawn, replacing(path) as scratch:
         points, spectrum = drawn.subplots(1, 2, width_ratios=(5, 2))
         classes = texts.get("label") or next(few, ())
-        draw_points(points, np.column_stack([coordinates[:, 0], second]), classes)
+        if legend := draw_points(points, np.column_stack([coordinates[:, 0], second]), classes):
+            keys = [points.scatter([], [], 30, colour, linewidths=0) for colour in legend.values()]
+            names = [name[:_LONGEST_NAME] + "…" * (len(name) > _LONGEST_NAME) for name in legend]
+            points.legend(keys, names, loc="center left", bbox_to_anchor=(1, 0.5), handletextpad=0)
         points.set(xlabel="h1", ylabel="row" if is_flat else "h2")
         draw_eigenvalues(spectrum, eigenvalues)
         drawn.savefig(scratch, format="png", dpi=130)

@@ -13,8 +13,8 @@ from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.evaluation.linear import Features, Weights, fit_linear, predict, scaling
 from neural_harmonics.evaluation.splits import Labels
 from neural_harmonics.files import HEADER_KEY, read_tensors, replacing
+from neural_harmonics.run_files import CLASSIFIER_FILE
 
-CLASSIFIER_FILE = "classifier.safetensors"
 _FORMAT = 1
 _ARRAYS = ("mean", "std", "weights")
 

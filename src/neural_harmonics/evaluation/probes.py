@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.neighbors import KNeighborsClassifier
+from threadpoolctl import threadpool_limits
 
 from neural_harmonics.evaluation.linear import Features, fit_linear, predict, scaling
 from neural_harmonics.evaluation.splits import Labels, Rows, per_class
@@ -12,8 +13,8 @@ from neural_harmonics.evaluation.splits import Labels, Rows, per_class
 Scores = dict[str, Any]
 
 _NEIGHBOURS = 10
-_LABELS_PER_CLASS = (1, 10, 100)
-_DRAWS = 10
+# For each number of labels a class. More labels vary less between draws, and cost more.
+_DRAWS = {1: 10, 10: 10, 100: 3}
 
 
 def score_features(
@@ -47,11 +48,12 @@ def score_features(
         return {"linear": linear, "knn": {**_accuracies(votes, test_labels), "k": k}}
 
     few_labels = []
-    for count in _LABELS_PER_CLASS:
+    for count, repeats in _DRAWS.items():
         if count < np.median(np.bincount(train_labels)):
-            draws = [score(per_class(train_labels, count, seed + i)) for i in range(_DRAWS)]
+            with threadpool_limits(1):  # On problems this small, threads only wait for each other.
+                draws = [score(per_class(train_labels, count, seed + i)) for i in range(repeats)]
             spreads = {name: _spread(draws, name) for name in ("linear", "knn")}
-            few_labels.append({"per_class": count, "draws": _DRAWS, **spreads})
+            few_labels.append({"per_class": count, "draws": repeats, **spreads})
     return {**score(slice(None)), "few_labels": few_labels}
 
 

@@ -12,13 +12,14 @@ from neural_harmonics.data.decoding import Layout
 from neural_harmonics.data.formats.common import Pixels
 from neural_harmonics.data.passes import Tally, decode_all
 from neural_harmonics.data.source import Source
-from neural_harmonics.errors import unknown
+from neural_harmonics.errors import require, unknown
 from neural_harmonics.hardware import tuned_for_repetition
+from neural_harmonics.options import converted
 
 if TYPE_CHECKING:
     from neural_harmonics.models.encoder import Encoder
 
-Layer = Literal["backbone", "projector"]
+Layer = Literal["backbone", "projector", "harmonics"]
 Embeddings = NDArray[np.float32]
 
 _PIXELS_PER_BATCH = 256 * 32 * 32
@@ -26,13 +27,18 @@ _SMALLEST_BATCH = 32
 
 
 def embed_source(
-    encoder: "Encoder", source: Source, layout: Layout, layer: Layer
+    encoder: "Encoder", source: Source, layout: Layout, layer: Layer, dims: int | None = None
 ) -> tuple[Embeddings, Tally]:
     """Embed the usable images as they are decoded. The tally says which those were."""
     if layer not in get_args(Layer):
         raise unknown("layer", layer, get_args(Layer))
+    if dims is not None:
+        dims, stored = converted("dims", dims, int), len(encoder.eigenvalues)
+        require(layer == "harmonics", "layer", layer, "harmonics when dims is given")
+        require(1 <= dims <= stored, "dims", dims, f"from 1 to the {stored} harmonics of this run")
     tally = Tally()
-    parts = [embed_batch(encoder, part, layer) for part in batches(encoder, source, layout, tally)]
+    decoded = batches(encoder, source, layout, tally)
+    parts = [embed_batch(encoder, part, layer)[:, :dims] for part in decoded]
     return np.concatenate(parts) if parts else np.empty((0, 0), np.float32), tally
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -14,6 +15,8 @@ from neural_harmonics.models.backbones import Blueprint, pooled
 from neural_harmonics.models.embedding import Embeddings, Layer, embed_source
 from neural_harmonics.models.projector import build_projector
 from neural_harmonics.models.scaling import Scaling
+from neural_harmonics.spectral.neighbours import Matrix
+from neural_harmonics.spectral.ritz import Harmonics
 
 
 class Encoder(nn.Module):
@@ -43,6 +46,7 @@ class Encoder(nn.Module):
         self.run = run
         self._blueprint, self._widths, self._preprocessing = blueprint, list(widths), preprocessing
         self._scaling = Scaling(preprocessing)
+        self._harmonics: Harmonics | None = None
         for module in self.modules():
             if isinstance(module, nn.Conv2d):
                 module.to(memory_format=torch.channels_last)
@@ -50,13 +54,27 @@ class Encoder(nn.Module):
     def forward(self, images: Tensor, layer: Layer = "backbone") -> Tensor:
         inputs = self._scaling.standardise(images).contiguous(memory_format=torch.channels_last)
         features = pooled(self.backbone(inputs))
-        return features if layer == "backbone" else self.projector(features)
+        if layer == "backbone":
+            return features
+        outputs = self.projector(features)
+        if layer == "projector":
+            return outputs
+        if not (self._harmonics and len(self.eigenvalues)):
+            raise HarmonicsError(f"{self.run} has no harmonics. Use another layer.")
+        mean, rotation = map(outputs.new_tensor, (self._harmonics.mean, self._harmonics.rotation))
+        return (outputs - mean) @ rotation
+
+    @property
+    def eigenvalues(self) -> Matrix:
+        """For each harmonic, 1 minus its correlation between two views of an image."""
+        return self._harmonics.eigenvalues.copy() if self._harmonics else np.empty(0)
 
     def embed(
         self,
         images: Data,
         *,
         layer: Layer = "backbone",
+        dims: int | None = None,
         stack: StackAs | None = None,
         max_megapixels: float | None = None,
     ) -> Embeddings:
@@ -65,7 +83,9 @@ class Encoder(nn.Module):
         Args:
             images: Paths of image files, an array (N, H, W) or (N, H, W, C) on the scale of the
                 training images, or anything else that `train` takes.
-            layer: The backbone's features, which suit most uses, or the projector's output.
+            layer: backbone, which suits most uses; projector; or harmonics, which is the
+                projector's output turned into eigenfunctions, smoothest first.
+            dims: Keep only this many harmonics.
             stack: As for `train`. By default, what the encoder was trained with.
             max_megapixels: Likewise.
 
@@ -74,7 +94,7 @@ class Encoder(nn.Module):
         """
         layout = self._preprocessing.layout(stack=stack, max_megapixels=max_megapixels)
         source = open_dataset(images).whole()
-        embeddings, tally = embed_source(self, source, layout, layer)
+        embeddings, tally = embed_source(self, source, layout, layer, dims)
         for row, reason in tally.skipped:
             raise HarmonicsError(f"Cannot use image {source.ids[row]}: {reason}.")
         if not tally.follows(source):

@@ -17,10 +17,11 @@ from neural_harmonics.hardware import pick_device
 from neural_harmonics.models.backbones import build_backbone
 from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.options import CUSTOM
+from neural_harmonics.run_files import ENCODER_FILE, UNTRAINED_FILE
+from neural_harmonics.spectral.ritz import Harmonics
 
-ENCODER_FILE = "encoder.safetensors"
-UNTRAINED_FILE = "untrained.safetensors"
 _FORMAT = 1
+_HARMONICS = "harmonics."
 
 
 def load(run: PathLike, *, backbone: nn.Module | None = None, device: str = "auto") -> Encoder:
@@ -48,9 +49,11 @@ def save(encoder: Encoder, name: str) -> None:
         "widths": encoder._widths,
         "preprocessing": asdict(encoder._preprocessing),
     }
+    tensors = _tensors(encoder)
+    for key, values in vars(encoder._harmonics).items() if encoder._harmonics else ():
+        tensors[_HARMONICS + key] = torch.from_numpy(values.copy())
     with replacing(encoder.run / name) as scratch:
-        metadata = {HEADER_KEY: json.dumps(header)}
-        scratch.write_bytes(safetensors.torch.save(_tensors(encoder), metadata))
+        scratch.write_bytes(safetensors.torch.save(tensors, {HEADER_KEY: json.dumps(header)}))
 
 
 def digest(encoder: Encoder) -> str:
@@ -87,6 +90,9 @@ def _read(path: Path, backbone: nn.Module | None, device: torch.device) -> Encod
         encoder = Encoder(
             backbone, blueprint, header["widths"], preprocessing, path.parent.absolute()
         )
+    if keys := [key for key in tensors if key.startswith(_HARMONICS)]:
+        arrays = {key.removeprefix(_HARMONICS): tensors.pop(key).numpy() for key in keys}
+        encoder._harmonics = Harmonics(**arrays)
     try:
         encoder.load_state_dict(tensors)
     except RuntimeError as error:

@@ -11,6 +11,8 @@ from neural_harmonics.spectral.neighbours import Matrix
 
 # Directions with less variance than this share of the largest hold only float32's rounding.
 _NULL_VARIANCE = 1e-9
+# With fewer pairs than this for each dimension, the rotation would fit their noise.
+_PAIRS_PER_DIMENSION = 4
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Harmonics:
         spread, shared = _covariances(views - mean)
         variances, directions = np.linalg.eigh(spread)
         live = variances > _NULL_VARIANCE * max(variances[-1], 1e-4 * np.square(mean).sum())
+        live[: -max(1, (len(views) - 1) * views.shape[1] // _PAIRS_PER_DIMENSION)] = False
         whitening = directions[:, live] / np.sqrt(variances[live])
         rotation = whitening @ np.linalg.eigh(whitening.T @ shared @ whitening)[1][:, ::-1]
         if live.any():

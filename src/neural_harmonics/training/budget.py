@@ -9,6 +9,8 @@ _WARM_UP = 0.03
 _EARLY_SHARE = 0.8
 # However slow the preparation, a timed run trains for at least this share of its budget.
 _LEAST_TRAINING_SHARE = 0.5
+# What a timed run leaves for ordering the harmonics, and for writing the report.
+_CLOSING_SHARE, _CLOSING_SECONDS = 0.01, 3
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,8 @@ class Budget:
         if (steps := self.steps(steps_per_epoch)) is not None:
             return ((step + 0.5) / steps for step in range(steps))
         seconds = 60 * self.amount
-        return timed_progress(max(seconds - seconds_spent, _LEAST_TRAINING_SHARE * seconds))
+        left = (1 - _CLOSING_SHARE) * seconds - _CLOSING_SECONDS - seconds_spent
+        return timed_progress(max(left, _LEAST_TRAINING_SHARE * seconds))
 
 
 def timed_progress(seconds: float, clock: Callable[[], float] = time.monotonic) -> Iterator[float]:

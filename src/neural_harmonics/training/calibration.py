@@ -1,26 +1,58 @@
-"""Fitting the parts of a network that are measured from the data and not learned."""
+"""Fitting the parts of an encoder that are measured from the data and not learned."""
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 from torch.optim.swa_utils import update_bn
 
+from neural_harmonics.augment.views import Viewer
 from neural_harmonics.models.compact import WhiteningStem
 from neural_harmonics.models.encoder import Encoder
+from neural_harmonics.spectral.ritz import Harmonics
 from neural_harmonics.training.feed import Feed
+from neural_harmonics.training.plan import Plan
 
 _BATCHES = 8
+_HARMONICS_STREAM = 3
+_FEWEST_PAIRS, _MOST_PAIRS = 384, 16_384
+# Of the views that training saw, as many as this share are made again to order the harmonics.
+_SHARE_FOR_HARMONICS = 0.015
 
 
 def fit_whitening(encoder: Encoder, feed: Feed) -> None:
     for module in encoder.backbone.modules():
         if isinstance(module, WhiteningStem):
-            module.fit(encoder._scaling.standardise(torch.cat(_whole_images(encoder, feed))))
+            module.fit(encoder._scaling.standardise(torch.cat(first_batches(encoder, feed))))
 
 
-def fit_batch_norm(encoder: Encoder, feed: Feed) -> None:
+def fit_batch_norm(encoder: Encoder, batches: list[Tensor]) -> None:
     """Measure BatchNorm's statistics on whole images, since those are what gets embedded."""
-    update_bn(_whole_images(encoder, feed), _Projecting(encoder))
+    update_bn(batches, _Projecting(encoder))
+
+
+@torch.no_grad()
+def fit_harmonics(encoder: Encoder, feed: Feed, plan: Plan, steps: int) -> None:
+    """Order the projector's outputs on fresh pairs of views, and measure them on others."""
+    affordable = _SHARE_FOR_HARMONICS * steps * plan.views * plan.batch_size / 2
+    wanted = min(max(affordable, _FEWEST_PAIRS), _MOST_PAIRS, 8 * len(feed.pixels))
+    viewer = Viewer(plan.augmentation, plan.device)
+    rng, parts = np.random.default_rng([plan.seed, _HARMONICS_STREAM]), []
+    for step in range(int(np.ceil(wanted / plan.batch_size))):
+        views = viewer(encoder._scaling.to_unit(feed.batch(step)), 2, plan.image_size, rng)
+        parts.append(encoder.eval()(views.flatten(0, 1), "projector").unflatten(0, (2, -1)).cpu())
+    pairs = torch.cat(parts, 1).numpy()
+    encoder._harmonics = Harmonics.fit(*np.split(pairs, [3 * pairs.shape[1] // 4], axis=1))
+
+
+def first_batches(encoder: Encoder, feed: Feed) -> list[Tensor]:
+    steps = range(min(_BATCHES, feed.steps_per_epoch))
+    return [whole_images(encoder, encoder._scaling.to_unit(feed.batch(step))) for step in steps]
+
+
+def whole_images(encoder: Encoder, images: Tensor) -> Tensor:
+    size = encoder._preprocessing.size
+    return functional.interpolate(images, size, mode="bilinear", antialias=True)
 
 
 class _Projecting(torch.nn.Module):
@@ -30,13 +62,3 @@ class _Projecting(torch.nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         return self.encoder(images, "projector")
-
-
-def _whole_images(encoder: Encoder, feed: Feed) -> list[Tensor]:
-    batches = (
-        encoder._scaling.to_unit(feed.batch(i)) for i in range(min(_BATCHES, feed.steps_per_epoch))
-    )
-    size = encoder._preprocessing.size
-    return [
-        functional.interpolate(batch, size, mode="bilinear", antialias=True) for batch in batches
-    ]

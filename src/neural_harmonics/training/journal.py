@@ -1,6 +1,5 @@
 """What a run tells the user as it goes: the progress bar and metrics.jsonl."""
 
-import json
 import math
 import time
 from datetime import timedelta
@@ -13,10 +12,10 @@ from rich.progress import BarColumn, Progress, TextColumn
 from neural_harmonics.console import console, say
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.losses.terms import Terms
+from neural_harmonics.run_files import append_record
 from neural_harmonics.training.budget import rate_share
 from neural_harmonics.training.plan import Plan
 
-_FORMAT = 1
 # Reading the loss waits for the device, so after the first few steps it is done only now and then.
 _STEPS_PER_RECORD = 20
 _LINES_WITHOUT_A_TERMINAL = 10
@@ -66,7 +65,6 @@ class Journal:
         speed = len(values) * self._plan.batch_size * self._plan.views / (now - self._recorded_at)
         self._pending, self._recorded_at = [], now
         line = {
-            "format": _FORMAT,
             "step": self.steps,
             "epoch": round(self.steps / self._steps_per_epoch, 3),
             "seconds": round(now - self._start, 2),
@@ -75,8 +73,7 @@ class Journal:
             "loss": means["loss"],
             "terms": {name: value for name, value in means.items() if name != "loss"},
         }
-        with self._path.open("a", encoding="utf-8") as file:
-            file.write(json.dumps(line) + "\n")
+        append_record(self._path, line)
         self._show(speed, means)
 
     def _show(self, speed: float, means: dict[str, float]) -> None:

@@ -42,6 +42,9 @@ class Plan:
     def dtype(self) -> torch.dtype:
         return getattr(torch, self.precision)
 
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, self.precision == "bfloat16")
+
     def as_options(self) -> TrainOptions:
         """Options that give this plan again, even after the defaults and presets change."""
         values: dict[str, Any] = {

@@ -1,21 +1,16 @@
-"""The files of a run, and the rule that none is overwritten unasked."""
+"""Claiming a folder for a run, and never overwriting one unasked."""
 
 from pathlib import Path
 
 from neural_harmonics.errors import HarmonicsError
-from neural_harmonics.evaluation.classifier import CLASSIFIER_FILE
 from neural_harmonics.files import require_writable
-from neural_harmonics.models.storage import ENCODER_FILE, UNTRAINED_FILE
+from neural_harmonics.run_files import CONFIG_FILE, RUN_FILES
 from neural_harmonics.training.config import TrainOptions, write_config
-
-CONFIG_FILE = "config.yaml"
-METRICS_FILE = "metrics.jsonl"
-_RUN_FILES = (CONFIG_FILE, METRICS_FILE, ENCODER_FILE, UNTRAINED_FILE, CLASSIFIER_FILE)
 
 
 def require_free(run: Path, overwrite: bool) -> None:
     require_writable(run, "Choose another --out.")
-    if not overwrite and (taken := [name for name in _RUN_FILES if (run / name).exists()]):
+    if not overwrite and (taken := [name for name in RUN_FILES if (run / name).exists()]):
         raise HarmonicsError(
             f"{run} already holds a run ({taken[0]}). "
             "Choose another --out, or pass --overwrite to replace it."
@@ -27,7 +22,7 @@ def start_run(run: Path, options: TrainOptions, overwrite: bool) -> None:
     require_free(run, overwrite)  # Another run may have claimed it during the preparation.
     run.mkdir(parents=True, exist_ok=True)
     if overwrite:
-        for name in _RUN_FILES:
+        for name in RUN_FILES:
             (run / name).unlink(missing_ok=True)
     with (run / CONFIG_FILE).open("x", encoding="utf-8") as file:
         write_config(options, file)

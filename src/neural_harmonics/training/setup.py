@@ -1,6 +1,7 @@
 """Everything before the first step. All that can be refused is refused here."""
 
 import copy
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -33,7 +34,9 @@ from neural_harmonics.training.defaults import (
 from neural_harmonics.training.feed import Feed
 from neural_harmonics.training.images import prepared, surveyed
 from neural_harmonics.training.method import Method
+from neural_harmonics.training.monitor import Monitor
 from neural_harmonics.training.plan import Plan
+from neural_harmonics.training.sample import Sample
 
 
 def set_up(
@@ -44,7 +47,7 @@ def set_up(
     device: torch.device,
     module: nn.Module | None = None,
     transform: Transform | None = None,
-) -> tuple[Encoder, Feed, Plan]:
+) -> tuple[Encoder, Feed, Plan, Monitor]:
     """Decode the images, settle every setting and build the network."""
     name = choose_backbone(options, device)
     if module is None:
@@ -83,7 +86,8 @@ def set_up(
         first = encoder._scaling.to_unit(feed.batch(0))
         Viewer(transform, device)(first, 1, size, np.random.default_rng(0))
     _announce(encoder, plan, len(pixels), options.augment)
-    return encoder, feed, plan
+    monitor = Monitor(encoder, plan, partial(Sample.draw, encoder, cache.source, decoded, plan))
+    return encoder, feed, plan, monitor
 
 
 def _announce(encoder: Encoder, plan: Plan, images: int, augment: object) -> None:

@@ -32,7 +32,7 @@ class Stepper:
     def __call__(self, step: int, progress: float) -> Terms:
         plan = self.plan
         views = self.views(step, view_size(progress, plan.image_size, plan.early_scale))
-        with torch.autocast(plan.device.type, torch.bfloat16, enabled=plan.dtype == torch.bfloat16):
+        with plan.autocast():
             outputs = self._project(views.flatten(0, 1))
         terms = evaluate(
             plan.method.loss, outputs.unflatten(0, views.shape[:2]), **plan.method.settings

@@ -1,0 +1,44 @@
+"""The HTML report: one file, with no script and nothing to fetch."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from neural_harmonics.display import curves
+from neural_harmonics.display.history import History
+from neural_harmonics.files import replacing
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader(__package__),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+
+
+def write_report(path: Path, run: History) -> None:
+    gallery = run.gallery
+    _write(
+        path,
+        "run.html",
+        run=run,
+        gallery=gallery,
+        curves=curves.training_charts(run),
+        spectra=gallery and curves.spectrum_charts(gallery),
+        scatter=gallery and curves.map_chart(gallery),
+    )
+
+
+def write_comparison(path: Path, runs: Sequence[History]) -> None:
+    names = [run.name for run in runs]
+    named = {run.name if names.count(run.name) == 1 else str(run.folder): run for run in runs}
+    _write(path, "comparison.html", runs=named, curves=curves.comparison_charts(named))
+
+
+def _write(path: Path, template: str, **values: Any) -> None:
+    page = _TEMPLATES.get_template(template).render(**values)
+    with replacing(path) as scratch:
+        scratch.write_text(page, encoding="utf-8", errors="replace")

@@ -1,0 +1,77 @@
+"""Every measure of one set of embeddings, and what they amount to in words."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from neural_harmonics.errors import HarmonicsError
+from neural_harmonics.metrics import measures
+from neural_harmonics.metrics.cloud import Cloud
+
+Diagnosis = dict[str, Any]
+
+_UNUSUAL_ROWS = 10
+_FEWEST_ROWS = 20
+# Rows that differ by less than this share of their size differ by float16's rounding.
+_LEAST_SPREAD = 1e-3
+_COLLAPSED_RANK, _NARROW_SHARE = 3, 0.1
+# Noise's largest singular value is near √n + √d times its deviation (Marchenko and Pastur).
+_NOISE_MARGIN = 1.1
+_OUTLIER_RATIO = 5
+
+
+def diagnosis(x: NDArray[Any]) -> Diagnosis:
+    """A measure that has no value for these rows is None."""
+    cloud = Cloud(x)
+
+    def measured(measure: Callable[..., float], **settings: Any) -> float | None:
+        try:
+            return value if math.isfinite(value := measure(cloud, **settings)) else None
+        except HarmonicsError:
+            return None
+
+    found: Diagnosis = {
+        "rows": cloud.rows,
+        "columns": cloud.width,
+        "effective_rank": measured(measures.effective_rank),
+        "centred_effective_rank": measured(measures.effective_rank, centre=True),
+        "stable_rank": measured(measures.stable_rank),
+        "nesum": measured(measures.nesum),
+        "condition_number": measured(measures.condition_number),
+        "alpha_req": measured(measures.alpha_req),
+        "self_cluster": measured(measures.self_cluster),
+        "coherence": None,
+        "coherence_q99": None,
+        "unusual": [],
+    }
+    if found["effective_rank"]:
+        scores = measures.leverages(cloud)
+        scores /= scores.mean()
+        found["coherence"] = float(scores.max())
+        found["coherence_q99"] = float(np.quantile(scores, 0.99, method="lower"))
+        rows = np.argsort(-scores, kind="stable")[:_UNUSUAL_ROWS].tolist()
+        found["unusual"] = [{"row": row, "leverage": float(scores[row])} for row in rows]
+    verdict, reason = _judged(cloud, found)
+    return {"verdict": verdict, "reason": reason, **found}
+
+
+def _judged(cloud: Cloud, found: Diagnosis) -> tuple[str, str]:
+    n, d, rank = cloud.rows, cloud.width, found["centred_effective_rank"]
+    spread, possible = np.linalg.norm(cloud.centred.values), min(n - 1, d)
+    if n > 1 and spread <= _LEAST_SPREAD * np.linalg.norm(cloud.raw.values):
+        return "collapsed", "Every row is the same, or nearly so."
+    if n < _FEWEST_ROWS:
+        return "too few rows", f"Judging the rows' spread needs {_FEWEST_ROWS} or more."
+    usage = f"The rows spread over about {rank:,.0f} of {possible:,} possible dimensions"
+    if found["coherence"] > _OUTLIER_RATIO * found["coherence_q99"]:
+        return "outliers", f"A few rows stand far from the rest: look at the unusual ones. {usage}."
+    if rank < min(_COLLAPSED_RANK, possible / 4):
+        return "collapsed", f"{usage}."
+    if rank < _NARROW_SHARE * possible:
+        return "narrow", f"{usage}. That may suit a few classes, and little else."
+    if d > 1 and cloud.centred.values[0] < _NOISE_MARGIN * spread * (n**-0.5 + d**-0.5):
+        return "like noise", f"{usage}, and none stands out. Noise and whitened rows look so."
+    return "no fault found", f"{usage}."

@@ -1,0 +1,100 @@
+"""Whether a run is learning, from its first and latest checks and any probe."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+Check = Mapping[str, Any]
+
+# Collapse is a fall in effective rank to below this share of its value at step 0.
+_COLLAPSED_SHARE = 0.1
+# A tail of tiny values keeps that rank up, so collapse is also one direction holding most variance.
+_LINE_NESUM = 1.5
+_STANDARD_ERRORS = 2
+_TOO_EASY = 0.9
+
+
+class Verdict(NamedTuple):
+    word: str
+    reason: str
+    next_step: str
+
+
+class _Change(NamedTuple):
+    """A share of some trials, before training and now."""
+
+    subject: str
+    before: float
+    after: float
+    trials: int
+
+    @property
+    def direction(self) -> int:
+        """1 or −1 if the change is beyond sampling noise, and otherwise 0."""
+        pooled = (self.before + self.after) / 2
+        noise = _STANDARD_ERRORS * math.sqrt(2 * pooled * (1 - pooled) / self.trials)
+        return (self.after > self.before + noise) - (self.after < self.before - noise)
+
+    def __str__(self) -> str:
+        return f"{self.subject} {self.after:.1%} of the time, against {self.before:.1%} untrained."
+
+
+def judge(checks: Sequence[Check], probe: Check | None = None) -> Verdict:
+    if len(checks) < 2:
+        return Verdict("unknown", "No check was made after step 0.", "Measure it with probe.")
+    first, last = checks[0], checks[-1]
+    for layer in ("projector", "backbone"):
+        before, after = (check[layer]["effective_rank"] for check in (first, last))
+        is_a_line = last[layer]["nesum"] < _LINE_NESUM and after < before / 2
+        if is_a_line or after <= _COLLAPSED_SHARE * before:
+            return Verdict(
+                "collapsed",
+                f"The {layer}'s effective rank fell from {before:.0f} to {after:.1f}.",
+                "Strengthen the loss's term that keeps outputs apart (gamma, for RQMin), or lower "
+                "--learning-rate.",
+            )
+
+    views = _Change(
+        "A view finds its partner", *_both(first, last, "partner_accuracy"), last["images"]
+    )
+    classes = _class_change(first, last, probe)
+    reason = " ".join(str(change) for change in (views, classes) if change)
+    # Labels speak of what the user wants, and views only of what training was asked for.
+    direction = (classes and classes.direction) or views.direction
+    if direction > 0:
+        return Verdict("learning", reason, _after_learning(classes, probe is not None))
+    if direction < 0:
+        remedy = (
+            "The views may hide what sets your classes apart: try another --augment."
+            if views.direction > 0
+            else "Lower --learning-rate, or train for longer."
+        )
+        return Verdict("worse than the start", reason, remedy)
+    remedy = (
+        "The views are too easy to match, or the images too few: strengthen --augment."
+        if views.before > _TOO_EASY
+        else "Train for longer, or raise --learning-rate."
+    )
+    return Verdict("stalled", f"{reason} That is within the noise.", remedy)
+
+
+def _both(first: Check, last: Check, measure: str) -> tuple[float, float]:
+    return first["backbone"][measure], last["backbone"][measure]
+
+
+def _class_change(first: Check, last: Check, probe: Check | None) -> _Change | None:
+    if probe:
+        before, after = (s["linear"]["top1"] for s in (probe["baselines"]["untrained"], probe))
+        return _Change("A linear probe is right", before, after, probe["test_images"])
+    if last["labelled"]:
+        subject = "An image's neighbours name its class"
+        return _Change(subject, *_both(first, last, "knn_accuracy"), last["labelled"])
+    return None
+
+
+def _after_learning(classes: _Change | None, is_probed: bool) -> str:
+    if classes is None:
+        return "Only labels can show that it suits your task: label a few images, and run probe."
+    if not classes.direction:
+        return "The classes have not clearly gained: train for longer, or try another --augment."
+    return "Use it with embed or predict." if is_probed else "Measure it with probe."

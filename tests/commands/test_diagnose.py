@@ -1,0 +1,55 @@
+import json
+
+import numpy as np
+import pytest
+
+import neural_harmonics as nh
+from neural_harmonics.cli import main
+
+
+@pytest.fixture
+def healthy(rng):
+    return rng.normal(size=(1000, 64)) / np.arange(1, 65) ** 0.5
+
+
+def test_each_kind_of_fault_gets_its_verdict(healthy, rng, tmp_path, capsys):
+    stray = healthy.copy()
+    stray[17] *= 30
+    arrays = [
+        ("no fault found", healthy),
+        ("no fault found", healthy[:40]),
+        ("collapsed", np.zeros((50, 8))),
+        ("collapsed", 5 + 1e-5 * healthy),
+        ("collapsed", np.tile(healthy[:, :1], 64)),
+        ("narrow", healthy[:, :5] @ rng.normal(size=(5, 64))),
+        ("like noise", rng.normal(size=(1000, 64))),
+        ("outliers", stray),
+        ("too few rows", healthy[:1]),
+    ]
+    for index, (_, array) in enumerate(arrays):
+        np.save(tmp_path / f"{index}.npy", array)
+    files = sorted(map(str, tmp_path.iterdir()))
+    assert main(["diagnose", *files, "--json"]) == 0
+    found = json.loads(capsys.readouterr().out, parse_constant=pytest.fail)
+    assert [each["verdict"] for each in found] == [verdict for verdict, _ in arrays]
+    assert found[0]["coherence"] == pytest.approx(nh.metrics.coherence(healthy))
+    assert found[0]["effective_rank"] == pytest.approx(nh.metrics.effective_rank(healthy))
+    assert found[7]["unusual"][0]["row"] == 17
+    assert main(["diagnose", *files]) == 0
+    assert "noise and untrained networks have a high rank too" in capsys.readouterr().out
+
+
+def test_unusual_rows_are_named_by_their_ids(healthy, tmp_path):
+    healthy[3] *= 30
+    np.savez(tmp_path / "z.npz", embeddings=healthy, ids=[f"{i}.png" for i in range(1000)])
+    np.savetxt(tmp_path / "z.csv", healthy, delimiter=",")
+    stored, table = nh.diagnose([tmp_path / "z.npz", tmp_path / "z.csv"])
+    assert (stored["unusual"][0]["id"], table["unusual"][0]["id"]) == ("3.png", "line 4")
+    assert table["coherence"] == pytest.approx(stored["coherence"])
+
+
+def test_a_missing_value_is_named_with_its_file(healthy, tmp_path):
+    healthy[5, 2] = np.nan
+    np.save(tmp_path / "z.npy", healthy)
+    with pytest.raises(nh.HarmonicsError, match=r"z\.npy: Row 5 holds NaN"):
+        nh.diagnose(tmp_path / "z.npy")

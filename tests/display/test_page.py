@@ -1,0 +1,73 @@
+import shutil
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+import neural_harmonics as nh
+from neural_harmonics.cli import main
+
+MARKUP = '"><img src=x onerror=alert(1)><b>&amp;'
+
+
+@pytest.fixture(scope="module")
+def pages(tmp_path_factory, colours, trained):
+    root = tmp_path_factory.mktemp("pages")
+    for index, path in enumerate(sorted(colours.glob("train/*/*.png"))):
+        folder = root / "images" / f"{path.parent.name}{MARKUP}"
+        folder.mkdir(parents=True, exist_ok=True)
+        shutil.copy(path, folder / f"{MARKUP}{index}.png")
+    nh.train(root / "images", root / MARKUP, steps=3, image_size=16)
+    nh.probe(root / MARKUP, root / "images")
+    nh.report([root / MARKUP, trained], out=root / "both.html")
+    return {"run": root / MARKUP / "report.html", "comparison": root / "both.html"}
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("no Chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.mark.parametrize("width", [360, 1280])
+@pytest.mark.parametrize("kind", ["run", "comparison"])
+def test_a_page_is_whole_offline_and_keeps_names_as_text(browser, pages, kind, width):
+    page, events = browser.new_page(viewport={"width": width, "height": 800}), []
+    for event in ("console", "pageerror", "dialog"):
+        page.on(event, lambda happened: events.append(happened))
+    page.on("request", lambda request: events.append(request.url))
+    page.goto(pages[kind].as_uri())
+    assert [event for event in events if not str(event).startswith("data:")] == [page.url]
+    assert MARKUP in page.inner_text("header")
+    assert page.locator("[onerror]").count() == 0
+    widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
+    assert len(widths) >= 6
+    assert min(widths) > 0
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    if kind == "run":
+        assert page.inner_text("h1") in {"Learning", "Stalled", "Worse than the start"}
+        assert f"{MARKUP}/{MARKUP}" in page.inner_text(".named")
+        assert "Linear probe" in page.inner_text("main")
+
+
+def test_a_report_is_rebuilt_from_a_moved_folder_alone(trained, tmp_path):
+    moved = shutil.copytree(trained, tmp_path / trained.name)
+    (moved / "report.html").unlink()
+    assert main(["report", str(moved)]) == 0
+    assert (moved / "report.html").read_bytes() == (trained / "report.html").read_bytes()
+
+
+def test_a_killed_run_gets_a_report_that_says_so(run):
+    for name in ("encoder.safetensors", "gallery.json"):
+        (run / name).unlink()
+    (run / "checks.jsonl").write_bytes((run / "checks.jsonl").read_bytes()[:-20])
+    assert nh.report(run)[0]["verdict"] == "unknown"
+    assert "unfinished" in (run / "report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(("text", "message"), [("{", "damaged"), ('{"format": 2}', "Upgrade")])
+def test_a_damaged_or_newer_file_is_named(run, text, message):
+    (run / "gallery.json").write_text(text)
+    with pytest.raises(nh.HarmonicsError, match=rf"gallery\.json .*{message}"):
+        nh.report(run)

@@ -1,0 +1,36 @@
+import pytest
+
+from neural_harmonics.metrics.verdict import judge
+
+
+def check(partner, knn=None, rank=200, nesum=9):
+    layer = {"effective_rank": rank, "partner_accuracy": partner, "knn_accuracy": knn}
+    layer["nesum"] = nesum
+    return {"images": 1000, "labelled": 1000 if knn else 0, "backbone": layer, "projector": layer}
+
+
+def probe(trained, untrained):
+    baselines = {"untrained": {"linear": {"top1": untrained}}}
+    return {"linear": {"top1": trained}, "baselines": baselines, "test_images": 1000}
+
+
+@pytest.mark.parametrize(
+    ("checks", "scores", "word", "advice"),
+    [
+        ([check(0.1)], None, "unknown", "probe"),
+        ([check(0.1), check(0.4)], None, "learning", "label a few images"),
+        ([check(0.1), check(0.12)], None, "stalled", "longer"),
+        ([check(0.99), check(0.99)], None, "stalled", "too easy"),
+        ([check(0.1), check(0.03)], None, "worse than the start", "Lower --learning-rate"),
+        ([check(0.1), check(0.4, rank=3)], None, "collapsed", "gamma"),
+        ([check(0.1), check(0.4, rank=50, nesum=1.1)], None, "collapsed", "gamma"),
+        ([check(0.1, 0.5), check(0.4, 0.51)], None, "learning", "not clearly gained"),
+        ([check(0.1, 0.5), check(0.4, 0.3)], None, "worse than the start", "another --augment"),
+        ([check(0.1), check(0.4)], probe(0.4, 0.6), "worse than the start", "another --augment"),
+        ([check(0.1), check(0.1)], probe(0.8, 0.6), "learning", "embed or predict"),
+    ],
+)
+def test_the_verdict_and_its_next_step(checks, scores, word, advice):
+    verdict = judge(checks, scores)
+    assert verdict.word == word
+    assert advice in verdict.next_step

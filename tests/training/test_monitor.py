@@ -1,0 +1,94 @@
+import json
+
+import numpy as np
+import pytest
+from sklearn.datasets import load_digits
+from torch import nn
+
+import neural_harmonics as nh
+from neural_harmonics.training import loop, monitor
+from neural_harmonics.training.monitor import Monitor
+
+DIGITS = load_digits()
+RECIPE = {"augment": "digits", "steps": 60, "batch_size": 32, "projector": (128, 32)}
+
+
+def checks(run):
+    return [json.loads(line) for line in (run / "checks.jsonl").read_text().splitlines()]
+
+
+@pytest.fixture(scope="module")
+def healthy(tmp_path_factory):
+    labelled = {"images": DIGITS.images, "labels": DIGITS.target}
+    return nh.train(labelled, tmp_path_factory.mktemp("healthy"), **RECIPE)
+
+
+def test_a_healthy_run_is_learning_and_completes_the_kernel(healthy):
+    first, *_, last = checks(healthy.run)
+    assert nh.report(healthy.run)[0]["verdict"] == "learning"
+    assert (first["step"], last["step"], last["labelled"]) == (0, 60, 256)
+    assert last["kernel_auc"] > max(0.8, first["kernel_auc"] + 0.05)
+
+
+@pytest.mark.parametrize(
+    ("fault", "word"), [({"loss": {"gamma": 0}}, "collapsed"), ({"learning_rate": 0}, "stalled")]
+)
+def test_a_faulty_run_is_caught_without_labels(fault, word, tmp_path, capsys):
+    nh.train(DIGITS.images, tmp_path, **RECIPE, **fault)
+    assert f"Verdict: {word}." in capsys.readouterr().err
+
+
+def test_harmonics_are_stored_ordered_and_uncorrelated(healthy):
+    reopened = nh.load(healthy.run)
+    codes = reopened.embed(DIGITS.images, layer="harmonics", dims=8)
+    np.testing.assert_allclose(codes, healthy.embed(DIGITS.images, layer="harmonics")[:, :8])
+    assert np.abs(np.corrcoef(codes.T) - np.eye(8)).mean() < 0.15
+    first, middle, last = (part.mean() for part in np.array_split(reopened.eigenvalues, 3))
+    assert 0 < first < middle < last < 1.1
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"dims": 4}, "harmonics when dims"),
+        ({"layer": "harmonics", "dims": 33}, "from 1 to the 32"),
+    ],
+)
+def test_dims_is_checked(healthy, options, message):
+    with pytest.raises(nh.HarmonicsError, match=message):
+        healthy.embed(DIGITS.images, **options)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def test_checks_change_no_weight_and_their_failure_ends_no_run(
+    device, pixels, tmp_path, monkeypatch, capsys
+):
+    backbone = nn.Sequential(nn.Conv2d(3, 8, 3), nn.Dropout(), nn.BatchNorm2d(8))
+
+    def features(name):
+        options = {"steps": 4, "batch_size": 8, "projector": [8], "device": device}
+        return nh.train(pixels, tmp_path / name, backbone=backbone, **options).embed(pixels)
+
+    monkeypatch.setattr(Monitor, "note", lambda self, steps, _: self.check(steps, False))
+    watched = features("watched")
+    assert len(checks(tmp_path / "watched")) == 6
+    monkeypatch.setattr(monitor, "measure", lambda *_: 1 / 0)
+    monkeypatch.setattr(loop, "fit_harmonics", lambda *_: 1 / 0)
+    np.testing.assert_allclose(features("broken"), watched, 0, 1e-2 if device == "cuda" else 0)
+    assert capsys.readouterr().err.count("Monitoring failed") == 1
+    assert nh.report(tmp_path / "broken")[0]["verdict"] == "unknown"
+    with pytest.raises(nh.HarmonicsError, match="has no harmonics"):
+        nh.load(tmp_path / "broken", backbone=backbone).embed(pixels, layer="harmonics")
+
+
+@pytest.mark.parametrize(("length", "between"), [(60, 0), (140, 3), (10_000, 9)])
+def test_checks_are_spaced_to_fit_their_share_of_the_time(length, between):
+    schedule, clock, taken = monitor.CheckSchedule(lambda: clock), 0.0, 0
+    schedule.spend(1.0)
+    for step in range(1000):
+        clock += length / 1000
+        if schedule.is_due((step + 0.5) / 1000):
+            schedule.spend(1.0)
+            clock, taken = clock + 1, taken + 1
+    assert taken == between
+    assert (taken + 2) / (clock + 2) < 0.05
