@@ -3,6 +3,7 @@ import json
 
 import numpy as np
 import openpyxl
+import pandas
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -66,6 +67,17 @@ def test_parquet_keeps_its_schema(tmp_path, rows):
     assert written.schema == table.schema
     assert written.drop("metres") == table.drop("metres")
     np.testing.assert_allclose(written["metres"], np.arange(1, 41) / 4, atol=0.01)
+
+
+def test_pandas_reopens_its_frame_with_its_index_and_categories(tmp_path, rng):
+    frame = pandas.DataFrame({"a": range(0, 90, 3), "b": range(0, 60, 2)}, rng.permutation(30))
+    frame = frame.convert_dtypes().assign(kind=pandas.Categorical([None, *[1, 2] * 14, 1]))
+    frame.iloc[4, 0] = None
+    frame.to_parquet(tmp_path / "in.parquet")
+    assert nh.complete(tmp_path / "in.parquet", tmp_path / "out.parquet")["columns"] == ["a", "b"]
+    filled = pandas.read_parquet(tmp_path / "out.parquet")
+    assert filled.index.equals(frame.index)
+    assert filled.iloc[4, 0] == pytest.approx(12, abs=0.1)
 
 
 def test_what_cannot_be_filled_stays_empty_and_is_named(tmp_path, rows, capsys):

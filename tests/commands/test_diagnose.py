@@ -25,9 +25,12 @@ def test_each_kind_of_fault_gets_its_verdict(healthy, rng, tmp_path, capsys):
         ("like noise", rng.normal(size=(1000, 64))),
         ("outliers", stray),
         ("too few rows", healthy[:1]),
+        ("repeats", np.where(np.arange(1000)[:, None] % 2, healthy, 0)),
+        ("outliers", healthy * np.where(np.arange(1000) < 20, 100, 1)[:, None]),
+        ("no fault found", rng.normal(size=(1000, 3))),
     ]
     for index, (_, array) in enumerate(arrays):
-        np.save(tmp_path / f"{index}.npy", array)
+        np.save(tmp_path / f"{index:02}.npy", array)
     files = sorted(map(str, tmp_path.iterdir()))
     assert main(["diagnose", *files, "--json"]) == 0
     found = json.loads(capsys.readouterr().out, parse_constant=pytest.fail)

@@ -41,7 +41,7 @@ def test_embeddings_are_compared_by_cosine_and_pieces_are_named(tmp_path, rng, c
     directions = np.repeat(np.eye(2), [30, 20], axis=0) + rng.normal(0, 0.01, (50, 2))
     np.save(tmp_path / "z.npy", directions * rng.uniform(0.01, 100, (50, 1)))
     z = nh.eigenmap(tmp_path / "z.npy", tmp_path / "map.csv", distance="cosine")
-    assert "2 pieces, of 30, 20 points" in capsys.readouterr().err
+    assert "2 pieces, of 30, 20 distinct" in capsys.readouterr().err
     assert (z[:, 0] > 0).tolist() == [False] * 30 + [True] * 20
 
 

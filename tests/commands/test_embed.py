@@ -85,3 +85,12 @@ def test_each_frame_of_a_stack_gets_a_row_and_an_id(run, pixels, tmp_path, save_
     np.testing.assert_array_equal(stored["embeddings"], nh.load(run).embed(pixels[:3]))
     with pytest.raises(nh.HarmonicsError, match="no ids"):
         nh.embed(run, tmp_path / "data", tmp_path / "out.npy")
+
+
+def test_grey_images_and_ones_on_another_scale_are_pointed_out(trained, pixels, tmp_path, capsys):
+    grey = pixels[..., 0].astype(np.float32)
+    grey[:3] /= 255
+    nh.embed(trained, grey, tmp_path / "out.npz")
+    notices = capsys.readouterr().err
+    assert "24 images are converted between grey and RGB" in notices
+    assert "3 images may be on another scale" in notices

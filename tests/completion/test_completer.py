@@ -87,7 +87,9 @@ def test_nan_sparse_and_triples_agree_and_a_stored_zero_counts(rng):
     expected = MatrixCompleter().fit_transform(table)[gaps]
     stored = sparse.csc_array((table[seen], seen), shape=table.shape)
     shuffled = rng.permutation(np.column_stack([*seen, table[seen]]))
-    np.testing.assert_allclose(MatrixCompleter().fit_transform(stored)[gaps], expected)
+    masked = np.ma.masked_equal(np.nan_to_num(table, nan=-999).astype(int), -999)
+    for given in (stored, masked):
+        np.testing.assert_allclose(MatrixCompleter().fit_transform(given)[gaps], expected)
     np.testing.assert_allclose(
         MatrixCompleter().fit_cells(*shuffled.T).predict_cells(*gaps), expected
     )

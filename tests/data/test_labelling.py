@@ -39,6 +39,8 @@ def labels_of(source):
         "Image labels, March\n\n" + CLEAN.replace("\n", "\n,\n"),
         "Image,\n" + CLEAN + "path,label\n007.png,NA\n7.png,\n",
         CLEAN.replace("label", "finding"),
+        CLEAN + "7.png,#N/A\ny/twin.png,#REF!\n",
+        "id,scan,label\n7,ward/Café.png,b\n8,007.png,NA\n9,x/twin.png,01\n",
         CLEAN.replace("ward/", "./ward/").replace("é", "e\u0301"),
         CLEAN.replace("ward/Café.png", "CAFÉ.PNG").replace("007.png", "007"),
         CLEAN.replace("x/", "images/x/").replace("007", "C:\\Users\\me\\images\\007"),
@@ -95,3 +97,14 @@ def test_data_can_be_a_table_of_paths(root):
     table.write_text("path\n7.png\n")
     with pytest.raises(HarmonicsError, match="start from the table's folder"):
         open_dataset(table)
+
+
+def test_a_folder_named_unlabelled_is_no_class(root):
+    (root / "x").rename(root / "Unlabeled")
+    assert set(open_dataset(root).whole().labels()) == {None, "ward", "y"}
+
+
+def test_a_numbered_patient_is_a_group_and_unused_columns_are_named(labelled, capsys):
+    source = labelled("path,label,Patient No.,site\n7.png,a,p1,x\n").whole()
+    assert set(source.groups()) == {None, "p1"}
+    assert "Not used: site" in capsys.readouterr().err

@@ -28,6 +28,7 @@ def probe(trained, untrained):
         ([check(0.1, 0.5), check(0.4, 0.3)], None, "worse than the start", "another --augment"),
         ([check(0.1), check(0.4)], probe(0.4, 0.6), "worse than the start", "another --augment"),
         ([check(0.1), check(0.1)], probe(0.8, 0.6), "learning", "embed or predict"),
+        ([check(0.1, 0.5), check(0.1, 0.8)], probe(0.61, 0.6), "learning", "embed or predict"),
     ],
 )
 def test_the_verdict_and_its_next_step(checks, scores, word, advice):

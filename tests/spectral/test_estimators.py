@@ -77,7 +77,7 @@ def test_diffusion_coordinates_give_the_distance_between_walks(rng, alpha):
 def test_a_disconnected_graph_is_reported_and_gives_one_answer(rng):
     sizes = [30, 500, 80]
     points = np.vstack([rng.normal(100 * i, 1, (size, 3)) for i, size in enumerate(sizes)])
-    with pytest.warns(UserWarning, match="3 pieces, of 500, 80, 30 points"):
+    with pytest.warns(UserWarning, match="3 pieces, of 500, 80, 30 distinct"):
         first, second = [LaplacianEigenmaps(4, random_state=seed).fit(points) for seed in (0, 1)]
     np.testing.assert_allclose(first.embedding_, second.embedding_, atol=1e-4)
     assert first.component_sizes_.tolist() == [500, 80, 30]

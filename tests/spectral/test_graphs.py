@@ -121,6 +121,7 @@ def test_a_node_with_no_edge_keeps_its_heat():
         (lambda: laplacian(np.ones((2, 2)), "normal"), "Unknown Laplacian"),
         (lambda: heat_kernel(np.ones((2, 2)), -1), "t must be 0 or more"),
         (lambda: heat_kernel(sparse.eye_array(10_001), 1), "limit of 10,000"),
+        (lambda: neighbour_graph(np.eye(3), bandwidth=0.01), "typical one is 1.41 long"),
         (lambda: neighbour_graph(np.eye(3), radius=0.1), "Raise the radius"),
         (lambda: neighbour_graph([[0, 0], [1, 2]], affinity="von_mises_fisher"), "Row 0"),
     ],

@@ -31,6 +31,8 @@ def read(tmp_path):
         "Survey,,\n\nname,x,y\na,1.5,-2000.25\n,,\nb,,30\nc,0.125,0.004\n\n",
         "name,x,y,\na,1.5,-2000.25,\nname,x,y,\nb,,30,\nc,0.125,0.004,\n",
         "name,x,y\na,1.5,-2000.25\nb,,30\nc,0.125,0.004\nTotal,1.625,-1970.246\n",
+        "name,x,y\na,1.5,-2000.25\nTotal,1,2\nb,,30\nc,0.125,0.004\nMean,1,2\n\nSource: us\n",
+        ",x,y\n17,1.5,-2000.25\n3,,30\n9,0.125,0.004\n",
     ],
 )
 def test_a_table_as_people_save_it_gives_the_same_numbers(read, text):
@@ -49,8 +51,8 @@ def test_random_numbers_come_back_with_either_mark(read, seed):
 
 
 def test_ids_and_text_are_not_numbers(read):
-    rows = [f"{i},{i * 7},00{i},n{i},{i * i},{i}.5" for i in range(6)]
-    table = read("\n".join([",Patient ID,batch,note,dose,grid", *rows]))
+    rows = [f"{i},{i * 7}.0,00{i},4536{i},{i * i},{i}.5" for i in range(6)]
+    table = read("\n".join([",Patient ID,batch,visit date,dose,grid", *rows]))
     assert [table.names[place] for place in table.used] == ["dose", "grid"]
     assert table.texts()["batch"][1] == "001"
 
@@ -72,6 +74,15 @@ def test_an_ambiguous_table_is_read_once_the_user_says_how(read):
     assert read("x;y\n1,234;5\n6;7\n", decimal=".").values[0, 0] == 1234
     assert len(read("a,5,1\nb,2,3\n", header=False).values) == 2
     assert len(read("a,5,1\nb,2,3\n", header=True).values) == 1
+
+
+def test_a_formula_with_no_result_is_not_a_gap(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [("x", "y"), (1, "=A2*2")]:
+        book.active.append(row)
+    book.save(path := tmp_path / "table.xlsx")
+    with pytest.raises(HarmonicsError, match="formula in B2"):
+        read_numeric(path, {})
 
 
 def test_a_workbooks_numbers_are_never_thousands(tmp_path):

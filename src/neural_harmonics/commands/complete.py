@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from neural_harmonics.completion.completer import MatrixCompleter
+from neural_harmonics.completion.selection import held_out_count
 from neural_harmonics.console import say
 from neural_harmonics.errors import HarmonicsError, require
 from neural_harmonics.files import PathLike
@@ -62,6 +63,7 @@ def complete(
         "columns": names,
         "filled": int(filled.sum()),
         "rank": model.n_components_,
+        "held_out": held_out_count(int((~gaps).sum())),
         "error": None if np.isnan(model.error_) else model.error_,
         "baseline_error": None if np.isnan(model.error_) else model.baseline_error_,
         "guesses": [

@@ -13,11 +13,13 @@ from neural_harmonics.errors import HarmonicsError, require
 from neural_harmonics.files import PathLike
 from neural_harmonics.options import checked
 from neural_harmonics.spectral.estimators import DiffusionMap, LaplacianEigenmaps
+from neural_harmonics.spectral.graphs import fingerprints
 from neural_harmonics.spectral.neighbours import Matrix
 from neural_harmonics.tables.writing import output_path
 
 # Columns whose deviations differ by more than this factor are probably in different units.
 _UNEVEN_SCALES = 30
+_EIGENVALUES_PLOTTED = 10
 
 
 def eigenmap(
@@ -56,13 +58,14 @@ def eigenmap(
     if taken := set(names) & set(vectors.texts):
         raise HarmonicsError(f"{table} has a column {taken.pop()}, as the output will. Rename it.")
 
+    points = _points(table, vectors, distance)
     model = (LaplacianEigenmaps if method == "laplacian" else DiffusionMap)(
-        dims,
+        max(dims, min(_EIGENVALUES_PLOTTED, len(set(fingerprints(points))) // 2)),
         n_neighbors=neighbours,
         affinity="von_mises_fisher" if distance == "cosine" else "gaussian",
     )
     with warnings_as_notices():
-        coordinates = model.fit_transform(_points(table, vectors, distance))
+        coordinates = model.fit_transform(points)[:, :dims]
     write_columns(path, vectors.texts, names, coordinates)
     write_eigenmap_plot(plot, coordinates, model.eigenvalues_, vectors.texts)
     say(f"Wrote {dims} coordinates of {len(coordinates):,} rows to {path}, and a plot to {plot}.")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from neural_harmonics.console import optional, say
+from neural_harmonics.console import listed, optional, say
 from neural_harmonics.data.dataset import Data, open_dataset
 from neural_harmonics.data.formats.common import StackAs
 from neural_harmonics.data.labelling import apply_labels
@@ -61,6 +61,8 @@ def probe(
     training, testing = _choose_sources(data, test, labels)
     parts = [compute(source) for source in (training, testing) if source]
     task = make_task(parts[0].examples, parts[1].examples if testing else None, seed)
+
+    say(f"The classes are: {listed(task.classes, 20)}.")
 
     def joined(name: str) -> Features:
         return np.concatenate([part.features[name] for part in parts])

@@ -22,6 +22,7 @@ from neural_harmonics.completion.entries import (
     column_means,
     observed,
     rows_of,
+    unmasked,
     with_values,
 )
 from neural_harmonics.completion.factors import products
@@ -39,7 +40,7 @@ _UNDETERMINED_VARIANCE = 0.5
 class MatrixCompleter(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     """Fill in missing cells from a low-rank model whose size is chosen on held-out cells.
 
-    A missing cell is NaN in an array, or one that a sparse matrix does not store.
+    A missing cell is NaN or masked in an array, or one that a sparse matrix does not store.
 
     Args:
         n_components: The rank, apart from each column's mean. By default it is chosen, up to 64.
@@ -143,7 +144,7 @@ class MatrixCompleter(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         return marked
 
     def _observed(self, X: Any, reset: bool) -> Entries:
-        return observed(validate_data(self, X, reset=reset, **AS_GIVEN))
+        return observed(validate_data(self, unmasked(X), reset=reset, **AS_GIVEN))
 
     def _new_rows(self, X: Any) -> Entries:
         check_is_fitted(self, "n_components_")

@@ -16,6 +16,11 @@ Entries: TypeAlias = sparse.csr_array
 AS_GIVEN = {"accept_sparse": ["coo", "csr", "csc"], "dtype": "numeric", "ensure_all_finite": False}
 
 
+def unmasked(matrix: Any) -> Any:
+    """Validation would drop a masked array's mask, and keep whatever lies under it."""
+    return matrix.astype(np.float64).filled(np.nan) if np.ma.isMaskedArray(matrix) else matrix
+
+
 def observed(matrix: Any) -> Entries:
     """The cells of an array that are not NaN, or those that a sparse matrix stores."""
     if sparse.issparse(matrix):

@@ -9,7 +9,14 @@ from scipy import linalg
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array
 
-from neural_harmonics.completion.entries import AS_GIVEN, Entries, Matrix, observed, rows_of
+from neural_harmonics.completion.entries import (
+    AS_GIVEN,
+    Entries,
+    Matrix,
+    observed,
+    rows_of,
+    unmasked,
+)
 from neural_harmonics.errors import HarmonicsError, require
 
 _MOST_CELLS = 4_000_000
@@ -61,7 +68,7 @@ def minimise_nuclear_norm(
     """
     require(tol > 0, "tol", tol, "above 0")
     require(max_iter >= 1, "max_iter", max_iter, "1 or more")
-    matrix = check_array(matrix, **AS_GIVEN)
+    matrix = check_array(unmasked(matrix), **AS_GIVEN)
     _require_within(matrix.shape[0] * matrix.shape[1], _MOST_CELLS, "cells")
     entries = observed(matrix)
     scale = np.abs(entries.data).max(initial=0)

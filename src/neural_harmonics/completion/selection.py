@@ -30,8 +30,7 @@ def choose(
 ) -> Choice:
     """Double the rank until the last quarter of the factors is of no use, then cut those off."""
     is_held = np.zeros(entries.nnz, dtype=bool)
-    count = min(entries.nnz // (5 if entries.nnz < 5000 else 10), _MOST_HELD_OUT)
-    is_held[rng.choice(entries.nnz, count, replace=False)] = True
+    is_held[rng.choice(entries.nnz, held_out_count(entries.nnz), replace=False)] = True
     seen, held = subset(entries, ~is_held), subset(entries, is_held)
     rows, columns = rows_of(held), held.indices
 
@@ -54,6 +53,10 @@ def choose(
     best = _first_good(errors)
     baseline = _error(column_means(seen, seen.data)[columns], held)
     return Choice(model.refined(entries, _FINAL_TOLERANCE), tried[best], errors[best], baseline)
+
+
+def held_out_count(cells: int) -> int:
+    return min(cells // (5 if cells < 5000 else 10), _MOST_HELD_OUT)
 
 
 def _error(guesses: Matrix, held: Entries) -> float:

@@ -17,7 +17,7 @@ from neural_harmonics.data.source import Source
 from neural_harmonics.files import cache_root, replacing, require_writable
 
 # Raise this whenever decoding changes: entries of other versions are dropped and rebuilt.
-_VERSION = 1
+_VERSION = 2
 
 
 @dataclass(frozen=True)

@@ -50,6 +50,7 @@ class Picture(NamedTuple):
     extremes: tuple[float, float]
     missing: int
     digest: str
+    is_converted: bool
 
 
 def read_headers(stored: Stored, reading: Reading) -> list[tuple[Header, int]]:
@@ -103,9 +104,10 @@ def _picture(pixels: Pixels, depth: str, layout: Layout) -> Picture:
     if layout.ranges:
         low, high = layout.ranges[depth]
         pixels = (pixels - low) / (high - low or 1)
+    is_converted = pixels.shape[2] != layout.channels
     if (pixels.shape[2], layout.channels) == (3, 1):
         grey = pixels @ _LUMA[:, None]
         pixels = grey.round().astype(np.uint8) if pixels.dtype == np.uint8 else grey
-    elif pixels.shape[2] != layout.channels:
+    elif is_converted:
         pixels = pixels.repeat(layout.channels, 2)
-    return Picture(pixels, depth, extremes, missing, digest.hexdigest()[:16])
+    return Picture(pixels, depth, extremes, missing, digest.hexdigest()[:16], is_converted)

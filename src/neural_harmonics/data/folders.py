@@ -14,6 +14,7 @@ _IMAGE_SUFFIXES = {
     ".avif", ".bmp", ".dcm", ".dicom", ".gif", ".ima", ".jfif", ".jpeg", ".jpg", ".pgm", ".png",
     ".ppm", ".tif", ".tiff", ".webp",
 }  # fmt: skip
+_NO_CLASS = {"", "unlabeled", "unlabelled"}
 _MARKS_OF_A_RUN = {"config.yaml", "untrained.safetensors"}
 
 
@@ -29,9 +30,8 @@ class FileSource(Source):
     def labels(self) -> Texts:
         depth = self.class_depth
         folders = (image_id.split("/")[:-1] for image_id in self.ids)
-        return [
-            path[depth] if depth is not None and len(path) > depth else None for path in folders
-        ]
+        names = (path[depth] if depth is not None and len(path) > depth else "" for path in folders)
+        return [None if name.lower() in _NO_CLASS else name for name in names]
 
 
 def list_files(root: Path) -> list[str]:

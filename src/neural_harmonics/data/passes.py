@@ -20,7 +20,7 @@ from neural_harmonics.data.decoding import (
     decode,
     read_headers,
 )
-from neural_harmonics.data.formats.common import Header, Pixels, Reading, UnreadableError
+from neural_harmonics.data.formats.common import EIGHT_BIT, Header, Pixels, Reading, UnreadableError
 from neural_harmonics.data.formats.opening import Stored
 from neural_harmonics.data.source import Source
 from neural_harmonics.errors import HarmonicsError
@@ -31,6 +31,8 @@ Result = TypeVar("Result")
 _TOLERATED_COUNT = 5
 _TOLERATED_SHARE = 0.1
 _MOST_NAMED = 20
+# An image whose largest value is this far from the typical one's is probably on another scale.
+_TOO_BRIGHT, _TOO_FAINT = 10, 1 / 50
 _FILES_PER_TASK = 32
 
 # Their warnings do not name the file, and would print when the program has set up no logging.
@@ -72,6 +74,9 @@ class Tally:
     rows: list[int] = field(default_factory=list)
     digests: list[str] = field(default_factory=list)
     ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
+    # For each depth beyond 8 bits, the largest value of each image that is not blank, and its row.
+    peaks: dict[str, list[tuple[float, int]]] = field(default_factory=dict)
+    converted: int = 0
     missing_values: int = 0
     images_with_gaps: int = 0
     unreadable: list[tuple[int, str]] = field(default_factory=list)
@@ -119,6 +124,9 @@ def decode_all(source: Source, layout: Layout, tally: Tally, activity: str) -> I
             tally.digests.append(picture.digest)
             known = (*tally.ranges.get(picture.depth, ()), *picture.extremes)
             tally.ranges[picture.depth] = min(known), max(known)
+            if picture.depth != EIGHT_BIT and (peak := max(map(abs, picture.extremes))):
+                tally.peaks.setdefault(picture.depth, []).append((peak, row))
+            tally.converted += picture.is_converted
             tally.missing_values += picture.missing
             tally.images_with_gaps += picture.missing > 0
             yield picture.pixels
@@ -149,6 +157,16 @@ def report(source: Source, tally: Tally) -> None:
             f"{tally.missing_values:,} values in {tally.images_with_gaps:,} images are no data. "
             "Each takes its band's mean."
         )
+    if tally.converted:
+        say(f"{tally.converted:,} images are converted between grey and RGB, to suit the encoder.")
+    for peaks in tally.peaks.values():
+        typical = sorted(peaks)[len(peaks) // 2][0]
+        if odd := [pair for pair in peaks if not _TOO_FAINT < pair[0] / typical < _TOO_BRIGHT]:
+            peak, row = max(odd)
+            say(
+                f"{len(odd):,} images may be on another scale: {source.ids[row]} reaches {peak:g}, "
+                f"and a typical image {typical:g}. All are scaled alike, so check those files."
+            )
 
 
 def _read_each(

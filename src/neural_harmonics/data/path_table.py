@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 from pathlib import Path
 from typing import Literal, TypeVar
 
-from neural_harmonics.console import say
+from neural_harmonics.console import listed, say
 from neural_harmonics.data.source import HELD_OUT_NAMES, TRAIN_NAMES
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.tables.reading import Row, plain_name, read_sheet, require_no_overflow
@@ -19,15 +19,20 @@ Image = TypeVar("Image", bound=Hashable)
 _NAMES: dict[Role, list[str]] = {
     "path": [
         "path", "filepath", "imagepath", "imgpath", "filename", "file", "imagefile", "imagename",
-        "fname", "image", "img", "imageid", "id", "name",
+        "fname", "image", "img", "photo", "picture", "imageid", "id", "name",
     ],
     "label": ["label", "labels", "class", "classname", "category", "target", "diagnosis"],
     "group": [
-        "group", "groupid", "patient", "patientid", "subject", "subjectid", "slide", "slideid",
+        unit + ending
+        for unit in ("group", "patient", "subject", "slide")
+        for ending in ("", "id", "no", "nr", "number")
     ],
     "split": ["split", "set", "subset", "partition"],
 }  # fmt: skip
 _ROWS_SEARCHED_FOR_HEADER = 50
+_FILE_NAME = re.compile(r".\.(png|jpe?g|webp|bmp|gif|avif|tiff?|dcm|npy)\s*$", re.IGNORECASE)
+# What a failed lookup leaves in a spreadsheet.
+_ERROR = re.compile(r"#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NUM!|NULL!)")
 
 
 class PathTable:
@@ -49,6 +54,7 @@ class PathTable:
             raise HarmonicsError(f"{path} has no rows below its header.")
         if sheet.delimiter:
             require_no_overflow(sheet, header, self.rows)
+        self._prefer_file_names()
         plain = [plain_name(name) for name in self.names]
         for column in self.columns.values():
             if plain.count(plain[column]) > 1:
@@ -57,10 +63,14 @@ class PathTable:
                 )
         known = {name for names in _NAMES.values() for name in names}
         others = [column for column, name in enumerate(plain) if name and name not in known]
+        others = [column for column in others if column != self.columns["path"]]
         if "label" not in self.columns and len(others) == 1:
             self.columns["label"] = others[0]
         used = ", ".join(f'{role} from "{self.names[i]}"' for role, i in self.columns.items())
-        say(f"Reading {path}: {used}.")
+        rest = [
+            name for i, name in enumerate(self.names) if name and i not in self.columns.values()
+        ]
+        say(f"Reading {path}: {used}." + f" Not used: {listed(rest)}." * bool(rest))
 
     def cells(self, role: Role) -> list[str]:
         """The column that has `role`, or blanks if none has."""
@@ -73,7 +83,7 @@ class PathTable:
                     f"The {role} on line {line} of {self.path} runs over several lines. "
                     "Check its quotation marks."
                 )
-            cells.append(unguarded(cell))
+            cells.append("" if _ERROR.fullmatch(cell) else unguarded(cell))
         return [cell.replace("\\", "/") for cell in cells] if role == "path" else cells
 
     def by_image(self, role: Role, images: Sequence[Image | None]) -> dict[Image, str]:
@@ -111,6 +121,14 @@ class PathTable:
                     "Give every labelled image its group."
                 )
         return groups
+
+    def _prefer_file_names(self) -> None:
+        """An id that counts rows could match files named by number, and be wrong for each."""
+        first = self.rows[0].cells[: len(self.names)]
+        named = [column for column, cell in enumerate(first) if _FILE_NAME.search(cell)]
+        is_vague = plain_name(self.names[self.columns["path"]]) in ("id", "name")
+        if is_vague and len(named) == 1 and named[0] not in self.columns.values():
+            self.columns["path"] = named[0]
 
     def _require_one_spelling(self, labels: set[str]) -> None:
         spellings: dict[str, str] = {}

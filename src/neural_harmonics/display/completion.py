@@ -6,6 +6,7 @@ from neural_harmonics.console import listed
 
 # A smaller gain on column means than this share is not worth having.
 _LEAST_GAIN = 0.05
+_FEW_CELLS = 200
 
 
 def print_completion(result: dict[str, Any]) -> None:
@@ -15,8 +16,10 @@ def print_completion(result: dict[str, Any]) -> None:
         print("There are too few numbers to hold any out, so the error is unknown.")
     else:
         print(
-            f"Error on held-out cells, in standard deviations of a column: {error:.3f}. "
-            f"Column means give {baseline:.3f}."
+            f"Error on {result['held_out']:,} held-out cells, in standard deviations of a column: "
+            f"{error:.2f}. Column means give {baseline:.2f}."
+            + " From so few cells these are rough."
+            * (result["held_out"] < _FEW_CELLS)
         )
         if error > (1 - _LEAST_GAIN) * baseline:
             print(

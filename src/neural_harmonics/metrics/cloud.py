@@ -94,6 +94,8 @@ class Cloud:
 
 def checked_array(x: ArrayLike, *axes: str) -> NDArray[Any]:
     array = np.asarray(x)
+    if array.dtype == object:  # As pandas' nullable columns become.
+        array = array.astype(np.float64)
     if array.ndim != len(axes) or not array.size or array.dtype.kind not in "buif":
         raise HarmonicsError(
             f"Give real numbers of shape ({', '.join(axes)}), with no side 0. "

@@ -20,7 +20,8 @@ _LEAST_SPREAD = 1e-3
 _COLLAPSED_RANK, _NARROW_SHARE = 3, 0.1
 # Noise's largest singular value is near √n + √d times its deviation (Marchenko and Pastur).
 _NOISE_MARGIN = 1.1
-_OUTLIER_RATIO = 5
+_FEWEST_COLUMNS_OF_NOISE = 16
+_OUTLIER_RATIO, _MOST_COPIES, _ROWS_COMPARED = 10, 0.25, 10_000
 
 
 def diagnosis(x: NDArray[Any]) -> Diagnosis:
@@ -47,31 +48,38 @@ def diagnosis(x: NDArray[Any]) -> Diagnosis:
         "coherence_q99": None,
         "unusual": [],
     }
+    has_outliers = False
     if found["effective_rank"]:
         scores = measures.leverages(cloud)
         scores /= scores.mean()
         found["coherence"] = float(scores.max())
         found["coherence_q99"] = float(np.quantile(scores, 0.99, method="lower"))
+        has_outliers = scores.max() > _OUTLIER_RATIO * np.quantile(scores, 0.9)
         rows = np.argsort(-scores, kind="stable")[:_UNUSUAL_ROWS].tolist()
         found["unusual"] = [{"row": row, "leverage": float(scores[row])} for row in rows]
-    verdict, reason = _judged(cloud, found)
+    compared = x[:: 1 + len(x) // _ROWS_COMPARED]
+    copies = 1 - len({row.tobytes() for row in compared}) / len(compared)
+    verdict, reason = _judged(cloud, found["centred_effective_rank"], has_outliers, copies)
     return {"verdict": verdict, "reason": reason, **found}
 
 
-def _judged(cloud: Cloud, found: Diagnosis) -> tuple[str, str]:
-    n, d, rank = cloud.rows, cloud.width, found["centred_effective_rank"]
+def _judged(cloud: Cloud, rank: float, has_outliers: bool, copies: float) -> tuple[str, str]:
+    n, d = cloud.rows, cloud.width
     spread, possible = np.linalg.norm(cloud.centred.values), min(n - 1, d)
     if n > 1 and spread <= _LEAST_SPREAD * np.linalg.norm(cloud.raw.values):
         return "collapsed", "Every row is the same, or nearly so."
     if n < _FEWEST_ROWS:
         return "too few rows", f"Judging the rows' spread needs {_FEWEST_ROWS} or more."
     usage = f"The rows spread over about {rank:,.0f} of {possible:,} possible dimensions"
-    if found["coherence"] > _OUTLIER_RATIO * found["coherence_q99"]:
+    if copies > _MOST_COPIES:
+        return "repeats", f"{copies:.0%} of the rows are exact copies of another. {usage}."
+    if has_outliers:
         return "outliers", f"A few rows stand far from the rest: look at the unusual ones. {usage}."
     if rank < min(_COLLAPSED_RANK, possible / 4):
-        return "collapsed", f"{usage}."
+        return "collapsed", f"{usage}. Columns in different units also look so."
     if rank < _NARROW_SHARE * possible:
         return "narrow", f"{usage}. That may suit a few classes, and little else."
-    if d > 1 and cloud.centred.values[0] < _NOISE_MARGIN * spread * (n**-0.5 + d**-0.5):
+    noise = _NOISE_MARGIN * spread * (n**-0.5 + d**-0.5)
+    if d >= _FEWEST_COLUMNS_OF_NOISE and cloud.centred.values[0] < noise:
         return "like noise", f"{usage}, and none stands out. Noise and whitened rows look so."
     return "no fault found", f"{usage}."

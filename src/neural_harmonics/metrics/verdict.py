@@ -1,7 +1,7 @@
 """Whether a run is learning, from its first and latest checks and any probe."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 Check = Mapping[str, Any]
@@ -12,6 +12,7 @@ _COLLAPSED_SHARE = 0.1
 _LINE_NESUM = 1.5
 _STANDARD_ERRORS = 2
 _TOO_EASY = 0.9
+_FEW_LABELS = 200
 
 
 class Verdict(NamedTuple):
@@ -57,7 +58,8 @@ def judge(checks: Sequence[Check], probe: Check | None = None) -> Verdict:
     views = _Change(
         "A view finds its partner", *_both(first, last, "partner_accuracy"), last["images"]
     )
-    classes = _class_change(first, last, probe)
+    labelled = [*_class_changes(first, last, probe)]
+    classes = max(labelled, key=lambda change: abs(change.direction), default=None)
     reason = " ".join(str(change) for change in (views, classes) if change)
     # Labels speak of what the user wants, and views only of what training was asked for.
     direction = (classes and classes.direction) or views.direction
@@ -82,19 +84,21 @@ def _both(first: Check, last: Check, measure: str) -> tuple[float, float]:
     return first["backbone"][measure], last["backbone"][measure]
 
 
-def _class_change(first: Check, last: Check, probe: Check | None) -> _Change | None:
+def _class_changes(first: Check, last: Check, probe: Check | None) -> Iterator[_Change]:
+    """The more trusted first."""
     if probe:
         before, after = (s["linear"]["top1"] for s in (probe["baselines"]["untrained"], probe))
-        return _Change("A linear probe is right", before, after, probe["test_images"])
+        yield _Change("A linear probe is right", before, after, probe["test_images"])
     if last["labelled"]:
         subject = "An image's neighbours name its class"
-        return _Change(subject, *_both(first, last, "knn_accuracy"), last["labelled"])
-    return None
+        yield _Change(subject, *_both(first, last, "knn_accuracy"), last["labelled"])
 
 
 def _after_learning(classes: _Change | None, is_probed: bool) -> str:
     if classes is None:
         return "Only labels can show that it suits your task: label a few images, and run probe."
+    if not classes.direction and classes.trials < _FEW_LABELS:
+        return f"A test on {classes.trials} labels shows only large gains: label more to be sure."
     if not classes.direction:
         return "The classes have not clearly gained: train for longer, or try another --augment."
     return "Use it with embed or predict." if is_probed else "Measure it with probe."

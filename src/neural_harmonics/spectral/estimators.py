@@ -121,8 +121,8 @@ class _GraphEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
     def _disconnected(self) -> str:
         sizes = self.component_sizes_.tolist()
         return (
-            f"The graph falls into {len(sizes):,} pieces, of {listed(sizes)} points. The first "
-            f"{min(len(sizes) - 1, self.n_components)} of the coordinates only tell pieces apart. "
+            f"The graph falls into {len(sizes):,} pieces, of {listed(sizes)} distinct "
+            f"points. Up to {len(sizes) - 1:,} leading coordinates only tell pieces apart. "
             "More neighbours may join them."
         )
 

@@ -64,6 +64,11 @@ class PointGraph:
             if not len(rows):
                 raise HarmonicsError(f"No two points lie within {radius:g}. Raise the radius.")
             scales = self._typical_length = np.median(distances)
+        if bandwidth and np.median(distances) > bandwidth * _LARGEST_EXPONENT**0.5:
+            raise HarmonicsError(
+                f"A bandwidth of {bandwidth:g} leaves most edges no weight, since a typical one is "
+                f"{np.median(distances):.3g} long. Raise it, or leave it to follow the data."
+            )
         directed = self._edges(rows, columns, distances, scales, self._size)
         self.weights: Graph = directed.maximum(directed.T).tocsr()
 

@@ -1,5 +1,6 @@
 """Writing a table again with its gaps filled, and everything else where it stood."""
 
+import json
 import math
 from pathlib import Path
 
@@ -83,4 +84,12 @@ def _write_parquet(path: Path, table: NumericTable, fills: Fills) -> None:
             kind = column.type if pa.types.is_floating(column.type) else pa.float64()
         filled = pc.coalesce(pa.array(added, kind), column.cast(kind, safe=False))
         stored = stored.set_column(place, stored.field(place).with_type(kind), filled)
+    if described := stored.schema.pandas_metadata:
+        # pandas would turn a column that was whole back into integers, and fail.
+        widened = {field.name for field in stored.schema if field.type == pa.float64()}
+        for column in described["columns"]:
+            if column["field_name"] in widened and "int" in column["pandas_type"]:
+                column.update(pandas_type="float64", numpy_type="float64")
+        metadata = {**stored.schema.metadata, b"pandas": json.dumps(described)}
+        stored = stored.replace_schema_metadata(metadata)
     pq.write_table(stored, path)

@@ -25,12 +25,14 @@ from neural_harmonics.tables.reading import Row, Sheet, plain_name, read_sheet, 
 
 _ROWS_SAMPLED = 500
 _ID_NAME = re.compile(
-    r"(?i:(^|[\W_])(id|code|key)|^(index|no|nr|row|zip|label|class|target|split|group))\W*$"
-    r"|[a-z](Id|ID)$"
+    r"(?i:(^|[\W_])(id|code|key|date|timestamp))\W*$|[a-z](Id|ID)$"
+    r"|(?i:^(index|no|nr|row|zip|postcode|label|class|target|split|group|unnamed: \d+))\W*$"
 )
 # Leading zeros, or more digits than a float holds.
 _ID_VALUE = re.compile(r"0\d+|\d{16,}")
-_TOTALS = {"total", "totals", "grandtotal", "sum"}
+_WHOLE = re.compile(r"-?\d+([.,]0{1,2})?")
+_TOTALS = {"total", "totals", "subtotal", "grandtotal"}
+_SUMMARIES = {"all", "sum", "mean", "average", "avg", "median", "sd", "std", "min", "max", "count"}
 _FEWEST_IN_A_RUN = 5
 
 
@@ -73,6 +75,7 @@ class NumericTable:
         for place in sorted(set(range(len(self.names))) - set(self.used)):
             if any(cells := _column(self.rows, place)):
                 name = self.names[place]
+                name = f"column {name}" if name == str(place + 1) else name
                 texts[f"{name} ({place + 1})" if name in texts else name] = cells
         return texts
 
@@ -81,12 +84,13 @@ def read_numeric(path: Path, given: dict[str, Any]) -> NumericTable:
     options = TableOptions(**checked(TableOptions, given, "option"))
     sheet = read_sheet(path)
     header, rows = _split_header(sheet, options.header)
+    rows = _without_summaries(rows)
     require_no_overflow(sheet, header or rows[0], rows)
     titles = header.cells if header else [""] * len(rows[0].cells)
     names = [title.strip() or str(place) for place, title in enumerate(titles, 1)]
-    if plain_name(rows[-1].cells[0]) in _TOTALS:
-        say(f"Line {rows.pop().line} holds totals, so it is not data.")
-    used = _choose_columns(rows, names, options)
+    # pandas and R write their index first, under no name.
+    has_index = header is not None and not titles[0].strip()
+    used = _choose_columns(rows, names, options, sheet.keys or [0] * has_index)
     if not used:
         raise HarmonicsError(f"{path} has no column of numbers, only {listed(names)}.")
 
@@ -107,7 +111,8 @@ def read_numeric(path: Path, given: dict[str, Any]) -> NumericTable:
     table = NumericTable(sheet, rows, names, used, values, mark)
     kept = f" Not used as numbers: {listed(list(texts))}." if (texts := table.texts()) else ""
     under = "" if header else ", with no header"
-    say(f"{path} has {len(rows):,} rows and {len(used):,} columns of numbers{under}.{kept}")
+    taken = listed([names[place] for place in used])
+    say(f"{path} has {len(rows):,} rows{under}, and numbers in these columns: {taken}.{kept}")
     return table
 
 
@@ -146,6 +151,21 @@ def _split_header(sheet: Sheet, has_header: bool | None) -> tuple[Row | None, li
     return first, rows
 
 
+def _without_summaries(rows: list[Row]) -> list[Row]:
+    """Totals anywhere, and the notes and statistics under the table."""
+
+    def is_footer(row: Row) -> bool:
+        first, *rest = filter(str.strip, row.cells)
+        is_note = not rest and len(rows[0].cells) > 1 and not is_number(first)
+        return is_note or plain_name(first) in _TOTALS | _SUMMARIES
+
+    end = next((i for i in range(len(rows), 0, -1) if not is_footer(rows[i - 1])), len(rows))
+    kept = [row for row in rows[:end] if plain_name(row.cells[0]) not in _TOTALS] or rows
+    if dropped := sorted({row.line for row in rows} - {row.line for row in kept}):
+        say(f"These lines hold totals or notes, and are not data: {listed(dropped)}.")
+    return kept
+
+
 def _is_header(path: Path, first: Row, rest: list[Row], numeric: list[int], titled: bool) -> bool:
     cells = [_column([first], place)[0] for place in numeric]
     if not all(is_number(cell) or is_missing(cell) for cell in cells):
@@ -171,12 +191,14 @@ def _steps(cells: Sequence[str]) -> list[float]:
     return [after - before for before, after in pairwise(values)]
 
 
-def _choose_columns(rows: list[Row], names: list[str], options: TableOptions) -> list[int]:
+def _choose_columns(
+    rows: list[Row], names: list[str], options: TableOptions, keys: Sequence[int]
+) -> list[int]:
     def is_data(place: int) -> bool:
         cells = _column(rows, place)
         if all(map(is_missing, cells)):
             return names[place] != str(place + 1)  # An empty column counts if it has a name.
-        return _is_numeric(cells) and not _is_id(names[place], cells, place)
+        return place not in keys and _is_numeric(cells) and not _is_id(names[place], cells, place)
 
     ignored = _named(options.ignore or [], names)
     chosen = (
@@ -186,7 +208,7 @@ def _choose_columns(rows: list[Row], names: list[str], options: TableOptions) ->
 
 
 def _is_id(name: str, cells: list[str], place: int) -> bool:
-    if not all(cell.strip().lstrip("-").isdigit() or not is_number(cell) for cell in cells):
+    if not all(_WHOLE.fullmatch(cell.strip()) or not is_number(cell) for cell in cells):
         return False
     counts_rows = len(cells) >= _FEWEST_IN_A_RUN and set(_steps(cells) if place == 0 else ()) == {1}
     is_code = any(_ID_VALUE.fullmatch(cell.strip()) for cell in cells)

@@ -6,7 +6,7 @@ import re
 import warnings
 import zipfile
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from decimal import Decimal
@@ -46,12 +46,14 @@ class Sheet:
     Attributes:
         rows: Every row that is not blank, titles and header included.
         delimiter: What separates the cells of a text file, and empty for other kinds.
+        keys: The positions of the columns that the file marks as an index or as categories.
     """
 
     path: Path
     rows: list[Row]
     blank_rows: list[Row]
     delimiter: str = ""
+    keys: Sequence[int] = ()
 
 
 def read_sheet(path: Path) -> Sheet:
@@ -61,8 +63,10 @@ def read_sheet(path: Path) -> Sheet:
     if suffix not in TABLE_SUFFIXES:
         raise HarmonicsError(f"Cannot read {path}. Save it as .csv, .tsv, .xlsx or .parquet.")
     _require_within(path, path.stat().st_size, MOST_BYTES, "bytes")
-    if suffix not in TEXT_SUFFIXES:
-        return Sheet(path, *_sorted(path, _workbook(path) if suffix == ".xlsx" else _parquet(path)))
+    if suffix == ".xlsx":
+        return Sheet(path, *_sorted(path, _workbook(path)))
+    if suffix == ".parquet":
+        return Sheet(path, *_sorted(path, _parquet(path)), keys=_keys(pq.read_schema(path)))
     try:
         text, _ = webencodings.decode(path.read_bytes(), "utf-8", errors="strict")
     except UnicodeDecodeError as error:
@@ -139,6 +143,7 @@ def _workbook(path: Path) -> Iterator[Row]:
         with (
             warnings.catch_warnings(action="ignore"),  # They concern styles, which are not read.
             closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book,
+            closing(openpyxl.load_workbook(path, read_only=True)) as formulas,
         ):
             sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
             for sheet in sheets:
@@ -147,12 +152,23 @@ def _workbook(path: Path) -> Iterator[Row]:
             if len(filled) > 1:
                 names = ", ".join(sheet.title for sheet in filled)
                 raise HarmonicsError(f"{path} has several sheets ({names}). Save one alone.")
-            for line, values in enumerate(filled[0].values if filled else (), 1):
-                yield Row(line, [_text(value) for value in values])
+            for sheet in filled:
+                (typed := formulas[sheet.title]).reset_dimensions()
+                for line, pair in enumerate(zip(sheet.rows, typed.rows, strict=True), 1):
+                    yield Row(line, [_result(path, *cells) for cells in zip(*pair, strict=True)])
     except HarmonicsError:
         raise
     except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError) as error:
         raise HarmonicsError(f"{path} is damaged or is not xlsx. Save it again.") from error
+
+
+def _result(path: Path, shown: Any, typed: Any) -> str:
+    if typed.data_type == "f" and shown.value is None and shown.data_type == "n":
+        raise HarmonicsError(
+            f"The formula in {typed.coordinate} of {path} has no stored result. "
+            "Open it in a spreadsheet, and save it again."
+        )
+    return _text(shown.value)
 
 
 def _parquet(path: Path) -> Iterator[Row]:
@@ -167,6 +183,16 @@ def _parquet(path: Path) -> Iterator[Row]:
                 yield Row(line, [_text(value) for value in values])
     except pa.ArrowException as error:
         raise HarmonicsError(f"{path} is damaged or is not Parquet. Save it again.") from error
+
+
+def _keys(schema: pa.Schema) -> list[int]:
+    pandas = schema.pandas_metadata or {"index_columns": [], "columns": []}
+    names = pandas["index_columns"] + [
+        column["field_name"]
+        for column in pandas["columns"]
+        if column["pandas_type"] == "categorical"
+    ]
+    return [place for place, name in enumerate(schema.names) if name in names]
 
 
 def _text(value: Any) -> str:

@@ -1,0 +1,40 @@
+"""Runs that releases stored, with a narrow compact network. They are never regenerated."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas
+import pytest
+
+import neural_harmonics as nh
+
+
+@pytest.fixture(params=sorted(Path(__file__).parent.glob("stored/*")), ids=lambda path: path.name)
+def stored(request, tmp_path):
+    run = shutil.copytree(request.param / "run", tmp_path / "run")
+    return run, dict(np.load(request.param / "expected.npz"))
+
+
+@pytest.mark.parametrize("layer", ["backbone", "projector", "harmonics"])
+def test_the_encoder_gives_the_same_embeddings(stored, layer):
+    run, expected = stored
+    embeddings = nh.load(run, device="cpu").embed(expected["images"], layer=layer)
+    np.testing.assert_allclose(embeddings, expected[layer], atol=1e-3)
+
+
+def test_the_classifier_gives_the_same_confidences(stored, tmp_path):
+    run, expected = stored
+    nh.predict(run, expected["images"], tmp_path / "classes.csv", device="cpu")
+    predicted = pandas.read_csv(tmp_path / "classes.csv")
+    assert predicted["label"].tolist() == ["grey", "red"] * 6
+    np.testing.assert_allclose(predicted["confidence"], expected["confidence"], atol=1e-3)
+
+
+def test_the_report_is_rebuilt_whole_and_the_config_trains(stored, tmp_path):
+    run, expected = stored
+    assert nh.report(run)[0]["verdict"] != "unknown"
+    page = (run / "report.html").read_text(encoding="utf-8")
+    assert all(part in page for part in ("Chart: Loss", "Unusual images", "All, balanced"))
+    again = nh.train(expected["images"], tmp_path / "again", config=run / "config.yaml")
+    assert again.embed(expected["images"], layer="projector").shape == (12, 4)
