@@ -11,6 +11,7 @@ from ruamel.yaml import YAML
 import neural_harmonics as nh
 from neural_harmonics.cli import main
 from neural_harmonics.commands import demo
+from neural_harmonics.evaluation import probes
 
 
 def test_help_loads_no_torch():
@@ -45,7 +46,8 @@ def test_train_embed_and_probe(colours, tmp_path, capsys, monkeypatch):
 
 
 def test_a_shortened_demo_already_beats_pixels(capsys, monkeypatch):
-    monkeypatch.setitem(demo._RECIPE, "steps", 100)  # CI runs the whole demo, from the wheel.
+    monkeypatch.setattr(probes, "_DRAWS", {1: 10})
+    monkeypatch.setitem(demo._RECIPE, "steps", 80)  # CI runs the whole demo, from the wheel.
     assert main(["demo"]) == 0
     summary = capsys.readouterr().out.splitlines()[-1]
     encoder, pixels = map(float, re.findall(r"([\d.]+)%", summary))

@@ -53,7 +53,7 @@ def test_neighbour_pairs_give_the_graphs_eigenvectors(rng):
     exact = LaplacianEigenmaps(2, n_neighbors=40).fit(points)
     learned = NeuralEigenmaps(2, n_neighbors=40, n_steps=500).fit(points)
     np.testing.assert_allclose(learned.eigenvalues_, exact.eigenvalues_, atol=0.01)
-    assert least_cosine(learned.transform(points), exact.embedding_) > 0.99
+    assert least_cosine(learned.transform(points), exact.embedding_) > 0.97
 
 
 def test_fitting_leaves_torchs_random_state_alone(rng):

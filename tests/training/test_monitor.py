@@ -31,10 +31,11 @@ def test_a_healthy_run_is_learning_and_completes_the_kernel(healthy):
 
 
 @pytest.mark.parametrize(
-    ("fault", "word"), [({"loss": {"gamma": 0}}, "collapsed"), ({"learning_rate": 0}, "stalled")]
+    ("fault", "word"),
+    [({"loss": {"gamma": 0}}, "collapsed"), ({"learning_rate": 0, "steps": 10}, "stalled")],
 )
 def test_a_faulty_run_is_caught_without_labels(fault, word, tmp_path, capsys):
-    nh.train(DIGITS.images, tmp_path, **RECIPE, **fault)
+    nh.train(DIGITS.images, tmp_path, **RECIPE | fault)
     assert f"Verdict: {word}." in capsys.readouterr().err
 
 
@@ -71,7 +72,9 @@ def test_checks_change_no_weight_and_their_failure_ends_no_run(
 
     monkeypatch.setattr(Monitor, "note", lambda self, steps, _: self.check(steps, False))
     watched = features("watched")
-    assert len(checks(tmp_path / "watched")) == 6
+    *_, during, after = checks(tmp_path / "watched")
+    assert (during["step"], after["step"]) == (4, 4)
+    assert during["backbone"] == pytest.approx(after["backbone"], rel=0.1)
     monkeypatch.setattr(monitor, "measure", lambda *_: 1 / 0)
     monkeypatch.setattr(loop, "fit_harmonics", lambda *_: 1 / 0)
     np.testing.assert_allclose(features("broken"), watched, 0, 1e-2 if device == "cuda" else 0)

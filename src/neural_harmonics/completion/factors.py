@@ -1,7 +1,7 @@
 """A low-rank model of standardised cells, x = z·v + offset + noise, fitted by variational Bayes.
 
 This is alternating least squares in which each side allows for the other's uncertainty, each
-column has its own noise, and the ridge is learned (Lim and Teh, 2007). Factors that the data
+column has its own noise, and the ridge is learned. Factors that the data
 does not support therefore shrink to zero, where plain least squares would fit noise with them.
 """
 

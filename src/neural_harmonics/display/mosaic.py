@@ -16,7 +16,7 @@ def arrange(features: NDArray[Any], points: NDArray[Any]) -> NDArray[np.intp]:
     """A grid of rows, first in the order of `points` (n, 2), then smoothed by their features.
 
     Each round blurs the grid less, and moves each image to the cell that suits it: linear
-    assignment sorting (Barthel et al., 2023).
+    assignment sorting.
     """
     height = min(_MOST_ROWS, max(1, math.isqrt(len(features) // _ASPECT)))
     count = height * height * _ASPECT

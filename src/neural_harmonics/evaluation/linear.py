@@ -1,7 +1,7 @@
 """The linear probe: multinomial logistic regression with an L2 penalty.
 
 scikit-learn minimises the same convex objective. Learned features and pixels are so correlated
-that it needs many times the iterations of this solver, which works in whitened coordinates.
+that L-BFGS crawls on them as they are, so this solver works in whitened coordinates.
 """
 
 from typing import Any

@@ -17,7 +17,7 @@ from neural_harmonics.metrics.cloud import (
 
 
 def lidar(views: ArrayLike, *, ridge: float = 1e-4) -> float:
-    """The effective rank of S_w^(−1/2) S_b S_w^(−1/2) (Thilak et al., 2024).
+    """The effective rank of S_w^(−1/2) S_b S_w^(−1/2).
 
     S_b is the covariance of the images' means, and S_w that of views about their image's mean.
 

@@ -65,7 +65,7 @@ def stable_rank(x: ArrayLike | Cloud, *, centre: bool = False) -> float:
 
 
 def nesum(x: ArrayLike | Cloud) -> float:
-    """The sum of the covariance's eigenvalues over the largest (He and Ozay, 2022)."""
+    """The sum of the covariance's eigenvalues over the largest."""
     return stable_rank(x, centre=True)
 
 
@@ -78,7 +78,7 @@ def condition_number(x: ArrayLike | Cloud) -> float:
 
 
 def alpha_req(x: ArrayLike | Cloud, *, first: int = 1, last: int = 100) -> float:
-    """α in λₖ ∝ k^(−α), for the covariance's eigenvalues λ (Agrawal et al., 2022).
+    """α in λₖ ∝ k^(−α), for the covariance's eigenvalues λ.
 
     The line is fitted from k = `first` to `last`, or to the last eigenvalue that is not 0.
     """

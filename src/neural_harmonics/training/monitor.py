@@ -81,11 +81,12 @@ class Monitor:
 
     @torch.no_grad()
     def _outputs(self, sample: Sample, is_calibrated: bool) -> Outputs:
-        plan, network = self._plan, copy.deepcopy(self._encoder).eval()
+        plan, network = self._plan, copy.deepcopy(self._encoder)
         step_size, features, projections = plan.views * plan.batch_size, [], []
         with plan.autocast():
             if not is_calibrated:
                 fit_batch_norm(network, [sample.images[0, :step_size].to(plan.device).float()])
+            network.eval()
             for images in sample.images.flatten(0, 1).split(step_size):
                 features.append(network(images.to(plan.device).float()))
                 projections.append(network.projector(features[-1]))
