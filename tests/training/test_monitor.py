@@ -74,7 +74,7 @@ def test_checks_change_no_weight_and_their_failure_ends_no_run(
     watched = features("watched")
     *_, during, after = checks(tmp_path / "watched")
     assert (during["step"], after["step"]) == (4, 4)
-    assert during["backbone"] == pytest.approx(after["backbone"], rel=0.1)
+    assert during["backbone"]["nesum"] == pytest.approx(after["backbone"]["nesum"], rel=0.1)
     monkeypatch.setattr(monitor, "measure", lambda *_: 1 / 0)
     monkeypatch.setattr(loop, "fit_harmonics", lambda *_: 1 / 0)
     np.testing.assert_allclose(features("broken"), watched, 0, 1e-2 if device == "cuda" else 0)

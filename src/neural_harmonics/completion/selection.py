@@ -8,7 +8,7 @@ import numpy as np
 from neural_harmonics.completion.entries import Entries, Matrix, column_means, rows_of, subset
 from neural_harmonics.completion.factors import Factors, products
 
-_FIRST_RANK = 8
+_FIRST_RANK = 16
 _SHRINKAGES = (1.0, 0.5, 2.0, 4.0, 8.0)
 _MOST_HELD_OUT = 100_000
 # A simpler model wins unless it is worse by more than this share.
