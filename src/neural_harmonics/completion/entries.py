@@ -18,7 +18,7 @@ AS_GIVEN = {"accept_sparse": ["coo", "csr", "csc"], "dtype": "numeric", "ensure_
 
 def unmasked(matrix: Any) -> Any:
     """Validation would drop a masked array's mask, and keep whatever lies under it."""
-    return matrix.astype(np.float64).filled(np.nan) if np.ma.isMaskedArray(matrix) else matrix
+    return np.ma.filled(matrix.astype(float), np.nan) if np.ma.isMaskedArray(matrix) else matrix
 
 
 def observed(matrix: Any) -> Entries:
