@@ -8,7 +8,8 @@ import numpy as np
 from neural_harmonics.completion.entries import Entries, Matrix, column_means, rows_of, subset
 from neural_harmonics.completion.factors import Factors, products
 
-_FIRST_RANK = 16
+# A narrow table fits better when its factors are added a few at a time.
+_FIRST_RANK, _FIRST_RANK_IF_NARROW, _NARROW = 16, 8, 64
 _SHRINKAGES = (1.0, 0.5, 2.0, 4.0, 8.0)
 _MOST_HELD_OUT = 100_000
 # A simpler model wins unless it is worse by more than this share.
@@ -35,8 +36,9 @@ def choose(
     rows, columns = rows_of(held), held.indices
 
     model, rank = Factors.of_means(entries.shape[1]), ranks[0]
+    first = _FIRST_RANK if min(entries.shape) > _NARROW else _FIRST_RANK_IF_NARROW
     while model.rank < ranks[-1] and rank >= 0.75 * model.rank:
-        wider = min(max(_FIRST_RANK, 2 * model.rank, rank), ranks[-1])
+        wider = min(max(first, 2 * model.rank, rank), ranks[-1])
         model = model.widened(seen, wider, int(rng.integers(2**31)))
         model = model.refined(seen, _SEARCH_TOLERANCE)
         # Rolling the offset to the front makes column k the prediction from k factors.
