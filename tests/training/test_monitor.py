@@ -10,7 +10,13 @@ from neural_harmonics.training import loop, monitor
 from neural_harmonics.training.monitor import Monitor
 
 DIGITS = load_digits()
-RECIPE = {"augment": "digits", "steps": 60, "batch_size": 32, "projector": (128, 32)}
+RECIPE = {
+    "augment": "digits",
+    "precision": "float32",
+    "steps": 60,
+    "batch_size": 32,
+    "projector": (128, 32),
+}
 
 
 def checks(run):
