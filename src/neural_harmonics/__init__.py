@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from neural_harmonics.commands.diagnose import diagnose
     from neural_harmonics.commands.eigenmap import eigenmap
     from neural_harmonics.commands.embed import embed
+    from neural_harmonics.commands.export import export
     from neural_harmonics.commands.inspect import inspect
     from neural_harmonics.commands.plan import plan
     from neural_harmonics.commands.predict import predict
@@ -41,6 +42,7 @@ __all__ = [
     "diagnose",
     "eigenmap",
     "embed",
+    "export",
     "inspect",
     "load",
     "losses",
@@ -65,6 +67,7 @@ _HOMES = {
     "diagnose": "commands.diagnose",
     "eigenmap": "commands.eigenmap",
     "embed": "commands.embed",
+    "export": "commands.export",
     "inspect": "commands.inspect",
     "load": "models.storage",
     "plan": "commands.plan",

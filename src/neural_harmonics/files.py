@@ -1,10 +1,11 @@
 """Where our files live, reading them back, and writing them without losing what was there."""
 
+import hashlib
 import json
 import os
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from neural_harmonics.errors import HarmonicsError
 PathLike = str | os.PathLike[str]
 
 HEADER_KEY = "neural_harmonics"
+LOCK_FILE = ".lock"
 
 
 def cache_root() -> Path:
@@ -24,12 +26,23 @@ def cache_root() -> Path:
     return Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("neural-harmonics")
 
 
-def read_tensors(path: Path, framework: str, newest: int) -> tuple[dict[str, Any], dict[str, Any]]:
+def fingerprint(values: Iterable[Any]) -> str:
+    digest = hashlib.sha256()
+    for value in values:
+        digest.update(json.dumps(value).encode())
+    return digest.hexdigest()[:24]
+
+
+def read_tensors(
+    path: Path, framework: str, newest: int, names: Iterable[str] | None = None
+) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return the JSON header and the tensors of a safetensors file of format `newest` or older."""
     try:
         with safetensors.safe_open(path, framework) as file:
             header = json.loads((file.metadata() or {})[HEADER_KEY])
-            tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
+            tensors = {
+                key: file.get_tensor(key) for key in (file.keys() if names is None else names)
+            }
     except (safetensors.SafetensorError, KeyError, json.JSONDecodeError) as error:
         raise HarmonicsError(f"{path} is damaged or is not a run's file. Copy it again.") from error
     require_format(path, header["format"], newest)
@@ -51,15 +64,27 @@ def replacing(path: Path) -> Iterator[Path]:
     scratch = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         yield scratch
+        # Without this, a power cut could leave the new name on a file that was never written.
+        with scratch.open("r+b") as file:
+            os.fsync(file)
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
 
 
+def remove_scratch(folder: Path) -> None:
+    """Remove what `replacing` left in a process that was killed. Hold the folder's lock."""
+    for scratch in folder.glob(f".{'[0-9a-f]' * 32}.partial"):
+        scratch.unlink(missing_ok=True)
+
+
+def nearest_existing(folder: Path) -> Path:
+    return next(path for path in (folder, *folder.absolute().parents) if path.exists())
+
+
 def require_writable(folder: Path, remedy: str) -> None:
     """Fail now, and not after the work, if `folder` cannot be made or written. Creates nothing."""
     try:
-        nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-        tempfile.TemporaryFile(dir=nearest).close()
+        tempfile.TemporaryFile(dir=nearest_existing(folder)).close()
     except OSError as error:
         raise HarmonicsError(f"Cannot write to {folder}: {error.strerror}. {remedy}") from error

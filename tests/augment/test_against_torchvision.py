@@ -68,7 +68,7 @@ STRENGTHS["all"] = {name: value for part in STRENGTHS.values() for name, value i
 def test_views_agree(name, size, channels):
     strength, batch = Augmentation(**STRENGTHS[name]), images(channels)
     drawn = drawn_on_whole_pixels(strength)
-    views = make_views(batch, drawn, strength, size, torch.Generator())
+    views = make_views(batch, drawn, strength, size)
     for view, row, parameters in each_view(drawn):
         expected = by_torchvision(batch[row], parameters, strength, size)
         torch.testing.assert_close(views[view, row], expected, atol=TOLERANCE, rtol=0)
@@ -77,7 +77,7 @@ def test_views_agree(name, size, channels):
 def test_warps_agree_away_from_the_edges():
     strength, batch = Augmentation(rotation=30, shear=20, zoom=0.2, shift=0.1), images()
     drawn = drawn_on_whole_pixels(strength)
-    views = make_views(batch, drawn, strength, SIDE, torch.Generator())
+    views = make_views(batch, drawn, strength, SIDE)
     for view, row, p in each_view(drawn):
         expected = tv.affine(
             batch[row],

@@ -10,7 +10,8 @@ from neural_harmonics.augment.views import make_views
 
 def views_of(images, strength, size, views=2, seed=0):
     drawn = ViewParameters(*draw(strength, views, len(images), np.random.default_rng(seed)))
-    return make_views(images, drawn, strength, size, torch.Generator().manual_seed(seed))
+    noise = torch.randn(images.shape[1], size, size, generator=torch.Generator().manual_seed(seed))
+    return make_views(images, drawn, strength, size, noise if strength.noise else None)
 
 
 @pytest.mark.parametrize("channels", [1, 3, 13])

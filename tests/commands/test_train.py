@@ -8,13 +8,12 @@ from ruamel.yaml import YAML
 from torch import nn
 
 import neural_harmonics as nh
-from neural_harmonics.training.step import Stepper
 
 QUICK = {"steps": 3, "batch_size": 8, "device": "cpu"}
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    return {path.name: path.read_bytes() for path in folder.glob("[!.]*")}
 
 
 def weights(run):
@@ -27,7 +26,12 @@ def records(run):
 
 def test_a_run_holds_its_files_and_its_terms_add_up(run):
     names = {"config.yaml", "metrics.jsonl", "encoder.safetensors", "untrained.safetensors"}
-    assert contents(run).keys() == names | {"checks.jsonl", "gallery.json", "report.html"}
+    assert contents(run).keys() == names | {
+        "checkpoint.safetensors",
+        "checks.jsonl",
+        "gallery.json",
+        "report.html",
+    }
     assert [record["step"] for record in records(run)] == [1, 2, 3, 4, 5]
     for record in records(run):
         terms = record["terms"]
@@ -152,18 +156,3 @@ def test_divergence_is_an_error_and_saves_no_encoder(pixels, tmp_path):
     with pytest.raises(nh.HarmonicsError, match="diverged"):
         nh.train(pixels, tmp_path, learning_rate=1e30, **QUICK)
     assert not (tmp_path / "encoder.safetensors").exists()
-
-
-def test_an_interrupt_keeps_what_was_learned(pixels, tmp_path, monkeypatch):
-    take_step = Stepper.__call__
-
-    def interrupted(self, step, progress):
-        if step == 2:
-            raise KeyboardInterrupt
-        return take_step(self, step, progress)
-
-    monkeypatch.setattr(Stepper, "__call__", interrupted)
-    with pytest.raises(KeyboardInterrupt):
-        nh.train(pixels, tmp_path, **QUICK)
-    assert len(records(tmp_path)) == 2
-    assert weights(tmp_path) != (tmp_path / "untrained.safetensors").read_bytes()

@@ -64,7 +64,7 @@ def test_unreadable_files_are_named_on_every_run_and_never_replaced(root, pixels
     for _ in range(2):
         result = decoded(root)
         np.testing.assert_array_equal(result.pixels, np.delete(pixels, [2, 5], axis=0))
-        assert result.tally.rows[:5] == [0, 1, 3, 4, 6]
+        assert result.tally.rows[:5].tolist() == [0, 1, 3, 4, 6]
         notice = capsys.readouterr().err
         assert all(text in notice for text in ["3 of the 25", "02.bmp", "05.bmp", "broken.png"])
 

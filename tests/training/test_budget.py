@@ -24,5 +24,19 @@ def test_a_timed_schedule_warms_up_and_ends_on_time_whatever_the_speed(seed):
     assert min(rates) > 0
 
 
+def test_a_resumed_budget_takes_up_its_schedule():
+    assert [*Budget("steps", 6).progress(7, 0, 3)] == [*Budget("steps", 6).progress(7, 0)][3:]
+    rest = [*Budget("minutes", 0.001).progress(7, 0, 3, 0.6)]
+    assert 0.6 < rest[0] < 0.601
+    assert max(rest) < 1
+    assert not [*Budget("minutes", 10).progress(7, 0, 3, 1.0)]
+
+
+def test_warm_up_is_a_share_of_the_run_however_short():
+    rates = [rate_share(progress) for progress in Budget("epochs", 3).progress(20, 0)]
+    assert np.argmax(rates) == 2
+    assert max(rates) > 0.98
+
+
 def test_views_reach_full_size_at_the_end():
     assert [view_size(progress, 32, 0.75) for progress in (0, 0.79, 0.8)] == [24, 24, 32]

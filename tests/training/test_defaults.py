@@ -3,10 +3,12 @@ import torch
 from scipy.linalg import hadamard
 
 from neural_harmonics.losses import rqmin
+from neural_harmonics.models.starts import RandomStart
 from neural_harmonics.training import defaults
 from neural_harmonics.training.budget import Budget
 from neural_harmonics.training.config import TrainOptions
 from neural_harmonics.training.method import Method
+from neural_harmonics.training.origin import choose_start
 
 CPU = torch.device("cpu")
 
@@ -23,6 +25,7 @@ def plan(images=50_000, device=CPU, **options):
     return defaults.choose_plan(
         TrainOptions(**options),
         method,
+        choose_start(TrainOptions(**options), None, device),
         device,
         image_size=32,
         images=images,
@@ -31,12 +34,12 @@ def plan(images=50_000, device=CPU, **options):
 
 
 def test_the_backbone_and_size_follow_the_hardware():
-    gpu, options = torch.device("cuda"), TrainOptions()
+    gpu, options, resnet = torch.device("cuda"), TrainOptions(), RandomStart("resnet18")
     assert [plan(device=device).backbone for device in (CPU, gpu)] == ["compact", "resnet18"]
-    sizes = [defaults.choose_image_size(options, "resnet18", side, CPU) for side in (8, 28, 500)]
+    sizes = [defaults.choose_image_size(options, resnet, side, CPU) for side in (8, 28, 500)]
     assert sizes == [16, 28, 64]
-    assert defaults.choose_image_size(options, "resnet18", 500, gpu) == 224
-    assert defaults.choose_image_size(options, "vit_tiny_patch16_224", 32, CPU) == 224
+    assert defaults.choose_image_size(options, resnet, 500, gpu) == 224
+    assert defaults.choose_image_size(options, RandomStart("vit_tiny_patch16_224"), 32, CPU) == 224
 
 
 def test_small_sets_get_epochs_and_large_ones_minutes():

@@ -6,7 +6,7 @@ from sklearn.datasets import load_digits
 from torch import nn
 
 import neural_harmonics as nh
-from neural_harmonics.training import loop, monitor
+from neural_harmonics.training import monitor, recorder
 from neural_harmonics.training.monitor import Monitor
 
 DIGITS = load_digits()
@@ -82,7 +82,7 @@ def test_checks_change_no_weight_and_their_failure_ends_no_run(
     assert (during["step"], after["step"]) == (4, 4)
     assert during["backbone"]["nesum"] == pytest.approx(after["backbone"]["nesum"], rel=0.1)
     monkeypatch.setattr(monitor, "measure", lambda *_: 1 / 0)
-    monkeypatch.setattr(loop, "fit_harmonics", lambda *_: 1 / 0)
+    monkeypatch.setattr(recorder, "fit_harmonics", lambda *_: 1 / 0)
     np.testing.assert_allclose(features("broken"), watched, 0, 1e-2 if device == "cuda" else 0)
     assert capsys.readouterr().err.count("Monitoring failed") == 1
     assert nh.report(tmp_path / "broken")[0]["verdict"] == "unknown"

@@ -8,11 +8,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from neural_harmonics import losses
 from neural_harmonics.hardware import can_compile
-from neural_harmonics.training.calibration import fit_whitening
+from neural_harmonics.training.calibration import first_batches, fit_whitening
 from neural_harmonics.training.config import TrainOptions
 from neural_harmonics.training.feed import Feed
 from neural_harmonics.training.method import Method
 from neural_harmonics.training.optimizers import Muon
+from neural_harmonics.training.origin import choose_start
 from neural_harmonics.training.setup import set_up
 from neural_harmonics.training.step import Stepper
 
@@ -26,11 +27,10 @@ def stepper(pixels, tmp_path):
     def make(device="cpu", method="rqmin", module=None, **options):
         options = TrainOptions(**{"batch_size": 8, "augment": EVERY_AUGMENTATION, **options})
         loss = Method.choose(method, {})
-        encoder, feed, plan, _ = set_up(
-            pixels, tmp_path, options, loss, torch.device(device), module
-        )
-        fit_whitening(encoder, feed)
-        return Stepper(encoder.train(), feed, plan)
+        start = choose_start(options, module, torch.device(device))
+        parts = set_up(pixels, tmp_path, options, loss, start, torch.device(device))
+        fit_whitening(parts.encoder, first_batches(parts.encoder, parts.feed))
+        return Stepper(parts.encoder, parts.feed, parts.plan)
 
     return make
 
@@ -74,6 +74,25 @@ def test_a_step_never_reads_a_value_back(stepper, method):
         assert not {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & set(tags)
         loss.item()
     assert torch.Tag.data_dependent_output in tags
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+@pytest.mark.parametrize("fault", ["forward", "backward"])
+def test_a_step_that_is_not_finite_spares_weights_and_statistics(stepper, fault, device):
+    take_step = stepper(device, backbone="compact", compile=False)
+    take_step(0, 0.5)
+    encoder, layer = take_step.encoder, take_step.encoder.backbone[2][0]
+    before = copy.deepcopy(encoder.state_dict())
+    if fault == "forward":
+        hook = layer.register_forward_hook(lambda _, __, output: output * torch.inf)
+    else:
+        hook = layer.weight.register_hook(lambda gradient: gradient * torch.nan)
+    assert take_step(1, 0.5)["loss"].isnan()
+    torch.testing.assert_close(encoder.state_dict(), before, rtol=0, atol=0)
+    hook.remove()
+    assert take_step(2, 0.5)["loss"].isfinite()
+    assert take_step(3, 0.5)["loss"].isfinite()
+    assert not torch.equal(layer.weight, before["backbone.2.0.weight"])
 
 
 @pytest.mark.parametrize("shape", [(6, 4, 3, 3), (20, 5)])

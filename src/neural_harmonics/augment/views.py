@@ -13,29 +13,40 @@ from neural_harmonics.augment.parameters import ViewParameters, draw
 from neural_harmonics.augment.presets import Augmentation
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.hardware import seed_torch, send
+from neural_harmonics.team import ALONE, Team
 
 # A user's own augmentation: from images (B, C, H, W) in [0, 1] to one view of each.
 Transform = Callable[[Tensor], Tensor]
 
 
 class Viewer:
-    """Makes views whose randomness all comes from the generator that it is handed."""
+    """Makes views whose randomness all comes from the generator that it is handed.
 
-    def __init__(self, augmentation: Augmentation | Transform, device: torch.device) -> None:
-        self.augmentation, self.device = augmentation, device
+    In a team, each process draws for the whole batch and makes the views of its own part.
+    """
+
+    def __init__(
+        self, augmentation: Augmentation | Transform, device: torch.device, team: Team = ALONE
+    ) -> None:
+        self.augmentation, self.device, self._team = augmentation, device, team
         self._noise_source = torch.Generator(device)
 
     def __call__(self, images: Tensor, views: int, size: int, rng: np.random.Generator) -> Tensor:
         """Return views (a, B, C, size, size). This also seeds torch's global generator."""
-        strength = self.augmentation
+        strength, team = self.augmentation, self._team
         if not isinstance(strength, Augmentation):
-            seed_torch(int(rng.integers(2**63)), self.device)
+            seed_torch(int(rng.integers(2**63)) + team.rank, self.device)
             return torch.stack([_transformed(strength, images, size) for _ in range(views)])
-        drawn = send(draw(strength, views, len(images), rng), self.device)
+        part = team.part(batch := len(images) * team.size)
+        drawn = send(draw(strength, views, batch, rng)[..., part].contiguous(), self.device)
         noise_seed, global_seed = rng.integers(2**63, size=2).tolist()
-        self._noise_source.manual_seed(noise_seed)
-        seed_torch(global_seed, self.device)
-        return make_views(images, ViewParameters(*drawn), strength, size, self._noise_source)
+        seed_torch(global_seed + team.rank, self.device)
+        noise = None
+        if strength.noise:
+            shape = (views, batch, images.shape[1], size, size)
+            source = self._noise_source.manual_seed(noise_seed)
+            noise = torch.randn(shape, generator=source, device=self.device)[:, part]
+        return make_views(images, ViewParameters(*drawn), strength, size, noise)
 
 
 def make_views(
@@ -43,7 +54,7 @@ def make_views(
     drawn: ViewParameters,
     strength: Augmentation,
     size: int,
-    noise_source: torch.Generator,
+    noise: Tensor | None = None,
 ) -> Tensor:
     """Turn images (B, C, H, W) in [0, 1] into views (a, B, C, size, size) in [0, 1].
 
@@ -53,8 +64,7 @@ def make_views(
     if strength.warps:
         views = warp(views, drawn)
     views = recolour(views, drawn, strength)
-    if strength.noise:
-        noise = torch.randn(views.shape, generator=noise_source, device=views.device)
+    if noise is not None:
         views = torch.addcmul(views, noise, per_view(drawn.noise)).clamp_(0, 1)
     return views
 

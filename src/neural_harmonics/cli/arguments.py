@@ -27,6 +27,9 @@ def _train_parser() -> Parser:
     parser.add_argument("data", metavar="DATA", help=_DATA_HELP)
     parser.add_argument("--out", metavar="RUN", required=True, help="The run's folder.")
     parser.add_argument("--config", metavar="FILE", help="A YAML file of options. Flags win.")
+    parser.add_argument(
+        "--resume", action="store_true", help="Continue the run in RUN, if there is one."
+    )
     _add_overwrite(parser, "a run that RUN already holds")
     parser.add_class_arguments(TrainOptions, as_group=False)
     return parser
@@ -69,6 +72,18 @@ def _predict_parser() -> Parser:
     _add_run_and_data(parser)
     parser.add_argument("--out", metavar="FILE", required=True, help=".csv or .parquet.")
     _add_overwrite(parser, "FILE if it exists")
+    return parser
+
+
+def _export_parser() -> Parser:
+    parser = Parser(
+        "Write a run's backbone for timm or for ONNX runtimes.",
+        "harmonics export RUN --format timm|onnx --out PATH [options]",
+    )
+    parser.add_argument("run", metavar="RUN", help="A folder that train wrote.")
+    parser.add_argument("--format", required=True, help="timm or onnx.")
+    parser.add_argument("--out", metavar="PATH", required=True, help="A folder, or a .onnx file.")
+    _add_overwrite(parser, "an export that PATH already holds")
     return parser
 
 
@@ -198,6 +213,7 @@ PARSERS = {
     "embed": _embed_parser,
     "probe": _probe_parser,
     "predict": _predict_parser,
+    "export": _export_parser,
     "report": _report_parser,
     "diagnose": _diagnose_parser,
     "plan": _plan_parser,

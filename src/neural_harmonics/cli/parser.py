@@ -10,6 +10,7 @@ from neural_harmonics.errors import HarmonicsError, unknown
 from neural_harmonics.options import PARSER_MODE, keywords
 from neural_harmonics.training.config import TrainOptions
 
+_SWITCHES = {name for name, option in keywords(TrainOptions).items() if option.default is False}
 _TEXT_OPTIONS = keywords(TrainOptions).keys() - {"augment", "loss"}
 
 
@@ -39,7 +40,9 @@ class Parser(ArgumentParser):
 
     def add_argument(self, *names: str, **settings: Any) -> Any:
         # Values stay text here, so that flags, keywords and files are all checked by one function.
-        if names[0].removeprefix("--") in _TEXT_OPTIONS:
+        if names[0].removeprefix("--") in _SWITCHES:
+            settings = {"help": settings["help"], "action": "store_true"}
+        elif names[0].removeprefix("--") in _TEXT_OPTIONS:
             settings = {"help": settings["help"]}
         return super().add_argument(*(name.replace("_", "-") for name in names), **settings)
 
@@ -54,5 +57,5 @@ class Parser(ArgumentParser):
             message = re.sub(
                 r"\b(data|run|table|files|runs)\b", lambda name: name[0].upper(), message
             )
-            message = re.sub(r"\b(out|images|classes)\b", r"--\1", message)
+            message = re.sub(r"\b(out|images|classes|format)\b", r"--\1", message)
         raise HarmonicsError(f"{message.splitlines()[0].rstrip('.')}.\nUsage: {self.usage}")

@@ -50,7 +50,7 @@ def predict(
     features, tally = embed_source(encoder, source, layout, "backbone")
     report(source, tally)
 
-    ids, classes = tally.ids(source), classifier.classes
+    ids, classes = list(tally.ids(source)), classifier.classes
     probabilities = classifier.probabilities(features).astype(np.float32)
     labels, confidences = [classes[i] for i in probabilities.argmax(1)], probabilities.max(1)
     if path:

@@ -1,6 +1,10 @@
 """`harmonics train`."""
 
+import os
+import signal
 import time
+from contextlib import nullcontext
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,18 +17,26 @@ from neural_harmonics.data.dataset import Data
 from neural_harmonics.display.gallery import build_gallery
 from neural_harmonics.display.history import History
 from neural_harmonics.display.page import write_report
-from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.files import PathLike
-from neural_harmonics.hardware import pick_device, tuned_for_repetition
+from neural_harmonics.hardware import tuned_for_repetition
 from neural_harmonics.models.encoder import Encoder
+from neural_harmonics.models.starts import RunStart
+from neural_harmonics.models.storage import pack, unpack
 from neural_harmonics.options import CUSTOM
 from neural_harmonics.run_files import GALLERY_FILE, REPORT_FILE, write_record
-from neural_harmonics.training.config import gather_options
-from neural_harmonics.training.loop import run_training
+from neural_harmonics.team import teamwork
+from neural_harmonics.training.checkpoint import Checkpoint
+from neural_harmonics.training.config import TrainOptions, given_options
+from neural_harmonics.training.failures import explained
+from neural_harmonics.training.loop import take_steps
 from neural_harmonics.training.method import LossFunction, Method
 from neural_harmonics.training.monitor import Monitor
-from neural_harmonics.training.run_folder import require_free, start_run
-from neural_harmonics.training.setup import set_up
+from neural_harmonics.training.origin import choose_start
+from neural_harmonics.training.recorder import Recorder
+from neural_harmonics.training.resuming import continued_options, read_saved
+from neural_harmonics.training.run_folder import RunFolder
+from neural_harmonics.training.setup import Parts, announce, set_up
+from neural_harmonics.training.signals import leave
 
 
 def train(
@@ -34,13 +46,15 @@ def train(
     method: str | LossFunction | None = None,
     backbone: str | nn.Module | None = None,
     augment: str | dict[str, Any] | Transform | None = None,
+    init: PathLike | None = None,
     config: PathLike | None = None,
+    resume: bool = False,
     overwrite: bool = False,
     **options: Any,
 ) -> Encoder:
     """Train an encoder on images, and store it with its report in the folder `out`.
 
-    Labels, if there are any, serve only to watch the run.
+    Labels, if there are any, serve only to watch the run. Under torchrun, every process calls this.
 
     Args:
         data: A folder of images, a table of paths, a .npy, .npz or Parquet file, a data set's
@@ -50,12 +64,16 @@ def train(
         backbone: compact, a timm model's name, or a torch module. A copy of the module is trained.
         augment: A preset's name, a mapping of strengths, or a function from a batch of images
             (B, C, H, W) in [0, 1] to one random view of each.
+        init: Weights to start from: a timm or Hugging Face name, a file, or an earlier run.
         config: A YAML file of options. Those given here win over it.
+        resume: Continue the run in `out`, if there is one. A finished run is only opened.
         overwrite: Replace a run that `out` already holds.
         **options: Any other option of `harmonics train --help`, such as `minutes=10`.
 
     Raises:
-        HarmonicsError: For bad input. `out` is then as it was, unless training itself diverged.
+        HarmonicsError: For bad input, and `out` is then as it was. Also if training diverges or
+            runs out of memory or disk, and the last good checkpoint is then kept.
+        KeyboardInterrupt, SystemExit: After the checkpoint that SIGINT or SIGTERM asks for.
     """
     started = time.monotonic()
     module = backbone if isinstance(backbone, nn.Module) else None
@@ -63,39 +81,69 @@ def train(
     transform = augment if callable(augment) else None
     options["augment"] = augment if transform is None else CUSTOM
     options["method"] = Method.name_of(method) if callable(method) else method
-    chosen = gather_options(config, options)
-    loss = Method.choose(method if callable(method) else chosen.method, chosen.loss)
-    device = pick_device(chosen.device)
-    run = Path(out).expanduser()
-    require_free(run, overwrite)
+    options["init"] = os.fspath(init) if isinstance(init, os.PathLike) else init
+    given = given_options(config, options)
+    chosen, run = TrainOptions(**given), Path(out).expanduser()
 
-    # Training seeds torch's global generators, and leaves the caller's state as it was.
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
-        encoder, feed, plan, monitor = set_up(
-            data, run.absolute(), chosen, loss, device, module, transform
-        )
-        start_run(run, plan.as_options(), overwrite)
-        try:
-            with tuned_for_repetition(device):
-                run_training(encoder, feed, plan, monitor, started)
-        except torch.OutOfMemoryError as error:
-            raise HarmonicsError(
-                f"The GPU ran out of memory. Try a --batch-size below {plan.batch_size}."
-            ) from error
-        except KeyboardInterrupt:
-            _conclude(encoder, monitor)
-            raise
-    _conclude(encoder, monitor)
-    return encoder.eval()
+    with teamwork() as team, RunFolder(run, overwrite=overwrite, resume=resume) as folder:
+        saved = team.lead(lambda: read_saved(run) if folder.open() else None)
+        if saved:
+            chosen = continued_options(run, saved.options, saved.asked, given)
+        loss = Method.choose(method if callable(method) else chosen.method, chosen.loss)
+        device = team.device(chosen.device)
+        # Training seeds torch's global generators, and leaves the caller's state as it was.
+        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+            with explained(run, chosen):
+                earlier = saved and RunStart(unpack(saved.encoder, run, module))
+                start = earlier or choose_start(chosen, module, device)
+                parts = set_up(
+                    data, run.absolute(), chosen, loss, start, device, transform, team, saved
+                )
+            if saved and saved.finished:
+                say(f"{run} is finished, so there is nothing to resume.")
+                return unpack(saved.encoder, run, module).to(device)
+            resolved = parts.plan.as_options()
+            announce(parts, given.get("augment", chosen.augment))
+            with explained(run, resolved), tuned_for_repetition(device):
+                lines = saved and saved.position.lines
+                team.lead(lambda: folder.rewind(lines) if lines else folder.start(resolved))
+                _run(parts, saved or Checkpoint(asdict(resolved), given, parts.images), started)
+        packed = team.lead(lambda: pack(parts.encoder))
+    return (parts.encoder if team.is_leader else unpack(packed, run, module).to(device)).eval()
 
 
-def _conclude(encoder: Encoder, monitor: Monitor) -> None:
+def _run(parts: Parts, saved: Checkpoint, started: float) -> None:
+    run = parts.encoder.run
+    with Recorder(parts, saved) if parts.plan.team.is_leader else nullcontext() as recorder:
+        stop = take_steps(parts, saved, recorder, started)
+        if recorder and stop:
+            kept = "Pass --resume to go on" if recorder.is_resumable else "Nothing was saved"
+            say(f"Stopped after step {recorder.steps:,}. {kept}.")
+        # SIGTERM comes from a scheduler, which will not wait for more than the checkpoint.
+        if recorder and stop == signal.SIGINT and recorder.is_resumable:
+            recorder.save_encoder()
+            say(f"Saved the encoder as it stands, in {run}.")
+            _conclude(parts.encoder, recorder.monitor, is_finished=False)
+        if stop:
+            leave(stop)
+        if recorder:
+            recorder.save_encoder()
+            epochs, seconds = (
+                recorder.steps / parts.feed.steps_per_epoch,
+                time.monotonic() - started,
+            )
+            say(f"Trained to step {recorder.steps:,} ({epochs:,.1f} epochs) in {seconds:,.0f} s.")
+            _conclude(parts.encoder, recorder.monitor, is_finished=True)
+            recorder.mark_finished()
+
+
+def _conclude(encoder: Encoder, monitor: Monitor, is_finished: bool) -> None:
     with optional("Choosing the report's pictures"):
         if monitor.sample and monitor.first and monitor.latest:
             gallery = build_gallery(encoder, monitor.sample, monitor.first, monitor.latest)
             write_record(encoder.run / GALLERY_FILE, gallery)
     with optional("Writing the report"):
-        history = History.read(encoder.run)
+        history = replace(History.read(encoder.run), is_finished=is_finished)
         say("Verdict: {}. {}\nNext: {}".format(*history.verdict))
         write_report(encoder.run / REPORT_FILE, history)
         say(f"The report is {encoder.run / REPORT_FILE}")

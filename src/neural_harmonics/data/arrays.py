@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from neural_harmonics.data.computed import Computed
+from neural_harmonics.data.formats.opening import Stored
 from neural_harmonics.data.source import HELD_OUT_NAMES, TRAIN_NAMES, UNSPLIT, Source, label_text
 from neural_harmonics.errors import HarmonicsError
 
@@ -27,6 +29,9 @@ class ArraySource(Source):
 
     def images(self) -> Iterator[NDArray[Any]]:
         return iter(self.pixels)
+
+    def fetch(self, rows: Sequence[int]) -> list[Stored]:
+        return [self.pixels[row] for row in rows]
 
     def labels(self) -> list[str | None]:
         if self.read_labels is None:
@@ -52,7 +57,7 @@ def open_array(
         pixels = np.asarray(images)
     if problem := _problem(pixels):
         raise HarmonicsError(f"{name} has shape {pixels.shape} and type {pixels.dtype}. {problem}")
-    ids = [f"{split}:{row}" if split else str(row) for row in range(len(pixels))]
+    ids = Computed(len(pixels), lambda row: f"{split}:{row}" if split else str(row))
     pixels = pixels if pixels.ndim == 4 else pixels[..., None]
     return ArraySource(name, ids, files, pixels, read_labels)
 

@@ -6,7 +6,8 @@ from typing import Any
 from neural_harmonics.data.dataset import Dataset
 from neural_harmonics.data.decoding import Layout
 from neural_harmonics.data.formats.common import Reading
-from neural_harmonics.data.passes import Tally, decode_all, survey
+from neural_harmonics.data.passes import decode_all, survey
+from neural_harmonics.data.tally import Tally
 
 Census = dict[str, Any]
 

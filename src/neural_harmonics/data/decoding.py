@@ -49,7 +49,7 @@ class Picture(NamedTuple):
     depth: str
     extremes: tuple[float, float]
     missing: int
-    digest: str
+    digest: int
     is_converted: bool
 
 
@@ -110,4 +110,5 @@ def _picture(pixels: Pixels, depth: str, layout: Layout) -> Picture:
         pixels = grey.round().astype(np.uint8) if pixels.dtype == np.uint8 else grey
     elif is_converted:
         pixels = pixels.repeat(layout.channels, 2)
-    return Picture(pixels, depth, extremes, missing, digest.hexdigest()[:16], is_converted)
+    fingerprint = int.from_bytes(digest.digest()[:8], signed=True)
+    return Picture(pixels, depth, extremes, missing, fingerprint, is_converted)

@@ -1,12 +1,14 @@
 """Image files, found by walking a folder."""
 
 import os
+import sys
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from neural_harmonics.data.formats.opening import is_dicom
+from neural_harmonics.data.computed import Computed
+from neural_harmonics.data.formats.opening import Stored, is_dicom
 from neural_harmonics.data.source import HELD_OUT_NAMES, TRAIN_NAMES, UNSPLIT, Source, Texts
 from neural_harmonics.files import cache_root
 
@@ -27,11 +29,18 @@ class FileSource(Source):
     def images(self) -> Iterator[Path]:
         return iter(self.files)
 
+    def fetch(self, rows: Sequence[int]) -> list[Stored]:
+        return [self.files[row] for row in rows]
+
     def labels(self) -> Texts:
         depth = self.class_depth
         folders = (image_id.split("/")[:-1] for image_id in self.ids)
         names = (path[depth] if depth is not None and len(path) > depth else "" for path in folders)
-        return [None if name.lower() in _NO_CLASS else name for name in names]
+        return [None if name.lower() in _NO_CLASS else sys.intern(name) for name in names]
+
+
+def paths_of(root: Path, ids: Sequence[str]) -> Sequence[Path]:
+    return Computed(len(ids), lambda row: root / ids[row])
 
 
 def list_files(root: Path) -> list[str]:
@@ -86,7 +95,7 @@ def open_folder(root: Path, ids: Sequence[str]) -> dict[str, Source]:
     # Without a test folder beside it, "train" is more likely a class, like "bus" or "tram".
     if tops.intersection(TRAIN_NAMES) and (tops.intersection(HELD_OUT_NAMES) or len(tops) == 1):
         return {
-            name: FileSource(str(root / name), group, [root / i for i in group], class_depth=1)
+            name: FileSource(str(root / name), group, paths_of(root, group), class_depth=1)
             for name, group in by_top_folder.items()
         }
-    return {UNSPLIT: FileSource(str(root), ids, [root / i for i in ids], class_depth=0)}
+    return {UNSPLIT: FileSource(str(root), ids, paths_of(root, ids), class_depth=0)}

@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from neural_harmonics.data.folders import FileSource
+from neural_harmonics.data.folders import FileSource, paths_of
 from neural_harmonics.data.path_table import PathTable
 from neural_harmonics.data.source import UNSPLIT, Source, Texts
 from neural_harmonics.errors import HarmonicsError
@@ -40,7 +40,7 @@ def open_listed(path: Path) -> dict[str, Source]:
         split: ListedSource(
             f"{path} ({split})" if split else str(path),
             names,
-            [path.parent / name for name in names],
+            paths_of(path.parent, names),
             table=table,
         )
         for split, names in ids.items()

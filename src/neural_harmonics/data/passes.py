@@ -5,7 +5,7 @@ import os
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from typing import TypeVar
@@ -20,12 +20,15 @@ from neural_harmonics.data.decoding import (
     decode,
     read_headers,
 )
-from neural_harmonics.data.formats.common import EIGHT_BIT, Header, Pixels, Reading, UnreadableError
+from neural_harmonics.data.formats.common import Header, Pixels, Reading, UnreadableError
 from neural_harmonics.data.formats.opening import Stored
 from neural_harmonics.data.source import Source
+from neural_harmonics.data.tally import Tally
 from neural_harmonics.errors import HarmonicsError
 
 Result = TypeVar("Result")
+
+THREADS = min(32, os.cpu_count() or 1)
 
 # More unusable files than both of these suggest a fault in the set, not in a few files.
 _TOLERATED_COUNT = 5
@@ -67,38 +70,6 @@ class Survey:
         return int(np.quantile([*sides], 0.5, weights=[*sides.values()], method="inverted_cdf"))
 
 
-@dataclass
-class Tally:
-    """What a pass over the pixels found. A file of several images gives its row several times."""
-
-    rows: list[int] = field(default_factory=list)
-    digests: list[str] = field(default_factory=list)
-    ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
-    # For each depth beyond 8 bits, the largest value of each image that is not blank, and its row.
-    peaks: dict[str, list[tuple[float, int]]] = field(default_factory=dict)
-    converted: int = 0
-    missing_values: int = 0
-    images_with_gaps: int = 0
-    unreadable: list[tuple[int, str]] = field(default_factory=list)
-    misfits: list[tuple[int, str]] = field(default_factory=list)
-
-    @property
-    def skipped(self) -> list[tuple[int, str]]:
-        return sorted(self.unreadable + self.misfits)
-
-    def follows(self, source: Source) -> bool:
-        """Whether the images need no ids: there is one for each row, or all are from one file."""
-        return len(source.ids) == 1 or self.rows == list(range(len(source.ids)))
-
-    def ids(self, source: Source) -> list[str]:
-        """An id for each image: its file's, with #0, #1, … where the file holds several."""
-        return [
-            source.ids[row] + (f"#{frame}" if count > 1 else "")
-            for row, count in Counter(self.rows).items()
-            for frame in range(count)
-        ]
-
-
 def survey(source: Source, reading: Reading) -> Survey:
     counts: Counter[Header] = Counter()
     unreadable = []
@@ -120,15 +91,7 @@ def decode_all(source: Source, layout: Layout, tally: Tally, activity: str) -> I
             skipped.append((row, str(result)))
             continue
         for picture in result:
-            tally.rows.append(row)
-            tally.digests.append(picture.digest)
-            known = (*tally.ranges.get(picture.depth, ()), *picture.extremes)
-            tally.ranges[picture.depth] = min(known), max(known)
-            if picture.depth != EIGHT_BIT and (peak := max(map(abs, picture.extremes))):
-                tally.peaks.setdefault(picture.depth, []).append((peak, row))
-            tally.converted += picture.is_converted
-            tally.missing_values += picture.missing
-            tally.images_with_gaps += picture.missing > 0
+            tally.add(row, picture)
             yield picture.pixels
 
 
@@ -159,13 +122,21 @@ def report(source: Source, tally: Tally) -> None:
         )
     if tally.converted:
         say(f"{tally.converted:,} images are converted between grey and RGB, to suit the encoder.")
-    for peaks in tally.peaks.values():
-        typical = sorted(peaks)[len(peaks) // 2][0]
-        if odd := [pair for pair in peaks if not _TOO_FAINT < pair[0] / typical < _TOO_BRIGHT]:
-            peak, row = max(odd)
+    _report_odd_scales(source, tally)
+
+
+def _report_odd_scales(source: Source, tally: Tally) -> None:
+    peaks, depths = np.asarray(tally.peaks), np.asarray(tally.depths)
+    for depth in np.unique(depths[peaks > 0]):
+        images = np.flatnonzero((depths == depth) & (peaks > 0))
+        typical = np.quantile(peaks[images], 0.5, method="higher")
+        ratios = peaks[images] / typical
+        if len(odd := images[(ratios <= _TOO_FAINT) | (ratios >= _TOO_BRIGHT)]):
+            image = odd[peaks[odd].argmax()]
             say(
-                f"{len(odd):,} images may be on another scale: {source.ids[row]} reaches {peak:g}, "
-                f"and a typical image {typical:g}. All are scaled alike, so check those files."
+                f"{len(odd):,} images may be on another scale: {source.ids[tally.rows[image]]} "
+                f"reaches {peaks[image]:g}, and a typical image {typical:g}. All are scaled "
+                "alike, so check those files."
             )
 
 
@@ -180,15 +151,14 @@ def _read_each(
         except UnreadableError as error:
             return type(error)(str(error))  # A bare copy: the traceback holds the pixels.
 
-    threads = min(32, os.cpu_count() or 1)
     images = source.images()
     tasks: deque[Future[list[Result | UnreadableError]]] = deque()
-    with ThreadPoolExecutor(threads) as pool, counting_bar() as bar:
+    with ThreadPoolExecutor(THREADS) as pool, counting_bar() as bar:
         counter = bar.add_task(activity, total=len(source.ids))
         while (part := list(islice(images, _FILES_PER_TASK))) or tasks:
             if part:
                 tasks.append(pool.submit(list, map(attempt, part)))
-            if not part or len(tasks) > 2 * threads:
+            if not part or len(tasks) > 2 * THREADS:
                 results = tasks.popleft().result()
                 bar.advance(counter, len(results))
                 yield from results

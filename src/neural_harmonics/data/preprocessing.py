@@ -10,6 +10,7 @@ from neural_harmonics.data.cache import Decoded
 from neural_harmonics.data.decoding import Layout, Ranges
 from neural_harmonics.data.formats.common import EIGHT_BIT, Pixels, Reading
 from neural_harmonics.data.resizing import Fit
+from neural_harmonics.data.streaming import StreamedPixels
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.options import checked
 
@@ -42,13 +43,13 @@ class Preprocessing:
     @classmethod
     def measure(cls, decoded: Decoded, size: int) -> Self:
         pixels, layout = decoded.pixels, decoded.layout
-        rows_at_once = max(1, _VALUES_AT_ONCE // pixels[0].size)
+        rows_at_once = max(1, _VALUES_AT_ONCE // (layout.size**2 * layout.channels))
         low, high = _extremes(pixels, rows_at_once)
         count = min(len(pixels), max(256, rows_at_once))
         rows = np.sort(np.random.default_rng(0).choice(len(pixels), count, replace=False))
-        mean, std = np.zeros((2, layout.channels))
+        sample, (mean, std) = pixels[rows], np.zeros((2, layout.channels))
         for band in range(layout.channels):
-            values = pixels[rows, :, :, band]
+            values = sample[..., band]
             if (values := values[np.isfinite(values)]).size:
                 scaled = (values.astype(np.float64) - low[band]) / (high[band] - low[band])
                 mean[band], std[band] = scaled.mean(), scaled.std()
@@ -95,7 +96,9 @@ class Preprocessing:
                 )
 
 
-def _extremes(pixels: Pixels, rows_at_once: int) -> tuple[NDArray[Any], NDArray[Any]]:
+def _extremes(
+    pixels: Pixels | StreamedPixels, rows_at_once: int
+) -> tuple[NDArray[Any], NDArray[Any]]:
     channels = pixels.shape[3]
     if pixels.dtype == np.uint8:
         return np.zeros(channels), np.full(channels, 255.0)

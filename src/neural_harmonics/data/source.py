@@ -1,12 +1,17 @@
 """What every kind of input has in common."""
 
 from abc import ABC, abstractmethod
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import compress
+from itertools import accumulate, compress
 from pathlib import Path
 from typing import Self
 
+import numpy as np
+from numpy.typing import NDArray
+
+from neural_harmonics.data.computed import Computed
 from neural_harmonics.data.formats.opening import Stored
 
 TRAIN_NAMES = ("train", "training")
@@ -38,6 +43,16 @@ class Source(ABC):
     def labels(self) -> Texts:
         """The name of each image's class."""
 
+    def fetch(self, rows: Sequence[int]) -> list[Stored]:
+        """Some of `images`, in any order. Sources that training reads do this without a pass."""
+        wanted = set(rows)
+        found = {row: image for row, image in enumerate(self.images()) if row in wanted}
+        return [found[row] for row in rows]
+
+    def turns(self, rng: np.random.Generator) -> NDArray[np.intp] | None:
+        """If rows are stored in blocks, a random turn for each row that keeps blocks together."""
+        return None
+
     def groups(self) -> Texts:
         """The patient, slide or scene that each image belongs to."""
         return [None] * len(self.ids)
@@ -52,13 +67,21 @@ class Selection(Source):
     @classmethod
     def of(cls, name: str, parts: Iterable[tuple[Source, Sequence[bool]]]) -> Self:
         parts = list(parts)
-        ids = [image_id for source, mask in parts for image_id in compress(source.ids, mask)]
-        return cls(name, ids, (), parts)
+        rows = [np.flatnonzero(mask) for _, mask in parts]
+        starts = [0, *accumulate(map(len, rows))]
+
+        def id_of(row: int) -> str:
+            part = bisect_right(starts, row) - 1
+            return parts[part][0].ids[rows[part][row - starts[part]]]
+
+        return cls(name, Computed(starts[-1], id_of), (), parts)
 
     @classmethod
     def of_rows(cls, source: Source, rows: Iterable[int]) -> Self:
-        chosen = set(rows)
-        return cls.of(source.name, [(source, [row in chosen for row in range(len(source.ids))])])
+        mask = [False] * len(source.ids)
+        for row in rows:
+            mask[row] = True
+        return cls.of(source.name, [(source, mask)])
 
     def images(self) -> Iterator[Stored]:
         for source, mask in self.parts:

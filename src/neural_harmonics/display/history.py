@@ -10,11 +10,11 @@ from neural_harmonics.metrics.verdict import Verdict, judge
 from neural_harmonics.run_files import (
     CHECKS_FILE,
     CONFIG_FILE,
-    ENCODER_FILE,
     GALLERY_FILE,
     METRICS_FILE,
     PROBE_FILE,
     Record,
+    is_finished,
     read_record,
     read_records,
 )
@@ -31,6 +31,7 @@ class History:
     checks: list[Record]
     gallery: Record | None
     probe: Record | None
+    is_finished: bool
 
     @classmethod
     def read(cls, run: PathLike) -> Self:
@@ -47,15 +48,12 @@ class History:
             read_records(folder / CHECKS_FILE),
             read_record(folder / GALLERY_FILE),
             read_record(folder / PROBE_FILE),
+            is_finished(folder),
         )
 
     @property
     def name(self) -> str:
         return self.folder.resolve().name
-
-    @property
-    def is_finished(self) -> bool:
-        return (self.folder / ENCODER_FILE).exists()
 
     @property
     def verdict(self) -> Verdict:

@@ -20,7 +20,7 @@ class Example(NamedTuple):
     id: str = ""
     group: str | None = None
     file: Hashable | None = None
-    digest: str | None = None
+    digest: Hashable | None = None
 
 
 @dataclass(frozen=True)

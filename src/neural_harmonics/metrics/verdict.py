@@ -37,7 +37,7 @@ class _Change(NamedTuple):
         return (self.after > self.before + noise) - (self.after < self.before - noise)
 
     def __str__(self) -> str:
-        return f"{self.subject} {self.after:.1%} of the time, against {self.before:.1%} untrained."
+        return f"{self.subject} {self.after:.1%} of the time, against {self.before:.1%} at step 0."
 
 
 def judge(checks: Sequence[Check], probe: Check | None = None) -> Verdict:

@@ -13,6 +13,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from neural_harmonics.errors import HarmonicsError, unknown
 from neural_harmonics.models.compact import CompactNet, design_compact
+from neural_harmonics.models.hugging_face import TRANSFORMERS, TransformersBackbone
 from neural_harmonics.options import CUSTOM
 
 Blueprint = dict[str, Any]
@@ -37,8 +38,10 @@ def design_backbone(backbone: str | nn.Module, size: int, channels: int) -> Blue
 def build_backbone(blueprint: Blueprint) -> nn.Module:
     if blueprint["kind"] == COMPACT:
         return CompactNet(**blueprint["shape"])
+    if blueprint["kind"] == TRANSFORMERS:
+        return TransformersBackbone.rebuilt(**blueprint["shape"])
     require_backbone(blueprint["name"])
-    model = timm.create_model(blueprint["name"], num_classes=0, **blueprint["options"])
+    model = timm.create_model(blueprint["name"], **{**blueprint["options"], "num_classes": 0})
     if blueprint["small_stem"]:
         _shrink_stem(model)
     return model
@@ -49,8 +52,8 @@ def require_backbone(name: str) -> None:
         raise HarmonicsError("A custom backbone is given from Python: train(..., backbone=module).")
     if "." in name and timm.is_model(name):
         raise HarmonicsError(
-            f"{name} names pretrained weights, and training starts from random ones. "
-            f"Use --backbone {name.split('.')[0]}."
+            f"{name} names pretrained weights. Start from them with --init {name}, or from "
+            f"random ones with --backbone {name.split('.')[0]}."
         )
     if name != COMPACT and not timm.is_model(name):
         raise unknown("backbone", name, [COMPACT, *timm.list_models()])

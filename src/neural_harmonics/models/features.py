@@ -11,8 +11,9 @@ from torch.nn import functional
 from neural_harmonics.console import say
 from neural_harmonics.data.decoding import Layout
 from neural_harmonics.data.formats.common import Pixels
-from neural_harmonics.data.passes import Tally, report
+from neural_harmonics.data.passes import report
 from neural_harmonics.data.source import Selection, Source
+from neural_harmonics.data.tally import Tally
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.evaluation.task import Example
 from neural_harmonics.models.embedding import Embeddings, batches, embed_batch
@@ -44,6 +45,7 @@ class LabelledFeatures:
             parts["encoder"].append(embed_batch(encoder, pixels))
             parts["untrained"].append(embed_batch(untrained, pixels))
             parts["pixels"].append(_thumbnails(encoder, pixels))
+        encoder._preprocessing.require_scale(tally.ranges, source.name)
         report(labelled, tally)
         examples = [
             Example(str(labels[row]), image_id, groups[row], (source.name, row), digest)

@@ -27,13 +27,16 @@ class Budget:
             return None
         return int(self.amount) * (steps_per_epoch if self.unit == "epochs" else 1)
 
-    def progress(self, steps_per_epoch: int, seconds_spent: float) -> Iterator[float]:
-        """Yield the progress of each step, until the budget is used."""
+    def progress(
+        self, steps_per_epoch: int, seconds_spent: float, steps_done: int = 0, done: float = 0.0
+    ) -> Iterator[float]:
+        """Yield the progress of each step that is left, when the share `done` is used."""
         if (steps := self.steps(steps_per_epoch)) is not None:
-            return ((step + 0.5) / steps for step in range(steps))
+            return ((step + 0.5) / steps for step in range(steps_done, steps))
         seconds = 60 * self.amount
         left = (1 - _CLOSING_SHARE) * seconds - _CLOSING_SECONDS - seconds_spent
-        return timed_progress(max(left, _LEAST_TRAINING_SHARE * seconds))
+        rest = timed_progress((1 - done) * max(left, _LEAST_TRAINING_SHARE * seconds))
+        return (done + (1 - done) * share for share in (rest if done < 1 else ()))
 
 
 def timed_progress(seconds: float, clock: Callable[[], float] = time.monotonic) -> Iterator[float]:

@@ -8,7 +8,7 @@ from torch.optim.swa_utils import update_bn
 
 from neural_harmonics.augment.views import Viewer
 from neural_harmonics.models.compact import WhiteningStem
-from neural_harmonics.models.encoder import Encoder
+from neural_harmonics.models.encoder import Encoder, Projecting
 from neural_harmonics.spectral.ritz import Harmonics
 from neural_harmonics.training.feed import Feed
 from neural_harmonics.training.plan import Plan
@@ -20,15 +20,19 @@ _FEWEST_PAIRS, _MOST_PAIRS = 384, 16_384
 _SHARE_FOR_HARMONICS = 0.015
 
 
-def fit_whitening(encoder: Encoder, feed: Feed) -> None:
+def fit_whitening(encoder: Encoder, batches: list[Tensor]) -> None:
     for module in encoder.backbone.modules():
         if isinstance(module, WhiteningStem):
-            module.fit(encoder._scaling.standardise(torch.cat(first_batches(encoder, feed))))
+            module.fit(encoder._scaling.standardise(torch.cat(batches)))
 
 
-def fit_batch_norm(encoder: Encoder, batches: list[Tensor]) -> None:
+@torch.no_grad()
+def fit_batch_norm(encoder: Encoder, batches: list[Tensor], spares_backbone: bool) -> None:
     """Measure BatchNorm's statistics on whole images, since those are what gets embedded."""
-    update_bn(batches, _Projecting(encoder))
+    if spares_backbone:
+        update_bn([encoder.eval()(batch) for batch in batches], encoder.projector)
+    else:
+        update_bn(batches, Projecting(encoder))
 
 
 @torch.no_grad()
@@ -39,26 +43,19 @@ def fit_harmonics(encoder: Encoder, feed: Feed, plan: Plan, steps: int) -> None:
     viewer = Viewer(plan.augmentation, plan.device)
     rng, parts = np.random.default_rng([plan.seed, _HARMONICS_STREAM]), []
     for step in range(int(np.ceil(wanted / plan.batch_size))):
-        views = viewer(encoder._scaling.to_unit(feed.batch(step)), 2, plan.image_size, rng)
+        views = viewer(encoder._scaling.to_unit(feed.whole_batch(step)), 2, plan.image_size, rng)
         parts.append(encoder.eval()(views.flatten(0, 1), "projector").unflatten(0, (2, -1)).cpu())
     pairs = torch.cat(parts, 1).numpy()
     encoder._harmonics = Harmonics.fit(*np.split(pairs, [3 * pairs.shape[1] // 4], axis=1))
 
 
-def first_batches(encoder: Encoder, feed: Feed) -> list[Tensor]:
-    steps = range(min(_BATCHES, feed.steps_per_epoch))
-    return [whole_images(encoder, encoder._scaling.to_unit(feed.batch(step))) for step in steps]
+def first_batches(encoder: Encoder, feed: Feed, most: int = _BATCHES) -> list[Tensor]:
+    steps = range(min(most, feed.steps_per_epoch))
+    return [
+        whole_images(encoder, encoder._scaling.to_unit(feed.whole_batch(step))) for step in steps
+    ]
 
 
 def whole_images(encoder: Encoder, images: Tensor) -> Tensor:
     size = encoder._preprocessing.size
     return functional.interpolate(images, size, mode="bilinear", antialias=True)
-
-
-class _Projecting(torch.nn.Module):
-    def __init__(self, encoder: Encoder) -> None:
-        super().__init__()
-        self.encoder = encoder
-
-    def forward(self, images: Tensor) -> Tensor:
-        return self.encoder(images, "projector")

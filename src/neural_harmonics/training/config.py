@@ -17,7 +17,10 @@ from neural_harmonics.options import CUSTOM, checked, keywords, read_yaml
 
 _FORMAT = 1
 _BUDGETS = ("epochs", "steps", "minutes")
+# What may change when a run is resumed.
+CIRCUMSTANCES = frozenset({"device", "compile", "checkpoint_minutes", "tensorboard"})
 _RANGES = {
+    "checkpoint_minutes": (0, math.inf),
     "epochs": (1, math.inf),
     "steps": (1, math.inf),
     "batch_size": (2, math.inf),
@@ -37,6 +40,7 @@ class TrainOptions:
     Args:
         method: The loss: rqmin (the default), vicreg, simclr or barlow_twins.
         backbone: compact (the default on a CPU), or any timm model, such as resnet18.
+        init: Weights to start from: a timm or Hugging Face name, a file, or an earlier run.
         epochs: Train for this many passes over the images.
         steps: Train for this many steps.
         minutes: Train for this long, preparation included.
@@ -54,8 +58,12 @@ class TrainOptions:
         optimizer: muon or adamw.
         learning_rate: The optimizer's peak rate.
         weight_decay: The optimizer's decoupled weight decay.
+        batch_norm: frozen (the default with init) keeps the backbone's statistics, or live.
         precision: bfloat16, which is used only where the hardware has it, or float32.
         compile: Whether to use torch.compile: true or false. By default, only in long runs.
+        checkpoint_minutes: The time between checkpoints. By default, 2.
+        tensorboard: Also log to the run's tensorboard folder.
+        stream: Decode images at each step and cache none, for data too large to cache.
         stack: What a file's pages or frames are, where it does not say: bands or images.
         alpha: white (the default) lays transparent images on white, and band keeps alpha as data.
         no_data: A value that marks missing pixels, besides NaN and -9999.
@@ -64,6 +72,7 @@ class TrainOptions:
 
     method: str = "rqmin"
     backbone: str | None = None
+    init: str | None = None
     epochs: int | None = None
     steps: int | None = None
     minutes: float | None = None
@@ -80,8 +89,12 @@ class TrainOptions:
     optimizer: Literal["muon", "adamw"] | None = None
     learning_rate: float | None = None
     weight_decay: float | None = None
+    batch_norm: Literal["live", "frozen"] | None = None
     precision: Literal["bfloat16", "float32"] | None = None
     compile: bool | None = None
+    checkpoint_minutes: float = 2.0
+    tensorboard: bool = False
+    stream: bool = False
     stack: StackAs | None = Reading.stack
     alpha: Literal["white", "band"] = Reading.alpha
     no_data: float | None = Reading.no_data
@@ -116,8 +129,16 @@ class TrainOptions:
 
 
 def gather_options(config: PathLike | None, given: Mapping[str, Any]) -> TrainOptions:
+    return TrainOptions(**given_options(config, given))
+
+
+def given_options(config: PathLike | None, given: Mapping[str, Any]) -> dict[str, Any]:
     """Lay the options `given` directly over those in a config file."""
-    stored = checked(TrainOptions, _read(Path(config).expanduser()), "config key") if config else {}
+    return laid_over(_read(Path(config).expanduser()) if config else {}, given)
+
+
+def laid_over(stored: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    stored = checked(TrainOptions, stored, "config key")
     given = checked(TrainOptions, {k: v for k, v in given.items() if v is not None}, "option")
     # A stored setting gives way when the choice that it belonged to is replaced.
     stale = [*_BUDGETS] if given.keys() & _BUDGETS else []
@@ -136,7 +157,7 @@ def gather_options(config: PathLike | None, given: Mapping[str, Any]) -> TrainOp
             **({"preset": base} if isinstance(base, str) else base),
             **given["augment"],
         }
-    return TrainOptions(**{**stored, **given})
+    return {**stored, **given}
 
 
 def write_config(options: TrainOptions, file: TextIO) -> None:

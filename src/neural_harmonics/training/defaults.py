@@ -6,30 +6,35 @@ import torch
 
 from neural_harmonics.augment.views import Transform
 from neural_harmonics.console import say
+from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.hardware import can_compile, has_bfloat16, nominal_flops
 from neural_harmonics.models.backbones import COMPACT, fixed_size, is_resnet
+from neural_harmonics.models.starts import Start
+from neural_harmonics.team import ALONE, Team
 from neural_harmonics.training.budget import Budget
 from neural_harmonics.training.config import TrainOptions
 from neural_harmonics.training.method import Method
-from neural_harmonics.training.optimizers import DEFAULT_SETTINGS
 from neural_harmonics.training.plan import Plan
 
 _SMALLEST_SIZE = 16
 _LARGEST_SIZE = {"cpu": 64, "cuda": 224}
 # Views in a step, for images up to 40 px, up to 128 px, and larger.
 _VIEWS_PER_STEP = {"cpu": (512, 256, 128), "cuda": (1024, 512, 256)}
+# Peak learning rate and weight decay, from random weights and from trained ones.
+_SETTINGS = {"muon": (0.06, 0.1), "adamw": (1e-3, 0.05)}
+_GENTLE_SETTINGS = {"muon": (0.01, 0.01), "adamw": (1e-4, 0.05)}
 _EPOCHS = 200
 _MOST_MINUTES = {"cpu": 10.0, "cuda": 60.0}
 _MINUTES_WORTH_COMPILING = {"cpu": 30, "cuda": 5}
 
 
-def choose_backbone(options: TrainOptions, device: torch.device) -> str:
-    return options.backbone or (COMPACT if device.type == "cpu" else "resnet18")
+def usual_backbone(device: torch.device) -> str:
+    return COMPACT if device.type == "cpu" else "resnet18"
 
 
-def choose_image_size(options: TrainOptions, backbone: str, side: int, device: torch.device) -> int:
+def choose_image_size(options: TrainOptions, start: Start, side: int, device: torch.device) -> int:
     affordable = min(max(side, _SMALLEST_SIZE), _LARGEST_SIZE[device.type])
-    return options.image_size or fixed_size(backbone) or affordable
+    return options.image_size or start.usual_size(side) or fixed_size(start.name) or affordable
 
 
 def stored_size(image_size: int, side: int) -> int:
@@ -40,33 +45,37 @@ def stored_size(image_size: int, side: int) -> int:
 def choose_plan(
     options: TrainOptions,
     method: Method,
+    start: Start,
     device: torch.device,
     *,
     image_size: int,
     images: int,
     forward_flops: int,
     transform: Transform | None = None,
+    team: Team = ALONE,
 ) -> Plan:
-    backbone = choose_backbone(options, device)
+    backbone = start.name
     views = options.views or (4 if method.name == "rqmin" else 2)
-    batch_size = _choose_batch_size(options, device, image_size, views, images)
+    batch_size = _choose_batch_size(options, device, image_size, views, images, team.size)
     bfloat16 = options.precision != "float32" and has_bfloat16(device)
     if options.precision == "bfloat16" and not bfloat16:
         say("This hardware has no bfloat16, so training is in float32.")
 
     # The backward pass costs two forward passes.
     step_minutes = 3 * forward_flops * views * batch_size / nominal_flops(device, bfloat16) / 60
-    budget, minutes = _choose_budget(options, device, images // batch_size, step_minutes)
+    steps_per_epoch = images // batch_size
+    budget, minutes = _choose_budget(options, device, steps_per_epoch, step_minutes / team.size)
     worth_compiling = minutes >= _MINUTES_WORTH_COMPILING[device.type]
     if options.compile and not can_compile(device):
         say("torch.compile needs a compiler and Python's headers, so training runs without it.")
 
     # Muon's rate suits weights that BatchNorm follows, and other networks may need one view size.
     well_known = backbone == COMPACT or is_resnet(backbone)
-    optimizer = options.optimizer or ("muon" if well_known else "adamw")
-    rate, decay = DEFAULT_SETTINGS[optimizer]
+    optimizer = options.optimizer or ("muon" if well_known and not options.init else "adamw")
+    rate, decay = (_GENTLE_SETTINGS if options.init else _SETTINGS)[optimizer]
     # Outputs far wider than the batch cannot be orthogonal, and RQMin would then prefer collapse.
-    projector = (512, 512, min(512, 4 * batch_size))
+    projector = (512, 512, min(512, 4 * batch_size)) if start.projector is None else start.projector
+    starts_small = well_known and image_size >= 32 and not options.init
     return Plan(
         method=method,
         backbone=backbone,
@@ -80,23 +89,40 @@ def choose_plan(
         views=views,
         projector=projector if options.projector is None else options.projector,
         fit=options.fit,
-        early_scale=options.early_scale or (0.75 if well_known and image_size >= 32 else 1.0),
+        early_scale=options.early_scale or (0.75 if starts_small else 1.0),
         optimizer=optimizer,
         learning_rate=rate if options.learning_rate is None else options.learning_rate,
         weight_decay=decay if options.weight_decay is None else options.weight_decay,
+        batch_norm=options.batch_norm or ("frozen" if options.init else "live"),
         precision="bfloat16" if bfloat16 else "float32",
         compile=(worth_compiling if options.compile is None else options.compile)
         and can_compile(device),
+        init=options.init,
+        stream=options.stream,
+        checkpoint_minutes=options.checkpoint_minutes,
+        tensorboard=options.tensorboard,
+        team=team,
     )
 
 
 def _choose_batch_size(
-    options: TrainOptions, device: torch.device, image_size: int, views: int, images: int
+    options: TrainOptions,
+    device: torch.device,
+    image_size: int,
+    views: int,
+    images: int,
+    processes: int,
 ) -> int:
     if options.batch_size and options.batch_size > images:
         say(f"The batch shrinks from {options.batch_size} to the {images} images that there are.")
     usual = _VIEWS_PER_STEP[device.type][(image_size > 40) + (image_size > 128)] // views
-    return min(options.batch_size or usual, images)
+    wanted = min(options.batch_size or max(usual, processes), images)
+    if wanted % processes and (wanted == options.batch_size or wanted < processes):
+        raise HarmonicsError(
+            f"A batch of {wanted} images cannot be shared equally among {processes} processes. "
+            "--batch-size counts the images of all of them together."
+        )
+    return wanted - wanted % processes
 
 
 def _choose_budget(

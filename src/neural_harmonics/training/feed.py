@@ -1,15 +1,22 @@
 """The batch for any step, on the device."""
 
+from concurrent.futures import Future, ThreadPoolExecutor
+
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from neural_harmonics.data.formats.common import Pixels
+from neural_harmonics.data.streaming import StreamedPixels
 from neural_harmonics.hardware import send
+from neural_harmonics.team import ALONE, Team
 
 _ORDER_STREAM = 0
 _SHARE_OF_FREE_MEMORY = 0.25
 _BYTES_PER_UPLOAD = 2**28
+# The leader calibrates alone, and the batch of a large team might not fit on its device.
+_LARGEST_ALONE = 1024
 
 
 class Feed:
@@ -18,33 +25,58 @@ class Feed:
     The images that do not fill a last batch sit that epoch out.
     """
 
-    def __init__(self, pixels: Pixels, batch_size: int, seed: int, device: torch.device) -> None:
+    def __init__(
+        self,
+        pixels: Pixels | StreamedPixels,
+        batch_size: int,
+        seed: int,
+        device: torch.device,
+        team: Team = ALONE,
+    ) -> None:
         self.pixels, self.batch_size, self.seed, self.device = pixels, batch_size, seed, device
         self.steps_per_epoch = len(pixels) // batch_size
-        self._epoch = -1
+        self._epoch, self._part = -1, team.part(batch_size)
         self._resident = self._upload() if _fits_on_gpu(pixels, device) else None
+        self._reader = ThreadPoolExecutor(1)
+        self._ahead: dict[int, Future[Pixels]] = {}
 
     def batch(self, step: int) -> Tensor:
-        """Stored pixels (B, H, W, C)."""
+        """This process's part of the step's stored pixels (B, H, W, C)."""
+        if self._resident is not None:
+            return self._resident[send(torch.from_numpy(self._rows(step)[self._part]), self.device)]
+        # The next batch comes off the disk while this one trains.
+        wanted = self._ahead.get(step) or self._read(self._rows(step)[self._part])
+        self._ahead = {step + 1: self._read(self._rows(step + 1)[self._part])}
+        return send(torch.from_numpy(wanted.result()), self.device)
+
+    def whole_batch(self, step: int) -> Tensor:
+        """The same whatever the number of processes."""
+        return torch.from_numpy(self._read(self._rows(step)[:_LARGEST_ALONE]).result())
+
+    def _read(self, rows: NDArray[np.intp]) -> Future[Pixels]:
+        return self._reader.submit(self.pixels.__getitem__, rows)
+
+    def _rows(self, step: int) -> NDArray[np.intp]:
         epoch, position = divmod(step, self.steps_per_epoch)
         if epoch != self._epoch:
             rng = np.random.default_rng([self.seed, _ORDER_STREAM, epoch])
-            self._epoch, self._order = epoch, rng.permutation(len(self.pixels))
-        rows = self._order[position * self.batch_size :][: self.batch_size]
-        if self._resident is None:
-            return send(torch.from_numpy(self.pixels[rows]), self.device)
-        return self._resident[send(torch.from_numpy(rows), self.device)]
+            pixels, self._epoch = self.pixels, epoch
+            if isinstance(pixels, StreamedPixels):
+                self._order = pixels.shuffled(rng)
+            else:
+                self._order = rng.permutation(len(pixels))
+        return self._order[position * self.batch_size :][: self.batch_size]
 
     def _upload(self) -> Tensor:
         dtype = torch.tensor(self.pixels[:1]).dtype
         resident = torch.empty(self.pixels.shape, dtype=dtype, device=self.device)
-        rows = max(1, _BYTES_PER_UPLOAD // self.pixels[0].nbytes)
+        rows = max(1, _BYTES_PER_UPLOAD // self.pixels[:1].nbytes)
         for start in range(0, len(resident), rows):
             resident[start : start + rows] = torch.tensor(self.pixels[start : start + rows])
         return resident
 
 
-def _fits_on_gpu(pixels: Pixels, device: torch.device) -> bool:
-    if device.type != "cuda":
+def _fits_on_gpu(pixels: Pixels | StreamedPixels, device: torch.device) -> bool:
+    if device.type != "cuda" or isinstance(pixels, StreamedPixels):
         return False
     return pixels.nbytes <= _SHARE_OF_FREE_MEMORY * torch.cuda.mem_get_info(device)[0]

@@ -5,7 +5,6 @@ from neural_harmonics.data.cache import Decoded, ImageCache
 from neural_harmonics.data.decoding import Layout
 from neural_harmonics.data.formats.common import Reading
 from neural_harmonics.data.passes import Survey, report, require_few_skipped
-from neural_harmonics.data.preprocessing import Preprocessing
 from neural_harmonics.errors import HarmonicsError
 
 
@@ -16,12 +15,11 @@ def surveyed(cache: ImageCache, reading: Reading) -> Survey:
     return found
 
 
-def prepared(cache: ImageCache, layout: Layout, size: int) -> tuple[Decoded, Preprocessing]:
+def prepared(cache: ImageCache, layout: Layout) -> Decoded:
     source, decoded = cache.source, cache.decoded_on_one_scale(layout)
     report(source, decoded.tally)
     if len(decoded.pixels) < 2:
         raise HarmonicsError(f"{source.name} has one usable image, and training needs at least 2.")
-    preprocessing = Preprocessing.measure(decoded, size)
     if transparent := cache.survey(layout.reading).count(lambda header: header.flattened)[True]:
         say(f"{transparent:,} images have alpha, and are laid on white. --alpha band keeps it.")
     if ranges := decoded.layout.ranges:
@@ -29,6 +27,4 @@ def prepared(cache: ImageCache, layout: Layout, size: int) -> tuple[Decoded, Pre
             f"{depth} from {low:g} to {high:g}" for depth, (low, high) in ranges.items()
         )
         say(f"The images mix depths, so each is scaled by its own range: {spans}.")
-    if bands := preprocessing.constant_bands:
-        say(f"These bands are constant, and the network sees zeros: {', '.join(map(str, bands))}.")
-    return decoded, preprocessing
+    return decoded

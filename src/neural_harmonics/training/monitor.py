@@ -2,7 +2,8 @@
 
 import copy
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import torch
 from threadpoolctl import ThreadpoolController
@@ -10,7 +11,8 @@ from threadpoolctl import ThreadpoolController
 from neural_harmonics.console import optional, say
 from neural_harmonics.metrics.verdict import judge
 from neural_harmonics.models.encoder import Encoder
-from neural_harmonics.run_files import CHECKS_FILE, Record, append_record
+from neural_harmonics.run_files import CHECKS_FILE, Record, append_record, read_records
+from neural_harmonics.training.board import Board
 from neural_harmonics.training.calibration import fit_batch_norm
 from neural_harmonics.training.checks import Outputs, measure
 from neural_harmonics.training.plan import Plan
@@ -24,9 +26,9 @@ _THREADS = ThreadpoolController()
 class CheckSchedule:
     """Spaces checks evenly, as many as fit in their share of the run beside the first and last."""
 
-    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
-        self._clock, self._start = clock, 0.0
-        self._has_started, self._checked_at, self._spent, self._cost = False, 0.0, 0.0, 0.0
+    def __init__(self, clock: Callable[[], float] = time.monotonic, done: float = 0.0) -> None:
+        self._clock, self._start, self._done = clock, 0.0, done
+        self._has_started, self._checked_at, self._spent, self._cost = False, done, 0.0, 0.0
 
     def spend(self, seconds: float) -> None:
         self._spent, self._cost = self._spent + seconds, max(seconds, 1e-3)
@@ -34,7 +36,7 @@ class CheckSchedule:
     def is_due(self, progress: float) -> bool:
         if not self._has_started:  # The first step may compile, which says nothing of the rest.
             self._has_started, self._start = True, self._clock()
-        length = (self._clock() - self._start) / progress
+        length = (self._clock() - self._start) * (1 - self._done) / max(progress - self._done, 1e-9)
         affordable = int((_SHARE_OF_TIME * length - self._spent) / self._cost)
         interval = max(_LEAST_INTERVAL, (1 - self._checked_at) / max(affordable, 1))
         if is_due := self._checked_at + interval <= progress < 1 - _LEAST_INTERVAL / 2:
@@ -49,13 +51,24 @@ class Monitor:
         first, latest: The sample's outputs at those checks.
     """
 
-    def __init__(self, encoder: Encoder, plan: Plan, draw: Callable[[], Sample]) -> None:
-        self._encoder, self._plan, self._draw = encoder, plan, draw
+    def __init__(
+        self, encoder: Encoder, plan: Plan, draw: Callable[[], Sample], board: Board
+    ) -> None:
+        self._encoder, self._plan, self._draw, self._board = encoder, plan, draw, board
         self._schedule = CheckSchedule()
         self._checks: list[Record] = []
         self.sample: Sample | None = None
         self.first: Outputs | None = None
         self.latest: Outputs | None = None
+
+    def resume(self, untrained: Encoder, done: float) -> None:
+        self._checks, start = read_records(self._encoder.run / CHECKS_FILE), time.monotonic()
+        self._schedule = CheckSchedule(done=done)
+        if self._checks:
+            with self._aside():
+                self.sample = self._draw()
+                self.first = self.latest = self._outputs(untrained, self.sample, True)
+                self._schedule.spend(time.monotonic() - start)
 
     def note(self, steps: int, progress: float) -> None:
         if self.latest and self._schedule.is_due(progress):
@@ -67,25 +80,33 @@ class Monitor:
         """`is_calibrated` says that BatchNorm's statistics are those of whole images."""
         if steps and not self.latest:
             return
-        device, start, self.latest = self._plan.device, time.monotonic(), None
-        with optional("Monitoring"), torch.random.fork_rng([device] * (device.type == "cuda")):
+        start, self.latest = time.monotonic(), None
+        with self._aside():
             self.sample = self.sample or self._draw()
-            outputs = self._outputs(self.sample, is_calibrated)
+            outputs = self._outputs(self._encoder, self.sample, is_calibrated)
             # NumPy's threads would fight torch's, which still spin.
             with _THREADS.limit(limits=1, user_api="blas"):
                 measured = measure(outputs, *self.sample.classes())
             self._schedule.spend(seconds := time.monotonic() - start)
             self._checks.append({"step": steps, "seconds": round(seconds, 2), **measured})
             append_record(self._encoder.run / CHECKS_FILE, self._checks[-1])
+            self._board.show("checks", self._checks[-1])
             self.first, self.latest = self.first or outputs, outputs
 
+    @contextmanager
+    def _aside(self) -> Iterator[None]:
+        device = self._plan.device
+        with optional("Monitoring"), torch.random.fork_rng([device] * (device.type == "cuda")):
+            yield
+
     @torch.no_grad()
-    def _outputs(self, sample: Sample, is_calibrated: bool) -> Outputs:
-        plan, network = self._plan, copy.deepcopy(self._encoder)
-        step_size, features, projections = plan.views * plan.batch_size, [], []
+    def _outputs(self, encoder: Encoder, sample: Sample, is_calibrated: bool) -> Outputs:
+        plan, network = self._plan, copy.deepcopy(encoder)
+        step_size, features, projections = plan.views * plan.batch_size // plan.team.size, [], []
         with plan.autocast():
             if not is_calibrated:
-                fit_batch_norm(network, [sample.images[0, :step_size].to(plan.device).float()])
+                whole = sample.images[0, :step_size].to(plan.device).float()
+                fit_batch_norm(network, [whole], plan.is_frozen)
             network.eval()
             for images in sample.images.flatten(0, 1).split(step_size):
                 features.append(network(images.to(plan.device).float()))

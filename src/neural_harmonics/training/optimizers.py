@@ -1,18 +1,20 @@
 """AdamW, alone or with Muon on the backbone's weight matrices."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
 from timm.optim.muon import zeropower_via_newtonschulz
-from torch import nn
+from torch import Tensor, nn
 
 from neural_harmonics.models.encoder import Encoder
+from neural_harmonics.models.storage import storable
+from neural_harmonics.training.plan import Plan
 
-# Peak learning rate and weight decay.
-DEFAULT_SETTINGS = {"muon": (0.06, 0.1), "adamw": (1e-3, 0.05)}
 # What AdamW gets of Muon's settings, for the parameters that Muon leaves to it.
 _COMPANION_RATE, _COMPANION_DECAY = 0.05, 0.5
+# On pretrained weights the run's rate is the backbone's, and far too gentle for a new projector.
+_NEW_HEAD_RATE = 3e-3
 _MOMENTUM = 0.9
 _NEWTON_SCHULZ_STEPS = 3
 _NEWTON_SCHULZ_COEFFICIENTS = [(3.4445, -4.7750, 2.0315)]
@@ -26,7 +28,7 @@ class Muon(torch.optim.Optimizer):
     """
 
     def __init__(
-        self, matrices: Iterable[nn.Parameter], lr: float, weight_decay: float, dtype: torch.dtype
+        self, matrices: Iterable[Any], lr: float, weight_decay: float, dtype: torch.dtype
     ) -> None:
         super().__init__(matrices, {"lr": lr, "weight_decay": weight_decay})
         self.dtype = dtype
@@ -52,28 +54,78 @@ class Muon(torch.optim.Optimizer):
                 weight.add_(update.reshape(weight.shape), alpha=-rate)
 
 
-def build_optimizers(
-    encoder: Encoder, name: str, rate: float, decay: float, dtype: torch.dtype
-) -> list[torch.optim.Optimizer]:
-    """Each group's `initial_lr` holds its peak rate."""
+class Optimizers:
+    """All of a run's optimizers, on its schedule."""
+
+    def __init__(self, encoder: Encoder, plan: Plan) -> None:
+        self._plan, self._optimizers = plan, _build(encoder, plan)
+        self._groups = [group for each in self._optimizers for group in each.param_groups]
+        self._peak_rates = [group["lr"] for group in self._groups]
+        self._names: dict[Tensor, str] = {p: name for name, p in encoder.named_parameters()}
+
+    def step(self, progress: float) -> None:
+        for group, peak in zip(self._groups, self._peak_rates, strict=True):
+            group["lr"] = peak * self._plan.rate_share(progress, group["is_backbone"])
+        for optimizer in self._optimizers:
+            optimizer.step()
+            optimizer.zero_grad()
+
+    def state(self) -> dict[str, Tensor]:
+        """Each tensor is named for its parameter, and then for its part in the optimizer."""
+        return storable(
+            {
+                f"{self._names[parameter]}.{key}": tensor
+                for optimizer in self._optimizers
+                for parameter, state in optimizer.state.items()
+                for key, tensor in state.items()
+            }
+        )
+
+    def restore(self, tensors: Mapping[str, Tensor]) -> None:
+        owners = {
+            self._names[parameter]: (optimizer, parameter)
+            for optimizer in self._optimizers
+            for group in optimizer.param_groups
+            for parameter in group["params"]
+        }
+        for label, tensor in tensors.items():
+            name, _, key = label.rpartition(".")
+            optimizer, parameter = owners[name]
+            # Fused kernels need a moment to lie in memory as its parameter does.
+            like = parameter if tensor.shape == parameter.shape else tensor
+            place = torch.empty_like(like, dtype=tensor.dtype, device=parameter.device)
+            optimizer.state[parameter][key] = place.copy_(tensor)
+
+
+def _build(encoder: Encoder, plan: Plan) -> list[torch.optim.Optimizer]:
+    rate, decay = plan.learning_rate, plan.weight_decay
     optimizers: list[torch.optim.Optimizer] = []
-    matrices = {p: None for p in encoder.backbone.parameters() if name == "muon" and _is_matrix(p)}
-    if matrices:
-        optimizers.append(Muon(list(matrices), rate, decay, dtype))
-    if name == "muon":
+    backbone = [p for p in encoder.backbone.parameters() if p.requires_grad]
+    if plan.optimizer == "muon":
+        if matrices := [p for p in backbone if _is_matrix(p)]:
+            optimizers.append(
+                Muon([{"params": matrices, "is_backbone": True}], rate, decay, plan.dtype)
+            )
+        backbone = [p for p in backbone if not _is_matrix(p)]
         rate, decay = rate * _COMPANION_RATE, decay * _COMPANION_DECAY
-    rest = [p for p in encoder.parameters() if p.requires_grad and p not in matrices]
+    head_rate = _NEW_HEAD_RATE if plan.init else rate
     groups = [
-        {"params": [p for p in rest if p.ndim > 1], "weight_decay": decay},
-        {"params": [p for p in rest if p.ndim <= 1], "weight_decay": 0.0},
+        *_by_decay(backbone, decay, lr=rate, is_backbone=True),
+        *_by_decay(list(encoder.projector.parameters()), decay, lr=head_rate, is_backbone=False),
     ]
-    optimizers.append(torch.optim.AdamW(groups, lr=rate, fused=True))
-    for optimizer in optimizers:
-        for group in optimizer.param_groups:
-            group["initial_lr"] = group["lr"]
-    return optimizers
+    return [*optimizers, torch.optim.AdamW(groups, fused=True)]
+
+
+def _by_decay(
+    parameters: list[nn.Parameter], decay: float, **settings: Any
+) -> list[dict[str, Any]]:
+    """Biases and norms do not decay."""
+    return [
+        {"params": [p for p in parameters if p.ndim > 1], "weight_decay": decay, **settings},
+        {"params": [p for p in parameters if p.ndim <= 1], "weight_decay": 0.0, **settings},
+    ]
 
 
 def _is_matrix(parameter: nn.Parameter) -> bool:
     """Not a bias, a position embedding or a depthwise filter."""
-    return parameter.requires_grad and parameter.ndim >= 2 and min(parameter.shape[:2]) > 1
+    return parameter.ndim >= 2 and min(parameter.shape[:2]) > 1

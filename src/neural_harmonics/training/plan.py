@@ -10,9 +10,12 @@ from neural_harmonics.augment.views import Transform
 from neural_harmonics.data.formats.common import Reading
 from neural_harmonics.data.resizing import Fit
 from neural_harmonics.options import CUSTOM
-from neural_harmonics.training.budget import Budget
+from neural_harmonics.team import Team
+from neural_harmonics.training.budget import Budget, rate_share
 from neural_harmonics.training.config import TrainOptions
 from neural_harmonics.training.method import Method
+
+_HEAD_ONLY_SHARE = 0.1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,13 +37,28 @@ class Plan:
     optimizer: Literal["muon", "adamw"]
     learning_rate: float
     weight_decay: float
+    batch_norm: Literal["live", "frozen"]
     precision: Literal["bfloat16", "float32"]
     compile: bool
     reading: Reading
+    init: str | None
+    stream: bool
+    checkpoint_minutes: float
+    tensorboard: bool
+    team: Team
 
     @property
     def dtype(self) -> torch.dtype:
         return getattr(torch, self.precision)
+
+    @property
+    def is_frozen(self) -> bool:
+        return self.batch_norm == "frozen"
+
+    def rate_share(self, progress: float, is_backbone: bool = True) -> float:
+        """A pretrained backbone waits, since a random projector's gradients would ruin it."""
+        wait = _HEAD_ONLY_SHARE if self.init and is_backbone else 0.0
+        return rate_share(max(0.0, progress - wait) / (1 - wait))
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, self.precision == "bfloat16")
@@ -54,7 +72,7 @@ class Plan:
             "method": self.method.name,
             "loss": self.method.settings,
             "augment": CUSTOM if callable(self.augmentation) else asdict(self.augmentation),
-            "device": str(self.device),
+            "device": str(self.device) if self.team.size == 1 else self.device.type,
         }
-        del values["budget"], values["augmentation"], values["reading"]
+        del values["budget"], values["augmentation"], values["reading"], values["team"]
         return TrainOptions(**values)

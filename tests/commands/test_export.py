@@ -1,0 +1,72 @@
+import json
+
+import numpy as np
+import onnxruntime
+import pytest
+import timm
+import torch
+from PIL import Image
+from torch import nn
+
+import neural_harmonics as nh
+from neural_harmonics import cli
+from neural_harmonics.exporting import to_timm
+
+QUICK = {"steps": 2, "batch_size": 4, "projector": [8], "device": "cpu", "optimizer": "adamw"}
+
+
+@pytest.mark.parametrize(
+    ("backbone", "size", "shape", "fit"),
+    [
+        ("resnet10t", 72, (90, 80, 3), "stretch"),
+        ("resnet18", 12, (12, 12, 3), "stretch"),
+        ("test_vit", 32, (64, 96), "crop"),
+    ],
+)
+def test_stock_timm_and_its_transform_give_our_embeddings(
+    backbone, size, shape, fit, rng, tmp_path
+):
+    images = rng.integers(0, 256, (4, *shape), dtype=np.uint8)
+    if fit == "crop":  # timm resizes first, so only the filter's reach at the cut differs.
+        images[:, :, 14:18] = images[:, :, 78:82] = 0
+    encoder = nh.train(images, tmp_path, backbone=backbone, image_size=size, fit=fit, **QUICK)
+    assert cli.main(["export", str(tmp_path), "--format", "timm", "--out", f"{tmp_path}/t"]) == 0
+
+    model = timm.create_model(f"local-dir:{tmp_path}/t", pretrained=True).eval()
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    with torch.no_grad():
+        found = model(torch.stack([transform(Image.fromarray(image)) for image in images]))
+    np.testing.assert_allclose(found, encoder.embed(images), 1e-3, 1e-4)
+    with pytest.raises(nh.HarmonicsError, match="--overwrite"):
+        nh.export(tmp_path, tmp_path / "t", format="timm")
+
+
+def test_onnxruntime_gives_our_embeddings(run, pixels, tmp_path):
+    path = nh.export(run, tmp_path / "model.onnx", format="onnx")
+    images = np.moveaxis(pixels, 3, 1).astype(np.float32) / 255
+    found = onnxruntime.InferenceSession(path).run(["embeddings"], {"images": images})[0]
+    np.testing.assert_allclose(found, nh.load(run).embed(pixels), 1e-3, 1e-4)
+    assert b"site-packages" not in path.read_bytes()
+
+
+def test_onnx_takes_ones_own_module_and_says_how_deep_bands_are_scaled(rng, tmp_path):
+    images = rng.integers(100, 4096, (5, 16, 16, 5), dtype=np.uint16)
+    encoder = nh.train(images, tmp_path, backbone=nn.Conv2d(5, 6, 3), **QUICK)
+    session = onnxruntime.InferenceSession(nh.export(encoder, tmp_path / "m.onnx", format="onnx"))
+    about = json.loads(session.get_modelmeta().custom_metadata_map["neural_harmonics"])
+    unit = (images - np.array(about["low"])) / np.subtract(about["high"], about["low"])
+    found = session.run(None, {"images": np.moveaxis(unit, 3, 1).astype(np.float32)})[0]
+    np.testing.assert_allclose(found, encoder.embed(images), 1e-3, 1e-4)
+
+
+def test_what_cannot_be_exported_writes_nothing(run, pixels, tmp_path, monkeypatch):
+    for format, message in [("timm", "--format onnx"), ("onnx", r"\.onnx"), ("tf", "timm, onnx")]:
+        with pytest.raises(nh.HarmonicsError, match=message):
+            nh.export(run, tmp_path / "out", format=format)
+    encoder = nh.train(pixels, tmp_path / "run", backbone="test_convnext", image_size=32, **QUICK)
+    monkeypatch.setattr(
+        to_timm, "storable", lambda state: {k: -v.contiguous() for k, v in state.items()}
+    )
+    with pytest.raises(nh.HarmonicsError, match="does not give the encoder's own features"):
+        nh.export(encoder, tmp_path / "out", format="timm")
+    assert not (tmp_path / "out").exists()

@@ -1,0 +1,92 @@
+"""What the processes of these tests do. Results and errors go to files in `folder`."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import nn
+
+import neural_harmonics as nh
+from neural_harmonics.models.starts import RandomStart
+from neural_harmonics.team import teamwork
+from neural_harmonics.training.config import TrainOptions
+from neural_harmonics.training.method import Method
+from neural_harmonics.training.setup import set_up
+from neural_harmonics.training.step import Stepper
+
+IMAGES = np.random.default_rng(0).integers(0, 256, (40, 12, 12, 3), dtype=np.uint8)
+
+
+def rank():
+    return int(os.environ["RANK"])
+
+
+def backbone(dropout):
+    torch.manual_seed(0)
+    return nn.Sequential(
+        nn.Conv2d(3, 8, 3, bias=False), nn.BatchNorm2d(8), nn.ReLU(), nn.Dropout(dropout),
+        nn.Conv2d(8, 8, 3, bias=False),
+    )  # fmt: skip
+
+
+def gradients(folder, device):
+    options = TrainOptions(
+        batch_size=16, projector=(16, 4), augment={"noise": 0.1}, precision="float32", compile=False
+    )
+    found = {}
+    with teamwork() as team:
+        for name in nh.losses.__all__:
+            method, start = Method.choose(name, {}), RandomStart(backbone(0))
+            parts = set_up(IMAGES, folder, options, method, start, team.device(device), team=team)
+            take_step = Stepper(parts.encoder, parts.feed, parts.plan)
+            found[name] = take_step.backpropagate(1, 0.5) | {
+                key: parameter.grad for key, parameter in parts.encoder.named_parameters()
+            }
+    torch.save(found, folder / f"{rank()} of {team.size}.pt")
+
+
+def train(folder, upset=None, by_rank=None, **options):
+    """`upset` is (rank, what, when): something that befalls one process, at a step or a save."""
+    who, what, when = upset or (None, None, None)
+    network, take_step, write, saves = backbone(0.1), Stepper.__call__, Path.write_bytes, []
+
+    def eventful_step(self, step, progress):
+        befalls = (rank(), step) == (who, when)
+        if befalls and what in ("SIGKILL", "SIGTERM"):
+            signal.raise_signal(signal.Signals[what])
+        if befalls and what == "NaN":
+            with self.encoder.backbone[0].register_forward_hook(lambda *call: call[2] * torch.nan):
+                return take_step(self, step, progress)
+        (folder / f"step of {rank()}").write_text(str(step))
+        return take_step(self, step, progress)
+
+    def eventful_write(path, content):
+        saves.append(path)
+        if (rank(), what, len(saves)) == (who, "SIGKILL in a save", when):
+            write(path, content[: len(content) // 2])
+            signal.raise_signal(signal.SIGKILL)
+        return write(path, content)
+
+    Stepper.__call__, Path.write_bytes = eventful_step, eventful_write
+    usual = {"batch_size": 8, "projector": [16, 8], "optimizer": "muon", "checkpoint_minutes": 0}
+    options = {"data": IMAGES, **usual, **options, **(by_rank or {}).get(rank(), {})}
+    encoder = nh.train(out=folder / "run", backbone=network, resume=True, device="cpu", **options)
+    np.save(folder / f"harmonics of {rank()}.npy", encoder.embed(IMAGES, layer="harmonics"))
+
+
+def embed(folder, run, data):
+    nh.embed(run, data, folder / "embeddings.npz", device="cpu")
+
+
+if "JOB" in globals():
+    job, variables, arguments = globals()["JOB"]
+    os.environ.update({name: str(value) for name, value in variables.items()})
+    torch.set_num_threads(1)
+    try:
+        globals()[job](**arguments)
+    except nh.HarmonicsError as error:
+        (arguments["folder"] / f"error of {rank()}").write_text(str(error))
+        sys.exit(2)
