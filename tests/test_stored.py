@@ -9,8 +9,10 @@ import pytest
 
 import neural_harmonics as nh
 
+RELEASES = sorted(Path(__file__).parent.glob("stored/*"))
 
-@pytest.fixture(params=sorted(Path(__file__).parent.glob("stored/*")), ids=lambda path: path.name)
+
+@pytest.fixture(params=RELEASES, ids=lambda path: path.name)
 def stored(request, tmp_path):
     run = shutil.copytree(request.param / "run", tmp_path / "run")
     return run, dict(np.load(request.param / "expected.npz"))
@@ -29,6 +31,17 @@ def test_the_classifier_gives_the_same_confidences(stored, tmp_path):
     predicted = pandas.read_csv(tmp_path / "classes.csv")
     assert predicted["label"].tolist() == ["grey", "red"] * 6
     np.testing.assert_allclose(predicted["confidence"], expected["confidence"], atol=1e-3)
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+def test_a_stopped_run_resumes_and_a_finished_one_is_left(release, tmp_path):
+    images = np.load(release / "expected.npz")["images"]
+    stopped, finished = (shutil.copytree(release / n, tmp_path / n) for n in ("stopped", "run"))
+    resumed = nh.train(images, stopped, resume=True).embed(images)
+    np.testing.assert_allclose(resumed, np.load(release / "resumed.npy"), atol=1e-2)
+    nh.train(images, finished, resume=True)
+    for file in (release / "run").iterdir():
+        assert (finished / file.name).read_bytes() == file.read_bytes()
 
 
 def test_the_report_is_rebuilt_whole_and_the_config_trains(stored, tmp_path):

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from neural_harmonics.commands.predict import predict
     from neural_harmonics.commands.probe import probe
     from neural_harmonics.commands.report import report
+    from neural_harmonics.commands.reproduce import reproduce
     from neural_harmonics.commands.train import train
     from neural_harmonics.completion.completer import MatrixCompleter
     from neural_harmonics.models.encoder import Encoder
@@ -51,6 +52,7 @@ __all__ = [
     "predict",
     "probe",
     "report",
+    "reproduce",
     "spectral",
     "train",
 ]
@@ -74,6 +76,7 @@ _HOMES = {
     "predict": "commands.predict",
     "probe": "commands.probe",
     "report": "commands.report",
+    "reproduce": "commands.reproduce",
     "train": "commands.train",
 }
 

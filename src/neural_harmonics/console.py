@@ -37,6 +37,15 @@ def optional(activity: str) -> Iterator[None]:
         say(f"{activity} failed, and the rest goes on without it. {type(error).__name__}: {error}")
 
 
+@contextmanager
+def silenced(is_wanted: bool = True) -> Iterator[None]:
+    was_quiet, console.quiet = console.quiet, console.quiet or is_wanted
+    try:
+        yield
+    finally:
+        console.quiet = was_quiet
+
+
 def counting_bar() -> Progress:
     """A bar for a known number of items, shown only on a terminal and only while it runs."""
     return Progress(

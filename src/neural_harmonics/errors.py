@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from difflib import get_close_matches
 
-_MOST_CHOICES_LISTED = 8
+_MOST_CHOICES_LISTED = 10
 
 
 class HarmonicsError(ValueError):

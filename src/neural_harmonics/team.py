@@ -13,7 +13,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from neural_harmonics.console import console
+from neural_harmonics.console import silenced
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.hardware import pick_device
 
@@ -105,7 +105,6 @@ def teamwork() -> Iterator[Team]:
     if "RANK" not in os.environ or int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield ALONE
         return
-    was_quiet = console.quiet
     try:
         if not dist.is_initialized():
             dist.init_process_group("gloo")
@@ -113,8 +112,8 @@ def teamwork() -> Iterator[Team]:
         # Every process must make the groups in the same order.
         _group("gloo", _WAIT_OTHERWISE), _group("gloo", _WAIT_IN_A_STEP)
         team = Team(dist.get_rank(), dist.get_world_size())
-        console.quiet = was_quiet or not team.is_leader
-        yield team
+        with silenced(not team.is_leader):
+            yield team
     except RuntimeError as error:
         # gloo raises plain RuntimeErrors.
         if isinstance(error, dist.DistError) or "gloo" in str(error).lower():
@@ -123,8 +122,6 @@ def teamwork() -> Iterator[Team]:
                 "why. Start the job again, with --resume if it was training."
             ) from error
         raise
-    finally:
-        console.quiet = was_quiet
 
 
 def tensor_group(device: torch.device) -> Any:

@@ -33,7 +33,8 @@ def drawn_on_whole_pixels(strength):
 
 def by_torchvision(image, p, strength, size):
     box = [round(share * SIDE) for share in (p.top, p.left, p.height, p.width)]
-    image = tv.resized_crop(image, *box, [size, size], antialias=True)
+    mode = InterpolationMode.BICUBIC if strength.bicubic else InterpolationMode.BILINEAR
+    image = tv.resized_crop(image, *box, [size, size], mode, antialias=True).clamp(0, 1)
     image = tv.horizontal_flip(image) if p.horizontal_flip else image
     image = tv.vertical_flip(image) if p.vertical_flip else image
     image = tv.rotate(image, 90 * p.turns)
@@ -60,6 +61,7 @@ STRENGTHS = {
     "solarise": {"solarise": 0.5},
 }
 STRENGTHS["all"] = {name: value for part in STRENGTHS.values() for name, value in part.items()}
+STRENGTHS["bicubic"] = {"crop_area": 0.05, "bicubic": True, "horizontal_flip": 0.5}
 
 
 @pytest.mark.parametrize("channels", [1, 3])

@@ -43,7 +43,7 @@ def gradients(folder, device):
             parts = set_up(IMAGES, folder, options, method, start, team.device(device), team=team)
             take_step = Stepper(parts.encoder, parts.feed, parts.plan)
             found[name] = take_step.backpropagate(1, 0.5) | {
-                key: parameter.grad for key, parameter in parts.encoder.named_parameters()
+                key: parameter.grad for key, parameter in take_step.network.named_parameters()
             }
     torch.save(found, folder / f"{rank()} of {team.size}.pt")
 

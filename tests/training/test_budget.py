@@ -1,7 +1,12 @@
+from functools import partial
+
 import numpy as np
 import pytest
 
-from neural_harmonics.training.budget import Budget, rate_share, timed_progress, view_size
+from neural_harmonics.training.budget import Budget, timed_progress, view_size
+from neural_harmonics.training.schedule import Schedule
+
+rate_share = partial(Schedule().rate, 1)
 
 
 @pytest.mark.parametrize(("budget", "steps"), [(Budget("steps", 1), 1), (Budget("epochs", 3), 21)])

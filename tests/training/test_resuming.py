@@ -99,6 +99,12 @@ def test_ctrl_c_gives_an_encoder_and_the_log_resumes_mid_record(during, tmp_path
     assert events.Scalars("checks/backbone/partner_accuracy")[-1].step == 45
 
 
+def test_a_predictor_and_lars_resume_too(stopped, tmp_path):
+    options = {"method": "simsiam", "optimizer": "lars", "schedule": "cosine"}
+    resumed = train(stopped(tmp_path / "run", **options), **options).run
+    assert weights(resumed) == weights(train(tmp_path / "whole", **options).run)
+
+
 def test_a_finished_run_is_left_as_it_is(unbroken, tmp_path):
     run = shutil.copytree(unbroken, tmp_path / "run")
     reopened = train(run)

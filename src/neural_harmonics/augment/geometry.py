@@ -3,6 +3,7 @@ together they cost one matrix for the rows of a view and one for its columns.
 """
 
 import math
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -17,14 +18,17 @@ def reframe(images: Tensor, drawn: ViewParameters, strength: Augmentation, size:
     # A quarter turn is a transposition after flips.
     flip_rows = (drawn.vertical_flip > 0) ^ (drawn.turns >= 2)
     flip_columns = (drawn.horizontal_flip > 0) ^ ((drawn.turns == 1) | (drawn.turns == 2))
-    rows = _resampling(drawn.top, drawn.height, flip_rows, images.shape[-2], size)
-    columns = _resampling(drawn.left, drawn.width, flip_columns, images.shape[-1], size)
+    resampling = partial(_resampling, size=size, is_cubic=strength.bicubic)
+    rows = resampling(drawn.top, drawn.height, flip_rows, images.shape[-2])
+    columns = resampling(drawn.left, drawn.width, flip_columns, images.shape[-1])
     if strength.blur:
         blur = _blurring(drawn.blur_sigma, blur_radius(strength, size), size)
         rows, columns = blur @ rows, blur @ columns
 
     narrowed = torch.einsum("bchw,abxw->abchx", images, columns)
     views = rows[:, :, None] @ narrowed
+    if strength.bicubic:
+        views = views.clamp_(0, 1)  # The filter overshoots at edges.
     if strength.quarter_turns:
         views = torch.where(drawn.turns[..., None, None, None] % 2 == 1, views.mT, views)
     return views
@@ -49,8 +53,10 @@ def blur_radius(strength: Augmentation, size: int) -> int:
     return min(math.ceil(3 * strength.blur_sigma), size - 1)
 
 
-def _resampling(start: Tensor, length: Tensor, flip: Tensor, source: int, size: int) -> Tensor:
-    """Weights (..., size, source) of a triangle filter that widens when it shrinks the image."""
+def _resampling(
+    start: Tensor, length: Tensor, flip: Tensor, source: int, size: int, is_cubic: bool
+) -> Tensor:
+    """Weights (..., size, source) of a filter that widens when it shrinks the image."""
     start, length = start[..., None, None] * source, length[..., None, None] * source
     pixels = torch.arange(source, device=start.device) + 0.5
     along = (torch.arange(size, device=start.device)[:, None] + 0.5) / size
@@ -58,8 +64,15 @@ def _resampling(start: Tensor, length: Tensor, flip: Tensor, source: int, size: 
     reach = (length / size).clamp_min(1)
     # The margin keeps rounding from admitting a pixel that only touches the crop's edge.
     inside = (pixels - start - length / 2).abs() < length / 2 + 0.499
-    weights = (reach - (pixels - centres).abs_()).relu_().mul_(inside)
+    distances = (pixels - centres).abs_()
+    weights = (_cubic(distances / reach) if is_cubic else (reach - distances).relu_()).mul_(inside)
     return weights.div_(weights.sum(-1, keepdim=True))
+
+
+def _cubic(x: Tensor) -> Tensor:
+    """Keys' kernel with a = −1/2, as in Pillow."""
+    far = -0.5 * (x - 1) * (x.clamp_max(2) - 2).square()
+    return torch.where(x < 1, (1.5 * x - 2.5) * x.square() + 1, far)
 
 
 def _blurring(sigma: Tensor, radius: int, size: int) -> Tensor:

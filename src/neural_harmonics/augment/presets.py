@@ -11,6 +11,7 @@ class Augmentation:
 
     Args:
         crop_area: Smallest share of the image that a crop keeps.
+        bicubic: Resize crops with a cubic filter, and not a linear one.
         horizontal_flip: Probability of mirroring left to right.
         vertical_flip: Probability of mirroring top to bottom.
         quarter_turns: Probability of a turn by 0, 90, 180 or 270 degrees.
@@ -31,6 +32,7 @@ class Augmentation:
     """
 
     crop_area: float = 1.0
+    bicubic: bool = False
     horizontal_flip: float = 0.0
     vertical_flip: float = 0.0
     quarter_turns: float = 0.0

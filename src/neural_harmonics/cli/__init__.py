@@ -19,11 +19,12 @@ _PRINTERS = {
     "plan": ("planning", "print_plan"),
     "probe": ("scores", "print_scores"),
     "report": ("verdicts", "print_verdicts"),
+    "reproduce": ("paper", "print_result"),
 }
 
 
 def _overview() -> str:
-    commands = "".join(f"  {name:10}{build().description}\n" for name, build in PARSERS.items())
+    commands = "".join(f"  {name:11}{build().description}\n" for name, build in PARSERS.items())
     return (
         "usage: harmonics COMMAND [options]\n\n"
         f"Self-supervised image encoders, by Laplacian spectral embedding.\n\n"

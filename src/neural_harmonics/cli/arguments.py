@@ -60,6 +60,9 @@ def _probe_parser() -> Parser:
     )
     _add_labels(parser)
     parser.add_argument("--seed", help="Fixes which labels are drawn and held out.")
+    parser.add_argument(
+        "--sgd-epochs", metavar="N", help="Also train the paper's SGD probe. Its length is 100."
+    )
     _add_json(parser)
     return parser
 
@@ -142,6 +145,33 @@ def _plan_parser() -> Parser:
     return parser
 
 
+def _reproduce_parser() -> Parser:
+    parser = Parser(
+        "Run one of the paper's experiments.",
+        "harmonics reproduce figure1|figure2|table1 --out DIR [options]",
+    )
+    parser.add_argument("experiment", metavar="EXPERIMENT", help="figure1, figure2 or table1.")
+    parser.add_argument("--out", metavar="DIR", required=True, help="A sweep in it is resumed.")
+    _add_json(parser)
+    parser.add_argument("--side-coherence", metavar="MU", help="For figure1. By default, 20.")
+    parser.add_argument("--c0", help="For figure1, the bound's constant. By default, 5.")
+    parser.add_argument("--class-size-in", help="For figure1: images (the default) or views.")
+    parser.add_argument("--data", help=f"For the others, with labels. {_DATA_HELP}")
+    parser.add_argument(
+        "--test", metavar="DATA", help="By default, DATA's test split, or else a fifth of DATA."
+    )
+    parser.add_argument("--scale", help="small (the default), for a laptop, or paper.")
+    parser.add_argument("--methods", metavar="A,B", help="By default, rqmin,vicreg.")
+    parser.add_argument("--seeds", metavar="N", help="Runs of each. By default, 3.")
+    parser.add_argument("--config", metavar="FILE", help="Options of train, for every run.")
+    parser.add_argument(
+        "--sgd-epochs", metavar="N", help="Of the paper's probe. At its scale, 100 by default."
+    )
+    parser.add_argument("--estimate", action="store_true", help="Only say how long it will take.")
+    _add_train_options(parser, "device")
+    return parser
+
+
 def _eigenmap_parser() -> Parser:
     parser = Parser(
         "Give each row of a table spectral coordinates, and plot them.",
@@ -219,4 +249,5 @@ PARSERS = {
     "plan": _plan_parser,
     "eigenmap": _eigenmap_parser,
     "complete": _complete_parser,
+    "reproduce": _reproduce_parser,
 }

@@ -55,7 +55,7 @@ class Parser(ArgumentParser):
             raise unknown("option", stray[1], self._option_string_actions)
         if message.startswith("the following arguments are required"):
             message = re.sub(
-                r"\b(data|run|table|files|runs)\b", lambda name: name[0].upper(), message
+                r"\b(data|run|table|files|runs|experiment)\b", lambda name: name[0].upper(), message
             )
             message = re.sub(r"\b(out|images|classes|format)\b", r"--\1", message)
         raise HarmonicsError(f"{message.splitlines()[0].rstrip('.')}.\nUsage: {self.usage}")

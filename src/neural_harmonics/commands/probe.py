@@ -1,18 +1,16 @@
 """`harmonics probe`."""
 
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
-from neural_harmonics.console import listed, optional, say
-from neural_harmonics.data.dataset import Data, open_dataset
+from neural_harmonics.console import listed, optional, say, silenced
+from neural_harmonics.data.dataset import Data
 from neural_harmonics.data.formats.common import StackAs
-from neural_harmonics.data.labelling import apply_labels
-from neural_harmonics.data.source import Source
+from neural_harmonics.data.labelling import split_sources
 from neural_harmonics.display.history import History
 from neural_harmonics.display.page import write_report
-from neural_harmonics.errors import HarmonicsError, require
+from neural_harmonics.errors import require
 from neural_harmonics.evaluation.classifier import Classifier
 from neural_harmonics.evaluation.comparison import compare
 from neural_harmonics.evaluation.linear import Features
@@ -24,6 +22,8 @@ from neural_harmonics.models.features import LabelledFeatures
 from neural_harmonics.models.storage import digest, load, load_untrained
 from neural_harmonics.options import checked
 from neural_harmonics.run_files import PROBE_FILE, REPORT_FILE, write_record
+from neural_harmonics.training.labelled import LabelledImages
+from neural_harmonics.training.sgd_probe import SgdProbe
 
 
 def probe(
@@ -33,6 +33,7 @@ def probe(
     test: Data | None = None,
     labels: PathLike | None = None,
     seed: int = 0,
+    sgd_epochs: int | None = None,
     device: str = "auto",
     stack: StackAs | None = None,
     max_megapixels: float | None = None,
@@ -46,6 +47,7 @@ def probe(
         labels: A CSV, TSV, xlsx or Parquet table with a path and a label column, and perhaps a
             group and a split column. It may cover only some of the images.
         seed: Fixes which labels are drawn and held out.
+        sgd_epochs: Also train the paper's SGD probe, for this many epochs. The paper's is 100.
         device: Where to open `run`: auto, cpu, cuda or cuda:N.
         stack: As for `train`. By default, what the run was trained with.
         max_megapixels: Likewise.
@@ -53,12 +55,13 @@ def probe(
     Returns:
         What `--json` prints. `["linear"]["top1"]` and `["knn"]["top1"]` are fractions.
     """
-    seed = checked(probe, {"seed": seed}, "option")["seed"]
+    seed, sgd_epochs = checked(probe, {"seed": seed, "sgd_epochs": sgd_epochs}, "option").values()
+    require(sgd_epochs is None or sgd_epochs >= 1, "sgd_epochs", sgd_epochs, "1 or more")
     require(seed >= 0, "seed", seed, "0 or more")
     encoder = run if isinstance(run, Encoder) else load(run, device=device)
     layout = encoder._preprocessing.layout(stack=stack, max_megapixels=max_megapixels)
     compute = partial(LabelledFeatures.compute, encoder, load_untrained(encoder), layout=layout)
-    training, testing = _choose_sources(data, test, labels)
+    training, testing = split_sources(data, test, labels)
     parts = [compute(source) for source in (training, testing) if source]
     task = make_task(parts[0].examples, parts[1].examples if testing else None, seed)
 
@@ -68,6 +71,11 @@ def probe(
         return np.concatenate([part.features[name] for part in parts])
 
     scores = compare(task, {name: partial(joined, name) for name in parts[0].features}, seed)
+    if sgd_epochs:
+        with silenced():  # The notices were given above.
+            images = LabelledImages.prepare(encoder, layout, training, testing, seed)
+        found = SgdProbe(encoder, ["backbone"], sgd_epochs, seed).score(images)
+        scores["sgd"] = {**found["backbone"], "epochs": sgd_epochs}
     # Labels that were held out only to measure the probe go back into the classifier.
     count = len(parts[0].examples)
     classifier = Classifier.fit(
@@ -83,25 +91,3 @@ def probe(
         write_record(encoder.run / PROBE_FILE, scores)
         write_report(encoder.run / REPORT_FILE, History.read(encoder.run))
     return scores
-
-
-def _choose_sources(
-    data: Data, test: Data | None, labels: PathLike | None
-) -> tuple[Source, Source | None]:
-    dataset = open_dataset(data)
-    testing = None if test is None else open_dataset(test).for_testing()
-    if labels is not None:
-        dataset, testing = apply_labels(labels, dataset, testing)
-    training = dataset.for_training()
-    if testing and testing.files and _places(testing) == _places(training):
-        raise HarmonicsError("The test set is the training set. Leave out --test to hold some out.")
-    if testing is None and (testing := dataset.held_out()):
-        if not any(testing.labels()):
-            say(f"{testing.name} has no labels, so it cannot be the test set.")
-            return training, None
-        say(f"Testing on {testing.name}.")
-    return training, testing
-
-
-def _places(source: Source) -> tuple[list[Path], int]:
-    return [path.resolve() for path in source.files], len(source.ids)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from neural_harmonics.console import listed, say
-from neural_harmonics.data.dataset import Dataset
+from neural_harmonics.data.dataset import Data, Dataset, open_dataset
 from neural_harmonics.data.formats.opening import Stored
 from neural_harmonics.data.matching import Finder, Place
 from neural_harmonics.data.path_table import PathTable
@@ -30,6 +30,24 @@ class _Relabelled(Source):
 
     def groups(self) -> Texts:
         return self.new_groups
+
+
+def split_sources(
+    data: Data, test: Data | None, labels: PathLike | None
+) -> tuple[Source, Source | None]:
+    dataset = open_dataset(data)
+    testing = None if test is None else open_dataset(test).for_testing()
+    if labels is not None:
+        dataset, testing = apply_labels(labels, dataset, testing)
+    training = dataset.for_training()
+    if testing and testing.files and _places(testing) == _places(training):
+        raise HarmonicsError("The test set is the training set. Leave out --test to hold some out.")
+    if testing is None and (testing := dataset.held_out()):
+        if not any(testing.labels()):
+            say(f"{testing.name} has no labels, so it cannot be the test set.")
+            return training, None
+        say(f"Testing on {testing.name}.")
+    return training, testing
 
 
 def apply_labels(
@@ -104,3 +122,7 @@ def _split_again(splits: dict[str, Source], given: list[Texts], name: str) -> di
         )
         for split in sorted({split for column in chosen for split in column})
     }
+
+
+def _places(source: Source) -> tuple[list[Path], int]:
+    return [path.resolve() for path in source.files], len(source.ids)

@@ -43,6 +43,9 @@ def print_scores(scores: Scores) -> None:
             f"the best baseline ({baseline}){doubt}.",
             soft_wrap=True,
         )
+    if sgd := scores.get("sgd"):
+        tops = [f"{100 * sgd[top]:.1f}% top-{top[-1]}" for top in ("top1", "top5") if top in sgd]
+        out.print(f"The paper's probe, {sgd['epochs']} epochs of SGD: {', '.join(tops)}.")
 
 
 def print_demo(scores: Scores) -> None:

@@ -1,13 +1,12 @@
 """SimCLR: each view picks its partner out of the batch."""
 
 import math
-from itertools import combinations
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from neural_harmonics.errors import require
+from neural_harmonics.losses.contrast import pair_cosines
 from neural_harmonics.losses.terms import Terms, summed
 
 
@@ -20,11 +19,7 @@ def simclr(views: Tensor, *, temperature: float = 0.2) -> Terms:
         temperature: Cosines are divided by this before the softmax.
     """
     require(temperature > 0, "temperature", temperature, "above 0")
-    a, batch, _ = views.shape
-
-    unit = functional.normalize(views, dim=-1)
-    pairs = torch.stack([torch.cat([unit[u], unit[v]]) for u, v in combinations(range(a), 2)])
-    logits = pairs @ pairs.mT / temperature
+    batch, logits = views.shape[1], pair_cosines(views) / temperature
     itself = torch.eye(2 * batch, dtype=torch.bool, device=views.device)
     return {
         "attraction": -logits.diagonal(batch, -2, -1).mean(),

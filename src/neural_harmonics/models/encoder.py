@@ -107,14 +107,3 @@ class Encoder(nn.Module):
     @property
     def _device(self) -> torch.device:
         return self._scaling.mean.device
-
-
-class Projecting(nn.Module):
-    """An encoder whose call gives the projector's output."""
-
-    def __init__(self, encoder: Encoder) -> None:
-        super().__init__()
-        self.encoder = encoder
-
-    def forward(self, images: Tensor) -> Tensor:
-        return self.encoder(images, "projector")

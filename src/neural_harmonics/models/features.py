@@ -31,15 +31,7 @@ class LabelledFeatures:
     @classmethod
     def compute(cls, encoder: Encoder, untrained: Encoder, source: Source, layout: Layout) -> Self:
         """Only images that have a label are read."""
-        labelled = Selection.of(source.name, [(source, [bool(name) for name in source.labels()])])
-        if not labelled.ids:
-            raise HarmonicsError(
-                f"{source.name} has no labels. Put each class in a folder of its own, or give "
-                "--labels a table with a path and a label column."
-            )
-        if (count := len(labelled.ids)) < len(source.ids):
-            say(f"{count:,} of the {len(source.ids):,} images in {source.name} have a label.")
-        labels, groups = labelled.labels(), labelled.groups()
+        labelled = labelled_part(source)
         tally, parts = Tally(), defaultdict(list)
         for pixels in batches(encoder, labelled, layout, tally):
             parts["encoder"].append(embed_batch(encoder, pixels))
@@ -47,13 +39,29 @@ class LabelledFeatures:
             parts["pixels"].append(_thumbnails(encoder, pixels))
         encoder._preprocessing.require_scale(tally.ranges, source.name)
         report(labelled, tally)
-        examples = [
-            Example(str(labels[row]), image_id, groups[row], (source.name, row), digest)
-            for row, image_id, digest in zip(
-                tally.rows, tally.ids(labelled), tally.digests, strict=True
-            )
-        ]
-        return cls(examples, {name: np.concatenate(part) for name, part in parts.items()})
+        features = {name: np.concatenate(part) for name, part in parts.items()}
+        return cls(examples_of(labelled, tally), features)
+
+
+def labelled_part(source: Source) -> Source:
+    has_label = [bool(name) for name in source.labels()]
+    if not any(has_label):
+        raise HarmonicsError(
+            f"{source.name} has no labels. Put each class in a folder of its own, or give "
+            "--labels a table with a path and a label column."
+        )
+    if all(has_label):
+        return source
+    say(f"{sum(has_label):,} of the {len(source.ids):,} images in {source.name} have a label.")
+    return Selection.of(source.name, [(source, has_label)])
+
+
+def examples_of(source: Source, tally: Tally) -> list[Example]:
+    labels, groups = source.labels(), source.groups()
+    return [
+        Example(str(labels[row]), image_id, groups[row], (source.name, row), digest)
+        for row, image_id, digest in zip(tally.rows, tally.ids(source), tally.digests, strict=True)
+    ]
 
 
 def _thumbnails(encoder: Encoder, pixels: Pixels) -> Embeddings:

@@ -1,11 +1,10 @@
-"""How long a run lasts, and the schedules that follow its progress from 0 to 1."""
+"""How long a run lasts, as a progress from 0 to 1, and the size of its views on the way."""
 
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-_WARM_UP = 0.03
 _EARLY_SHARE = 0.8
 # However slow the preparation, a timed run trains for at least this share of its budget.
 _LEAST_TRAINING_SHARE = 0.5
@@ -50,11 +49,6 @@ def timed_progress(seconds: float, clock: Callable[[], float] = time.monotonic) 
         yield max(1e-4, (last + step_seconds / 2 - start) / (deadline - start))
         now = clock()
         step_seconds, last = now - last, now
-
-
-def rate_share(progress: float) -> float:
-    """A linear rise to the peak learning rate, then a linear fall to zero."""
-    return min(progress / _WARM_UP, (1 - progress) / (1 - _WARM_UP))
 
 
 def view_size(progress: float, image_size: int, early_scale: float) -> int:

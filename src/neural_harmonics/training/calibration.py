@@ -8,7 +8,7 @@ from torch.optim.swa_utils import update_bn
 
 from neural_harmonics.augment.views import Viewer
 from neural_harmonics.models.compact import WhiteningStem
-from neural_harmonics.models.encoder import Encoder, Projecting
+from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.spectral.ritz import Harmonics
 from neural_harmonics.training.feed import Feed
 from neural_harmonics.training.plan import Plan
@@ -32,7 +32,7 @@ def fit_batch_norm(encoder: Encoder, batches: list[Tensor], spares_backbone: boo
     if spares_backbone:
         update_bn([encoder.eval()(batch) for batch in batches], encoder.projector)
     else:
-        update_bn(batches, Projecting(encoder))
+        update_bn(batches, _Projecting(encoder))
 
 
 @torch.no_grad()
@@ -59,3 +59,12 @@ def first_batches(encoder: Encoder, feed: Feed, most: int = _BATCHES) -> list[Te
 def whole_images(encoder: Encoder, images: Tensor) -> Tensor:
     size = encoder._preprocessing.size
     return functional.interpolate(images, size, mode="bilinear", antialias=True)
+
+
+class _Projecting(torch.nn.Module):
+    def __init__(self, encoder: Encoder) -> None:
+        super().__init__()
+        self.encoder = encoder
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.encoder(images, "projector")

@@ -4,7 +4,6 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-import torch
 from torch import Tensor
 
 from neural_harmonics.files import read_tensors
@@ -46,6 +45,7 @@ class Checkpoint:
     position: Position = field(default_factory=Position)
     encoder: Packed = field(default_factory=lambda: Packed({}, {}))
     optimizers: dict[str, Tensor] = field(default_factory=dict)
+    predictor: dict[str, Tensor] = field(default_factory=dict)
     finished: bool = False
 
     def write(self, run: Path) -> None:
@@ -58,7 +58,11 @@ class Checkpoint:
             "encoder": self.encoder.header,
         }
         tensors = {"images": self.images}
-        for group, named in [("encoder", self.encoder.tensors), ("optimizers", self.optimizers)]:
+        for group, named in [
+            ("encoder", self.encoder.tensors),
+            ("optimizers", self.optimizers),
+            ("predictor", self.predictor),
+        ]:
             tensors |= {f"{group}.{name}": tensor for name, tensor in named.items()}
         write_tensors(run / CHECKPOINT_FILE, header, tensors)
 
@@ -66,7 +70,7 @@ class Checkpoint:
     def read(cls, run: Path) -> Self:
         header, tensors = read_tensors(run / CHECKPOINT_FILE, "pt", CHECKPOINT_FORMAT)
 
-        def under(prefix: str) -> dict[str, torch.Tensor]:
+        def under(prefix: str) -> dict[str, Tensor]:
             return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
 
         return cls(
@@ -76,5 +80,6 @@ class Checkpoint:
             Position(**header["position"]),
             Packed(header["encoder"], under("encoder.")),
             under("optimizers."),
+            under("predictor."),
             header["finished"],
         )

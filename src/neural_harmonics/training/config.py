@@ -14,6 +14,7 @@ from neural_harmonics.data.formats.common import Reading, StackAs
 from neural_harmonics.errors import HarmonicsError, require, unknown
 from neural_harmonics.files import PathLike, require_format
 from neural_harmonics.options import CUSTOM, checked, keywords, read_yaml
+from neural_harmonics.training.recipes import recipe_options
 
 _FORMAT = 1
 _BUDGETS = ("epochs", "steps", "minutes")
@@ -38,7 +39,9 @@ class TrainOptions:
     """Options for training. Those left unset are chosen for the data and the hardware.
 
     Args:
-        method: The loss: rqmin (the default), vicreg, simclr or barlow_twins.
+        method: The loss: rqmin (the default), vicreg, simclr, barlow_twins, dcl, dclw, simsiam,
+            wmse or spectral_contrastive.
+        recipe: The paper's settings for cifar10, cifar100 or imagenet100. Other options win.
         backbone: compact (the default on a CPU), or any timm model, such as resnet18.
         init: Weights to start from: a timm or Hugging Face name, a file, or an earlier run.
         epochs: Train for this many passes over the images.
@@ -51,13 +54,15 @@ class TrainOptions:
         seed: Fixes the initial weights, the order of the images and their views.
         device: auto, cpu, cuda or cuda:N.
         loss: Settings of the loss, such as "{gamma: 0.1}".
+        loss_scale: Multiplies the gradients, which matters only to lars.
         views: Views of each image in a step.
         projector: Widths of the projector's layers, such as "[2048, 2048, 2048]".
         fit: How other shapes become square: stretch (the default), crop or pad.
         early_scale: Size of the views in the first 80% of the run, as a share of the image size.
-        optimizer: muon or adamw.
+        optimizer: muon, adamw or lars.
+        schedule: After its warm-up the rate falls to zero: linear (the default) or cosine.
         learning_rate: The optimizer's peak rate.
-        weight_decay: The optimizer's decoupled weight decay.
+        weight_decay: The optimizer's weight decay.
         batch_norm: frozen (the default with init) keeps the backbone's statistics, or live.
         precision: bfloat16, which is used only where the hardware has it, or float32.
         compile: Whether to use torch.compile: true or false. By default, only in long runs.
@@ -71,6 +76,7 @@ class TrainOptions:
     """
 
     method: str = "rqmin"
+    recipe: str | None = None
     backbone: str | None = None
     init: str | None = None
     epochs: int | None = None
@@ -82,11 +88,13 @@ class TrainOptions:
     seed: int = 0
     device: str = "auto"
     loss: dict[str, Any] = field(default_factory=dict)
+    loss_scale: float = 1.0
     views: int | None = None
     projector: tuple[int, ...] | None = None
     fit: Literal["stretch", "crop", "pad"] = "stretch"
     early_scale: float | None = None
-    optimizer: Literal["muon", "adamw"] | None = None
+    optimizer: Literal["muon", "adamw", "lars"] | None = None
+    schedule: Literal["linear", "cosine"] = "linear"
     learning_rate: float | None = None
     weight_decay: float | None = None
     batch_norm: Literal["live", "frozen"] | None = None
@@ -107,8 +115,9 @@ class TrainOptions:
             if (value := getattr(self, name)) is not None:
                 expected = f"{low} or more" if high == math.inf else f"from {low} to {high}"
                 require(low <= value <= high and value != math.inf, name, value, expected)
-        if self.minutes is not None:
-            require(0 < self.minutes < math.inf, "minutes", self.minutes, "above 0")
+        for name in ("minutes", "loss_scale"):
+            if (value := getattr(self, name)) is not None:
+                require(0 < value < math.inf, name, value, "above 0")
         if widths := self.projector:
             require(min(widths) >= 1, "projector", list(widths), "widths of 1 or more")
         self.reading()
@@ -133,8 +142,15 @@ def gather_options(config: PathLike | None, given: Mapping[str, Any]) -> TrainOp
 
 
 def given_options(config: PathLike | None, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Lay the options `given` directly over those in a config file."""
-    return laid_over(_read(Path(config).expanduser()) if config else {}, given)
+    """Lay the options `given` directly over those in a config file, and both over any recipe."""
+    options = laid_over(_read(Path(config).expanduser()) if config else {}, given)
+    if (recipe := options.pop("recipe", None)) is None:
+        return options
+    return laid_over(recipe_options(recipe, method_name(options.get("method", "rqmin"))), options)
+
+
+def method_name(typed: str) -> str:
+    return typed.lower().replace("-", "_").replace("w_mse", "wmse")
 
 
 def laid_over(stored: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:

@@ -15,14 +15,17 @@ from neural_harmonics.training.budget import Budget
 from neural_harmonics.training.config import TrainOptions
 from neural_harmonics.training.method import Method
 from neural_harmonics.training.plan import Plan
+from neural_harmonics.training.schedule import Schedule
 
 _SMALLEST_SIZE = 16
 _LARGEST_SIZE = {"cpu": 64, "cuda": 224}
 # Views in a step, for images up to 40 px, up to 128 px, and larger.
 _VIEWS_PER_STEP = {"cpu": (512, 256, 128), "cuda": (1024, 512, 256)}
 # Peak learning rate and weight decay, from random weights and from trained ones.
-_SETTINGS = {"muon": (0.06, 0.1), "adamw": (1e-3, 0.05)}
-_GENTLE_SETTINGS = {"muon": (0.01, 0.01), "adamw": (1e-4, 0.05)}
+_SETTINGS = {"muon": (0.06, 0.1), "adamw": (1e-3, 0.05), "lars": (0.3, 1e-4)}
+_GENTLE_SETTINGS = {"muon": (0.01, 0.01), "adamw": (1e-4, 0.05), "lars": (0.003, 1e-4)}
+_LARS_BATCH = 256
+_WIDEST_WHITENED = 64
 _EPOCHS = 200
 _MOST_MINUTES = {"cpu": 10.0, "cuda": 60.0}
 _MINUTES_WORTH_COMPILING = {"cpu": 30, "cuda": 5}
@@ -73,8 +76,8 @@ def choose_plan(
     well_known = backbone == COMPACT or is_resnet(backbone)
     optimizer = options.optimizer or ("muon" if well_known and not options.init else "adamw")
     rate, decay = (_GENTLE_SETTINGS if options.init else _SETTINGS)[optimizer]
-    # Outputs far wider than the batch cannot be orthogonal, and RQMin would then prefer collapse.
-    projector = (512, 512, min(512, 4 * batch_size)) if start.projector is None else start.projector
+    rate *= batch_size / _LARS_BATCH if optimizer == "lars" else 1
+    projector = _usual_projector(method, batch_size) if start.projector is None else start.projector
     starts_small = well_known and image_size >= 32 and not options.init
     return Plan(
         method=method,
@@ -91,6 +94,8 @@ def choose_plan(
         fit=options.fit,
         early_scale=options.early_scale or (0.75 if starts_small else 1.0),
         optimizer=optimizer,
+        schedule=Schedule.choose(options.schedule, budget, steps_per_epoch),
+        loss_scale=options.loss_scale,
         learning_rate=rate if options.learning_rate is None else options.learning_rate,
         weight_decay=decay if options.weight_decay is None else options.weight_decay,
         batch_norm=options.batch_norm or ("frozen" if options.init else "live"),
@@ -103,6 +108,13 @@ def choose_plan(
         tensorboard=options.tensorboard,
         team=team,
     )
+
+
+def _usual_projector(method: Method, batch_size: int) -> tuple[int, ...]:
+    if method.name == "wmse":
+        return 512, 512, min(_WIDEST_WHITENED, batch_size // 2)
+    # Outputs far wider than the batch cannot be orthogonal, and RQMin would then prefer collapse.
+    return 512, 512, min(512, 4 * batch_size)
 
 
 def _choose_batch_size(

@@ -89,7 +89,7 @@ class Journal:
             "epoch": round(self.steps / self._steps_per_epoch, 3),
             "seconds": round(now - self._start, 2),
             "views_per_second": round(speed, 1),
-            "learning_rate": self._plan.learning_rate * self._plan.rate_share(self._progress),
+            "learning_rate": self._plan.rate(self._plan.learning_rate, self._progress),
             "loss": means["loss"],
             "terms": {name: value for name, value in means.items() if name != "loss"},
             "skipped": skipped,

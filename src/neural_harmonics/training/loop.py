@@ -21,7 +21,7 @@ def take_steps(parts: Parts, saved: Checkpoint, recorder: Recorder | None, start
     # The last save and check take as long as the first ones, so a timed run sets that aside.
     closing = plan.team.lead(lambda: recorder.begin() if recorder else 0.0)
     take_step = Stepper(encoder, feed, plan)
-    take_step.optimizers.restore(saved.optimizers)
+    take_step.restore(saved.optimizers, saved.predictor)
     spent, done = time.monotonic() - started + closing, saved.position
     schedule = plan.budget.progress(feed.steps_per_epoch, spent, done.steps, done.progress)
 
@@ -35,7 +35,7 @@ def take_steps(parts: Parts, saved: Checkpoint, recorder: Recorder | None, start
                 break
             terms = take_step(step, progress)
             if recorder:
-                recorder.note(progress, terms, take_step.optimizers)
+                recorder.note(progress, terms, take_step)
         if recorder:
-            recorder.pause(take_step.optimizers, is_done=progress == _DONE)
+            recorder.pause(take_step, is_done=progress == _DONE)
     return int(plan.team.greatest(stop.number)[0])

@@ -1,20 +1,22 @@
-"""AdamW, alone or with Muon on the backbone's weight matrices."""
+"""LARS, or AdamW alone or with Muon on the backbone's weight matrices."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
+from timm.optim.lars import Lars
 from timm.optim.muon import zeropower_via_newtonschulz
 from torch import Tensor, nn
 
-from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.models.storage import storable
+from neural_harmonics.training.network import Network
 from neural_harmonics.training.plan import Plan
 
 # What AdamW gets of Muon's settings, for the parameters that Muon leaves to it.
 _COMPANION_RATE, _COMPANION_DECAY = 0.05, 0.5
 # On pretrained weights the run's rate is the backbone's, and far too gentle for a new projector.
-_NEW_HEAD_RATE = 3e-3
+_NEW_HEAD_RATES = {"adamw": 3e-3, "muon": 3e-3, "lars": 0.3}
+_TRUST = 0.02
 _MOMENTUM = 0.9
 _NEWTON_SCHULZ_STEPS = 3
 _NEWTON_SCHULZ_COEFFICIENTS = [(3.4445, -4.7750, 2.0315)]
@@ -57,15 +59,15 @@ class Muon(torch.optim.Optimizer):
 class Optimizers:
     """All of a run's optimizers, on its schedule."""
 
-    def __init__(self, encoder: Encoder, plan: Plan) -> None:
-        self._plan, self._optimizers = plan, _build(encoder, plan)
+    def __init__(self, network: Network, plan: Plan) -> None:
+        self._plan, self._optimizers = plan, _build(network, plan)
         self._groups = [group for each in self._optimizers for group in each.param_groups]
         self._peak_rates = [group["lr"] for group in self._groups]
-        self._names: dict[Tensor, str] = {p: name for name, p in encoder.named_parameters()}
+        self._names: dict[Tensor, str] = {p: name for name, p in network.named_parameters()}
 
     def step(self, progress: float) -> None:
         for group, peak in zip(self._groups, self._peak_rates, strict=True):
-            group["lr"] = peak * self._plan.rate_share(progress, group["is_backbone"])
+            group["lr"] = self._plan.rate(peak, progress, group["is_backbone"])
         for optimizer in self._optimizers:
             optimizer.step()
             optimizer.zero_grad()
@@ -97,10 +99,10 @@ class Optimizers:
             optimizer.state[parameter][key] = place.copy_(tensor)
 
 
-def _build(encoder: Encoder, plan: Plan) -> list[torch.optim.Optimizer]:
+def _build(network: Network, plan: Plan) -> list[torch.optim.Optimizer]:
     rate, decay = plan.learning_rate, plan.weight_decay
     optimizers: list[torch.optim.Optimizer] = []
-    backbone = [p for p in encoder.backbone.parameters() if p.requires_grad]
+    backbone = [p for p in network.encoder.backbone.parameters() if p.requires_grad]
     if plan.optimizer == "muon":
         if matrices := [p for p in backbone if _is_matrix(p)]:
             optimizers.append(
@@ -108,11 +110,15 @@ def _build(encoder: Encoder, plan: Plan) -> list[torch.optim.Optimizer]:
             )
         backbone = [p for p in backbone if not _is_matrix(p)]
         rate, decay = rate * _COMPANION_RATE, decay * _COMPANION_DECAY
-    head_rate = _NEW_HEAD_RATE if plan.init else rate
+    head = [*network.encoder.projector.parameters(), *network.predictor.parameters()]
+    head_rate = _NEW_HEAD_RATES[plan.optimizer] if plan.init else rate
     groups = [
         *_by_decay(backbone, decay, lr=rate, is_backbone=True),
-        *_by_decay(list(encoder.projector.parameters()), decay, lr=head_rate, is_backbone=False),
+        *_by_decay(head, decay, lr=head_rate, is_backbone=False),
     ]
+    if plan.optimizer == "lars":
+        # It adapts only the groups that decay, which leaves biases and norms to plain SGD.
+        return [Lars(groups, momentum=_MOMENTUM, trust_coeff=_TRUST, trust_clip=True)]
     return [*optimizers, torch.optim.AdamW(groups, fused=True)]
 
 

@@ -11,9 +11,10 @@ from neural_harmonics.data.formats.common import Reading
 from neural_harmonics.data.resizing import Fit
 from neural_harmonics.options import CUSTOM
 from neural_harmonics.team import Team
-from neural_harmonics.training.budget import Budget, rate_share
+from neural_harmonics.training.budget import Budget
 from neural_harmonics.training.config import TrainOptions
 from neural_harmonics.training.method import Method
+from neural_harmonics.training.schedule import Schedule
 
 _HEAD_ONLY_SHARE = 0.1
 
@@ -34,7 +35,9 @@ class Plan:
     projector: tuple[int, ...]
     fit: Fit
     early_scale: float
-    optimizer: Literal["muon", "adamw"]
+    optimizer: Literal["muon", "adamw", "lars"]
+    schedule: Schedule
+    loss_scale: float
     learning_rate: float
     weight_decay: float
     batch_norm: Literal["live", "frozen"]
@@ -55,10 +58,10 @@ class Plan:
     def is_frozen(self) -> bool:
         return self.batch_norm == "frozen"
 
-    def rate_share(self, progress: float, is_backbone: bool = True) -> float:
+    def rate(self, peak: float, progress: float, is_backbone: bool = True) -> float:
         """A pretrained backbone waits, since a random projector's gradients would ruin it."""
         wait = _HEAD_ONLY_SHARE if self.init and is_backbone else 0.0
-        return rate_share(max(0.0, progress - wait) / (1 - wait))
+        return self.schedule.rate(peak, (progress - wait) / (1 - wait)) if progress > wait else 0.0
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, self.precision == "bfloat16")
@@ -72,6 +75,7 @@ class Plan:
             "method": self.method.name,
             "loss": self.method.settings,
             "augment": CUSTOM if callable(self.augmentation) else asdict(self.augmentation),
+            "schedule": self.schedule.kind,
             "device": str(self.device) if self.team.size == 1 else self.device.type,
         }
         del values["budget"], values["augmentation"], values["reading"], values["team"]

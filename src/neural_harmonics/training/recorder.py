@@ -27,9 +27,9 @@ from neural_harmonics.training.checkpoint import Checkpoint
 from neural_harmonics.training.failures import DivergedError
 from neural_harmonics.training.journal import Journal
 from neural_harmonics.training.monitor import Monitor
-from neural_harmonics.training.optimizers import Optimizers
 from neural_harmonics.training.run_folder import drop_stale_probe
 from neural_harmonics.training.setup import Parts
+from neural_harmonics.training.step import Stepper
 
 
 class Recorder(ExitStack):
@@ -62,7 +62,7 @@ class Recorder(ExitStack):
         self._saved_at = time.monotonic()
         return self._saved_at - start
 
-    def note(self, progress: float, terms: Terms, optimizers: Optimizers) -> None:
+    def note(self, progress: float, terms: Terms, stepper: Stepper) -> None:
         self._journal.note(progress, terms)
         # Weights replace the last good checkpoint only once they have given a finite step.
         if self._unproven and self._journal.last_step_held():
@@ -70,12 +70,12 @@ class Recorder(ExitStack):
         self._unproven = None
         self.monitor.note(self._journal.steps, progress)
         if time.monotonic() - self._saved_at >= 60 * self._plan.checkpoint_minutes:
-            self._unproven = self._snapshot(optimizers)
+            self._unproven = self._snapshot(stepper)
 
-    def pause(self, optimizers: Optimizers, is_done: bool) -> None:
+    def pause(self, stepper: Stepper, is_done: bool) -> None:
         """Write a checkpoint now. If the budget `is_done`, a resumed run takes no more steps."""
         if self._journal.last_step_held():
-            checkpoint = self._snapshot(optimizers)
+            checkpoint = self._snapshot(stepper)
             if is_done:
                 checkpoint.position.progress = 1.0
             self._require_finite()
@@ -107,13 +107,15 @@ class Recorder(ExitStack):
     def steps(self) -> int:
         return self._journal.steps
 
-    def _snapshot(self, optimizers: Optimizers) -> Checkpoint:
+    def _snapshot(self, stepper: Stepper) -> Checkpoint:
         lines = {name: count_records(self._run / name) for name in (METRICS_FILE, CHECKS_FILE)}
+        optimizers, predictor = stepper.state()
         return replace(
             self._saved,
             position=replace(self._journal.position(), lines=lines),
             encoder=pack(self._encoder),
-            optimizers=optimizers.state(),
+            optimizers=optimizers,
+            predictor=predictor,
         )
 
     def _write(self, checkpoint: Checkpoint) -> None:

@@ -15,7 +15,13 @@ from neural_harmonics.models.storage import read_packed
 from neural_harmonics.options import CUSTOM
 from neural_harmonics.run_files import CHECKPOINT_FILE, CONFIG_FILE, ENCODER_FILE
 from neural_harmonics.training.checkpoint import Checkpoint
-from neural_harmonics.training.config import CIRCUMSTANCES, TrainOptions, given_options, laid_over
+from neural_harmonics.training.config import (
+    CIRCUMSTANCES,
+    TrainOptions,
+    given_options,
+    laid_over,
+    method_name,
+)
 
 _REMEDY = "or start again with --overwrite or another --out."
 
@@ -83,7 +89,7 @@ def _changes(stored: Mapping[str, Any], given: Mapping[str, Any]) -> str:
 def _settings(options: TrainOptions) -> dict[str, Any]:
     """Each setting under its own name, and in one spelling."""
     values = asdict(options)
-    values["method"] = options.method.lower().replace("-", "_")
+    values["method"] = method_name(options.method)
     if options.augment != CUSTOM:
         values["augment"] = asdict(options.augmentation())
     for group in ("loss", "augment"):

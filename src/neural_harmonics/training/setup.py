@@ -35,7 +35,7 @@ from neural_harmonics.training.sample import Sample
 _SHARED_SETTINGS = (
     "method", "loss", "backbone", "batch_size", "image_size", "augment", "seed", "views",
     "projector", "fit", "early_scale", "optimizer", "learning_rate", "weight_decay", "stream",
-    "batch_norm",
+    "batch_norm", "schedule", "loss_scale",
 )  # fmt: skip
 
 

@@ -4,14 +4,16 @@ from functools import partial
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from neural_harmonics.augment.views import Viewer
-from neural_harmonics.losses.terms import Terms, evaluate
-from neural_harmonics.models.encoder import Encoder, Projecting
+from neural_harmonics.losses.terms import Terms
+from neural_harmonics.models.encoder import Encoder
+from neural_harmonics.models.storage import storable
 from neural_harmonics.training.budget import view_size
 from neural_harmonics.training.feed import Feed
 from neural_harmonics.training.guard import Guard
+from neural_harmonics.training.network import Network
 from neural_harmonics.training.optimizers import Optimizers
 from neural_harmonics.training.plan import Plan
 from neural_harmonics.training.replica import replicate
@@ -24,21 +26,17 @@ class Stepper:
 
     def __init__(self, encoder: Encoder, feed: Feed, plan: Plan) -> None:
         self.encoder, self.feed, self.plan = encoder, feed, plan
-        self.optimizers = Optimizers(encoder, plan)
-        network: nn.Module = Projecting(encoder).train()
-        for module in encoder.backbone.modules() if plan.is_frozen else ():
-            if isinstance(module, nn.modules.batchnorm._BatchNorm):
-                module.eval()
-        network = replicate(network, plan.team, plan.device)
-        self._project = torch.compile(network, dynamic=False) if plan.compile else network
+        self.network = Network(encoder, plan)
+        self._optimizers, self._guard = Optimizers(self.network, plan), Guard(self.network)
+        replica = replicate(self.network, plan.team, plan.device)
+        self._project = torch.compile(replica, dynamic=False) if plan.compile else replica
         self._viewer = Viewer(plan.augmentation, plan.device, plan.team)
-        self._guard = Guard(encoder)
 
     def __call__(self, step: int, progress: float) -> Terms:
         """The loss of a step that was skipped is NaN."""
         self._guard.remember()
         terms = self.backpropagate(step, progress)
-        is_skipped = self._guard.update(terms["loss"], partial(self.optimizers.step, progress))
+        is_skipped = self._guard.update(terms["loss"], partial(self._optimizers.step, progress))
         return {**terms, "loss": terms["loss"].masked_fill(is_skipped, torch.nan)}
 
     def backpropagate(self, step: int, progress: float) -> Terms:
@@ -48,9 +46,18 @@ class Stepper:
         with plan.autocast():
             outputs = self._project(views.flatten(0, 1)).unflatten(0, views.shape[:2])
         outputs = plan.team.gather(outputs.float()).transpose(0, 1).flatten(1, 2)
-        terms = evaluate(plan.method.loss, outputs, **plan.method.settings)
-        terms["loss"].backward()
+        terms = plan.method.terms(outputs[:, :, 0], outputs[:, :, -1])
+        (plan.loss_scale * terms["loss"]).backward()
         return {name: value.detach() for name, value in terms.items()}
+
+    def state(self) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+        """What a checkpoint needs besides the encoder: the arguments of `restore`."""
+        return self._optimizers.state(), storable(self.network.predictor.state_dict())
+
+    def restore(self, optimizers: dict[str, Tensor], predictor: dict[str, Tensor]) -> None:
+        self._optimizers.restore(optimizers)
+        if predictor:
+            self.network.predictor.load_state_dict(predictor)
 
     def views(self, step: int, size: int) -> Tensor:
         rng = np.random.default_rng([self.plan.seed, _VIEW_STREAM, step])

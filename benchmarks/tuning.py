@@ -1,0 +1,56 @@
+"""Equal tuning of RQMin and VICReg at the small scale of `harmonics reproduce`.
+
+    python benchmarks/tuning.py DATA
+
+Each method gets five runs: three weights of the term that keeps outputs apart, then the best of
+those at half and at twice the learning rate. Runs are scored on a part of the training split.
+"""
+
+import argparse
+import tempfile
+
+import numpy as np
+
+import neural_harmonics as nh
+from neural_harmonics.console import console
+from neural_harmonics.data.dataset import open_dataset
+from neural_harmonics.data.source import Selection
+from neural_harmonics.evaluation.linear import fit_linear, predict, scaling
+from neural_harmonics.experiments.scales import SMALL
+from neural_harmonics.models.embedding import embed_source
+
+WEIGHTS = {"rqmin": ("gamma", 0.3), "vicreg": ("covariance", 1.0)}
+RATE, PROBED = 0.06, 10_000
+
+
+def validation_accuracy(data: str, **options: object) -> float:
+    with tempfile.TemporaryDirectory() as run:
+        encoder = nh.train(data, run, **{**SMALL, **options})
+    source = Selection.of_rows(open_dataset(data).for_training(), range(PROBED))
+    features = embed_source(encoder, source, encoder._preprocessing.layout(), "backbone")[0]
+    labels = np.unique(source.labels(), return_inverse=True)[1]
+    mean, std = scaling(features[::2])
+    standard = (features - mean) / std
+    weights = fit_linear(standard[::2], labels[::2], labels.max() + 1, seed=0)
+    return np.mean(predict(weights, standard[1::2]).argmax(1) == labels[1::2])
+
+
+def tune(data: str, method: str) -> None:
+    name, usual = WEIGHTS[method]
+
+    def trial(weight: float, rate: float) -> float:
+        accuracy = validation_accuracy(data, method=method, loss={name: weight}, learning_rate=rate)
+        print(f"{method}, {name} {weight:.3g}, rate {rate:g}: {accuracy:.1%}", flush=True)
+        return accuracy
+
+    best = max((usual / 3, usual, usual * 3), key=lambda weight: trial(weight, RATE))
+    for rate in (RATE / 2, RATE * 2):
+        trial(best, rate)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data")
+    data, console.quiet = parser.parse_args().data, True
+    for method in WEIGHTS:
+        tune(data, method)

@@ -1,0 +1,113 @@
+"""The paper's figures and table, and their results in words."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from neural_harmonics.display.charts import COLOURS, GREY, figure
+from neural_harmonics.files import replacing
+from neural_harmonics.run_files import Record
+
+_MARKERS = "sDo^vP*X<"
+_LAYER_COLOURS = {"backbone": COLOURS[0], "projector": COLOURS[2]}
+
+
+def draw_figure1(path: Path, result: Record) -> None:
+    shares, observed = result["sufficient_shares"], result["observed_share"]
+    with figure(6, 3.6) as sheet:
+        axes = sheet.subplots()
+        axes.loglog(range(1, len(shares) + 1), shares, label="Sufficient, by the bound")
+        axes.axhline(observed, color=COLOURS[1], label="Observed through augmentation")
+        if epoch := result["crossing_epoch"]:
+            axes.axvline(epoch, color=GREY, linestyle=":", label=f"They meet at epoch {epoch:,}")
+        axes.set(xlabel="epoch", ylabel="share of the kernel's entries")
+        axes.legend(loc="upper right", frameon=True, edgecolor="none", framealpha=1)
+        _save(sheet, path)
+
+
+def draw_figure2(path: Path, result: Record) -> None:
+    methods = [finding["method"] for finding in result["proposition"]]
+    with figure(10, 3.9) as sheet:
+        left, right = sheet.subplots(1, 2)
+        for place, (method, marker) in enumerate(zip(methods, _MARKERS, strict=False)):
+            rows = [r for r in result["rows"] if (r["method"], r["layer"]) == (method, "backbone")]
+            depths = [row["depth"] for row in rows]
+            left.errorbar(
+                [depth + 0.04 * (2 * place + 1 - len(methods)) / 2 for depth in depths],
+                [row["coherence"]["mean"] for row in rows],
+                [row["coherence"]["std"] or 0 for row in rows],
+                marker=marker,
+                capsize=3,
+                color=COLOURS[-1 if place == 0 else place],
+                label=method,
+            )
+            for layer, colour in _LAYER_COLOURS.items():
+                points = [run[layer] for run in result["runs"] if run["method"] == method]
+                right.scatter(
+                    *([point[key] for point in points] for key in ("coherence", "top1")),
+                    marker=marker,
+                    facecolors="none" if place % 2 else colour,
+                    edgecolors=colour,
+                    alpha=0.8,
+                    label=f"{method}, {layer}",
+                )
+        left.set(xlabel="layers in the projector", ylabel="backbone's coherence", xticks=depths)
+        right.set(xlabel="coherence", ylabel="linear top-1")
+        right.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+        left.legend(title="Mean ± deviation over seeds")
+        right.legend(title="Each run", loc="center left", bbox_to_anchor=(1, 0.5))
+        _save(sheet, path)
+
+
+def table1_text(result: Record) -> str:
+    """A Markdown table."""
+    tops = [top for top in ("top1", "top5") if top in result["rows"][0]]
+    lines = [
+        ["Method", "Seeds", *(f"Top-{top[-1]} (%)" for top in tops)],
+        ["---"] * (2 + len(tops)),
+    ]
+    for row in result["rows"]:
+        lines.append([row["method"], str(row["seeds"]), *(_percent(row[top]) for top in tops)])
+    return "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
+
+
+def print_result(result: Record) -> None:
+    if "crossing_epoch" in result:
+        epoch, last = result["crossing_epoch"], len(result["sufficient_shares"])
+        meeting = f"at epoch {epoch:,}" if epoch else f"only after epoch {last:,}"
+        print(
+            f"The bound falls to the observed share {meeting}, with side coherence "
+            f"{result['side_coherence']:g}, c0 = {result['c0']:g} and classes counted in "
+            f"{result['class_size_in']}."
+        )
+    elif "proposition" in result:
+        print(*_findings(result), sep="\n")
+    elif "rows" in result:
+        print(table1_text(result), end="")
+
+
+def _findings(result: Record) -> Iterator[str]:
+    for found in result["proposition"]:
+        slope, error, runs = found["coherence_per_layer"], found["standard_error"], found["runs"]
+        trend = (
+            "grows" if slope > 2 * error else "falls" if slope < -2 * error else "shows no trend"
+        )
+        yield (
+            f"{found['method']}: the projector is less accurate than the backbone in "
+            f"{found['projector_lower_top1']} of {runs} runs, and less coherent in "
+            f"{found['projector_lower_coherence']}. The backbone's coherence {trend} with depth: "
+            f"{slope:+.2f} ± {error:.2f} a layer."
+        )
+
+
+def _percent(spread: Record) -> str:
+    return f"{100 * spread['mean']:.1f}" + (
+        "" if spread["std"] is None else f" ± {100 * spread['std']:.1f}"
+    )
+
+
+def _save(sheet: Figure, path: Path) -> None:
+    with replacing(path) as scratch:
+        sheet.savefig(scratch, format="png", dpi=130)

@@ -1,0 +1,69 @@
+"""A trained encoder's accuracy and coherence, at the backbone and at the projector."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from neural_harmonics import metrics
+from neural_harmonics.evaluation.linear import Features, fit_linear, predict, scaling
+from neural_harmonics.evaluation.splits import Rows
+from neural_harmonics.hardware import tuned_for_repetition
+from neural_harmonics.metrics.cloud import Cloud
+from neural_harmonics.models.embedding import Layer
+from neural_harmonics.models.encoder import Encoder
+from neural_harmonics.training.labelled import LabelledImages
+from neural_harmonics.training.sgd_probe import SgdProbe
+
+MOST_LABELS_WHEN_SMALL = 10_000
+_BATCH = 256
+
+
+def score(
+    encoder: Encoder, images: LabelledImages, layers: Sequence[Layer], sgd_epochs: int | None
+) -> dict[Layer, dict[str, Any]]:
+    """With `sgd_epochs` the probe is the paper's, and without, a quick logistic regression."""
+    task, rows = images.task, images.task.train
+    if sgd_epochs is None:
+        rows = np.sort(np.random.default_rng(0).permutation(rows)[:MOST_LABELS_WHEN_SMALL])
+    seen = _features(encoder, images, rows)
+    if sgd_epochs is None:
+        unseen = _features(encoder, images, task.test)
+        found = {layer: _regress(seen[layer], unseen[layer], rows, images) for layer in layers}
+    else:
+        found = SgdProbe(encoder, layers, sgd_epochs).score(images)
+    clouds = {layer: Cloud(seen[layer]) for layer in layers}
+    return {
+        layer: {
+            **found[layer],
+            "coherence": metrics.coherence(cloud),
+            "effective_rank": metrics.effective_rank(cloud),
+            "rows": len(rows),
+        }
+        for layer, cloud in clouds.items()
+    }
+
+
+@torch.no_grad()
+def _features(encoder: Encoder, images: LabelledImages, rows: Rows) -> dict[Layer, Features]:
+    with tuned_for_repetition(encoder._device):
+        parts = [
+            encoder.eval()(images.centres(encoder._scaling.to_unit(pixels)))
+            for pixels, _ in images.batches(rows, _BATCH)
+        ]
+        projections = [encoder.projector(part).cpu() for part in parts]
+    return {"backbone": torch.cat(parts).cpu().numpy(), "projector": torch.cat(projections).numpy()}
+
+
+def _regress(
+    seen: Features, unseen: Features, rows: Rows, images: LabelledImages
+) -> dict[str, float]:
+    task, (mean, std) = images.task, scaling(seen)
+    weights = fit_linear(
+        (seen - mean) / std, task.labels[rows], len(task.classes), 0, task.groups[rows]
+    )
+    ranking = np.argsort(-predict(weights, (unseen - mean) / std), axis=1)
+    hits = ranking == task.labels[task.test, None]
+    tops = (1, 5) if len(task.classes) > 5 else (1,)
+    return {f"top{k}": float(hits[:, :k].any(1).mean()) for k in tops}

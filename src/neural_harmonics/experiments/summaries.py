@@ -1,0 +1,55 @@
+"""From a sweep's records to the numbers of Table 1 and Figure 2."""
+
+from collections.abc import Sequence
+from statistics import fmean, stdev
+
+from scipy.stats import linregress
+
+from neural_harmonics.run_files import Record
+
+_MEASURES = ("top1", "top5", "coherence", "effective_rank")
+
+
+def table_rows(records: Sequence[Record]) -> list[Record]:
+    """One row for each method, with the untrained network last."""
+    methods = sorted(dict.fromkeys(r["method"] for r in records), key="untrained".__eq__)
+    return [
+        {"method": method, **_spreads([r["backbone"] for r in records if r["method"] == method])}
+        for method in methods
+    ]
+
+
+def depth_rows(records: Sequence[Record]) -> list[Record]:
+    """One row for each method, depth and layer."""
+    return [
+        {"method": method, "depth": depth, "layer": layer}
+        | _spreads([r[layer] for r in records if (r["method"], r["depth"]) == (method, depth)])
+        for method, depth in dict.fromkeys((r["method"], r["depth"]) for r in records)
+        for layer in ("backbone", "projector")
+    ]
+
+
+def proposition(records: Sequence[Record]) -> list[Record]:
+    """The evidence on the three parts of Proposition 4.3, for each method."""
+    found = []
+    for method in dict.fromkeys(record["method"] for record in records):
+        runs = [record for record in records if record["method"] == method]
+        line = linregress([r["depth"] for r in runs], [r["backbone"]["coherence"] for r in runs])
+        lower = {
+            f"projector_lower_{measure}": sum(
+                r["projector"][measure] < r["backbone"][measure] for r in runs
+            )
+            for measure in ("top1", "coherence")
+        }
+        slope = {"coherence_per_layer": float(line.slope), "standard_error": float(line.stderr)}
+        found.append({"method": method, "runs": len(runs), **lower, **slope})
+    return found
+
+
+def _spreads(scores: Sequence[Record]) -> Record:
+    """The deviation is that of a sample, and None from one seed."""
+    columns = {name: [score[name] for score in scores] for name in _MEASURES if name in scores[0]}
+    return {"seeds": len(scores)} | {
+        name: {"mean": fmean(values), "std": stdev(values) if len(values) > 1 else None}
+        for name, values in columns.items()
+    }

@@ -1,0 +1,113 @@
+import json
+import signal
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import neural_harmonics as nh
+from neural_harmonics import cli
+from neural_harmonics.experiments import summaries
+from neural_harmonics.training.step import Stepper
+
+
+@pytest.mark.parametrize(("flags", "epoch"), [([], 864), (["--class-size-in", "views"], 19)])
+def test_figure1_prints_the_crossing(flags, epoch, tmp_path, capsys):
+    assert cli.main(["reproduce", "figure1", "--out", str(tmp_path), *flags]) == 0
+    assert f"at epoch {epoch}," in capsys.readouterr().out
+    numbers = json.loads((tmp_path / "figure1.json").read_text())
+    before, after = numbers["sufficient_shares"][epoch - 2 : epoch]
+    assert before > 1 / 50_000 >= after
+    assert Image.open(tmp_path / "figure1.png").width > 500
+
+
+def test_a_sweep_resumes_and_its_experiments_share_runs(colours, tmp_path, monkeypatch, capsys):
+    (config := tmp_path / "tiny.yaml").write_text("steps: 2\nimage_size: 8\nprojector: [16, 8]")
+    options = {"data": colours, "config": config, "seeds": 1, "methods": "RQMin", "device": "cpu"}
+    take_step, taken = Stepper.__call__, []
+
+    def counted(self, step, progress):
+        if progress < 1:  # The estimate times its steps at the very end of the schedule.
+            taken.append((len(self.plan.projector), self.plan.seed, step))
+        if taken[-1:] == [(2, 0, 0)] and progress < 1:
+            signal.raise_signal(signal.SIGTERM)
+        return take_step(self, step, progress)
+
+    monkeypatch.setattr(Stepper, "__call__", counted)
+    assert nh.reproduce("figure2", tmp_path, estimate=True, **options)["estimated_seconds"] > 0
+    assert not (tmp_path / "runs").exists()
+    with pytest.raises(SystemExit):
+        nh.reproduce("figure2", tmp_path, **options)
+    figure = nh.reproduce("figure2", tmp_path, **options)
+    assert "2 of the 3 runs are left" in capsys.readouterr().err
+    table = nh.reproduce("table1", tmp_path, **options | {"seeds": 2})
+    runs = [(1, 0), (2, 0), (3, 0), (3, 1)]
+    assert taken == [(*run, step) for run in runs for step in range(2)]
+
+    assert json.loads((tmp_path / "figure2.json").read_text()) == figure
+    assert (tmp_path / "figure2.png").exists()
+    features = nh.load(tmp_path / "runs" / "rqmin-depth2-seed0").embed(colours / "train")
+    assert figure["runs"][1]["backbone"]["coherence"] == pytest.approx(
+        nh.metrics.coherence(features), 1e-3
+    )
+    assert [(row["method"], row["seeds"]) for row in table["rows"]] == [
+        ("rqmin", 2),
+        ("untrained", 2),
+    ]
+    assert "| rqmin | 2 | 100.0 ± 0.0 |" in (tmp_path / "table1.md").read_text(encoding="utf-8")
+
+    config.write_text("steps: 3\nimage_size: 8\nprojector: [16, 8]")
+    with pytest.raises(nh.HarmonicsError, match="steps was 2 and is now 3"):
+        nh.reproduce("table1", tmp_path, **options)
+
+
+def test_the_papers_scale_takes_its_recipe_and_its_probe(colours, tmp_path):
+    (config := tmp_path / "c.yaml").write_text("steps: 1\nbackbone: compact\nprojector: [8]")
+    options = {
+        "data": colours,
+        "config": config,
+        "seeds": 1,
+        "methods": ["vicreg"],
+        "device": "cpu",
+    }
+    result = nh.reproduce("table1", tmp_path, scale="paper", sgd_epochs=2, **options)
+    assert (result["recipe"], result["sgd_epochs"]) == ("cifar10", 2)
+    stored = (tmp_path / "runs" / "vicreg-depth3-seed0" / "config.yaml").read_text()
+    assert all(line in stored for line in ("optimizer: lars", "variance: 50"))
+
+
+def test_the_summaries_of_known_runs():
+    runs = [
+        {
+            "method": "m",
+            "depth": depth,
+            "backbone": {"top1": 0.6, "coherence": 2 * depth + shift},
+            "projector": {"top1": 0.5, "coherence": 4.0},
+        }
+        for depth in (1, 2, 3)
+        for shift in (-1.0, 1.0)
+    ]
+    (found,) = summaries.proposition(runs)
+    assert (found["projector_lower_top1"], found["projector_lower_coherence"]) == (6, 3)
+    assert (found["coherence_per_layer"], found["standard_error"]) == pytest.approx(
+        (2, np.sqrt(1.5 / 4))
+    )
+    assert summaries.depth_rows(runs)[2]["coherence"] == pytest.approx({"mean": 4, "std": 2**0.5})
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("table2", "figure1, figure2, table1"),
+        ("table1", "needs --data"),
+        ("figure1 --seeds 2", "Unknown figure1 option 'seeds'"),
+        ("figure1 --c0 0", "c0 must be above 0"),
+        ("table1 --data DATA --scale huge", "small, paper"),
+        ("table1 --data DATA --methods rqmin,byol", "Unknown method 'byol'"),
+    ],
+)
+def test_mistakes_are_refused_before_any_run(words, message, colours, tmp_path, capsys):
+    typed = [str(colours) if word == "DATA" else word for word in words.split()]
+    assert cli.main(["reproduce", *typed, "--out", str(tmp_path / "out")]) == 2
+    assert message in capsys.readouterr().err
+    assert not (tmp_path / "out").exists()
