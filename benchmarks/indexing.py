@@ -45,7 +45,7 @@ def prepare(root: Path) -> int:
 
     with mock.patch.object(passes, "decode", counted):
         cache = ImageCache(open_dataset(root).for_training())
-        prepared(cache, Layout(SIZE, surveyed(cache, Reading()).channels), SIZE)
+        prepared(cache, Layout(SIZE, surveyed(cache, Reading()).channels))
     return len(decoded)
 
 

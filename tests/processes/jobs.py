@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 import neural_harmonics as nh
+from neural_harmonics.commands import train as train_command
 from neural_harmonics.models.starts import RandomStart
 from neural_harmonics.team import teamwork
 from neural_harmonics.training.config import TrainOptions
@@ -70,6 +71,7 @@ def train(folder, upset=None, by_rank=None, **options):
             signal.raise_signal(signal.SIGKILL)
         return write(path, content)
 
+    train_command.write_report = lambda *_: None  # It would take longer than the run.
     Stepper.__call__, Path.write_bytes = eventful_step, eventful_write
     usual = {"batch_size": 8, "projector": [16, 8], "optimizer": "muon", "checkpoint_minutes": 0}
     options = {"data": IMAGES, **usual, **options, **(by_rank or {}).get(rank(), {})}

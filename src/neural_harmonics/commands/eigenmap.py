@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from neural_harmonics.array_types import Matrix
 from neural_harmonics.console import say, warnings_as_notices
 from neural_harmonics.data.vectors import Vectors, read_vectors
 from neural_harmonics.data.writing import write_columns
@@ -14,7 +15,6 @@ from neural_harmonics.files import PathLike
 from neural_harmonics.options import checked
 from neural_harmonics.spectral.estimators import DiffusionMap, LaplacianEigenmaps
 from neural_harmonics.spectral.graphs import fingerprints
-from neural_harmonics.spectral.neighbours import Matrix
 from neural_harmonics.tables.writing import output_path
 
 # Columns whose deviations differ by more than this factor are probably in different units.

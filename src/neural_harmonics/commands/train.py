@@ -3,7 +3,6 @@
 import os
 import signal
 import time
-from contextlib import nullcontext
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -113,28 +112,35 @@ def train(
 
 
 def _run(parts: Parts, saved: Checkpoint, started: float) -> None:
-    run = parts.encoder.run
-    with Recorder(parts, saved) if parts.plan.team.is_leader else nullcontext() as recorder:
-        stop = take_steps(parts, saved, recorder, started)
-        if recorder and stop:
-            kept = "Pass --resume to go on" if recorder.is_resumable else "Nothing was saved"
-            say(f"Stopped after step {recorder.steps:,}. {kept}.")
-        # SIGTERM comes from a scheduler, which will not wait for more than the checkpoint.
-        if recorder and stop == signal.SIGINT and recorder.is_resumable:
-            recorder.save_encoder()
-            say(f"Saved the encoder as it stands, in {run}.")
-            _conclude(parts.encoder, recorder.monitor, is_finished=False)
-        if stop:
-            leave(stop)
-        if recorder:
-            recorder.save_encoder()
-            epochs, seconds = (
-                recorder.steps / parts.feed.steps_per_epoch,
-                time.monotonic() - started,
-            )
-            say(f"Trained to step {recorder.steps:,} ({epochs:,.1f} epochs) in {seconds:,.0f} s.")
-            _conclude(parts.encoder, recorder.monitor, is_finished=True)
-            recorder.mark_finished()
+    if parts.plan.team.is_leader:
+        with Recorder(parts, saved) as recorder:
+            stop = take_steps(parts, saved, recorder, started)
+            if stop:
+                _set_aside(parts, recorder, stop)
+            else:
+                _finish(parts, recorder, started)
+    else:
+        stop = take_steps(parts, saved, None, started)
+    if stop:
+        leave(stop)
+
+
+def _set_aside(parts: Parts, recorder: Recorder, stop: int) -> None:
+    kept = "Pass --resume to go on" if recorder.is_resumable else "Nothing was saved"
+    say(f"Stopped after step {recorder.steps:,}. {kept}.")
+    # SIGTERM comes from a scheduler, which will not wait for more than the checkpoint.
+    if stop == signal.SIGINT and recorder.is_resumable:
+        recorder.save_encoder()
+        say(f"Saved the encoder as it stands, in {parts.encoder.run}.")
+        _conclude(parts.encoder, recorder.monitor, is_finished=False)
+
+
+def _finish(parts: Parts, recorder: Recorder, started: float) -> None:
+    recorder.save_encoder()
+    epochs, seconds = recorder.steps / parts.feed.steps_per_epoch, time.monotonic() - started
+    say(f"Trained to step {recorder.steps:,} ({epochs:,.1f} epochs) in {seconds:,.0f} s.")
+    _conclude(parts.encoder, recorder.monitor, is_finished=True)
+    recorder.mark_finished()
 
 
 def _conclude(encoder: Encoder, monitor: Monitor, is_finished: bool) -> None:

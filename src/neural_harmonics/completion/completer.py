@@ -13,11 +13,10 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from neural_harmonics.array_types import Indices, Matrix
 from neural_harmonics.completion.entries import (
     AS_GIVEN,
     Entries,
-    Indices,
-    Matrix,
     checked_indices,
     column_means,
     observed,

@@ -6,10 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from neural_harmonics.array_types import Indices, Matrix
 from neural_harmonics.errors import HarmonicsError
 
-Matrix = NDArray[np.float64]
-Indices = NDArray[np.intp]
 Entries: TypeAlias = sparse.csr_array
 
 # For scikit-learn's validation. Converting a sparse matrix would add its repeated cells together.

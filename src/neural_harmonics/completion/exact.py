@@ -9,14 +9,8 @@ from scipy import linalg
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array
 
-from neural_harmonics.completion.entries import (
-    AS_GIVEN,
-    Entries,
-    Matrix,
-    observed,
-    rows_of,
-    unmasked,
-)
+from neural_harmonics.array_types import Matrix
+from neural_harmonics.completion.entries import AS_GIVEN, Entries, observed, rows_of, unmasked
 from neural_harmonics.errors import HarmonicsError, require
 
 _MOST_CELLS = 4_000_000

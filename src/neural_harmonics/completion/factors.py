@@ -14,7 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils.extmath import randomized_svd
 
-from neural_harmonics.completion.entries import Entries, Indices, Matrix, rows_of, with_values
+from neural_harmonics.array_types import Indices, Matrix
+from neural_harmonics.completion.entries import Entries, rows_of, with_values
 
 _VALUES_AT_ONCE = 2**22
 _DENSITY_FOR_BLAS = 0.08

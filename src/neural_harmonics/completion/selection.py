@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from neural_harmonics.completion.entries import Entries, Matrix, column_means, rows_of, subset
+from neural_harmonics.array_types import Matrix
+from neural_harmonics.completion.entries import Entries, column_means, rows_of, subset
 from neural_harmonics.completion.factors import Factors, products
 
 # A narrow table fits better when its factors are added a few at a time.

@@ -4,16 +4,18 @@ import json
 import os
 import shutil
 import tempfile
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-from filelock import FileLock
+from filelock import FileLock, Timeout
 from rich.filesize import decimal
 
+from neural_harmonics.console import say
 from neural_harmonics.data.decoding import Layout, are_compatible
 from neural_harmonics.data.formats.common import EIGHT_BIT, Header, Pixels, Reading
 from neural_harmonics.data.passes import Survey, decode_all, survey
@@ -32,6 +34,7 @@ from neural_harmonics.files import (
 
 # Raise this whenever decoding changes: entries of other versions are dropped and rebuilt.
 _VERSION = 3
+_SECONDS_BEFORE_NOTICE = 5
 
 
 @dataclass(frozen=True)
@@ -94,9 +97,20 @@ class ImageCache:
         known = {depth: (0, 255) if depth == EIGHT_BIT else ranges[depth] for depth in ranges}
         return self.decoded(replace(layout, ranges=known))
 
-    def _locked(self) -> AbstractContextManager[object]:
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
         """Of the processes that share a cache, one does the work and the others wait for it."""
-        return FileLock(self._folder / LOCK_FILE) if self._folder else nullcontext()
+        if self._folder is None:
+            yield
+            return
+        lock = FileLock(self._folder / LOCK_FILE)
+        try:
+            held = lock.acquire(timeout=_SECONDS_BEFORE_NOTICE)
+        except Timeout:
+            say(f"Waiting for another process, which is reading {self.source.name}.")
+            held = lock.acquire()
+        with held:
+            yield
 
     def _entry(self, settings: Reading | Layout, suffix: str) -> Path | None:
         name = f"{fingerprint([asdict(settings)])}{suffix}"

@@ -12,7 +12,7 @@ from neural_harmonics.data.formats.opening import Stored, is_dicom
 from neural_harmonics.data.source import HELD_OUT_NAMES, TRAIN_NAMES, UNSPLIT, Source, Texts
 from neural_harmonics.files import cache_root
 
-_IMAGE_SUFFIXES = {
+IMAGE_SUFFIXES = {
     ".avif", ".bmp", ".dcm", ".dicom", ".gif", ".ima", ".jfif", ".jpeg", ".jpg", ".pgm", ".png",
     ".ppm", ".tif", ".tiff", ".webp",
 }  # fmt: skip
@@ -77,7 +77,7 @@ def image_files(root: Path, names: Sequence[str]) -> list[str]:
     for name in names:
         suffix = os.path.splitext(name)[1].lower()  # noqa: PTH122
         # Scanners write DICOM with no suffix, or with a number in its place.
-        if suffix in _IMAGE_SUFFIXES or (
+        if suffix in IMAGE_SUFFIXES or (
             (not suffix or suffix[1:].isdigit()) and is_dicom(root / name)
         ):
             pictures.append(name)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal, TypeVar
 
 from neural_harmonics.console import listed, say
+from neural_harmonics.data.folders import IMAGE_SUFFIXES
 from neural_harmonics.data.source import HELD_OUT_NAMES, TRAIN_NAMES
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.tables.reading import Row, plain_name, read_sheet, require_no_overflow
@@ -30,7 +31,8 @@ _NAMES: dict[Role, list[str]] = {
     "split": ["split", "set", "subset", "partition"],
 }  # fmt: skip
 _ROWS_SEARCHED_FOR_HEADER = 50
-_FILE_NAME = re.compile(r".\.(png|jpe?g|webp|bmp|gif|avif|tiff?|dcm|npy)\s*$", re.IGNORECASE)
+_SUFFIXES = "|".join(map(re.escape, [*IMAGE_SUFFIXES, ".npy"]))
+_FILE_NAME = re.compile(rf".({_SUFFIXES})\s*$", re.IGNORECASE)
 # What a failed lookup leaves in a spreadsheet.
 _ERROR = re.compile(r"#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NUM!|NULL!)")
 

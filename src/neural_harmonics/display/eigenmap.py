@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
+from neural_harmonics.array_types import Matrix
 from neural_harmonics.display.charts import COLOURS, draw_eigenvalues, draw_points, figure
 from neural_harmonics.files import replacing
-from neural_harmonics.spectral.neighbours import Matrix
 
 _LONGEST_NAME = 24
 

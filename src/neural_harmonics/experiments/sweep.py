@@ -45,9 +45,7 @@ class Cell(NamedTuple):
 
 @dataclass
 class Sweep:
-    """Attributes:
-    recipe, sgd_epochs: Both are None at the small scale.
-    """
+    """Without a `recipe` the scale is small, and without `sgd_epochs` the probe is quick."""
 
     train: Callable[..., Encoder]
     data: Data

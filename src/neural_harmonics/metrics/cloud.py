@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from neural_harmonics.array_types import Matrix
 from neural_harmonics.errors import HarmonicsError
-
-Matrix = NDArray[np.float64]
 
 MOST_COLUMNS = 16_384
 _VALUES_AT_ONCE = 2**21

@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.stats import entropy
 
+from neural_harmonics.array_types import Matrix
 from neural_harmonics.errors import HarmonicsError, require
-from neural_harmonics.metrics.cloud import Cloud, Matrix
+from neural_harmonics.metrics.cloud import Cloud
 
 
 def effective_rank(x: ArrayLike | Cloud, *, centre: bool = False) -> float:

@@ -7,8 +7,9 @@ from numpy.typing import NDArray
 from sklearn.metrics import roc_auc_score
 from sklearn.metrics.pairwise import cosine_similarity
 
+from neural_harmonics.array_types import Indices
+
 Rows = NDArray[np.floating[Any]]
-Indices = NDArray[np.intp]
 
 _NEIGHBOURS = 10
 

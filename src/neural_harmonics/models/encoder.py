@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from neural_harmonics.array_types import Matrix
 from neural_harmonics.data.dataset import Data, open_dataset
 from neural_harmonics.data.formats.common import StackAs
 from neural_harmonics.data.preprocessing import Preprocessing
@@ -15,7 +16,6 @@ from neural_harmonics.models.backbones import Blueprint, pooled
 from neural_harmonics.models.embedding import Embeddings, Layer, embed_source
 from neural_harmonics.models.projector import build_projector
 from neural_harmonics.models.scaling import Scaling
-from neural_harmonics.spectral.neighbours import Matrix
 from neural_harmonics.spectral.ritz import Harmonics
 
 

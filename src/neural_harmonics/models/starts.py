@@ -21,9 +21,11 @@ from neural_harmonics.options import CUSTOM
 
 
 class Start(ABC):
-    """Attributes:
-    name: The backbone's name, as a config holds it.
-    projector: The widths of the projector that comes with it, if one does.
+    """Weights, and the way that they expect to see images.
+
+    Attributes:
+        name: The backbone's name, as a config holds it.
+        projector: The widths of the projector that comes with it, if one does.
     """
 
     name: str

@@ -9,9 +9,9 @@ from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
 from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigsh, splu
 from threadpoolctl import threadpool_limits
 
+from neural_harmonics.array_types import Indices, Matrix
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.spectral.graphs import Graph
-from neural_harmonics.spectral.neighbours import Indices, Matrix
 
 _LARGEST_DENSE = 400
 _TOLERANCE = 1e-8

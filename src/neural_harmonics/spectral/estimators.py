@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from neural_harmonics.array_types import Matrix
 from neural_harmonics.console import listed
 from neural_harmonics.errors import HarmonicsError, require
 from neural_harmonics.spectral.eigensolver import lowest_eigenpairs, with_fixed_signs
@@ -23,7 +24,6 @@ from neural_harmonics.spectral.graphs import (
     require_count,
 )
 from neural_harmonics.spectral.laplacians import rescaled, symmetric_form
-from neural_harmonics.spectral.neighbours import Matrix
 
 # Nyström's formula divides by 1 − λ. Nearer 0 than this, neighbours say nothing of a point.
 _LEAST_SMOOTHNESS = 1e-6

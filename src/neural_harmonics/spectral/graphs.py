@@ -10,8 +10,9 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.utils import check_array
 
+from neural_harmonics.array_types import Indices, Matrix
 from neural_harmonics.errors import HarmonicsError, require, unknown
-from neural_harmonics.spectral.neighbours import Indices, Matrix, NeighbourIndex
+from neural_harmonics.spectral.neighbours import NeighbourIndex
 
 Affinity = Literal["gaussian", "von_mises_fisher", "connectivity"]
 Graph: TypeAlias = sparse.csr_array

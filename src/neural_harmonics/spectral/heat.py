@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, aslinearoperator, expm_multiply
 
+from neural_harmonics.array_types import Matrix
 from neural_harmonics.errors import HarmonicsError, require
 from neural_harmonics.spectral.eigensolver import lowest_eigenpairs
 from neural_harmonics.spectral.graphs import checked_graph, require_count
 from neural_harmonics.spectral.laplacians import Kind, laplacian, symmetric_form
-from neural_harmonics.spectral.neighbours import Matrix
 
 _MOST_DENSE_NODES = 10_000
 

@@ -5,9 +5,9 @@ from typing import Any, Literal, get_args
 import numpy as np
 from scipy import sparse
 
+from neural_harmonics.array_types import Matrix
 from neural_harmonics.errors import unknown
 from neural_harmonics.spectral.graphs import Graph, checked_graph
-from neural_harmonics.spectral.neighbours import Matrix
 
 Kind = Literal["random_walk", "symmetric", "unnormalised"]
 

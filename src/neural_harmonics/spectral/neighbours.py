@@ -5,11 +5,9 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from sklearn.neighbors import NearestNeighbors
 
-Matrix = NDArray[np.float64]
-Indices = NDArray[np.intp]
+from neural_harmonics.array_types import Indices, Matrix
 
 _MOST_POINTS_SEARCHED_EXACTLY = 30_000
 _MOST_DIMENSIONS_FOR_A_TREE = 8

@@ -6,8 +6,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from neural_harmonics.array_types import Matrix
 from neural_harmonics.spectral.eigensolver import with_fixed_signs
-from neural_harmonics.spectral.neighbours import Matrix
 
 # Directions with less variance than this share of the largest hold only float32's rounding.
 _NULL_VARIANCE = 1e-9

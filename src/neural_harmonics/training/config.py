@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal, TextIO
+from typing import Any, Literal
 
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
@@ -176,9 +176,9 @@ def laid_over(stored: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, 
     return {**stored, **given}
 
 
-def write_config(options: TrainOptions, file: TextIO) -> None:
+def write_config(options: TrainOptions, path: Path) -> None:
     values = {name: value for name, value in asdict(options).items() if value is not None}
-    YAML(pure=True).dump({"format": _FORMAT, **values}, file)
+    YAML(pure=True).dump({"format": _FORMAT, **values}, path)
 
 
 def _read(path: Path) -> dict[str, Any]:

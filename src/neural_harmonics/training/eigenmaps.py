@@ -12,10 +12,10 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import nn
 
+from neural_harmonics.array_types import Matrix
 from neural_harmonics.errors import HarmonicsError, require
 from neural_harmonics.losses import rqmin
 from neural_harmonics.spectral.graphs import PointGraph, require_count
-from neural_harmonics.spectral.neighbours import Matrix
 from neural_harmonics.spectral.ritz import Harmonics
 from neural_harmonics.training.schedule import Schedule
 

@@ -33,6 +33,8 @@ from neural_harmonics.training.step import Stepper
 
 
 class Recorder(ExitStack):
+    """Call `begin`, then `note` after each step, then `pause`. Leaving it closes the logs."""
+
     def __init__(self, parts: Parts, saved: Checkpoint) -> None:
         super().__init__()
         self._encoder, self._feed, self._plan = parts.encoder, parts.feed, parts.plan
@@ -97,11 +99,9 @@ class Recorder(ExitStack):
         self.monitor.check(steps)
 
     def mark_finished(self) -> None:
-        saved = self._saved
-        position = replace(self._journal.position(), progress=1.0)
-        Checkpoint(saved.options, saved.asked, saved.images, position, finished=True).write(
-            self._run
-        )
+        saved, position = self._saved, replace(self._journal.position(), progress=1.0)
+        emptied = Checkpoint(saved.options, saved.asked, saved.images, position, finished=True)
+        emptied.write(self._run)
 
     @property
     def steps(self) -> int:

@@ -69,7 +69,7 @@ def require_same_images(run: Path, stored: ArrayLike, found: ArrayLike, ids: Seq
     shared = min(len(stored), len(found))
     first = int(np.append(stored[:shared] != found[:shared], True).argmax())
     count = f"it had {len(stored):,} images and has {len(found):,}"
-    place = f"first differs at {ids[first]}" if first < len(found) else "lacks the last"
+    place = f"first differs at {ids[first]}" if first < len(found) else "ends early"
     change = f"{count}, and {place}" if len(stored) != len(found) else f"it {place}"
     raise HarmonicsError(
         f"Cannot resume {run} on other data: {change}.\n"

@@ -65,11 +65,8 @@ class RunFolder:
             (self.path / name).unlink(missing_ok=True)
         for events in (self.path / EVENTS_FOLDER).glob("events.out.tfevents.*"):
             events.unlink()
-        with (
-            replacing(self.path / CONFIG_FILE) as scratch,
-            scratch.open("w", encoding="utf-8") as file,
-        ):
-            write_config(options, file)
+        with replacing(self.path / CONFIG_FILE) as scratch:
+            write_config(options, scratch)
 
     def rewind(self, lines: Mapping[str, int]) -> None:
         """Drop what was logged after the checkpoint, since those steps are taken again."""

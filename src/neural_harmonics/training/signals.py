@@ -6,9 +6,7 @@ from typing import Any, NoReturn, Self
 
 
 class StopRequest:
-    """Attributes:
-    number: The signal that asked, or 0.
-    """
+    """`number` is that of the signal that asked, or 0."""
 
     def __init__(self) -> None:
         self.number = 0

@@ -1,0 +1,7 @@
+"""Names for the kinds of NumPy array that the numerical packages share."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Matrix = NDArray[np.float64]
+Indices = NDArray[np.intp]
