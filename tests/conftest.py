@@ -25,6 +25,12 @@ def private_cache(tmp_path_factory):
 
 
 @pytest.fixture
+def no_report(monkeypatch):
+    """Drawing a report takes longer than a tiny run does."""
+    monkeypatch.setattr("neural_harmonics.commands.train.write_report", lambda *_: None)
+
+
+@pytest.fixture
 def rng():
     return np.random.default_rng(0)
 

@@ -11,6 +11,9 @@ from torch import nn
 import neural_harmonics as nh
 from neural_harmonics import cli
 from neural_harmonics.exporting import to_timm
+from neural_harmonics.models.pretrained import published_start
+
+pytestmark = pytest.mark.usefixtures("no_report")
 
 QUICK = {"steps": 2, "batch_size": 4, "projector": [8], "device": "cpu", "optimizer": "adamw"}
 
@@ -39,6 +42,11 @@ def test_stock_timm_and_its_transform_give_our_embeddings(
     np.testing.assert_allclose(found, encoder.embed(images), 1e-3, 1e-4)
     with pytest.raises(nh.HarmonicsError, match="--overwrite"):
         nh.export(tmp_path, tmp_path / "t", format="timm")
+    if backbone == "resnet18":
+        with pytest.raises(nh.HarmonicsError, match="the run that it was exported from"):
+            published_start(f"{tmp_path}/t")
+    else:
+        assert published_start(f"{tmp_path}/t").usual_size(500) == size
 
 
 def test_onnxruntime_gives_our_embeddings(run, pixels, tmp_path):

@@ -10,6 +10,8 @@ from neural_harmonics import cli
 from neural_harmonics.experiments import summaries
 from neural_harmonics.training.step import Stepper
 
+pytestmark = pytest.mark.usefixtures("no_report")
+
 
 @pytest.mark.parametrize(("flags", "epoch"), [([], 864), (["--class-size-in", "views"], 19)])
 def test_figure1_prints_the_crossing(flags, epoch, tmp_path, capsys):
@@ -57,8 +59,8 @@ def test_a_sweep_resumes_and_its_experiments_share_runs(colours, tmp_path, monke
     assert "| rqmin | 2 | 100.0 ± 0.0 |" in (tmp_path / "table1.md").read_text(encoding="utf-8")
 
     config.write_text("steps: 3\nimage_size: 8\nprojector: [16, 8]")
-    with pytest.raises(nh.HarmonicsError, match="steps was 2 and is now 3"):
-        nh.reproduce("table1", tmp_path, **options)
+    with pytest.raises(nh.HarmonicsError, match=r"is now 3\.\nGive a different sweep"):
+        nh.reproduce("table1", tmp_path, estimate=True, **options)
 
 
 def test_the_papers_scale_takes_its_recipe_and_its_probe(colours, tmp_path):

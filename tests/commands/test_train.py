@@ -9,6 +9,8 @@ from torch import nn
 
 import neural_harmonics as nh
 
+pytestmark = pytest.mark.usefixtures("no_report")
+
 QUICK = {"steps": 3, "batch_size": 8, "device": "cpu"}
 
 
@@ -82,7 +84,8 @@ def test_every_method_learns_what_its_views_share(method, device, rng, tmp_path)
 )
 def test_timm_backbones_train_and_reload(backbone, size, width, pixels, tmp_path):
     grey = pixels[..., 0]
-    trained = nh.train(grey, tmp_path, backbone=backbone, image_size=size, **QUICK).embed(grey)
+    options = QUICK | {"backbone": backbone, "image_size": size, "steps": 1}
+    trained = nh.train(grey, tmp_path, **options).embed(grey)
     assert trained.shape == (24, width)
     np.testing.assert_array_equal(nh.load(tmp_path, device="cpu").embed(grey), trained)
 

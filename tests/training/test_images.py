@@ -7,6 +7,8 @@ from PIL import Image
 
 import neural_harmonics as nh
 
+pytestmark = pytest.mark.usefixtures("no_report")
+
 
 @pytest.fixture
 def shown(tmp_path):

@@ -9,6 +9,8 @@ import neural_harmonics as nh
 from neural_harmonics.training import monitor, recorder
 from neural_harmonics.training.monitor import Monitor
 
+pytestmark = pytest.mark.usefixtures("no_report")
+
 DIGITS = load_digits()
 RECIPE = {
     "augment": "digits",

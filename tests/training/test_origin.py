@@ -1,6 +1,7 @@
 """Starting from weights. The models are tiny ones made here, so no test needs a network."""
 
 import json
+from argparse import Namespace
 
 import numpy as np
 import pytest
@@ -13,6 +14,8 @@ from torch import nn
 import neural_harmonics as nh
 from neural_harmonics.models.storage import load_untrained
 from neural_harmonics.training.step import Stepper
+
+pytestmark = pytest.mark.usefixtures("no_report")
 
 QUICK = {"steps": 2, "batch_size": 8, "projector": [8], "image_size": 16, "device": "cpu"}
 MEAN, STD = torch.tensor([[0.2, 0.4, 0.6], [0.3, 0.2, 0.1]])[..., None, None]
@@ -75,7 +78,10 @@ def test_step_0_is_the_published_model_and_the_head_warms_up_first(
 @pytest.mark.parametrize("prefix", ["", "module.", "_orig_mod.", "module._orig_mod.backbone."])
 def test_a_file_loads_whatever_wrapped_it(prefix, published, pixels, tmp_path):
     weights = {prefix + name: tensor for name, tensor in published.state_dict().items()}
-    torch.save({"state_dict": weights, "epoch": 3}, tmp_path / "w.ckpt")
+    torch.save(
+        {"state_dict": weights, "args": Namespace(rate=1), "best": np.float64(3)},
+        tmp_path / "w.ckpt",
+    )
     found = at_step_0(pixels, tmp_path / "run", init=tmp_path / "w.ckpt", backbone="test_resnet")
     usual = timm.models.get_pretrained_cfg("test_resnet")
     mean, std = torch.tensor([usual.mean, usual.std])[..., None, None]
@@ -100,7 +106,7 @@ class Payload:
     ("change", "message"),
     [
         (lambda w: {k: v for k, v in w.items() if k != "bn1.bias"}, "lacks 1 .* bn1.bias"),
-        (lambda w: {f"net.{k}": v for k, v in w.items()}, "names are like net.conv1"),
+        (lambda w: {f"net.{k}": v for k, v in w.items()}, "has names like net.conv1"),
         (lambda w: {**w, "layer1.9.conv1.weight": w["bn1.bias"]}, "no place for layer1.9"),
         (lambda w: {**w, "bn1.bias": torch.zeros(1)}, r"bn1.bias has shape \(1,\)"),
         (lambda w: {**w, "module.bn1.bias": w["bn1.bias"]}, "holds both"),
@@ -140,6 +146,13 @@ def test_an_earlier_run_goes_on_with_its_projector_and_its_scale(trained, pixels
     for images, message in [(pixels / 255, "Rescale"), (pixels[..., :2], "have 2 bands")]:
         with pytest.raises(nh.HarmonicsError, match=message):
             nh.train(images, tmp_path / "other", init=trained, steps=2)
+
+
+def test_a_run_never_replaces_the_weights_that_it_starts_from(run, pixels):
+    for init in (run, run / "encoder.safetensors"):
+        with pytest.raises(nh.HarmonicsError, match="which it starts from"):
+            nh.train(pixels, run, init=init, overwrite=True, steps=1)
+    assert (run / "encoder.safetensors").exists()
 
 
 def test_harm_to_good_weights_is_reported(rng, tmp_path):

@@ -19,6 +19,8 @@ from neural_harmonics.training.method import Method
 from neural_harmonics.training.setup import set_up
 from neural_harmonics.training.step import Stepper
 
+pytestmark = pytest.mark.usefixtures("no_report")
+
 CPU = torch.device("cpu")
 
 

@@ -3,6 +3,7 @@ import json
 import os
 import shutil
 import signal
+from multiprocessing.process import BaseProcess
 from pathlib import Path
 
 import numpy as np
@@ -15,8 +16,12 @@ from torch import nn
 
 import neural_harmonics as nh
 from neural_harmonics import cli
+from neural_harmonics.display.page import write_report
 from neural_harmonics.training.checkpoint import Checkpoint
+from neural_harmonics.training.config import TrainOptions
 from neural_harmonics.training.step import Stepper
+
+pytestmark = pytest.mark.usefixtures("no_report")
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (40, 12, 12, 3), dtype=np.uint8)
 BACKBONE = nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.Dropout(0.1), nn.Conv2d(8, 8, 3))
@@ -78,8 +83,9 @@ def test_six_steps_equal_three_and_three_even_elsewhere(unbroken, stopped, tmp_p
     assert [check["step"] for check in log(run, "checks.jsonl")] == [0, 6]
 
 
-def test_ctrl_c_gives_an_encoder_and_the_log_resumes_mid_record(during, tmp_path):
+def test_ctrl_c_gives_an_encoder_and_the_log_resumes_mid_record(during, tmp_path, monkeypatch):
     whole, run = train(tmp_path / "whole", epochs=9, steps=None).run, tmp_path / "run"
+    monkeypatch.setattr("neural_harmonics.commands.train.write_report", write_report)
     during(26, lambda: signal.raise_signal(signal.SIGINT))
     with pytest.raises(KeyboardInterrupt):
         train(run, epochs=9, steps=None, tensorboard=True)
@@ -97,6 +103,22 @@ def test_ctrl_c_gives_an_encoder_and_the_log_resumes_mid_record(during, tmp_path
     events = EventAccumulator(str(run / "tensorboard")).Reload()
     assert [(e.step, pytest.approx(e.value)) for e in events.Scalars("training/loss")] == expected
     assert events.Scalars("checks/backbone/partner_accuracy")[-1].step == 45
+
+
+def test_training_starts_no_process(tmp_path, monkeypatch):
+    """Worker processes exhaust shared memory, and cannot start from a plain script under spawn."""
+    monkeypatch.setattr(BaseProcess, "start", lambda _: pytest.fail("A process was started."))
+    assert len(log(train(tmp_path, stream=True).run)) == 6
+
+
+def test_gradient_accumulation_is_not_offered(tmp_path):
+    views = torch.randn(2, 32, 4, generator=torch.Generator().manual_seed(0), requires_grad=True)
+    halves = sum(nh.losses.rqmin(half) for half in views.chunk(2, 1)) / 2
+    whole, accumulated = (
+        torch.autograd.grad(x, views)[0] for x in (nh.losses.rqmin(views), halves)
+    )
+    assert (whole - accumulated).norm() > 0.1 * whole.norm()
+    assert not [name for name in vars(TrainOptions()) if "accum" in name]
 
 
 def test_a_predictor_and_lars_resume_too(stopped, tmp_path):
@@ -127,7 +149,7 @@ def test_changes_are_refused_by_name_and_nothing_is_touched(unbroken, stopped, t
         ({"augment": {"grey": 0.5}}, "augment.grey was 0.1 and is now 0.5"),
         ({"steps": None, "epochs": 2}, "epochs was unset and is now 2"),
         ({"method": lambda views: views.sum()}, "method was rqmin and is now custom"),
-        ({"images": altered}, "first differs at 17"),
+        ({"images": altered}, "in the place of 17"),
         ({"images": IMAGES[:-1]}, "had 40 images and has 39"),
         ({"overwrite": True}, "not both"),
         ({"resume": False}, "--resume to continue"),
@@ -155,10 +177,12 @@ def test_what_was_adjusted_can_be_asked_for_again(stopped, tmp_path, capsys):
 def test_with_no_checkpoint_it_starts_afresh_but_spares_a_strangers_files(
     unbroken, during, tmp_path
 ):
-    during(2, lambda: 1 / 0)
-    with pytest.raises(ZeroDivisionError):
-        train(tmp_path / "run", seed=5)
-    assert weights(train(tmp_path / "run").run) == weights(unbroken)
+    for seed in (5, 0):
+        during(2, lambda: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            train(tmp_path / "run", seed=seed)
+    nh.train(IMAGES, tmp_path / "run", backbone=BACKBONE, resume=True)
+    assert weights(tmp_path / "run") == weights(unbroken)
     assert len(log(tmp_path / "run")) == 6
     (tmp_path / "config.yaml").write_text("seed: 1")
     with pytest.raises(nh.HarmonicsError, match="already holds"):

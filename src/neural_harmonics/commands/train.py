@@ -23,16 +23,21 @@ from neural_harmonics.models.starts import RunStart
 from neural_harmonics.models.storage import pack, unpack
 from neural_harmonics.options import CUSTOM
 from neural_harmonics.run_files import GALLERY_FILE, REPORT_FILE, write_record
-from neural_harmonics.team import teamwork
+from neural_harmonics.team import Team, teamwork
 from neural_harmonics.training.checkpoint import Checkpoint
 from neural_harmonics.training.config import TrainOptions, given_options
 from neural_harmonics.training.failures import explained
 from neural_harmonics.training.loop import take_steps
 from neural_harmonics.training.method import LossFunction, Method
 from neural_harmonics.training.monitor import Monitor
-from neural_harmonics.training.origin import choose_start
+from neural_harmonics.training.origin import choose_start, require_apart
 from neural_harmonics.training.recorder import Recorder
-from neural_harmonics.training.resuming import continued_options, read_saved
+from neural_harmonics.training.resuming import (
+    continued_options,
+    read_config,
+    read_saved,
+    restarted_options,
+)
 from neural_harmonics.training.run_folder import RunFolder
 from neural_harmonics.training.setup import Parts, announce, set_up
 from neural_harmonics.training.signals import leave
@@ -81,13 +86,10 @@ def train(
     options["augment"] = augment if transform is None else CUSTOM
     options["method"] = Method.name_of(method) if callable(method) else method
     options["init"] = os.fspath(init) if isinstance(init, os.PathLike) else init
-    given = given_options(config, options)
-    chosen, run = TrainOptions(**given), Path(out).expanduser()
+    given, run = given_options(config, options), Path(out).expanduser()
 
     with teamwork() as team, RunFolder(run, overwrite=overwrite, resume=resume) as folder:
-        saved = team.lead(lambda: read_saved(run) if folder.open() else None)
-        if saved:
-            chosen = continued_options(run, saved.options, saved.asked, given)
+        saved, given, chosen = _reconciled(folder, given, team)
         loss = Method.choose(method if callable(method) else chosen.method, chosen.loss)
         device = team.device(chosen.device)
         # Training seeds torch's global generators, and leaves the caller's state as it was.
@@ -102,13 +104,27 @@ def train(
                 say(f"{run} is finished, so there is nothing to resume.")
                 return unpack(saved.encoder, run, module).to(device)
             resolved = parts.plan.as_options()
-            announce(parts, given.get("augment", chosen.augment))
+            announce(parts, chosen.augment)
             with explained(run, resolved), tuned_for_repetition(device):
                 lines = saved and saved.position.lines
                 team.lead(lambda: folder.rewind(lines) if lines else folder.start(resolved))
                 _run(parts, saved or Checkpoint(asdict(resolved), given, parts.images), started)
         packed = team.lead(lambda: pack(parts.encoder))
     return (parts.encoder if team.is_leader else unpack(packed, run, module).to(device)).eval()
+
+
+def _reconciled(
+    folder: RunFolder, given: dict[str, Any], team: Team
+) -> tuple[Checkpoint | None, dict[str, Any], TrainOptions]:
+    """Any checkpoint to go on from, the options as asked for, and the options to use."""
+    run = folder.path
+    TrainOptions(**given)  # A bad value is named before any comparison with the stored ones.
+    if saved := team.lead(lambda: read_saved(run) if folder.open() else None):
+        return saved, given, continued_options(run, saved.options, saved.asked, given)
+    if folder.resume and (configured := team.lead(lambda: read_config(run))):
+        given = restarted_options(run, configured, given)
+    require_apart(given.get("init"), run)
+    return None, given, TrainOptions(**given)
 
 
 def _run(parts: Parts, saved: Checkpoint, started: float) -> None:

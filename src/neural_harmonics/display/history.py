@@ -57,4 +57,7 @@ class History:
 
     @property
     def verdict(self) -> Verdict:
-        return judge(self.checks, self.probe)
+        verdict = judge(self.checks, self.probe)
+        if self.is_finished or verdict.word in ("collapsed", "worse than the start"):
+            return verdict
+        return verdict._replace(next_step="If the run has stopped, finish it with train --resume.")

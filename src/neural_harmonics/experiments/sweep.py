@@ -1,7 +1,8 @@
 """Training and scoring a grid of runs, and picking up wherever it was stopped."""
 
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from itertools import chain
@@ -13,6 +14,7 @@ import torch
 from neural_harmonics.console import say, silenced
 from neural_harmonics.data.dataset import Data
 from neural_harmonics.data.source import Source
+from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.experiments.scales import run_options
 from neural_harmonics.experiments.scoring import MOST_LABELS_WHEN_SMALL, score
 from neural_harmonics.files import PathLike, fingerprint
@@ -20,11 +22,18 @@ from neural_harmonics.hardware import pick_device, tuned_for_repetition
 from neural_harmonics.models.embedding import Layer
 from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.models.storage import digest, load_untrained
-from neural_harmonics.run_files import Record, is_finished, read_record, write_record
+from neural_harmonics.run_files import (
+    CHECKPOINT_FILE,
+    Record,
+    is_finished,
+    read_record,
+    write_record,
+)
 from neural_harmonics.training.config import TrainOptions
 from neural_harmonics.training.labelled import LabelledImages
 from neural_harmonics.training.method import Method
 from neural_harmonics.training.origin import choose_start
+from neural_harmonics.training.resuming import ChangedError, continued_options, read_saved
 from neural_harmonics.training.setup import set_up
 from neural_harmonics.training.step import Stepper
 
@@ -63,6 +72,12 @@ class Sweep:
         for cell in cells:
             options = TrainOptions(**self._options(cell))
             Method.choose(options.method, options.loss)
+            if (self._run(cell) / CHECKPOINT_FILE).exists():
+                with _in_a_sweep():
+                    saved = read_saved(self._run(cell))
+                    continued_options(
+                        self._run(cell), saved.options, saved.asked, self._options(cell)
+                    )
         left = [cell for cell in cells if not (self._run(cell) / _SCORES_FILE).exists()]
         seconds = len(left) * self._seconds_for(left[0]) if left else 0.0
         say(
@@ -76,7 +91,7 @@ class Sweep:
         records = []
         for number, cell in enumerate(cells, 1):
             say(f"Run {number} of {len(cells)}: {cell.name}")
-            with silenced(is_finished(self._run(cell)) or self.recipe is None):
+            with _in_a_sweep(), silenced(is_finished(self._run(cell)) or self.recipe is None):
                 encoder = self.train(self.data, self._run(cell), resume=True, **self._options(cell))
             scores = self._scored(encoder, _SCORES_FILE, ["backbone", "projector"])
             records.append(cell._asdict() | scores)
@@ -135,3 +150,15 @@ class Sweep:
 
     def _run(self, cell: Cell) -> Path:
         return self.folder / "runs" / cell.name
+
+
+@contextmanager
+def _in_a_sweep() -> Iterator[None]:
+    """The advice of `train` names options that `reproduce` lacks."""
+    try:
+        yield
+    except ChangedError as error:
+        raise HarmonicsError(f"{error.cause}\nGive a different sweep another --out.") from error
+    except (KeyboardInterrupt, SystemExit):
+        say("Stopped. The same command resumes the sweep.")
+        raise

@@ -56,10 +56,12 @@ def export_timm(encoder: Encoder, folder: Path, overwrite: bool) -> str:
         for file in (_WEIGHTS, _CONFIG):
             with replacing(folder / file) as scratch:
                 shutil.copyfile(draft / file, scratch)
-    size = encoder._preprocessing.size
-    enlarged = f"\nIt takes {size} px images with each pixel repeated, to {size * enlargement} px."
-    opening = f'Open it with timm.create_model("local-dir:{folder}", pretrained=True).'
-    return opening + enlarged * has_small_stem
+    how = encoder._preprocessing
+    enlarged = f", with each pixel then repeated to make {how.size * enlargement} px"
+    return (
+        f'Open it with timm.create_model("local-dir:{folder}", pretrained=True).\n'
+        f"It takes {len(how.mean)}-channel images of {how.size} px{enlarged * has_small_stem}."
+    )
 
 
 def _config(encoder: Encoder, enlargement: int) -> dict[str, Any]:

@@ -48,7 +48,7 @@ def labelled_part(source: Source) -> Source:
     if not any(has_label):
         raise HarmonicsError(
             f"{source.name} has no labels. Put each class in a folder of its own, or give "
-            "--labels a table with a path and a label column."
+            "a table with a path and a label column, as DATA or as probe's --labels."
         )
     if all(has_label):
         return source

@@ -16,6 +16,7 @@ from neural_harmonics.data.cache import Decoded
 from neural_harmonics.data.decoding import are_compatible
 from neural_harmonics.data.preprocessing import Preprocessing
 from neural_harmonics.errors import HarmonicsError, unknown
+from neural_harmonics.files import HEADER_KEY
 from neural_harmonics.models.backbones import (
     Blueprint,
     build_backbone,
@@ -53,11 +54,14 @@ class _Pretrained(Start):
 
 
 class _TimmStart(_Pretrained):
-    def __init__(self, source: str, options: dict[str, Any]) -> None:
+    def __init__(self, source: str, options: dict[str, Any], size: int | None = None) -> None:
         with _fetching(source):
             config: Any = timm.create_model(source, pretrained=False).pretrained_cfg
         self._source, self._options, self.name = source, options, config["architecture"]
-        self.mean, self.std = config["mean"], config["std"]
+        self.mean, self.std, self._size = config["mean"], config["std"], size
+
+    def usual_size(self, side: int) -> int | None:
+        return self._size or super().usual_size(side)
 
     def build(self, size: int, channels: int) -> tuple[Blueprint, nn.Module]:
         blueprint: Blueprint = design_backbone(self.name, size, channels) | {"small_stem": False}
@@ -134,9 +138,22 @@ def published_start(name: str) -> Start:
     config = read("config.json")
     if "architecture" in config:
         place = f"local-dir:{folder}" if folder.is_dir() else f"hf-hub:{source}"
-        return _TimmStart(place, config.get("model_args", {}))
+        return _TimmStart(place, config.get("model_args", {}), _exported_size(name, config))
     place = str(folder) if folder.is_dir() else source
     return _TransformersStart(place, read("preprocessor_config.json"))
+
+
+def _exported_size(name: str, config: dict[str, Any]) -> int | None:
+    """For a folder that `export` wrote."""
+    if (about := config.get(HEADER_KEY)) is None:
+        return None
+    is_enlarged = about["size"] != config["pretrained_cfg"]["input_size"][-1]
+    if is_enlarged or {*about["low"], *about["high"]} != {0, 255}:
+        raise HarmonicsError(
+            f"{name} expects images that are {'enlarged' if is_enlarged else 'scaled'} in a way "
+            "of its own. Give --init the run that it was exported from."
+        )
+    return about["size"]
 
 
 @contextmanager

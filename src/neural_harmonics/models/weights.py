@@ -2,10 +2,12 @@
 
 import pickle
 import re
+from argparse import Namespace
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors.torch
 import torch
 from timm.models import adapt_input_conv
@@ -17,6 +19,13 @@ from neural_harmonics.errors import HarmonicsError
 # Where training programs put the weights, and what their wrappers put before each name.
 _CONTAINERS = ("state_dict", "model_state_dict", "model")
 _WRAPPERS = re.compile(r"^((module|_orig_mod|model|backbone|encoder|encoder_q|base_encoder)\.)+")
+# Plain data that training programs save beside the weights: their arguments, and NumPy scores.
+_HARMLESS: list[Any] = [
+    Namespace,
+    np.dtype,
+    np.float64(0).__reduce__()[0],
+    *(type(np.dtype(kind)) for kind in ("f4", "f8", "i8")),
+]
 
 
 def read_weights(path: Path) -> dict[str, Tensor]:
@@ -25,7 +34,8 @@ def read_weights(path: Path) -> dict[str, Tensor]:
         if path.suffix.lower() == ".safetensors":
             stored: Any = safetensors.torch.load_file(path)
         else:
-            stored = torch.load(path, map_location="cpu", weights_only=True)
+            with torch.serialization.safe_globals(_HARMLESS):
+                stored = torch.load(path, map_location="cpu", weights_only=True)
     except (
         pickle.UnpicklingError,
         safetensors.SafetensorError,
@@ -36,7 +46,8 @@ def read_weights(path: Path) -> dict[str, Tensor]:
     ) as error:
         raise HarmonicsError(
             f"{path} is damaged, or holds Python objects and not weights alone. "
-            "Save the model's state_dict() with torch.save or safetensors."
+            "If you trust it, open it with "
+            "torch.load(weights_only=False), and save its state_dict alone."
         ) from error
     if isinstance(stored, Mapping):
         stored = next(
@@ -53,10 +64,15 @@ def load_weights(backbone: nn.Module, weights: Mapping[str, Tensor], source: str
     """Heads in `weights` are left out. Any other difference is an error."""
     own, weights = _unwrapped(backbone.state_dict(), "The backbone"), _unwrapped(weights, source)
     remedy = "Check --backbone and --image-size."
+    if not own.keys() & weights.keys():
+        raise HarmonicsError(
+            f"{source} has names like {next(iter(weights))}, and the backbone names like "
+            f"{next(iter(own), 'none')}. Check --backbone, or rename the tensors."
+        )
     if lacking := [n for n in own if n not in weights and not n.endswith("num_batches_tracked")]:
         raise HarmonicsError(
-            f"{source} lacks {len(lacking)} of the backbone's {len(own)} tensors, such as "
-            f"{lacking[0]}. Its own names are like {next(iter(weights))}. {remedy}"
+            f"{source} lacks {len(lacking)} of the backbone's tensors, such as {lacking[0]}. "
+            "Check --backbone."
         )
     # A ResNet-34 holds every tensor of a ResNet-18.
     parts = {name.partition(".")[0] for name in own} - {"head"}

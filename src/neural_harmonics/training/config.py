@@ -54,7 +54,7 @@ class TrainOptions:
         seed: Fixes the initial weights, the order of the images and their views.
         device: auto, cpu, cuda or cuda:N.
         loss: Settings of the loss, such as "{gamma: 0.1}".
-        loss_scale: Multiplies the gradients, which matters only to lars.
+        loss_scale: Multiplies the gradients, which only lars is sensitive to.
         views: Views of each image in a step.
         projector: Widths of the projector's layers, such as "[2048, 2048, 2048]".
         fit: How other shapes become square: stretch (the default), crop or pad.
@@ -159,10 +159,14 @@ def laid_over(stored: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, 
     # A stored setting gives way when the choice that it belonged to is replaced.
     stale = [*_BUDGETS] if given.keys() & _BUDGETS else []
     for choice, dependents in [
-        ("method", ["loss"]),
+        ("method", ["loss", "loss_scale"]),
         ("optimizer", ["learning_rate", "weight_decay"]),
     ]:
-        if choice in given and choice in stored and given[choice] != stored[choice]:
+        if (
+            choice in given
+            and choice in stored
+            and method_name(given[choice]) != method_name(stored[choice])
+        ):
             stale += dependents
     stored = {name: value for name, value in stored.items() if name not in stale}
     if "loss" in given:

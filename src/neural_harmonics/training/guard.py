@@ -28,6 +28,9 @@ class Guard:
         for gradient in gradients:
             gradient.masked_fill_(is_bad, 0)
         change_weights()
-        for tensor, before in zip(self._tensors, self._copies, strict=True):
-            torch.where(is_bad, before, tensor, out=tensor)
+        self.undo(is_bad)
         return is_bad
+
+    def undo(self, is_wanted: Tensor) -> None:
+        for tensor, before in zip(self._tensors, self._copies, strict=True):
+            torch.where(is_wanted, before, tensor, out=tensor)

@@ -8,7 +8,8 @@ from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.models.projector import build_projector
 from neural_harmonics.training.plan import Plan
 
-_PREDICTOR_BOTTLENECK = 4
+# A very narrow hidden layer would leave the predictions no direction to choose.
+_PREDICTOR_BOTTLENECK, _LEAST_HIDDEN = 4, 32
 
 
 class Network(nn.Module):
@@ -16,7 +17,8 @@ class Network(nn.Module):
         super().__init__()
         self.encoder, width = encoder, encoder._widths[-1]
         seed_torch(plan.seed + 1, plan.device)
-        widths = [-(-width // _PREDICTOR_BOTTLENECK), width] if plan.method.predicts else []
+        hidden = max(width // _PREDICTOR_BOTTLENECK, _LEAST_HIDDEN)
+        widths = [hidden, width] if plan.method.predicts else []
         self.predictor = build_projector(width, widths).to(plan.device)
         self.train()
         for module in encoder.backbone.modules() if plan.is_frozen else ():

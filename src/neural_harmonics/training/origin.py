@@ -13,6 +13,7 @@ from neural_harmonics.run_files import (
     CHECKPOINT_FILE,
     CONFIG_FILE,
     ENCODER_FILE,
+    RUN_FILES,
     UNTRAINED_FILE,
     is_finished,
 )
@@ -48,10 +49,20 @@ def choose_start(options: TrainOptions, module: nn.Module | None, device: torch.
     return start
 
 
+def require_apart(init: str | None, run: Path) -> None:
+    """A new run clears its folder before it has a checkpoint of its own."""
+    if init and Path(init).expanduser().resolve() in [
+        (run / name).resolve() for name in (".", *RUN_FILES)
+    ]:
+        raise HarmonicsError(
+            f"A run cannot replace {init}, which it starts from. Choose another --out."
+        )
+
+
 def _from_run(path: Path, module: nn.Module | None) -> RunStart:
     is_checkpoint = path.name == CHECKPOINT_FILE and not is_finished(path.parent)
     if is_checkpoint and not path.exists():
-        raise HarmonicsError(f"{path.parent} has saved no weights yet.")
+        raise HarmonicsError(f"{path.parent} has saved no trained weights. Leave --init out.")
     if is_checkpoint:
         packed = Checkpoint.read(path.parent).encoder
     else:

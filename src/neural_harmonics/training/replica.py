@@ -15,7 +15,9 @@ from torch.overrides import TorchFunctionMode
 from neural_harmonics.team import Team, tensor_group
 
 
-def replicate(network: nn.Module, team: Team, device: torch.device) -> nn.Module:
+def replicate(
+    network: nn.Module, team: Team, device: torch.device, may_skip_parameters: bool
+) -> nn.Module:
     """The result shares its tensors with `network`, which the leader can still run alone."""
     if team.size == 1:
         return network
@@ -25,9 +27,9 @@ def replicate(network: nn.Module, team: Team, device: torch.device) -> nn.Module
         network = convert_sync_batchnorm(copy.deepcopy(network, shared), group)
     else:
         network = _SynchronisedOnCpus(network, team)
-    # Looking for unused parameters also stops the buckets being rebuilt after the first step,
-    # which would change the order of the sums in a resumed run.
-    return DistributedDataParallel(network, process_group=group, find_unused_parameters=True)
+    return DistributedDataParallel(
+        network, process_group=group, find_unused_parameters=may_skip_parameters
+    )
 
 
 class _SynchronisedOnCpus(nn.Module):

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
+from neural_harmonics.console import say
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.models.storage import read_packed
 from neural_harmonics.options import CUSTOM
@@ -23,18 +24,30 @@ from neural_harmonics.training.config import (
     method_name,
 )
 
-_REMEDY = "or start again with --overwrite or another --out."
+
+class ChangedError(HarmonicsError):
+    """`cause` is the message without its remedy."""
+
+    def __init__(self, cause: str, undoing: str) -> None:
+        super().__init__(cause, undoing)
+        self.cause = cause
+
+    def __str__(self) -> str:
+        return (
+            f"{self.cause}\n{self.args[1]}, or give a new run another --out. "
+            "That one can start from these weights, with --init."
+        )
 
 
 def read_saved(run: Path) -> Checkpoint:
     """The checkpoint, with the encoder in it even if the run is finished."""
-    configured = given_options(run / CONFIG_FILE, {})
+    configured = read_config(run)
     if (run / CHECKPOINT_FILE).exists():
         saved = Checkpoint.read(run)
         if changes := _changes(saved.options, configured):
-            raise HarmonicsError(
-                f"Cannot resume {run}, since its {CONFIG_FILE} was edited: {changes}.\n"
-                f"Put it back, {_REMEDY}"
+            raise ChangedError(
+                f"Cannot resume {run}, since its {CONFIG_FILE} was edited: {changes}.",
+                "Put it back",
             )
     else:
         saved = Checkpoint(configured, {}, torch.empty(0), finished=True)
@@ -51,13 +64,25 @@ def continued_options(
     before = TrainOptions(**laid_over({}, stored))
     new = {name: value for name, value in given.items() if _plain(value) != asked.get(name)}
     if changes := _changes(stored, new):
-        raise HarmonicsError(
-            f"Cannot resume {run} with other settings: {changes}.\n"
-            f"Leave them as they were, {_REMEDY}"
-        )
+        raise ChangedError(f"Cannot resume {run} with other settings: {changes}.", "Leave them out")
     # A device or a compiler that was chosen for the first machine may not suit this one.
     usual = {**asdict(TrainOptions()), **asked, **given}
     return replace(before, **{name: usual[name] for name in CIRCUMSTANCES})
+
+
+def read_config(run: Path) -> dict[str, Any]:
+    return given_options(run / CONFIG_FILE, {}) if (run / CONFIG_FILE).exists() else {}
+
+
+def restarted_options(
+    run: Path, configured: dict[str, Any], given: dict[str, Any]
+) -> dict[str, Any]:
+    """For a run that stopped before its first checkpoint, and so has nothing to lose."""
+    is_changed = bool(_changes(configured, given))
+    settings = "these options alone" if is_changed else "its own settings"
+    say(f"{run} has no checkpoint, and starts afresh with {settings}.")
+    kept = {name: value for name, value in configured.items() if name not in ("device", "compile")}
+    return given if is_changed else laid_over(kept, given)
 
 
 def require_same_images(run: Path, stored: ArrayLike, found: ArrayLike, ids: Sequence[str]) -> None:
@@ -69,11 +94,10 @@ def require_same_images(run: Path, stored: ArrayLike, found: ArrayLike, ids: Seq
     shared = min(len(stored), len(found))
     first = int(np.append(stored[:shared] != found[:shared], True).argmax())
     count = f"it had {len(stored):,} images and has {len(found):,}"
-    place = f"first differs at {ids[first]}" if first < len(found) else "ends early"
+    place = f"first differs in the place of {ids[first]}" if first < len(found) else "ends early"
     change = f"{count}, and {place}" if len(stored) != len(found) else f"it {place}"
-    raise HarmonicsError(
-        f"Cannot resume {run} on other data: {change}.\n"
-        f"Give the images that it began with, {_REMEDY}"
+    raise ChangedError(
+        f"Cannot resume {run} on other data: {change}.", "Give the images that it began with"
     )
 
 

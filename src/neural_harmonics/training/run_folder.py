@@ -29,7 +29,7 @@ class RunFolder:
     def __init__(self, path: Path, *, overwrite: bool, resume: bool) -> None:
         if overwrite and resume:
             raise HarmonicsError("Give --resume or --overwrite, not both.")
-        self.path, self._overwrite, self._resume = path, overwrite, resume
+        self.path, self._overwrite, self.resume = path, overwrite, resume
         self._lock = FileLock(path / LOCK_FILE, timeout=0)
 
     def __enter__(self) -> Self:
@@ -46,12 +46,12 @@ class RunFolder:
             self._acquire()
         # Without a run's first two files, what bears our names is somebody else's.
         is_ours = UNTRAINED_FILE in taken or (taken == [CONFIG_FILE] and self._has_our_config())
-        if taken and not (self._overwrite or (self._resume and is_ours)):
+        if taken and not (self._overwrite or (self.resume and is_ours)):
             raise HarmonicsError(
                 f"{self.path} already holds a run ({taken[0]}). Choose another --out, or pass "
                 f"{'--resume to continue it or ' * is_ours}--overwrite to replace it."
             )
-        return self._resume and (CHECKPOINT_FILE in taken or ENCODER_FILE in taken)
+        return self.resume and (CHECKPOINT_FILE in taken or ENCODER_FILE in taken)
 
     def start(self, options: TrainOptions) -> None:
         """Begin a new run. Files in the folder that are not a run's are left alone."""

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from neural_harmonics.augment.presets import IGNORED
+from neural_harmonics.augment.presets import IGNORED, PRESETS
 from neural_harmonics.augment.views import Transform, Viewer
 from neural_harmonics.console import say
 from neural_harmonics.data.cache import ImageCache
@@ -116,7 +116,8 @@ def announce(parts: Parts, augment: object) -> None:
     device, backbone = plan.device, encoder._blueprint["name"]
     channels = f"{(count := len(encoder._preprocessing.mean))} channel{'s' * (count > 1)}"
     width, outputs = encoder._widths[0], encoder._widths[-1]
-    preset = augment if isinstance(augment, str) else "as configured"
+    alike = (name for name, preset in PRESETS.items() if preset == plan.augmentation)
+    preset = augment if isinstance(augment, str) else next(alike, "as configured")
     ignored = f", which teaches it to ignore {IGNORED[preset]}" if preset in IGNORED else ""
     threads = f" ({torch.get_num_threads()} threads)" if device.type == "cpu" else ""
     origin = f" from {plan.init}" if plan.init else ""

@@ -9,7 +9,9 @@ from torch import Tensor
 from neural_harmonics.augment.views import Viewer
 from neural_harmonics.losses.terms import Terms
 from neural_harmonics.models.encoder import Encoder
+from neural_harmonics.models.hugging_face import TRANSFORMERS
 from neural_harmonics.models.storage import storable
+from neural_harmonics.options import CUSTOM
 from neural_harmonics.training.budget import view_size
 from neural_harmonics.training.feed import Feed
 from neural_harmonics.training.guard import Guard
@@ -28,9 +30,12 @@ class Stepper:
         self.encoder, self.feed, self.plan = encoder, feed, plan
         self.network = Network(encoder, plan)
         self._optimizers, self._guard = Optimizers(self.network, plan), Guard(self.network)
-        replica = replicate(self.network, plan.team, plan.device)
+        is_unfamiliar = encoder._blueprint["kind"] in (CUSTOM, TRANSFORMERS)
+        replica = replicate(self.network, plan.team, plan.device, is_unfamiliar)
         self._project = torch.compile(replica, dynamic=False) if plan.compile else replica
         self._viewer = Viewer(plan.augmentation, plan.device, plan.team)
+        if plan.team.size > 1:
+            self._rehearse()
 
     def __call__(self, step: int, progress: float) -> Terms:
         """The loss of a step that was skipped is NaN."""
@@ -58,6 +63,15 @@ class Stepper:
         self._optimizers.restore(optimizers)
         if predictor:
             self.network.predictor.load_state_dict(predictor)
+
+    def _rehearse(self) -> None:
+        """DistributedDataParallel regroups its sums after one pass, which would change the
+        rounding of a resumed run's first step.
+        """
+        self._guard.remember()
+        self.backpropagate(0, 0.0)
+        self.network.zero_grad()
+        self._guard.undo(torch.tensor(True, device=self.plan.device))
 
     def views(self, step: int, size: int) -> Tensor:
         rng = np.random.default_rng([self.plan.seed, _VIEW_STREAM, step])
