@@ -35,3 +35,9 @@ def test_the_verdict_and_its_next_step(checks, scores, word, advice):
     verdict = judge(checks, scores)
     assert verdict.word == word
     assert advice in verdict.next_step
+
+
+@pytest.mark.parametrize("layer", ["backbone", "projector"])
+def test_either_layer_can_collapse_alone(layer):
+    verdict = judge([check(0.1), check(0.4) | {layer: check(0.4, rank=3)[layer]}])
+    assert (verdict.word, verdict.reason.split()[1]) == ("collapsed", f"{layer}'s")

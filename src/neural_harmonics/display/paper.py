@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import NullFormatter, PercentFormatter
 
 from neural_harmonics.display.charts import COLOURS, GREY, figure
 from neural_harmonics.files import replacing
@@ -16,14 +16,18 @@ _LAYER_COLOURS = {"backbone": COLOURS[0], "projector": COLOURS[2]}
 
 def draw_figure1(path: Path, result: Record) -> None:
     shares, observed = result["sufficient_shares"], result["observed_share"]
-    with figure(6, 3.6) as sheet:
+    with figure(8, 3.4) as sheet:
         axes = sheet.subplots()
         axes.loglog(range(1, len(shares) + 1), shares, label="Sufficient, by the bound")
         axes.axhline(observed, color=COLOURS[1], label="Observed through augmentation")
         if epoch := result["crossing_epoch"]:
             axes.axvline(epoch, color=GREY, linestyle=":", label=f"They meet at epoch {epoch:,}")
         axes.set(xlabel="epoch", ylabel="share of the kernel's entries")
-        axes.legend(loc="upper right", frameon=True, edgecolor="none", framealpha=1)
+        axes.xaxis.set_major_formatter("{x:,.0f}")
+        axes.yaxis.set_major_formatter(lambda share, _: f"1 in {1 / share:,.0f}")
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_minor_formatter(NullFormatter())
+        axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
         _save(sheet, path)
 
 
@@ -56,7 +60,8 @@ def draw_figure2(path: Path, result: Record) -> None:
         left.set(xlabel="layers in the projector", ylabel="backbone's coherence", xticks=depths)
         right.set(xlabel="coherence", ylabel="linear top-1")
         right.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-        left.legend(title="Mean ± deviation over seeds")
+        left.set_ylim(bottom=1)  # The least that coherence can be.
+        left.legend(title="Mean ± deviation over seeds", loc="lower right")
         right.legend(title="Each run", loc="center left", bbox_to_anchor=(1, 0.5))
         _save(sheet, path)
 

@@ -29,6 +29,7 @@ from neural_harmonics.run_files import (
     read_record,
     write_record,
 )
+from neural_harmonics.training.budget import mean_area
 from neural_harmonics.training.config import TrainOptions
 from neural_harmonics.training.labelled import LabelledImages
 from neural_harmonics.training.method import Method
@@ -137,7 +138,11 @@ class Sweep:
                 take_step(step, 1.0)["loss"].item()
         step_seconds, plan = time.monotonic() - started, parts.plan
         steps = plan.budget.steps(parts.feed.steps_per_epoch)
-        training = 60 * plan.budget.amount if steps is None else steps * step_seconds
+        training = (
+            60 * plan.budget.amount
+            if steps is None
+            else steps * step_seconds * mean_area(plan.early_scale)
+        )
         if self.sgd_epochs is None:
             passes = min(len(task.train), MOST_LABELS_WHEN_SMALL) + len(task.test)
         else:

@@ -54,3 +54,8 @@ def timed_progress(seconds: float, clock: Callable[[], float] = time.monotonic) 
 def view_size(progress: float, image_size: int, early_scale: float) -> int:
     """Small views teach nearly as much for less work; the end adapts to the full size."""
     return round(image_size * early_scale) if progress < _EARLY_SHARE else image_size
+
+
+def mean_area(early_scale: float) -> float:
+    """The mean area of a run's views, as a share of the full size."""
+    return _EARLY_SHARE * early_scale**2 + 1 - _EARLY_SHARE

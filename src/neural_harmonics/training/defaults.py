@@ -71,6 +71,8 @@ def choose_plan(
     worth_compiling = minutes >= _MINUTES_WORTH_COMPILING[device.type]
     if options.compile and not can_compile(device):
         say("torch.compile needs a compiler and Python's headers, so training runs without it.")
+    # On CPUs every BatchNorm waits for the other processes, which leaves little to fuse.
+    worth_compiling &= device.type == "cuda" or team.size == 1
 
     # Muon's rate suits weights that BatchNorm follows, and other networks may need one view size.
     well_known = backbone == COMPACT or is_resnet(backbone)

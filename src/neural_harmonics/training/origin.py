@@ -51,9 +51,8 @@ def choose_start(options: TrainOptions, module: nn.Module | None, device: torch.
 
 def require_apart(init: str | None, run: Path) -> None:
     """A new run clears its folder before it has a checkpoint of its own."""
-    if init and Path(init).expanduser().resolve() in [
-        (run / name).resolve() for name in (".", *RUN_FILES)
-    ]:
+    cleared = [(run / name).resolve() for name in (".", *RUN_FILES)]
+    if init and Path(init).expanduser().resolve() in cleared:
         raise HarmonicsError(
             f"A run cannot replace {init}, which it starts from. Choose another --out."
         )

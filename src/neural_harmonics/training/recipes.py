@@ -44,11 +44,11 @@ RECIPES: dict[str, dict[str, Any]] = {
     "imagenet100": _IMAGENET,
 }
 
-# LARS clips its trust ratio at 1, so unlike Adam and Muon it depends on the size of the loss.
 _BY_METHOD: dict[str, dict[str, Any]] = {
-    "rqmin": {"loss": {"gamma": 0.3}, "loss_scale": 30.0},
+    "rqmin": {"loss": {"penalty": "logarithmic", "gamma": 0.3}},
     # solo-learn sums the hinge over the two views, where ours averages it.
     "vicreg": {"loss": {"variance": 50.0}},
+    # LARS clips its trust ratio and leaves norms to plain SGD, so the size of a loss matters.
     "barlow_twins": {"loss_scale": 0.1},
     "wmse": {"projector": (2048, 2048, 64)},
 }

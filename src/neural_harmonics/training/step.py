@@ -65,9 +65,7 @@ class Stepper:
             self.network.predictor.load_state_dict(predictor)
 
     def _rehearse(self) -> None:
-        """DistributedDataParallel regroups its sums after one pass, which would change the
-        rounding of a resumed run's first step.
-        """
+        """DDP regroups its sums after one pass, so a resumed first step would round otherwise."""
         self._guard.remember()
         self.backpropagate(0, 0.0)
         self.network.zero_grad()
