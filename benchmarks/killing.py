@@ -18,7 +18,7 @@ import time
 from pathlib import Path
 
 STEPS_PER_KILL = 8
-OPTIONS = ["--image-size", "32", "--batch-size", "16", "--checkpoint-minutes", "0", "--resume"]
+OPTIONS = ["--image-size", "32", "--batch-size", "12", "--checkpoint-minutes", "0", "--resume"]
 
 
 def launch(command: list[str], nodes: int) -> list[subprocess.Popen]:

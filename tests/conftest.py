@@ -6,6 +6,7 @@ import torch
 from PIL import Image
 
 import neural_harmonics as nh
+from neural_harmonics.models.compact import design_compact
 
 
 def pytest_configure(config):
@@ -69,6 +70,20 @@ def trained(colours, tmp_path_factory):
     folder = tmp_path_factory.mktemp("trained")
     nh.train(colours, folder, steps=5, image_size=16, device="cpu")
     return folder
+
+
+@pytest.fixture(scope="module")
+def narrow_network(trained):
+    """A compact network at a tenth of the cost. `trained` is made first, and keeps the real one."""
+
+    def narrow(size, channels):
+        shape = design_compact(size, channels)
+        *hidden, last = shape["layers"]
+        return {**shape, "layers": [*([min(width, 64), *rest] for width, *rest in hidden), last]}
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("neural_harmonics.models.backbones.design_compact", narrow)
+        yield
 
 
 @pytest.fixture

@@ -30,8 +30,10 @@ _FORMAT = 1
 
 def is_finished(run: Path) -> bool:
     """An interrupted run may have an encoder too, and a finished one may lack its checkpoint."""
+    if not (run / ENCODER_FILE).exists():
+        return False
     if not (run / CHECKPOINT_FILE).exists():
-        return (run / ENCODER_FILE).exists()
+        return True
     return read_tensors(run / CHECKPOINT_FILE, "np", CHECKPOINT_FORMAT, names=())[0]["finished"]
 
 

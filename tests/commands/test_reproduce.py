@@ -10,7 +10,7 @@ from neural_harmonics import cli
 from neural_harmonics.experiments import summaries
 from neural_harmonics.training.step import Stepper
 
-pytestmark = pytest.mark.usefixtures("no_report")
+pytestmark = pytest.mark.usefixtures("no_report", "narrow_network")
 
 
 @pytest.mark.parametrize(("flags", "epoch"), [([], 864), (["--class-size-in", "views"], 19)])

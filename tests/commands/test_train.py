@@ -5,9 +5,13 @@ import numpy as np
 import pytest
 import torch
 from ruamel.yaml import YAML
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from torch import nn
 
 import neural_harmonics as nh
+from neural_harmonics.models.storage import load_untrained
 
 pytestmark = pytest.mark.usefixtures("no_report")
 
@@ -71,9 +75,11 @@ def test_every_method_learns_what_its_views_share(method, device, rng, tmp_path)
         augment={"crop_area": 0.4, "horizontal_flip": 0, "jitter": 0}, optimizer="muon",
         steps=100, batch_size=64, device=device,
     )  # fmt: skip
-    scores = nh.probe(encoder, {"images": images, "labels": labels})
+    # Ten labels a class, as the classes take turns.
+    probe = make_pipeline(StandardScaler(), LogisticRegression())
     ours, untrained = (
-        s["few_labels"][1]["linear"]["top1"] for s in (scores, scores["baselines"]["untrained"])
+        probe.fit(features[:40], labels[:40]).score(features[40:], labels[40:])
+        for features in (encoder.embed(images), load_untrained(encoder).embed(images))
     )
     assert ours > max(0.85, untrained + 0.1)
 
@@ -84,7 +90,7 @@ def test_every_method_learns_what_its_views_share(method, device, rng, tmp_path)
 )
 def test_timm_backbones_train_and_reload(backbone, size, width, pixels, tmp_path):
     grey = pixels[..., 0]
-    options = QUICK | {"backbone": backbone, "image_size": size, "steps": 1}
+    options = QUICK | {"backbone": backbone, "image_size": size, "steps": 1, "optimizer": "adamw"}
     trained = nh.train(grey, tmp_path, **options).embed(grey)
     assert trained.shape == (24, width)
     np.testing.assert_array_equal(nh.load(tmp_path, device="cpu").embed(grey), trained)

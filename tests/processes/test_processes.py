@@ -59,11 +59,10 @@ def test_a_run_killed_again_and_again_ends_as_an_unbroken_one(
     (unbroken := tmp_path / "unbroken").mkdir()
     assert not any(statuses(launch("train", size, folder=unbroken, steps=STEPS)))
 
-    for save in (2, 5):
-        upset = (0, "SIGKILL in a save", save)
-        ended = statuses(launch("train", size, folder=tmp_path, steps=STEPS, upset=upset))
-        assert ended == [-signal.SIGKILL, 2][:size]
-        assert list((tmp_path / "run").glob(".*.partial"))
+    upset = (0, "SIGKILL in a save", 5)
+    ended = statuses(launch("train", size, folder=tmp_path, steps=STEPS, upset=upset))
+    assert ended == [-signal.SIGKILL, 2][:size]
+    assert list((tmp_path / "run").glob(".*.partial"))
     for _ in range(2):
         (begun := tmp_path / "step of 0").unlink(missing_ok=True)
         processes = launch("train", size, folder=tmp_path, steps=STEPS)

@@ -7,7 +7,7 @@ from PIL import Image
 
 import neural_harmonics as nh
 
-pytestmark = pytest.mark.usefixtures("no_report")
+pytestmark = pytest.mark.usefixtures("no_report", "narrow_network")
 
 
 @pytest.fixture

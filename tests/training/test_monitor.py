@@ -9,7 +9,7 @@ import neural_harmonics as nh
 from neural_harmonics.training import monitor, recorder
 from neural_harmonics.training.monitor import Monitor
 
-pytestmark = pytest.mark.usefixtures("no_report")
+pytestmark = pytest.mark.usefixtures("no_report", "narrow_network")
 
 DIGITS = load_digits()
 RECIPE = {
@@ -26,7 +26,7 @@ def checks(run):
 
 
 @pytest.fixture(scope="module")
-def healthy(tmp_path_factory):
+def healthy(tmp_path_factory, narrow_network):
     labelled = {"images": DIGITS.images, "labels": DIGITS.target}
     return nh.train(labelled, tmp_path_factory.mktemp("healthy"), **RECIPE)
 

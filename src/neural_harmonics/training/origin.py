@@ -59,13 +59,14 @@ def require_apart(init: str | None, run: Path) -> None:
 
 
 def _from_run(path: Path, module: nn.Module | None) -> RunStart:
-    is_checkpoint = path.name == CHECKPOINT_FILE and not is_finished(path.parent)
-    if is_checkpoint and not path.exists():
+    if path.name != CHECKPOINT_FILE:
+        packed = read_packed(path)
+    elif not path.exists():
         raise HarmonicsError(f"{path.parent} has saved no trained weights. Leave --init out.")
-    if is_checkpoint:
-        packed = Checkpoint.read(path.parent).encoder
+    elif (saved := Checkpoint.read(path.parent)).finished:
+        packed = read_packed(path.with_name(ENCODER_FILE))
     else:
-        packed = read_packed(path.with_name(ENCODER_FILE) if path.name == CHECKPOINT_FILE else path)
+        packed = saved.encoder
     return RunStart(unpack(packed, path.parent, module))
 
 
