@@ -6,6 +6,8 @@ from sklearn.neighbors import KNeighborsClassifier
 
 import neural_harmonics as nh
 
+pytestmark = pytest.mark.usefixtures("narrow_network")
+
 
 def test_scores_are_those_of_the_right_features(run, rng, tmp_path):
     labels = np.arange(300) % 3

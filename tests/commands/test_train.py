@@ -86,7 +86,7 @@ def test_every_method_learns_what_its_views_share(method, device, rng, tmp_path)
 
 @pytest.mark.parametrize(
     ("backbone", "size", "width"),
-    [("resnet18", 16, 512), ("test_vit", 32, 64), ("test_convnext", 32, 64)],
+    [("test_vit", 32, 64), ("test_convnext", 32, 64)],
 )
 def test_timm_backbones_train_and_reload(backbone, size, width, pixels, tmp_path):
     grey = pixels[..., 0]

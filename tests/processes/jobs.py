@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 import neural_harmonics as nh
+from neural_harmonics import cli
 from neural_harmonics.commands import train as train_command
 from neural_harmonics.models.starts import RandomStart
 from neural_harmonics.team import teamwork
@@ -77,6 +78,12 @@ def train(folder, upset=None, by_rank=None, **options):
     options = {"data": IMAGES, **usual, **options, **(by_rank or {}).get(rank(), {})}
     encoder = nh.train(out=folder / "run", backbone=network, resume=True, device="cpu", **options)
     np.save(folder / f"harmonics of {rank()}.npy", encoder.embed(IMAGES, layer="harmonics"))
+
+
+def command(folder, words):
+    with (folder / f"output of {rank()}").open("w") as output:
+        os.dup2(output.fileno(), sys.stderr.fileno())
+    sys.exit(cli.main([str(word) for word in words]))
 
 
 def embed(folder, run, data):

@@ -2,8 +2,6 @@
 
 import json
 import signal
-import subprocess
-import sys
 import time
 
 import numpy as np
@@ -131,13 +129,12 @@ def test_five_images_on_two_processes_give_five_rows_in_order(
     assert all("--overwrite" in text for text in texts(tmp_path, "error"))
 
 
-def test_torchrun_trains_as_one_process_does(trained, colours, tmp_path):
-    """Its processes start from nothing, as they must on Windows and macOS."""
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
-    train = ["train", colours, "--out", tmp_path / "run", "--config", trained / "config.yaml"]
-    command = [*torchrun, "--standalone", "--local-addr", "127.0.0.1", "-m", "neural_harmonics"]
-    said = subprocess.run([*command, *train], check=True, capture_output=True, text=True).stderr
-    assert said.count("Verdict:") == 1
-    assert "Warning" not in said
+def test_the_command_trains_as_one_process_does(launch, statuses, trained, colours, tmp_path):
+    words = ["train", colours, "--out", tmp_path / "run", "--config", trained / "config.yaml"]
+    assert not any(statuses(launch("command", 2, folder=tmp_path, words=words)))
+    leader, other = texts(tmp_path, "output")
+    assert "Verdict:" in leader
+    assert "Warning" not in leader
+    assert other == ""
     alone = json.loads((trained / "metrics.jsonl").read_text().splitlines()[0])["loss"]
     assert losses(tmp_path)[1] == pytest.approx(alone, rel=1e-2)

@@ -24,6 +24,7 @@ from neural_harmonics.training.step import Stepper
 pytestmark = pytest.mark.usefixtures("no_report")
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (40, 12, 12, 3), dtype=np.uint8)
+torch.manual_seed(0)
 BACKBONE = nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.Dropout(0.1), nn.Conv2d(8, 8, 3))
 OPTIONS = {"steps": 6, "batch_size": 8, "projector": [16, 8], "optimizer": "muon", "device": "cpu"}
 
@@ -83,6 +84,15 @@ def test_six_steps_equal_three_and_three_even_elsewhere(unbroken, stopped, tmp_p
     assert [check["step"] for check in log(run, "checks.jsonl")] == [0, 6]
 
 
+@pytest.fixture
+def in_the_foreground():
+    """A shell's background jobs ignore SIGINT, and training leaves an ignored signal alone."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("in_the_foreground")
 def test_ctrl_c_gives_an_encoder_and_the_log_resumes_mid_record(during, tmp_path, monkeypatch):
     whole, run = train(tmp_path / "whole", epochs=9, steps=None).run, tmp_path / "run"
     monkeypatch.setattr("neural_harmonics.commands.train.write_report", write_report)
