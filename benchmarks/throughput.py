@@ -35,20 +35,11 @@ from neural_harmonics.data.decoding import Layout
 from neural_harmonics.hardware import has_bfloat16, pick_device, tuned_for_repetition
 from neural_harmonics.models.backbones import build_backbone, design_backbone, measure_backbone
 from neural_harmonics.models.projector import build_projector
+from neural_harmonics.training.recipes import RECIPES
 
 SIZE, BATCH, PROJECTOR, RATE = 32, 256, (2048, 2048, 2048), 1e-3
-# The paper's CIFAR views.
-AUGMENT = {
-    "crop_area": 0.2,
-    "horizontal_flip": 0.5,
-    "jitter": 0.8,
-    "brightness": 0.4,
-    "contrast": 0.4,
-    "saturation": 0.2,
-    "hue": 0.1,
-    "grey": 0.2,
-    "solarise": 0.1,
-}
+# The paper's CIFAR views, but resized bilinearly, as lightly's transform does.
+AUGMENT = RECIPES["cifar10"]["augment"] | {"bicubic": False}
 
 
 @dataclass(frozen=True)

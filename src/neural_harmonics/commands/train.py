@@ -7,7 +7,6 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import nn
 
 from neural_harmonics.augment.views import Transform
@@ -17,7 +16,7 @@ from neural_harmonics.display.gallery import build_gallery
 from neural_harmonics.display.history import History
 from neural_harmonics.display.page import write_report
 from neural_harmonics.files import PathLike
-from neural_harmonics.hardware import tuned_for_repetition
+from neural_harmonics.hardware import own_random_state, tuned_for_repetition
 from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.models.starts import RunStart
 from neural_harmonics.models.storage import pack, unpack
@@ -93,7 +92,7 @@ def train(
         loss = Method.choose(method if callable(method) else chosen.method, chosen.loss)
         device = team.device(chosen.device)
         # Training seeds torch's global generators, and leaves the caller's state as it was.
-        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        with own_random_state(device):
             with explained(run, chosen):
                 earlier = saved and RunStart(unpack(saved.encoder, run, module))
                 start = earlier or choose_start(chosen, module, device)

@@ -38,10 +38,8 @@ def score_features(
         weights = fit_linear(
             (features - mean) / std, labels, classes, seed, None if groups is None else groups[rows]
         )
-        ranking = np.argsort(-predict(weights, standard_test), axis=1)
-        linear = _accuracies(ranking[:, 0], test_labels)
-        if classes > 5:
-            linear["top5"] = float((ranking[:, :5] == test_labels[:, None]).any(1).mean())
+        logits = predict(weights, standard_test)
+        linear = _accuracies(logits.argmax(1), test_labels) | top_accuracies(logits, test_labels)
         # With more neighbours than a class has labels, the right class could not fill the vote.
         k = min(_NEIGHBOURS, int(np.median(np.bincount(labels))))
         votes = KNeighborsClassifier(k, metric="cosine").fit(features, labels).predict(test)
@@ -55,6 +53,13 @@ def score_features(
             spreads = {name: _spread(draws, name) for name in ("linear", "knn")}
             few_labels.append({"per_class": count, "draws": repeats, **spreads})
     return {**score(slice(None)), "few_labels": few_labels}
+
+
+def top_accuracies(logits: NDArray[Any], labels: Labels) -> dict[str, float]:
+    """`top1` and, with more than five classes, `top5`."""
+    hits = np.argsort(-logits, axis=1, kind="stable") == labels[:, None]
+    tops = (1, 5) if logits.shape[1] > 5 else (1,)
+    return {f"top{k}": float(hits[:, :k].any(1).mean()) for k in tops}
 
 
 def _accuracies(predicted: NDArray[np.intp], labels: Labels) -> dict[str, float]:

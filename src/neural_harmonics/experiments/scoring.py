@@ -8,6 +8,7 @@ import torch
 
 from neural_harmonics import metrics
 from neural_harmonics.evaluation.linear import Features, fit_linear, predict, scaling
+from neural_harmonics.evaluation.probes import top_accuracies
 from neural_harmonics.evaluation.splits import Rows
 from neural_harmonics.hardware import tuned_for_repetition
 from neural_harmonics.metrics.cloud import Cloud
@@ -63,7 +64,4 @@ def _regress(
     weights = fit_linear(
         (seen - mean) / std, task.labels[rows], len(task.classes), 0, task.groups[rows]
     )
-    ranking = np.argsort(-predict(weights, (unseen - mean) / std), axis=1)
-    hits = ranking == task.labels[task.test, None]
-    tops = (1, 5) if len(task.classes) > 5 else (1,)
-    return {f"top{k}": float(hits[:, :k].any(1).mean()) for k in tops}
+    return top_accuracies(predict(weights, (unseen - mean) / std), task.labels[task.test])

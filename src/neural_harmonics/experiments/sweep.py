@@ -9,8 +9,6 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import torch
-
 from neural_harmonics.console import say, silenced
 from neural_harmonics.data.dataset import Data
 from neural_harmonics.data.source import Source
@@ -18,7 +16,7 @@ from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.experiments.scales import run_options
 from neural_harmonics.experiments.scoring import MOST_LABELS_WHEN_SMALL, score
 from neural_harmonics.files import PathLike, fingerprint
-from neural_harmonics.hardware import pick_device, tuned_for_repetition
+from neural_harmonics.hardware import own_random_state, pick_device, tuned_for_repetition
 from neural_harmonics.models.embedding import Layer
 from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.models.storage import digest, load_untrained
@@ -124,10 +122,7 @@ class Sweep:
     def _seconds_for(self, cell: Cell) -> float:
         options = replace(TrainOptions(**self._options(cell)), compile=False)
         method, device = Method.choose(options.method, options.loss), pick_device(options.device)
-        with (
-            torch.random.fork_rng([device] * (device.type == "cuda")),
-            tuned_for_repetition(device),
-        ):
+        with own_random_state(device), tuned_for_repetition(device):
             start = choose_start(options, None, device)
             with silenced():
                 parts = set_up(self.data, self._run(cell), options, method, start, device)

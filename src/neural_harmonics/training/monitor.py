@@ -9,6 +9,7 @@ import torch
 from threadpoolctl import ThreadpoolController
 
 from neural_harmonics.console import optional, say
+from neural_harmonics.hardware import own_random_state
 from neural_harmonics.metrics.verdict import judge
 from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.run_files import CHECKS_FILE, Record, append_record, read_records
@@ -95,8 +96,7 @@ class Monitor:
 
     @contextmanager
     def _aside(self) -> Iterator[None]:
-        device = self._plan.device
-        with optional("Monitoring"), torch.random.fork_rng([device] * (device.type == "cuda")):
+        with optional("Monitoring"), own_random_state(self._plan.device):
             yield
 
     @torch.no_grad()

@@ -96,11 +96,11 @@ def set_up(
     widths = [width, *plan.projector]
     method.try_out(plan.views, plan.batch_size, widths[-1], device)
     preprocessing = start.preprocessing(decoded, size, cache.source.name)
-    encoder = Encoder(backbone, blueprint, widths, preprocessing, run)
+    encoder = Encoder(backbone, blueprint, widths, preprocessing, run).to(device)
     start.restore_projector(encoder)
     feed = Feed(decoded.pixels, plan.batch_size, plan.seed, device, team)
     if transform is not None:
-        first = encoder.to(device)._scaling.to_unit(feed.whole_batch(0))
+        first = encoder._scaling.to_unit(feed.whole_batch(0))
         Viewer(transform, device)(first, 1, size, np.random.default_rng(0))
     settings = asdict(plan.as_options())
     team.require_same(
@@ -108,7 +108,7 @@ def set_up(
         | {name: settings[name] for name in _SHARED_SETTINGS}
     )
     draw_sample = partial(Sample.draw, encoder, cache.source, decoded, plan)
-    return Parts(encoder.to(device), feed, plan, images, draw_sample)
+    return Parts(encoder, feed, plan, images, draw_sample)
 
 
 def announce(parts: Parts, augment: object) -> None:

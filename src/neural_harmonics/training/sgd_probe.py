@@ -11,7 +11,8 @@ from torch.nn import functional
 from neural_harmonics.augment.presets import Augmentation
 from neural_harmonics.augment.views import Viewer
 from neural_harmonics.console import counting_bar
-from neural_harmonics.hardware import has_bfloat16, tuned_for_repetition
+from neural_harmonics.evaluation.probes import top_accuracies
+from neural_harmonics.hardware import has_bfloat16, own_random_state, tuned_for_repetition
 from neural_harmonics.models.embedding import Layer
 from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.training.labelled import LabelledImages
@@ -41,22 +42,15 @@ class SgdProbe:
     def score(self, images: LabelledImages) -> dict[Layer, dict[str, float]]:
         """`top1` and, with more than five classes, `top5`, on the test images."""
         device = self.encoder._device
-        with (
-            torch.random.fork_rng([device] * (device.type == "cuda")),
-            tuned_for_repetition(device),
-        ):
-            heads, ranks = self.fit(images), []
-            for pixels, labels in images.batches(images.task.test, _BATCH):
+        with own_random_state(device), tuned_for_repetition(device):
+            heads, parts = self.fit(images), []
+            for pixels, _ in images.batches(images.task.test, _BATCH):
                 unit = images.centres(self.encoder._scaling.to_unit(pixels))
                 with torch.no_grad():
-                    logits = self._logits(heads, unit).cpu()
-                own = torch.from_numpy(labels)[None, :, None]
-                ranks.append((logits.argsort(descending=True) == own).int().argmax(-1))
-        tops = (1, 5) if len(images.task.classes) > 5 else (1,)
-        return {
-            layer: {f"top{k}": (rank < k).double().mean().item() for k in tops}
-            for layer, rank in zip(self.layers, torch.cat(ranks, 1), strict=True)
-        }
+                    parts.append(self._logits(heads, unit).cpu())
+        labels = images.task.labels[images.task.test]
+        by_layer = zip(self.layers, torch.cat(parts, 1).numpy(), strict=True)
+        return {layer: top_accuracies(logits, labels) for layer, logits in by_layer}
 
     def fit(self, images: LabelledImages) -> nn.ModuleList:
         encoder, rows, device = self.encoder.eval(), images.task.train, self.encoder._device
