@@ -44,7 +44,7 @@ def gradients(folder, device):
             method, start = Method.choose(name, {}), RandomStart(backbone(0))
             parts = set_up(IMAGES, folder, options, method, start, team.device(device), team=team)
             take_step = Stepper(parts.encoder, parts.feed, parts.plan)
-            found[name] = take_step.backpropagate(1, 0.5) | {
+            found[name] = take_step.backpropagate(take_step.views(1, parts.plan.image_size)) | {
                 key: parameter.grad for key, parameter in take_step.network.named_parameters()
             }
     torch.save(found, folder / f"{rank()} of {team.size}.pt")

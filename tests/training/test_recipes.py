@@ -73,7 +73,7 @@ def test_lars_takes_the_steps_of_its_formula(pixels, tmp_path):
     )
     velocities, ratios = [0] * len(parameters), []
     for step, rate in enumerate([3e-5, (0.3 + 3e-5) / 2, 0.3, 0.15 * (1 + math.cos(math.pi / 18))]):
-        take_step.backpropagate(step, progress := (step + 0.5) / 20)
+        take_step.backpropagate(take_step.views(step, 32))
         expected = []
         for i, parameter in enumerate(parameters):
             w, g = parameter.detach().double().numpy(), parameter.grad.double().numpy()
@@ -84,7 +84,7 @@ def test_lars_takes_the_steps_of_its_formula(pixels, tmp_path):
             velocities[i] = 0.9 * velocities[i] + g
             expected.append(w - rate * velocities[i])
         parts.encoder.zero_grad()
-        take_step(step, progress)
+        take_step(step, (step + 0.5) / 20)
         for parameter, values in zip(parameters, expected, strict=True):
             np.testing.assert_allclose(parameter.detach(), values, rtol=1e-5, atol=1e-6)
     assert min(ratios) < 1 < max(ratios)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from timm.optim import Muon as TimmMuon
+from torch.nn.utils import parameters_to_vector
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from neural_harmonics import losses
@@ -140,10 +141,42 @@ def test_a_gpu_holds_the_data_and_sees_the_cpus_views(stepper):
 @pytest.mark.parametrize("method", losses.__all__)
 def test_a_gpu_step_never_waits_for_the_device(stepper, method):
     take_step = stepper("cuda", method, compile=False)
-    take_step(0, 0.5)
+    for step in range(4):  # Recording the graph waits, once.
+        take_step(step, 0.5)
     torch.cuda.set_sync_debug_mode("error")
     try:
-        terms = [take_step(step, 0.5) for step in range(1, 5)]
+        terms = [take_step(step, 0.5) for step in range(4, 8)]
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert terms[-1]["loss"].isfinite()
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("optimizer", ["muon", "adamw"])
+def test_replayed_steps_equal_ordinary_ones_as_rates_and_sizes_change(stepper, optimizer):
+    options = {"backbone": "compact", "precision": "float32", "early_scale": 0.5, "compile": False}
+    replayed, ordinary = (stepper("cuda", optimizer=optimizer, **options) for _ in range(2))
+    ordinary._step = ordinary._learn
+    for step, progress in enumerate(np.linspace(0.6, 0.99, 12)):
+        # Rounding would grow from step to step, so each starts from the same weights.
+        ordinary.encoder.load_state_dict(replayed.encoder.state_dict())
+        before = parameters_to_vector(p.flatten() for p in replayed.encoder.parameters())
+        terms = [take_step(step, progress) for take_step in (replayed, ordinary)]
+        torch.testing.assert_close(*terms, rtol=1e-3, atol=1e-4)
+        ours, expected = (
+            parameters_to_vector(p.flatten() for p in take_step.encoder.parameters()) - before
+            for take_step in (replayed, ordinary)
+        )
+        assert (ours - expected).norm() < 0.02 * expected.norm()
+    assert replayed._step._graph is not None
+
+
+@pytest.mark.cuda
+def test_a_replayed_step_that_is_not_finite_is_skipped(stepper):
+    take_step = stepper("cuda", backbone="compact", compile=False)
+    for step in range(5):
+        take_step(step, 0.5)
+    before = copy.deepcopy(take_step.encoder.state_dict())
+    assert take_step._step(take_step.views(5, 16) * torch.nan)["loss"].isnan()
+    torch.testing.assert_close(take_step.encoder.state_dict(), before, rtol=0, atol=0)
+    assert take_step(6, 0.5)["loss"].isfinite()

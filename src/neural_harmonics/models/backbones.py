@@ -63,6 +63,11 @@ def is_resnet(name: str) -> bool:
     return timm.models.is_model_in_modules(name, ["resnet"])
 
 
+def is_well_known(name: str) -> bool:
+    """Convolutions that BatchNorm follows, for images of any size, and no branch on a value."""
+    return name == COMPACT or is_resnet(name)
+
+
 def fixed_size(name: str) -> int | None:
     """The usual input size of a timm model that takes only one size once built, such as a ViT."""
     config = timm.models.get_pretrained_cfg(name) if timm.is_model(name) else None

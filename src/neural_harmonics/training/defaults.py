@@ -8,7 +8,7 @@ from neural_harmonics.augment.views import Transform
 from neural_harmonics.console import say
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.hardware import can_compile, has_bfloat16, nominal_flops
-from neural_harmonics.models.backbones import COMPACT, fixed_size, is_resnet
+from neural_harmonics.models.backbones import COMPACT, fixed_size, is_well_known
 from neural_harmonics.models.starts import Start
 from neural_harmonics.team import ALONE, Team
 from neural_harmonics.training.budget import Budget
@@ -75,7 +75,7 @@ def choose_plan(
     worth_compiling &= device.type == "cuda" or team.size == 1
 
     # Muon's rate suits weights that BatchNorm follows, and other networks may need one view size.
-    well_known = backbone == COMPACT or is_resnet(backbone)
+    well_known = is_well_known(backbone)
     optimizer = options.optimizer or ("muon" if well_known and not options.init else "adamw")
     rate, decay = (_GENTLE_SETTINGS if options.init else _SETTINGS)[optimizer]
     rate *= batch_size / _LARS_BATCH if optimizer == "lars" else 1

@@ -53,7 +53,7 @@ class Muon(torch.optim.Optimizer):
                 )
                 rate = group["lr"] * max(1, update.shape[0] / update.shape[1]) ** 0.5
                 weight.mul_(1 - group["lr"] * group["weight_decay"])
-                weight.add_(update.reshape(weight.shape), alpha=-rate)
+                weight.sub_(rate * update.reshape(weight.shape).to(weight.dtype))
 
 
 class Optimizers:
@@ -63,11 +63,17 @@ class Optimizers:
         self._plan, self._optimizers = plan, _build(network, plan)
         self._groups = [group for each in self._optimizers for group in each.param_groups]
         self._peak_rates = [group["lr"] for group in self._groups]
+        # A recorded step would keep a number's first value for ever.
+        for group in self._groups if plan.is_replayed else ():
+            group["lr"] = torch.zeros((), device=plan.device)
         self._names: dict[Tensor, str] = {p: name for name, p in network.named_parameters()}
 
-    def step(self, progress: float) -> None:
+    def set_rates(self, progress: float) -> None:
         for group, peak in zip(self._groups, self._peak_rates, strict=True):
-            group["lr"] = self._plan.rate(peak, progress, group["is_backbone"])
+            rate = self._plan.rate(peak, progress, group["is_backbone"])
+            group["lr"] = group["lr"].fill_(rate) if self._plan.is_replayed else rate
+
+    def step(self) -> None:
         for optimizer in self._optimizers:
             optimizer.step()
             optimizer.zero_grad()
@@ -119,7 +125,7 @@ def _build(network: Network, plan: Plan) -> list[torch.optim.Optimizer]:
     if plan.optimizer == "lars":
         # It adapts only the groups that decay, which leaves biases and norms to plain SGD.
         return [Lars(groups, momentum=_MOMENTUM, trust_coeff=_TRUST, trust_clip=True)]
-    return [*optimizers, torch.optim.AdamW(groups, fused=True)]
+    return [*optimizers, torch.optim.AdamW(groups, fused=True, capturable=plan.is_replayed)]
 
 
 def _by_decay(

@@ -9,6 +9,7 @@ from neural_harmonics.augment.presets import Augmentation
 from neural_harmonics.augment.views import Transform
 from neural_harmonics.data.formats.common import Reading
 from neural_harmonics.data.resizing import Fit
+from neural_harmonics.models.backbones import is_well_known
 from neural_harmonics.options import CUSTOM
 from neural_harmonics.team import Team
 from neural_harmonics.training.budget import Budget
@@ -57,6 +58,17 @@ class Plan:
     @property
     def is_frozen(self) -> bool:
         return self.batch_norm == "frozen"
+
+    @property
+    def is_replayed(self) -> bool:
+        """A CUDA graph repeats kernels and no Python, so it must hold only code that we know."""
+        return (
+            self.device.type == "cuda"
+            and self.team.size == 1
+            and is_well_known(self.backbone)
+            and self.method.name != CUSTOM
+            and self.optimizer != "lars"  # timm's reads its rate on the host.
+        )
 
     def rate(self, peak: float, progress: float, is_backbone: bool = True) -> float:
         """A pretrained backbone waits, since a random projector's gradients would ruin it."""

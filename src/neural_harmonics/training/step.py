@@ -1,7 +1,5 @@
 """One training step. Nothing in it waits for the device."""
 
-from functools import partial
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -18,6 +16,7 @@ from neural_harmonics.training.guard import Guard
 from neural_harmonics.training.network import Network
 from neural_harmonics.training.optimizers import Optimizers
 from neural_harmonics.training.plan import Plan
+from neural_harmonics.training.replay import Replay
 from neural_harmonics.training.replica import replicate
 
 _VIEW_STREAM = 1
@@ -34,20 +33,25 @@ class Stepper:
         replica = replicate(self.network, plan.team, plan.device, is_unfamiliar)
         self._project = torch.compile(replica, dynamic=False) if plan.compile else replica
         self._viewer = Viewer(plan.augmentation, plan.device, plan.team)
+        self._step = Replay(self._learn, plan.device) if plan.is_replayed else self._learn
         if plan.team.size > 1:
             self._rehearse()
 
     def __call__(self, step: int, progress: float) -> Terms:
         """The loss of a step that was skipped is NaN."""
+        self._optimizers.set_rates(progress)
+        size = view_size(progress, self.plan.image_size, self.plan.early_scale)
+        return self._step(self.views(step, size))
+
+    def _learn(self, views: Tensor) -> Terms:
         self._guard.remember()
-        terms = self.backpropagate(step, progress)
-        is_skipped = self._guard.update(terms["loss"], partial(self._optimizers.step, progress))
+        terms = self.backpropagate(views)
+        is_skipped = self._guard.update(terms["loss"], self._optimizers.step)
         return {**terms, "loss": terms["loss"].masked_fill(is_skipped, torch.nan)}
 
-    def backpropagate(self, step: int, progress: float) -> Terms:
+    def backpropagate(self, views: Tensor) -> Terms:
         """Give each parameter its gradient of the loss on the whole batch."""
         plan = self.plan
-        views = self.views(step, view_size(progress, plan.image_size, plan.early_scale))
         with plan.autocast():
             outputs = self._project(views.flatten(0, 1)).unflatten(0, views.shape[:2])
         outputs = plan.team.gather(outputs.float()).transpose(0, 1).flatten(1, 2)
@@ -67,7 +71,8 @@ class Stepper:
     def _rehearse(self) -> None:
         """DDP regroups its sums after one pass, so a resumed first step would round otherwise."""
         self._guard.remember()
-        self.backpropagate(0, 0.0)
+        size = view_size(0.0, self.plan.image_size, self.plan.early_scale)
+        self.backpropagate(self.views(0, size))
         self.network.zero_grad()
         self._guard.undo(torch.tensor(True, device=self.plan.device))
 
