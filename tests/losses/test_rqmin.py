@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 from scipy.linalg import expm, hadamard
+from sklearn.preprocessing import normalize, scale
 
 from neural_harmonics import HarmonicsError
 from neural_harmonics.losses import rqmin
@@ -34,6 +35,15 @@ def test_quadratic_penalty_reaches_its_floor_on_a_tight_frame():
     views = torch.from_numpy(np.tile(hadamard(8, float)[:, 1:], 4)).view(2, 4, 28)
     penalty = rqmin(views, penalty="quadratic", gamma=1) - rqmin(views, gamma=0)
     assert penalty == pytest.approx(28 / (8 - 1) - 1, rel=1e-4)
+
+
+def test_on_the_sphere_the_loss_is_that_of_standardised_rows_of_one_length(rng):
+    views = 3 + rng.normal(size=(3, 20, 5)) * rng.uniform(1, 9, 5) * rng.uniform(1, 9, (20, 1))
+    rows = normalize(scale(views.reshape(-1, 5))).reshape(views.shape)
+    on_sphere, plain = (rqmin(torch.from_numpy(views), sphere=on).item() for on in (True, False))
+    assert on_sphere == pytest.approx(rqmin(torch.from_numpy(rows)).item(), rel=1e-3)
+    assert on_sphere != pytest.approx(plain, rel=5e-3)
+    assert rqmin(torch.ones(2, 8, 4), sphere=True) == pytest.approx(2)
 
 
 @pytest.mark.parametrize("settings", [{"penalty": "cubic"}, {"gamma": -1}, {"t": 0}])

@@ -4,6 +4,7 @@ import math
 from typing import Literal
 
 from torch import Tensor
+from torch.nn import functional
 
 from neural_harmonics.errors import require, unknown
 from neural_harmonics.losses.gram import off_diagonal_energy
@@ -20,6 +21,7 @@ def rqmin(
     penalty: Literal["logarithmic", "quadratic"] = "logarithmic",
     gamma: float | None = None,
     t: float = math.inf,
+    sphere: bool = False,
 ) -> Terms:
     """Rayleigh quotient minimisation: outputs that agree across views and are orthogonal.
 
@@ -31,6 +33,7 @@ def rqmin(
         penalty: Charge the squared correlations between outputs, or log(1 + those).
         gamma: The penalty's weight: by default 0.3 if logarithmic and 0.04 if quadratic.
         t: The heat kernel's time. It scales the Rayleigh quotient by 1 − exp(−t).
+        sphere: First give every view's outputs one length, so that no image outweighs another.
 
     Example:
         >>> import torch
@@ -45,9 +48,9 @@ def rqmin(
     require(t > 0, "t", t, "above 0")
     a, batch, d = views.shape
 
-    z = views.flatten(0, 1)
-    z = z - z.mean(0)
-    z = z * (z.square().sum(0) + _EPSILON * a * batch).rsqrt()
+    z = _unit_columns(views.flatten(0, 1))
+    if sphere:
+        z = _unit_columns(math.sqrt(d) * functional.normalize(z, dim=1))
 
     # As a sum of distances between views, a constant output would get the best score, 0.
     trace = a * z.unflatten(0, (a, batch)).mean(0).square().sum()
@@ -58,3 +61,8 @@ def rqmin(
         "rayleigh": -math.expm1(-t) * rayleigh,
         "orthogonality": gamma * (overlap.log1p() if penalty == "logarithmic" else overlap),
     }
+
+
+def _unit_columns(z: Tensor) -> Tensor:
+    z = z - z.mean(0)
+    return z * (z.square().sum(0) + _EPSILON * len(z)).rsqrt()
