@@ -29,6 +29,15 @@ def test_a_timed_schedule_warms_up_and_ends_on_time_whatever_the_speed(seed):
     assert min(rates) > 0
 
 
+def test_one_slow_step_neither_ends_a_timed_run_nor_turns_its_schedule_back():
+    now, shares = 0.0, []
+    for step, progress in enumerate(timed_progress(300, lambda: now)):  # noqa: B023
+        shares.append(progress)
+        now += 40 if step == 240 else 1
+    assert now == pytest.approx(300, abs=1)
+    assert shares == sorted(shares)
+
+
 def test_a_resumed_budget_takes_up_its_schedule():
     assert [*Budget("steps", 6).progress(7, 0, 3)] == [*Budget("steps", 6).progress(7, 0)][3:]
     rest = [*Budget("minutes", 0.001).progress(7, 0, 3, 0.6)]

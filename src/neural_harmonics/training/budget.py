@@ -44,11 +44,12 @@ def timed_progress(seconds: float, clock: Callable[[], float] = time.monotonic) 
     # The first step may compile, so the schedule starts after it and keeps its warm-up.
     yield 1e-4
     start = last = clock()
-    step_seconds = 0.0
+    step_seconds = latest = 0.0
     while last + step_seconds < deadline:
         yield max(1e-4, (last + step_seconds / 2 - start) / (deadline - start))
         now = clock()
-        step_seconds, last = now - last, now
+        # One slow step, which compiles for a new size or writes a checkpoint, predicts no other.
+        step_seconds, latest, last = min(now - last, latest), now - last, now
 
 
 def view_size(progress: float, image_size: int, early_scale: float) -> int:
