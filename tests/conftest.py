@@ -6,7 +6,7 @@ import torch
 from PIL import Image
 
 import neural_harmonics as nh
-from neural_harmonics.models.compact import design_compact
+from neural_harmonics.models.compact import design_swift
 
 
 def pytest_configure(config):
@@ -74,15 +74,15 @@ def trained(colours, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def narrow_network(trained):
-    """A compact network at a tenth of the cost. `trained` is made first, and keeps the real one."""
+    """The usual network, made cheaper. `trained` is made first, and keeps the real one."""
 
-    def narrow(size, channels):
-        shape = design_compact(size, channels)
+    def narrow(*arguments):
+        shape = design_swift(*arguments)
         *hidden, last = shape["layers"]
         return {**shape, "layers": [*([min(width, 64), *rest] for width, *rest in hidden), last]}
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("neural_harmonics.models.backbones.design_compact", narrow)
+        patch.setattr("neural_harmonics.models.backbones.design_swift", narrow)
         yield
 
 

@@ -14,10 +14,12 @@ def built(name, size, channels=3):
 @pytest.mark.parametrize(
     ("size", "channels"), [(8, 1), (17, 2), (28, 1), (32, 3), (64, 13), (224, 3)]
 )
-def test_compact_network_suits_any_size(size, channels):
+def test_our_networks_suit_any_size(size, channels):
     features = built("compact", size, channels)(torch.zeros(2, channels, size, size))
     assert features.shape[1] == 512
     assert 2 <= features.shape[2] <= 6
+    for name in ("swift", "swift_deep"):
+        assert built(name, size, channels)(torch.zeros(2, channels, size, size)).shape == (2, 512)
 
 
 @pytest.mark.parametrize("name", ["resnet18", "resnet10t"])

@@ -35,11 +35,22 @@ def plan(images=50_000, device=CPU, **options):
 
 def test_the_backbone_and_size_follow_the_hardware():
     gpu, options, resnet = torch.device("cuda"), TrainOptions(), RandomStart("resnet18")
-    assert [plan(device=device).backbone for device in (CPU, gpu)] == ["compact", "resnet18"]
+    assert [plan(device=device).backbone for device in (CPU, gpu)] == ["swift_deep", "resnet18"]
     sizes = [defaults.choose_image_size(options, resnet, side, CPU) for side in (8, 28, 500)]
     assert sizes == [16, 28, 64]
     assert defaults.choose_image_size(options, resnet, 500, gpu) == 224
     assert defaults.choose_image_size(options, RandomStart("vit_tiny_patch16_224"), 32, CPU) == 224
+
+
+def test_a_short_budget_gets_the_smaller_network():
+    assert {plan(minutes=3).backbone, plan(steps=500).backbone} == {"swift"}
+    assert {plan(minutes=10).backbone, plan(steps=5000).backbone} == {"swift_deep"}
+
+
+def test_only_swift_puts_outputs_on_the_sphere_unasked():
+    assert plan().as_options().loss["sphere"]
+    for options in ({"backbone": "compact"}, {"backbone": "resnet18"}, {"loss": {"sphere": False}}):
+        assert not plan(**options).as_options().loss["sphere"]
 
 
 def test_small_sets_get_epochs_and_large_ones_minutes():

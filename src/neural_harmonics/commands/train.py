@@ -64,7 +64,7 @@ def train(
             name, a list of image files, or an array (N, H, W[, C]).
         out: The run's folder.
         method: A loss's name, or a function from views (a, B, d) to a scalar or to named terms.
-        backbone: compact, a timm model's name, or a torch module. A copy of the module is trained.
+        backbone: swift, swift_deep, compact, a timm model's name, or a torch module to copy.
         augment: A preset's name, a mapping of strengths, or a function from a batch of images
             (B, C, H, W) in [0, 1] to one random view of each.
         init: Weights to start from: a timm or Hugging Face name, a file, or an earlier run.

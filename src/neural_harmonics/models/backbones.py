@@ -12,13 +12,13 @@ from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from neural_harmonics.errors import HarmonicsError, unknown
-from neural_harmonics.models.compact import CompactNet, design_compact
+from neural_harmonics.models.compact import CompactNet, design_compact, design_swift
 from neural_harmonics.models.hugging_face import TRANSFORMERS, TransformersBackbone
 from neural_harmonics.options import CUSTOM
 
 Blueprint = dict[str, Any]
 
-COMPACT = "compact"
+COMPACT, SWIFT, SWIFT_DEEP = OWN_BACKBONES = "compact", "swift", "swift_deep"
 _LARGEST_FOR_SMALL_STEM = 64
 
 
@@ -27,6 +27,9 @@ def design_backbone(backbone: str | nn.Module, size: int, channels: int) -> Blue
         return {"kind": CUSTOM, "name": type(backbone).__name__}
     if backbone == COMPACT:
         return {"kind": COMPACT, "name": COMPACT, "shape": design_compact(size, channels)}
+    if backbone in (SWIFT, SWIFT_DEEP):
+        shape = design_swift(size, channels, backbone == SWIFT_DEEP)
+        return {"kind": COMPACT, "name": backbone, "shape": shape}
     return {
         "kind": "timm",
         "name": backbone,
@@ -55,8 +58,8 @@ def require_backbone(name: str) -> None:
             f"{name} names pretrained weights. Start from them with --init {name}, or from "
             f"random ones with --backbone {name.split('.')[0]}."
         )
-    if name != COMPACT and not timm.is_model(name):
-        raise unknown("backbone", name, [COMPACT, *timm.list_models()])
+    if name not in OWN_BACKBONES and not timm.is_model(name):
+        raise unknown("backbone", name, [*OWN_BACKBONES, *timm.list_models()])
 
 
 def is_resnet(name: str) -> bool:
@@ -65,7 +68,7 @@ def is_resnet(name: str) -> bool:
 
 def is_well_known(name: str) -> bool:
     """Convolutions that BatchNorm follows, for images of any size, and no branch on a value."""
-    return name == COMPACT or is_resnet(name)
+    return name in OWN_BACKBONES or is_resnet(name)
 
 
 def fixed_size(name: str) -> int | None:

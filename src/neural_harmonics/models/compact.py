@@ -1,12 +1,15 @@
-"""The compact network: a frozen whitening stem and a few convolutions, sized for a CPU."""
+"""Networks sized for a CPU: a frozen whitening stem, and a few convolutions."""
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+
+from neural_harmonics.models.levelling import Leveller
+from neural_harmonics.models.winograd import WinogradConv2d
 
 _FINAL_GRID = 4
 # Keeps whitening from magnifying directions that hold only noise.
@@ -14,6 +17,18 @@ _VARIANCE_FLOOR = 1e-2
 
 
 def design_compact(size: int, channels: int) -> dict[str, Any]:
+    """The plain network, whose features are a mean over positions, as in the paper."""
+    return _design(size, channels, [[64, 3, 1, 2], [192, 3, 1, 2], [384, 3, 1, 1], [512, 1, 1, 1]])
+
+
+def design_swift(size: int, channels: int, is_deep: bool) -> dict[str, Any]:
+    """The networks that won the most accuracy for their time."""
+    top = [[384, 3, 1, 1], [256, 1, 1, 1]] if is_deep else [[256, 3, 1, 1]]
+    layers = [[64, 3, 1, 2], [192, 3, 1, 2], *top]
+    return {**_design(size, channels, layers), "activation": "gelu", "levelled": True}
+
+
+def _design(size: int, channels: int, layers: list[list[int]]) -> dict[str, Any]:
     """The arguments of a `CompactNet` that brings an image down to about 4 × 4 positions."""
     stride = 1 if size < 16 else 2 if size < 96 else 4
     kernel = stride + 2
@@ -21,13 +36,7 @@ def design_compact(size: int, channels: int) -> dict[str, Any]:
     return {
         "channels": channels,
         "stem": [min(2 * channels * kernel**2, max(48, 8 * channels)), kernel, stride],
-        "layers": [
-            *[[64, 3, 2, 1]] * extra_halvings,
-            [64, 3, 1, 2],
-            [192, 3, 1, 2],
-            [384, 3, 1, 1],
-            [512, 1, 1, 1],
-        ],
+        "layers": [*[[64, 3, 2, 1]] * extra_halvings, *layers],
     }
 
 
@@ -55,19 +64,40 @@ class WhiteningStem(nn.Module):
         self.filters.copy_(torch.cat([leading, -leading]).view(self.filters.shape))
 
 
-class CompactNet(nn.Sequential):
-    """The stem is given as [width, kernel, stride], and each layer adds its pooling factor."""
+class Halves(nn.Module):
+    """The means of a map's upper and lower halves, side by side. They share any middle row."""
 
-    def __init__(self, channels: int, stem: Sequence[int], layers: Sequence[Sequence[int]]) -> None:
+    def forward(self, maps: Tensor) -> Tensor:
+        rows = maps.permute(0, 2, 3, 1).mean(2)
+        height = rows.shape[1]
+        return torch.cat([rows[:, : (height + 1) // 2].mean(1), rows[:, height // 2 :].mean(1)], 1)
+
+
+class CompactNet(nn.Sequential):
+    """The stem is given as [width, kernel, stride], and each layer adds its pooling factor.
+
+    It returns the last layer's map or, if `levelled`, that map's two halves through a `Leveller`.
+    """
+
+    def __init__(
+        self,
+        channels: int,
+        stem: Sequence[int],
+        layers: Sequence[Sequence[int]],
+        activation: Literal["relu", "gelu"] = "relu",
+        levelled: bool = False,
+    ) -> None:
         super().__init__(whitening := WhiteningStem(channels, *stem))
         before = len(whitening.filters)
         for width, kernel, stride, pool in layers:
             block = nn.Sequential(
-                nn.Conv2d(before, width, kernel, stride, kernel // 2, bias=False),
-                # Pooling first leaves BatchNorm and ReLU a quarter of the work.
+                WinogradConv2d(before, width, kernel, stride, kernel // 2, bias=False),
+                # Pooling first leaves the next two a quarter of the work.
                 nn.MaxPool2d(pool, ceil_mode=True) if pool > 1 else nn.Identity(),
                 nn.BatchNorm2d(width),
-                nn.ReLU(inplace=True),
+                nn.GELU() if activation == "gelu" else nn.ReLU(inplace=True),
             )
             self.append(block)
             before = width
+        if levelled:
+            self.extend([Halves(), Leveller(2 * before)])

@@ -1,20 +1,23 @@
 """Fitting the parts of an encoder that are measured from the data and not learned."""
 
+from typing import cast
+
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 from torch.optim.swa_utils import update_bn
 
 from neural_harmonics.augment.views import Viewer
 from neural_harmonics.models.compact import WhiteningStem
 from neural_harmonics.models.encoder import Encoder
+from neural_harmonics.models.levelling import Leveller, levelling_matrix
 from neural_harmonics.spectral.ritz import Harmonics
 from neural_harmonics.training.feed import Feed
 from neural_harmonics.training.plan import Plan
 
-_BATCHES = 8
-_HARMONICS_STREAM = 3
+_BATCHES, _BATCHES_TO_LEVEL = 8, 24
+_HARMONICS_STREAM, _LEVELLING_STREAM = 3, 5
 _FEWEST_PAIRS, _MOST_PAIRS = 384, 16_384
 # Of the views that training saw, as many as this share are made again to order the harmonics.
 _SHARE_FOR_HARMONICS = 0.015
@@ -33,6 +36,27 @@ def fit_batch_norm(encoder: Encoder, batches: list[Tensor], spares_backbone: boo
         update_bn([encoder.eval()(batch) for batch in batches], encoder.projector)
     else:
         update_bn(batches, _Projecting(encoder))
+
+
+@torch.no_grad()
+def fit_levelling(encoder: Encoder, feed: Feed, plan: Plan) -> None:
+    """The features change, and the projector's outputs do not."""
+    if not (leveller := _leveller(encoder)):
+        return
+    undo_levelling(encoder.eval())
+    viewer = Viewer(plan.augmentation, plan.device)
+    rng, whole, viewed = np.random.default_rng([plan.seed, _LEVELLING_STREAM]), [], []
+    for step in range(min(_BATCHES_TO_LEVEL, feed.steps_per_epoch)):
+        images = encoder._scaling.to_unit(feed.whole_batch(step))
+        whole.append(encoder(whole_images(encoder, images)))
+        viewed.append(encoder(viewer(images, 1, plan.image_size, rng)[0]))
+    matrix = levelling_matrix(torch.cat(whole), torch.cat(viewed))
+    leveller.change(matrix, cast(nn.Linear, encoder.projector[0]))
+
+
+def undo_levelling(encoder: Encoder) -> None:
+    if leveller := _leveller(encoder):
+        leveller.change(torch.eye(len(leveller.matrix)), cast(nn.Linear, encoder.projector[0]))
 
 
 @torch.no_grad()
@@ -61,7 +85,13 @@ def whole_images(encoder: Encoder, images: Tensor) -> Tensor:
     return functional.interpolate(images, size, mode="bilinear", antialias=True)
 
 
-class _Projecting(torch.nn.Module):
+def _leveller(encoder: Encoder) -> Leveller | None:
+    """With no projector the features are what the loss saw, and must stay so."""
+    modules = encoder.backbone.modules() if encoder.projector else ()
+    return next((module for module in modules if isinstance(module, Leveller)), None)
+
+
+class _Projecting(nn.Module):
     def __init__(self, encoder: Encoder) -> None:
         super().__init__()
         self.encoder = encoder

@@ -42,7 +42,7 @@ class TrainOptions:
         method: The loss: rqmin (the default), vicreg, simclr, barlow_twins, dcl, dclw, simsiam,
             wmse or spectral_contrastive.
         recipe: The paper's settings for cifar10, cifar100 or imagenet100. Other options win.
-        backbone: compact (the default on a CPU), or any timm model, such as resnet18.
+        backbone: swift or swift_deep (the defaults on a CPU), compact, or any timm model.
         init: Weights to start from: a timm or Hugging Face name, a file, or an earlier run.
         epochs: Train for this many passes over the images.
         steps: Train for this many steps.

@@ -1,6 +1,7 @@
 """Choosing what the user left unset, from the data and the hardware."""
 
 import math
+from dataclasses import replace
 
 import torch
 
@@ -8,7 +9,7 @@ from neural_harmonics.augment.views import Transform
 from neural_harmonics.console import say
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.hardware import can_compile, has_bfloat16, nominal_flops
-from neural_harmonics.models.backbones import COMPACT, fixed_size, is_well_known
+from neural_harmonics.models.backbones import SWIFT, SWIFT_DEEP, fixed_size, is_well_known
 from neural_harmonics.models.starts import Start
 from neural_harmonics.team import ALONE, Team
 from neural_harmonics.training.budget import Budget
@@ -23,16 +24,21 @@ _LARGEST_SIZE = {"cpu": 64, "cuda": 224}
 _VIEWS_PER_STEP = {"cpu": (512, 256, 128), "cuda": (1024, 512, 256)}
 # Peak learning rate and weight decay, from random weights and from trained ones.
 _SETTINGS = {"muon": (0.06, 0.1), "adamw": (1e-3, 0.05), "lars": (0.3, 1e-4)}
+_SWIFT_SETTINGS = _SETTINGS | {"muon": (0.08, 0.05)}
 _GENTLE_SETTINGS = {"muon": (0.01, 0.01), "adamw": (1e-4, 0.05), "lars": (0.003, 1e-4)}
 _LARS_BATCH = 256
 _WIDEST_WHITENED = 64
 _EPOCHS = 200
+_MINUTES_WORTH_DEPTH, _STEPS_WORTH_DEPTH = 5, 1500
 _MOST_MINUTES = {"cpu": 10.0, "cuda": 60.0}
 _MINUTES_WORTH_COMPILING = {"cpu": 30, "cuda": 5}
 
 
-def usual_backbone(device: torch.device) -> str:
-    return COMPACT if device.type == "cpu" else "resnet18"
+def usual_backbone(options: TrainOptions, device: torch.device) -> str:
+    if device.type != "cpu":
+        return "resnet18"
+    minutes, steps = options.minutes or math.inf, options.steps or math.inf
+    return SWIFT if minutes < _MINUTES_WORTH_DEPTH or steps < _STEPS_WORTH_DEPTH else SWIFT_DEEP
 
 
 def choose_image_size(options: TrainOptions, start: Start, side: int, device: torch.device) -> int:
@@ -58,6 +64,9 @@ def choose_plan(
     team: Team = ALONE,
 ) -> Plan:
     backbone = start.name
+    is_swift = backbone in (SWIFT, SWIFT_DEEP)
+    if is_swift and method.name == "rqmin" and "sphere" not in options.loss:
+        method = replace(method, settings={**method.settings, "sphere": True})
     views = options.views or (4 if method.name == "rqmin" else 2)
     batch_size = _choose_batch_size(options, device, image_size, views, images, team.size)
     bfloat16 = options.precision != "float32" and has_bfloat16(device)
@@ -77,7 +86,8 @@ def choose_plan(
     # Muon's rate suits weights that BatchNorm follows, and other networks may need one view size.
     well_known = is_well_known(backbone)
     optimizer = options.optimizer or ("muon" if well_known and not options.init else "adamw")
-    rate, decay = (_GENTLE_SETTINGS if options.init else _SETTINGS)[optimizer]
+    settings = _GENTLE_SETTINGS if options.init else _SWIFT_SETTINGS if is_swift else _SETTINGS
+    rate, decay = settings[optimizer]
     rate *= batch_size / _LARS_BATCH if optimizer == "lars" else 1
     projector = _usual_projector(method, batch_size) if start.projector is None else start.projector
     starts_small = well_known and image_size >= 32 and not options.init

@@ -27,7 +27,7 @@ _WEIGHT_SUFFIXES = (".safetensors", ".pt", ".pth", ".ckpt", ".bin", ".tar")
 def choose_start(options: TrainOptions, module: nn.Module | None, device: torch.device) -> Start:
     backbone = options.backbone if module is None else module
     if options.init is None:
-        return RandomStart(usual_backbone(device) if backbone is None else backbone)
+        return RandomStart(usual_backbone(options, device) if backbone is None else backbone)
     path = Path(options.init).expanduser()
     start: Start
     if (path / CONFIG_FILE).exists() and not (path / "config.json").exists():

@@ -66,7 +66,7 @@ class Plan:
             self.device.type == "cuda"
             and self.team.size == 1
             and is_well_known(self.backbone)
-            and self.method.name != CUSTOM
+            and self.method.name not in (CUSTOM, "wmse")  # Not every Cholesky can be recorded.
             and self.optimizer != "lars"  # timm's reads its rate on the host.
         )
 

@@ -1,5 +1,6 @@
 """All that the leader writes during a run: logs, checks, checkpoints and encoders."""
 
+import copy
 import time
 from contextlib import ExitStack
 from dataclasses import replace
@@ -21,6 +22,7 @@ from neural_harmonics.training.calibration import (
     first_batches,
     fit_batch_norm,
     fit_harmonics,
+    fit_levelling,
     fit_whitening,
 )
 from neural_harmonics.training.checkpoint import Checkpoint
@@ -56,7 +58,11 @@ class Recorder(ExitStack):
             if not is_trained:
                 fit_whitening(encoder, batches)
             fit_batch_norm(encoder, batches, is_trained or self._plan.is_frozen)
-            save(encoder, UNTRAINED_FILE)
+            # The baseline is levelled too, so that training gets no credit for that.
+            baseline = copy.deepcopy(encoder)
+            if not is_trained:
+                fit_levelling(baseline, self._feed, self._plan)
+            save(baseline, UNTRAINED_FILE)
             self.monitor.check(0)
         self._journal = self.enter_context(
             Journal(self._run, self._plan, self._feed.steps_per_epoch, position, self._board)
@@ -91,6 +97,7 @@ class Recorder(ExitStack):
             raise DivergedError(f"none of its {steps} steps was finite.")
         fit_batch_norm(encoder, first_batches(encoder, self._feed), self._plan.is_frozen)
         self._require_finite()
+        fit_levelling(encoder, self._feed, self._plan)
         drop_stale_probe(self._run)
         save(encoder, ENCODER_FILE)  # So that a kill in what follows leaves an encoder.
         with optional("Ordering the harmonics"):

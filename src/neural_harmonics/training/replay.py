@@ -18,6 +18,8 @@ class Replay:
     new shape start a new recording.
     """
 
+    _graph: torch.cuda.CUDAGraph | None
+
     def __init__(self, learn: Callable[[Tensor], Terms], device: torch.device) -> None:
         self._learn, self._stream = learn, torch.cuda.Stream(device)
         self._start_over(torch.empty(0))
@@ -37,7 +39,7 @@ class Replay:
     def _start_over(self, views: Tensor) -> None:
         self._views, self._calls = views, 0
         self._terms: Terms = {}
-        self._graph: torch.cuda.CUDAGraph | None = None
+        self._graph = None
 
     def _call_aside(self) -> None:
         """Autograd remembers streams, so these calls use the one that will record."""
