@@ -21,23 +21,20 @@ from functools import partial
 from itertools import repeat
 from pathlib import Path
 
-import numpy as np
 import torch
-from PIL import Image
+from judging import decoded
+from peer import SIZE, Peer, Settings, autocast, plain_backbone
 from torch import Tensor, nn
-from torch.utils.data import DataLoader, Dataset, RandomSampler
 
 import neural_harmonics as nh
 from neural_harmonics.console import console
-from neural_harmonics.data.cache import ImageCache
-from neural_harmonics.data.dataset import open_dataset
-from neural_harmonics.data.decoding import Layout
-from neural_harmonics.hardware import has_bfloat16, pick_device, tuned_for_repetition
-from neural_harmonics.models.backbones import build_backbone, design_backbone, measure_backbone
+from neural_harmonics.hardware import pick_device, tuned_for_repetition
+from neural_harmonics.models.backbones import measure_backbone
 from neural_harmonics.models.projector import build_projector
+from neural_harmonics.training.config import TrainOptions
 from neural_harmonics.training.recipes import RECIPES
 
-SIZE, BATCH, PROJECTOR, RATE = 32, 256, (2048, 2048, 2048), 1e-3
+IMAGES, BATCH, PROJECTOR, RATE = 50_000, 256, (2048, 2048, 2048), 1e-3
 # The paper's CIFAR views, but resized bilinearly, as lightly's transform does.
 AUGMENT = RECIPES["cifar10"]["augment"] | {"bicubic": False}
 
@@ -49,25 +46,6 @@ class Work:
     steps: int
     warm_up: int
     device: torch.device
-
-    def backbone(self) -> nn.Module:
-        if self.network == "resnet18":
-            return build_backbone(design_backbone("resnet18", SIZE, 3))
-        layers, before = [], 3
-        for width, kernel, stride in [(32, 2, 2), (64, 3, 2), (64, 3, 1), (128, 3, 2), (256, 3, 1)]:
-            convolution = nn.Conv2d(before, width, kernel, stride, (kernel - 1) // 2, bias=False)
-            layers += [convolution, nn.BatchNorm2d(width), nn.ReLU(inplace=True)]
-            before = width
-        return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())
-
-    def model(self, head: Callable[[int], nn.Module]) -> nn.Module:
-        backbone = self.backbone()
-        width, _ = measure_backbone(backbone, SIZE, 3)
-        model = nn.Sequential(backbone, head(width)).train()
-        return model.to(self.device, memory_format=torch.channels_last)
-
-    def autocast(self) -> torch.autocast:
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=has_bfloat16(self.device))
 
     def speed(self, step: Callable[..., None], batches: Iterable[object]) -> float:
         """Views a second after the warm-up. `batches` must outlast the steps."""
@@ -81,65 +59,15 @@ class Work:
         return 2 * BATCH * self.steps / (times[1] - times[0])
 
 
-class PillowImages(Dataset):
-    """Decoded images in memory, which is how torchvision serves CIFAR-10."""
-
-    def __init__(self, data: str, transform: Callable[[Image.Image], list[Tensor]]) -> None:
-        cache = ImageCache(open_dataset(data).for_training())
-        self.pixels = np.array(cache.decoded(Layout(SIZE, 3)).pixels)
-        self.transform = transform
-
-    def __len__(self) -> int:
-        return len(self.pixels)
-
-    def __getitem__(self, row: int) -> list[Tensor]:
-        return self.transform(Image.fromarray(self.pixels[row]))
-
-
 def time_lightly(work: Work, workers: int, tuned: bool) -> float:
-    from lightly.loss import VICRegLoss
-    from lightly.models.modules.heads import VICRegProjectionHead
-    from lightly.transforms import VICRegTransform
-
-    transform = VICRegTransform(
-        input_size=SIZE,
-        min_scale=AUGMENT["crop_area"],
-        hf_prob=AUGMENT["horizontal_flip"],
-        cj_prob=AUGMENT["jitter"],
-        cj_strength=1,
-        cj_bright=AUGMENT["brightness"],
-        cj_contrast=AUGMENT["contrast"],
-        cj_sat=AUGMENT["saturation"],
-        cj_hue=AUGMENT["hue"],
-        random_gray_scale=AUGMENT["grey"],
-        solarize_prob=AUGMENT["solarise"],
-        gaussian_blur=0,
-    )
-    images = PillowImages(work.data, transform)
-    loader = DataLoader(
-        images,
-        BATCH,
-        sampler=RandomSampler(images, num_samples=10**7),
-        num_workers=workers,
-        multiprocessing_context="fork" if workers else None,
-        pin_memory=work.device.type == "cuda",
-    )
-    model = work.model(lambda width: VICRegProjectionHead(width, PROJECTOR[0], PROJECTOR[-1]))
-    criterion, optimizer = VICRegLoss(), torch.optim.AdamW(model.parameters(), RATE, fused=True)
-
-    def step(views: list[Tensor]) -> None:
-        both = torch.cat([view.to(work.device, non_blocking=True) for view in views])
-        with work.autocast():
-            loss = criterion(*model(both.contiguous(memory_format=torch.channels_last)).chunk(2))
-        loss.backward()
-        optimizer.step()
-        optimizer.zero_grad()
-
+    views = TrainOptions(augment=AUGMENT).augmentation()
+    settings = Settings("vicreg", work.network, RATE, workers, BATCH, PROJECTOR[0], views)
+    peer = Peer(settings, work.device)
     with tuned_for_repetition(work.device) if tuned else nullcontext():
-        return work.speed(step, loader)
+        return work.speed(peer.step, peer.batches(decoded(work.data)[0]))
 
 
-def time_ours(work: Work) -> float:
+def time_ours(work: Work, compiled: bool = False) -> float:
     """Time a real call of `train`, by the log that it writes."""
     console.quiet = True
     with tempfile.TemporaryDirectory() as run:
@@ -147,7 +75,7 @@ def time_ours(work: Work) -> float:
             work.data,
             run,
             method="vicreg",
-            backbone=work.backbone(),
+            backbone="resnet18" if work.network == "resnet18" else plain_backbone(work.network),
             projector=PROJECTOR,
             augment=AUGMENT,
             image_size=SIZE,
@@ -156,7 +84,7 @@ def time_ours(work: Work) -> float:
             batch_size=BATCH,
             optimizer="adamw",
             learning_rate=RATE,
-            compile=False,
+            compile=compiled,
             steps=work.warm_up + work.steps,
             device=str(work.device),
         )
@@ -167,12 +95,15 @@ def time_ours(work: Work) -> float:
 
 def time_bare(work: Work) -> float:
     """The forward and backward pass alone: no data, augmentation, loss or optimiser."""
-    model = work.model(partial(build_projector, widths=PROJECTOR))
+    backbone = plain_backbone(work.network)
+    projector = build_projector(measure_backbone(backbone, SIZE, 3)[0], PROJECTOR)
+    model = nn.Sequential(backbone, projector).train()
+    model.to(work.device, memory_format=torch.channels_last)
     ready = torch.randn(2 * BATCH, 3, SIZE, SIZE).to(work.device, memory_format=torch.channels_last)
     gradient = torch.randn(2 * BATCH, PROJECTOR[-1], device=work.device)
 
     def step(views: Tensor) -> None:
-        with work.autocast():
+        with autocast(work.device):
             outputs = model(views)
         outputs.backward(gradient)
         model.zero_grad()
@@ -194,7 +125,11 @@ def main() -> None:
     work = Work(given.data, given.network, given.steps, given.warm_up, pick_device(given.device))
 
     contenders = {"neural-harmonics": time_ours, "bare network": time_bare}
-    for tuned in (False, True):
+    on_gpu = work.device.type == "cuda"
+    if on_gpu:
+        contenders["neural-harmonics, compiled"] = partial(time_ours, compiled=True)
+    # On a GPU those settings are only cudnn.benchmark, which anyone would turn on.
+    for tuned in (True,) if on_gpu else (False, True):
         for workers in given.workers:
             name = f"lightly, {workers} workers{', with our process settings' * tuned}"
             contenders[name] = partial(time_lightly, workers=workers, tuned=tuned)
@@ -206,11 +141,12 @@ def main() -> None:
             console.print(f"{name}: {speeds[name][-1]:,.0f} views/s")
 
     ours = statistics.median(speeds["neural-harmonics"])
-    print("| Contender | Views a second, median | Range | Our speed over theirs |")
-    print("|---|---|---|---|")
+    print("| Contender | Views a second, median | Range | Seconds an epoch | Ours over theirs |")
+    print("|---|---|---|---|---|")
     for name, measured in speeds.items():
         median, spread = statistics.median(measured), f"{min(measured):,.0f}–{max(measured):,.0f}"
-        print(f"| {name} | {median:,.0f} | {spread} | {ours / median:.2f} |")
+        epoch = 2 * IMAGES / median
+        print(f"| {name} | {median:,.0f} | {spread} | {epoch:,.2f} | {ours / median:.2f} |")
 
 
 if __name__ == "__main__":
