@@ -4,6 +4,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -52,12 +53,12 @@ class Course:
         voters = KNeighborsClassifier(NEIGHBOURS, metric="cosine").fit(seen, self.seen_labels)
         return voters.score(unseen, self.unseen_labels)
 
-    def run_ours(self, **options: object) -> tuple[float, float]:
+    def run_ours(self, out: Path | None = None, **options: object) -> tuple[float, float]:
         """The seconds that a whole call of `train` takes, and its encoder's accuracy."""
         train = nh.train  # Importing is no part of either library's time.
-        with tempfile.TemporaryDirectory() as run, silenced():
+        with tempfile.TemporaryDirectory() as scratch, silenced():
             start = time.perf_counter()
-            encoder = train(self.seen, run, **options)
+            encoder = train(self.seen, out or scratch, overwrite=True, **options)
             seconds = time.perf_counter() - start
 
         def embed(pixels: np.ndarray) -> np.ndarray:

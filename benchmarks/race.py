@@ -1,7 +1,7 @@
 """kNN accuracy against wall-clock time on CIFAR-10, for our defaults and for lightly, in turn.
 
-    python benchmarks/race.py TRAIN TEST --plot race.png
-    python benchmarks/race.py TRAIN TEST --seconds 60 150 300 --network resnet18 --workers 15
+    python benchmarks/race.py TRAIN TEST --out race
+    python benchmarks/race.py TRAIN TEST --out race --seconds 60 300 --network resnet18 --workers 15
 
 Each of our points is a whole call of `train`, with its compiling, checks and report. lightly's are
 from one run of the longest budget. Both start from decoded images, and scoring is not timed.
@@ -22,9 +22,11 @@ OURS, THEIRS = "neural-harmonics", "lightly"
 Point = tuple[float, float]
 
 
-def race_ours(course: Course, budgets: list[float], device: torch.device) -> Iterator[Point]:
+def race_ours(
+    course: Course, budgets: list[float], device: torch.device, out: Path
+) -> Iterator[Point]:
     for seconds in budgets:
-        yield course.run_ours(minutes=seconds / 60, device=str(device))
+        yield course.run_ours(out / f"{seconds:g}s", minutes=seconds / 60, device=str(device))
 
 
 def race_lightly(course: Course, budgets: list[float], peer: Peer) -> Iterator[Point]:
@@ -58,8 +60,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("train")
     parser.add_argument("test")
-    parser.add_argument("--seconds", type=float, nargs="+", default=[15, 29, 60, 180, 600])
-    parser.add_argument("--plot", type=Path, help="where to save the picture")
+    parser.add_argument("--seconds", type=float, nargs="+", default=[15, 27, 120, 600])
+    parser.add_argument("--out", type=Path, required=True, help="for our runs and race.png")
     parser.add_argument("--device", default="auto")
     lightly = parser.add_argument_group("lightly's settings, which peer_tuning.py chooses")
     lightly.add_argument("--method", choices=METHODS, default="simclr")
@@ -74,7 +76,7 @@ def main() -> None:
     print("| Contender | Seconds | kNN accuracy |\n|---|---|---|")
     curves: dict[str, list[Point]] = {OURS: [], THEIRS: []}
     for name, points in [
-        (OURS, race_ours(course, budgets, device)),
+        (OURS, race_ours(course, budgets, device, given.out)),
         (THEIRS, race_lightly(course, budgets, peer)),
     ]:
         for seconds, accuracy in points:
@@ -83,8 +85,7 @@ def main() -> None:
     passed = [seconds for seconds, accuracy in curves[OURS] if accuracy >= curves[THEIRS][-1][1]]
     when = f"in {passed[0]:.1f} s" if passed else "in none of these runs"
     print(f"We reach lightly's last accuracy {when}.")
-    if given.plot:
-        plot(curves, budgets, given.plot)
+    plot(curves, budgets, given.out / "race.png")
 
 
 if __name__ == "__main__":
