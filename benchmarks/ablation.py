@@ -26,7 +26,7 @@ ROWS: dict[str, tuple[dict[str, Any], AbstractContextManager[Any]]] = {
     "The defaults": ({}, nullcontext()),
     "AdamW for Muon": ({"optimizer": "adamw", "learning_rate": 3e-3}, nullcontext()),
     "No levelling": ({}, patch("neural_harmonics.training.recorder.fit_levelling")),
-    "Direct convolutions": ({}, patch("neural_harmonics.models.winograd._SIDES", ())),
+    "Direct convolutions": ({}, patch("neural_harmonics.models.fourier._SIDES", ())),
     "Two views": ({"views": 2}, nullcontext()),
     "No sphere": ({"loss": {"sphere": False}}, nullcontext()),
     "ReLU for GELU": ({}, reshaped(activation="relu")),

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from neural_harmonics.models.fourier import FourierConv2d
 from neural_harmonics.models.levelling import Leveller
-from neural_harmonics.models.winograd import WinogradConv2d
 
 _FINAL_GRID = 4
 # Keeps whitening from magnifying directions that hold only noise.
@@ -91,7 +91,7 @@ class CompactNet(nn.Sequential):
         before = len(whitening.filters)
         for width, kernel, stride, pool in layers:
             block = nn.Sequential(
-                WinogradConv2d(before, width, kernel, stride, kernel // 2, bias=False),
+                FourierConv2d(before, width, kernel, stride, kernel // 2, bias=False),
                 # Pooling first leaves the next two a quarter of the work.
                 nn.MaxPool2d(pool, ceil_mode=True) if pool > 1 else nn.Identity(),
                 nn.BatchNorm2d(width),
