@@ -11,7 +11,7 @@ from unittest.mock import patch
 
 from judging import Course
 
-from neural_harmonics.models.compact import design_swift
+from neural_harmonics.models.swift import design_swift
 
 
 def reshaped(**changes: Any) -> AbstractContextManager[Any]:

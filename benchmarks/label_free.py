@@ -25,7 +25,7 @@ from neural_harmonics.evaluation.linear import fit_linear, predict, scaling
 from neural_harmonics.metrics.pairs import partner_accuracy
 
 SIZE, PROBED, WATCHED = 32, 5000, 1024
-COMMON = {"image_size": SIZE, "batch_size": 64, "views": 2}
+COMMON = {"backbone": "compact", "image_size": SIZE, "batch_size": 64, "views": 2}
 RUNS = {
     "5 steps": {"steps": 5},
     "15 steps": {"steps": 15},

@@ -6,7 +6,7 @@ import torch
 from PIL import Image
 
 import neural_harmonics as nh
-from neural_harmonics.models.compact import design_swift
+from neural_harmonics.models.swift import design_swift
 
 
 def pytest_configure(config):
@@ -68,7 +68,7 @@ def colours(tmp_path_factory, save_image):
 @pytest.fixture(scope="session")
 def trained(colours, tmp_path_factory):
     folder = tmp_path_factory.mktemp("trained")
-    nh.train(colours, folder, steps=5, image_size=16, device="cpu")
+    nh.train(colours, folder, steps=20, image_size=16, device="cpu")
     return folder
 
 

@@ -38,7 +38,7 @@ def test_a_run_holds_its_files_and_its_terms_add_up(run):
         "gallery.json",
         "report.html",
     }
-    assert [record["step"] for record in records(run)] == [1, 2, 3, 4, 5]
+    assert [record["step"] for record in records(run)] == list(range(1, 21))
     for record in records(run):
         terms = record["terms"]
         assert record["loss"] == pytest.approx(terms["rayleigh"] + terms["orthogonality"])

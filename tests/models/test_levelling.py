@@ -1,21 +1,32 @@
 import numpy as np
 import pytest
 import torch
-from scipy.linalg import fractional_matrix_power
+from scipy.linalg import eigh
 from torch import nn
 
-from neural_harmonics.models.compact import Halves
-from neural_harmonics.models.levelling import Leveller, levelling_matrix
+from neural_harmonics.models.levelling import Moments, level
 
 
-def test_the_matrix_is_the_inverse_root_of_the_floored_laplacian(rng):
-    features = 1 + rng.normal(size=(60, 6))
+def levelled(of_images, of_views, width, read=None):
+    moments = Moments()
+    for pair in zip(of_images.float().split(25), of_views.float().split(25), strict=True):
+        moments.add(*pair)
+    return level(moments, width, torch.empty(of_images.shape[1], 0) if read is None else read)
+
+
+def test_the_features_are_scipys_generalised_eigenvectors_turned_to_the_first_summaries(rng):
+    summaries = 1 + rng.normal(size=(60, 6)) @ rng.normal(size=(6, 6))
     moves = rng.normal(size=(60, 6)) @ rng.normal(size=(6, 6))
-    laplacian, mean = np.cov(moves.T), features.mean(0)
-    floor = (0.3 + 0.1**2) * np.trace(laplacian) / 6
-    expected = fractional_matrix_power(laplacian + np.outer(mean, mean) + floor * np.eye(6), -0.5)
-    matrix = levelling_matrix(torch.tensor(features), torch.tensor(features + moves))
-    np.testing.assert_allclose(matrix, 6 * expected / np.trace(expected))
+    laplacian, mean = moves.T @ moves / 60, summaries.mean(0)
+    covariance = np.cov(summaries.T, bias=True)
+    floored = (laplacian + np.outer(mean, mean)) * 6 / np.trace(laplacian) + 0.11 * np.eye(6)
+    expected = eigh(covariance + 0.1 * laplacian, floored)[1][:, -3:]
+    matrix = levelled(torch.tensor(summaries), torch.tensor(summaries + moves), 3)[0].numpy()
+    np.testing.assert_allclose(matrix @ matrix.T, expected @ expected.T, atol=1e-4)
+    # No turn brings two sets nearer when their covariance is symmetric and positive.
+    shared = matrix.T @ covariance[:, :3]
+    np.testing.assert_allclose(shared, shared.T, atol=1e-3)
+    assert np.linalg.eigvalsh(shared).min() > 0
 
 
 def test_levelled_neighbours_share_what_views_share(rng):
@@ -23,40 +34,30 @@ def test_levelled_neighbours_share_what_views_share(rng):
 
     def view():
         steady = (-1) ** (classes[:, None] + np.arange(30)) + 0.2 * rng.normal(size=(400, 30))
-        return torch.tensor(50 + np.hstack([steady / 20, rng.normal(size=(400, 6))]))
+        return torch.tensor(5 + np.hstack([steady / 20, rng.normal(size=(400, 6))])).float()
 
     def agreement(rows):
         unit = nn.functional.normalize(rows)
         return np.mean(classes[(unit @ unit.T).fill_diagonal_(-1).argmax(1)] == classes)
 
-    features = view()
-    assert agreement(features) < 0.75
-    assert agreement(features @ levelling_matrix(features, view())) > 0.85
+    summaries = view()
+    assert agreement(summaries) < 0.75
+    assert agreement(summaries @ levelled(summaries, view(), 12)[0]) > 0.85
 
 
-def test_a_few_images_change_little():
-    features, of_views = torch.rand(2, 4, 512, generator=torch.Generator().manual_seed(0))
-    gains = torch.linalg.eigvalsh(levelling_matrix(features, of_views))
-    assert 0.7 < gains.min() <= gains.max() < 1.01
+def test_a_few_images_stretch_no_direction_much():
+    summaries, of_views = torch.rand(2, 4, 256, generator=torch.Generator().manual_seed(0))
+    assert torch.linalg.cond(levelled(summaries, of_views, 128)[0]) < 1.5
 
 
-@pytest.mark.parametrize("features", [torch.zeros(99, 5), torch.ones(99, 5), torch.eye(99, 5)])
-def test_views_that_never_differ_leave_the_matrix_invertible(features):
-    assert torch.linalg.cond(levelling_matrix(features, features)) < 200
+@pytest.mark.parametrize("summaries", [torch.zeros(99, 9), torch.ones(99, 9), torch.eye(99, 9)])
+def test_views_that_never_differ_leave_the_features_independent(summaries):
+    assert torch.linalg.cond(levelled(summaries, summaries, 5, torch.eye(9, 2))[0]) < 400
 
 
-def test_the_next_layer_gives_the_same_outputs_after_each_change():
-    torch.manual_seed(0)
-    leveller, reader, features = Leveller(5), nn.Linear(5, 3), torch.randn(9, 5)
-    before = reader(features)
-    for matrix in torch.eye(5) + 0.3 * torch.randn(2, 5, 5):
-        leveller.change(matrix, reader)
-        torch.testing.assert_close(leveller(features), features @ matrix)
-        torch.testing.assert_close(reader(leveller(features)), before)
-
-
-@pytest.mark.parametrize(("height", "means"), [(1, [0, 0]), (3, [0.5, 1.5]), (4, [0.5, 2.5])])
-def test_halves_of_maps_of_any_height(height, means):
-    rows = torch.arange(float(height))[:, None] + torch.tensor([-1.0, 1.0])
-    upper, lower = means
-    assert Halves()(torch.stack([rows, -rows])[None]).tolist() == [[upper, -upper, lower, -lower]]
+@pytest.mark.parametrize("outputs", [1, 3, 5, 8])
+def test_the_features_keep_whatever_the_projector_reads(outputs):
+    torch.manual_seed(outputs)
+    read = torch.randn(12, 5) @ torch.randn(5, outputs)
+    matrix, from_features = levelled(*torch.rand(2, 80, 12), 5, read)
+    torch.testing.assert_close(matrix @ from_features, read, atol=1e-4, rtol=0)

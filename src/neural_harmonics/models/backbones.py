@@ -12,8 +12,9 @@ from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from neural_harmonics.errors import HarmonicsError, unknown
-from neural_harmonics.models.compact import CompactNet, design_compact, design_swift
+from neural_harmonics.models.compact import CompactNet, design_compact
 from neural_harmonics.models.hugging_face import TRANSFORMERS, TransformersBackbone
+from neural_harmonics.models.swift import SwiftNet, design_swift
 from neural_harmonics.options import CUSTOM
 
 Blueprint = dict[str, Any]
@@ -29,7 +30,7 @@ def design_backbone(backbone: str | nn.Module, size: int, channels: int) -> Blue
         return {"kind": COMPACT, "name": COMPACT, "shape": design_compact(size, channels)}
     if backbone in (SWIFT, SWIFT_DEEP):
         shape = design_swift(size, channels, backbone == SWIFT_DEEP)
-        return {"kind": COMPACT, "name": backbone, "shape": shape}
+        return {"kind": SWIFT, "name": backbone, "shape": shape}
     return {
         "kind": "timm",
         "name": backbone,
@@ -41,6 +42,8 @@ def design_backbone(backbone: str | nn.Module, size: int, channels: int) -> Blue
 def build_backbone(blueprint: Blueprint) -> nn.Module:
     if blueprint["kind"] == COMPACT:
         return CompactNet(**blueprint["shape"])
+    if blueprint["kind"] == SWIFT:
+        return SwiftNet(**blueprint["shape"])
     if blueprint["kind"] == TRANSFORMERS:
         return TransformersBackbone.rebuilt(**blueprint["shape"])
     require_backbone(blueprint["name"])

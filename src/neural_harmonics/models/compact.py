@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from neural_harmonics.models.fourier import FourierConv2d
-from neural_harmonics.models.levelling import Leveller
 
 _FINAL_GRID = 4
 # Keeps whitening from magnifying directions that hold only noise.
@@ -18,17 +17,11 @@ _VARIANCE_FLOOR = 1e-2
 
 def design_compact(size: int, channels: int) -> dict[str, Any]:
     """The plain network, whose features are a mean over positions, as in the paper."""
-    return _design(size, channels, [[64, 3, 1, 2], [192, 3, 1, 2], [384, 3, 1, 1], [512, 1, 1, 1]])
+    layers = [[64, 3, 1, 2], [192, 3, 1, 2], [384, 3, 1, 1], [512, 1, 1, 1]]
+    return design_stack(size, channels, layers)
 
 
-def design_swift(size: int, channels: int, is_deep: bool) -> dict[str, Any]:
-    """The networks that won the most accuracy for their time."""
-    top = [[384, 3, 1, 1], [256, 1, 1, 1]] if is_deep else [[256, 3, 1, 1]]
-    layers = [[64, 3, 1, 2], [192, 3, 1, 2], *top]
-    return {**_design(size, channels, layers), "activation": "gelu", "levelled": True}
-
-
-def _design(size: int, channels: int, layers: list[list[int]]) -> dict[str, Any]:
+def design_stack(size: int, channels: int, layers: list[list[int]]) -> dict[str, Any]:
     """The arguments of a `CompactNet` that brings an image down to about 4 × 4 positions."""
     stride = 1 if size < 16 else 2 if size < 96 else 4
     kernel = stride + 2
@@ -64,20 +57,8 @@ class WhiteningStem(nn.Module):
         self.filters.copy_(torch.cat([leading, -leading]).view(self.filters.shape))
 
 
-class Halves(nn.Module):
-    """The means of a map's upper and lower halves, side by side. They share any middle row."""
-
-    def forward(self, maps: Tensor) -> Tensor:
-        rows = maps.permute(0, 2, 3, 1).mean(2)
-        height = rows.shape[1]
-        return torch.cat([rows[:, : (height + 1) // 2].mean(1), rows[:, height // 2 :].mean(1)], 1)
-
-
 class CompactNet(nn.Sequential):
-    """The stem is given as [width, kernel, stride], and each layer adds its pooling factor.
-
-    It returns the last layer's map or, if `levelled`, that map's two halves through a `Leveller`.
-    """
+    """The stem is given as [width, kernel, stride], and each layer adds its pooling factor."""
 
     def __init__(
         self,
@@ -85,7 +66,6 @@ class CompactNet(nn.Sequential):
         stem: Sequence[int],
         layers: Sequence[Sequence[int]],
         activation: Literal["relu", "gelu"] = "relu",
-        levelled: bool = False,
     ) -> None:
         super().__init__(whitening := WhiteningStem(channels, *stem))
         before = len(whitening.filters)
@@ -99,5 +79,3 @@ class CompactNet(nn.Sequential):
             )
             self.append(block)
             before = width
-        if levelled:
-            self.extend([Halves(), Leveller(2 * before)])

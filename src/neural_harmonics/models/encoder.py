@@ -52,8 +52,7 @@ class Encoder(nn.Module):
                 module.to(memory_format=torch.channels_last)
 
     def forward(self, images: Tensor, layer: Layer = "backbone") -> Tensor:
-        inputs = self._scaling.standardise(images).contiguous(memory_format=torch.channels_last)
-        features = pooled(self.backbone(inputs))
+        features = pooled(self.backbone(self._standardise(images)))
         if layer == "backbone":
             return features
         outputs = self.projector(features)
@@ -103,6 +102,9 @@ class Encoder(nn.Module):
                 "Embed each alone, or use neural_harmonics.embed, which writes ids."
             )
         return embeddings
+
+    def _standardise(self, images: Tensor) -> Tensor:
+        return self._scaling.standardise(images).contiguous(memory_format=torch.channels_last)
 
     @property
     def _device(self) -> torch.device:

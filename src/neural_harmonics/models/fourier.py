@@ -47,7 +47,9 @@ class _Swap(torch.autograd.Function):
     def forward(context: Any, stack: Tensor) -> Tensor:
         return stack.transpose(0, 1).contiguous()
 
-    backward = forward
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Tensor:
+        return gradient.transpose(0, 1).contiguous()
 
 
 def _mix(matrix: Tensor, stack: Tensor) -> Tensor:
@@ -57,7 +59,7 @@ def _mix(matrix: Tensor, stack: Tensor) -> Tensor:
 @cache
 def _transforms(side: int, dtype: torch.dtype) -> tuple[Tensor, Tensor, Tensor]:
     """From a map's positions and a filter's taps to the factors, and from the products to a map."""
-    period, waves = side + 1, []
+    period, waves = side + 1, list[tuple[float, ...]]()
     for frequency in product(range(period), repeat=2):
         mirrored = tuple(-each % period for each in frequency)
         if frequency == mirrored:

@@ -1,48 +1,73 @@
-"""A last, linear stage that plays down the directions in which views of one image differ."""
+"""Features as the smoothest directions of the augmentation graph, each scaled by its steadiness.
+
+Otherwise a few directions in which views of one image differ decide which images are neighbours.
+"""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 # As a share of the mean variance. Lower floors cost accuracy when there are few labels.
-_FLOOR = 0.3
-# These keep the matrix invertible, even if the views are all alike.
+_FLOOR = 0.1
+# These keep the Laplacian well conditioned, even if the views are all alike.
 _LARGEST_SHARE, _LEAST_VARIANCE = 1e4, 1e-12
+# With fewer images than features, their views choose the rest.
+_WEIGHT_OF_VIEWS = 0.1
 
 
-class Leveller(nn.Module):
-    """Without it, a few unsteady directions decide which images are neighbours.
+class Moments:
+    """Running sums over the summaries (n, d) of images, and of one view of each."""
 
-    It is measured from the data and not learned, and starts by changing nothing.
+    def __init__(self) -> None:
+        self.count, self._sums = 0, list[Tensor]()
+
+    def add(self, of_images: Tensor, of_views: Tensor) -> None:
+        if not self.count:
+            width = of_images.shape[1]
+            self._sums = [of_images.new_zeros(rows, width) for rows in (1, width, width)]
+        total, squares, moves = self._sums
+        total += of_images.sum(0)
+        squares.addmm_(of_images.T, of_images)
+        moves.addmm_((moved := of_views - of_images).T, moved)
+        self.count += len(of_images)
+
+    def means(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The images' mean (1, d) and covariance, and the graph's Laplacian in their basis."""
+        mean, squares, laplacian = (each.cpu() / self.count for each in self._sums)
+        return mean, squares - mean.T @ mean, laplacian
+
+
+def level(moments: Moments, width: int, read: Tensor) -> tuple[Tensor, Tensor]:
+    """Return a matrix (d, width) from summaries to features, and one from those to `read`.
+
+    This is a commute-time embedding, with a floor. The columns of `read` (d, k) are what the
+    projector takes from the summaries, and the features keep all of that.
     """
-
-    matrix: Tensor
-
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.register_buffer("matrix", torch.eye(width))
-
-    def forward(self, features: Tensor) -> Tensor:
-        return features @ self.matrix
-
-    @torch.no_grad()
-    def change(self, matrix: Tensor, reader: nn.Linear) -> None:
-        """`reader` is the layer after this one. It is corrected, so its outputs stay the same."""
-        undo = torch.linalg.solve(matrix.cpu().double(), self.matrix.cpu().double())
-        reader.weight.copy_(reader.weight.cpu().double() @ undo.T)
-        self.matrix.copy_(matrix)
+    mean, covariance, laplacian = moments.means()
+    root = torch.linalg.cholesky(_floored(laplacian, mean, moments.count))
+    whitening = torch.linalg.solve_triangular(root.T, torch.eye(len(root)), upper=True)
+    spread = whitening.T @ (covariance + _WEIGHT_OF_VIEWS * laplacian) @ whitening
+    basis = _widest_directions(spread, width, read := root.T @ read)
+    # A probe scales each feature, which would spoil them if they were ordered by variance. So they
+    # are turned to lie nearest to the first summaries.
+    left, _, right = torch.linalg.svd(basis.T @ (whitening.T @ covariance[:, :width]))
+    basis = basis @ (left @ right)
+    return whitening @ basis, basis.T @ read
 
 
-def levelling_matrix(features: Tensor, of_views: Tensor) -> Tensor:
-    """The inverse root of the augmentation graph's Laplacian, in the basis of the features.
-
-    That is the commute-time embedding, with a floor. Both arguments have shape (n, d).
-    """
-    count, width = features.shape
-    features, of_views = features.cpu().double(), of_views.cpu().double()
-    laplacian, mean = torch.cov((of_views - features).T), features.mean(0)
+def _floored(laplacian: Tensor, mean: Tensor, count: int) -> Tensor:
+    variance = laplacian.diagonal().mean().clamp_min(_LEAST_VARIANCE)
     # The mean is played down too, or it would outweigh what is left.
-    variances, directions = torch.linalg.eigh(laplacian + mean.outer(mean))
-    shares = variances / laplacian.diagonal().mean().clamp_min(_LEAST_VARIANCE)
+    of_mean = mean.T @ mean / variance.clamp_min(mean.square().sum() / _LARGEST_SHARE)
     # Few rows say little about the directions, so the floor rises until all are treated alike.
-    gains = (shares.clamp(0, _LARGEST_SHARE) + _FLOOR + (width / count) ** 2).rsqrt()
-    return directions * (gains / gains.mean()) @ directions.T
+    floor = _FLOOR + (len(laplacian) / count) ** 2
+    return laplacian / variance + of_mean + floor * torch.eye(len(laplacian))
+
+
+def _widest_directions(spread: Tensor, width: int, included: Tensor) -> Tensor:
+    """An orthonormal basis that spans the columns of `included`, and then the most variance."""
+    first = torch.linalg.svd(included, full_matrices=False).U[:, :width]
+    rest = spread / spread.trace().clamp_min(_LEAST_VARIANCE)
+    rest = rest - first @ (first.T @ rest)
+    # The directions already taken get the eigenvalue −1, and so come last.
+    rest = rest - (rest @ first + first) @ first.T
+    return torch.cat([first, torch.linalg.eigh(rest).eigenvectors.flip(1)], 1)[:, :width]

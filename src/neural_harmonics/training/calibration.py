@@ -11,16 +11,22 @@ from torch.optim.swa_utils import update_bn
 from neural_harmonics.augment.views import Viewer
 from neural_harmonics.models.compact import WhiteningStem
 from neural_harmonics.models.encoder import Encoder
-from neural_harmonics.models.levelling import Leveller, levelling_matrix
+from neural_harmonics.models.levelling import Moments, level
+from neural_harmonics.models.swift import SwiftNet
 from neural_harmonics.spectral.ritz import Harmonics
 from neural_harmonics.training.feed import Feed
 from neural_harmonics.training.plan import Plan
 
-_BATCHES, _BATCHES_TO_LEVEL = 8, 24
+_BATCHES = 8
 _HARMONICS_STREAM, _LEVELLING_STREAM = 3, 5
 _FEWEST_PAIRS, _MOST_PAIRS = 384, 16_384
 # Of the views that training saw, as many as this share are made again to order the harmonics.
 _SHARE_FOR_HARMONICS = 0.015
+_STEPS_WORTH_LEVELLING = 20
+# Levelling reads a batch for every so many steps of training, within these limits.
+_STEPS_PER_BATCH_TO_LEVEL, _FEWEST_TO_LEVEL, _MOST_TO_LEVEL = 10, 24, 512
+# That takes about this share of a run's time, and these seconds more.
+_LEVELLING_SHARE, _LEVELLING_SECONDS = 0.06, 2
 
 
 def fit_whitening(encoder: Encoder, batches: list[Tensor]) -> None:
@@ -39,24 +45,32 @@ def fit_batch_norm(encoder: Encoder, batches: list[Tensor], spares_backbone: boo
 
 
 @torch.no_grad()
-def fit_levelling(encoder: Encoder, feed: Feed, plan: Plan) -> None:
+def fit_levelling(encoder: Encoder, feed: Feed, plan: Plan, steps: int) -> None:
     """The features change, and the projector's outputs do not."""
-    if not (leveller := _leveller(encoder)):
+    if not (network := _to_level(encoder.eval())) or steps < _STEPS_WORTH_LEVELLING:
         return
-    undo_levelling(encoder.eval())
-    viewer = Viewer(plan.augmentation, plan.device)
-    rng, whole, viewed = np.random.default_rng([plan.seed, _LEVELLING_STREAM]), [], []
-    for step in range(min(_BATCHES_TO_LEVEL, feed.steps_per_epoch)):
+    viewer, moments = Viewer(plan.augmentation, plan.device), Moments()
+    rng = np.random.default_rng([plan.seed, _LEVELLING_STREAM])
+    batches = np.clip(steps // _STEPS_PER_BATCH_TO_LEVEL, _FEWEST_TO_LEVEL, _MOST_TO_LEVEL)
+    for step in range(batches):
         images = encoder._scaling.to_unit(feed.whole_batch(step))
-        whole.append(encoder(whole_images(encoder, images)))
-        viewed.append(encoder(viewer(images, 1, plan.image_size, rng)[0]))
-    matrix = levelling_matrix(torch.cat(whole), torch.cat(viewed))
-    leveller.change(matrix, cast(nn.Linear, encoder.projector[0]))
+        pair = whole_images(encoder, images), viewer(images, 1, plan.image_size, rng)[0]
+        with plan.autocast():
+            summaries = network.summarise(encoder._standardise(torch.cat(pair)))
+        moments.add(*summaries.float().chunk(2))
+    weight = cast(nn.Linear, encoder.projector[0]).weight
+    shape = summaries.shape[1], weight.shape[1]
+    before = torch.eye(*shape) if network.levelling is None else network.levelling.cpu()
+    matrix, read = level(moments, shape[1], before @ weight.T.cpu())
+    network.levelling = matrix.to(plan.device)
+    weight.copy_(read.T)
 
 
-def undo_levelling(encoder: Encoder) -> None:
-    if leveller := _leveller(encoder):
-        leveller.change(torch.eye(len(leveller.matrix)), cast(nn.Linear, encoder.projector[0]))
+def levelling_seconds(encoder: Encoder, plan: Plan) -> float:
+    """What a timed run sets aside for `fit_levelling`."""
+    if plan.budget.unit != "minutes" or not _to_level(encoder):
+        return 0.0
+    return _LEVELLING_SHARE * 60 * plan.budget.amount + _LEVELLING_SECONDS
 
 
 @torch.no_grad()
@@ -85,10 +99,10 @@ def whole_images(encoder: Encoder, images: Tensor) -> Tensor:
     return functional.interpolate(images, size, mode="bilinear", antialias=True)
 
 
-def _leveller(encoder: Encoder) -> Leveller | None:
+def _to_level(encoder: Encoder) -> SwiftNet | None:
     """With no projector the features are what the loss saw, and must stay so."""
-    modules = encoder.backbone.modules() if encoder.projector else ()
-    return next((module for module in modules if isinstance(module, Leveller)), None)
+    network = encoder.backbone
+    return network if isinstance(network, SwiftNet) and encoder.projector else None
 
 
 class _Projecting(nn.Module):

@@ -89,7 +89,8 @@ def choose_plan(
     settings = _GENTLE_SETTINGS if options.init else _SWIFT_SETTINGS if is_swift else _SETTINGS
     rate, decay = settings[optimizer]
     rate *= batch_size / _LARS_BATCH if optimizer == "lars" else 1
-    projector = _usual_projector(method, batch_size) if start.projector is None else start.projector
+    usual = _usual_projector(method, batch_size, is_swift)
+    projector = usual if start.projector is None else start.projector
     starts_small = well_known and image_size >= 32 and not options.init
     return Plan(
         method=method,
@@ -122,11 +123,13 @@ def choose_plan(
     )
 
 
-def _usual_projector(method: Method, batch_size: int) -> tuple[int, ...]:
+def _usual_projector(method: Method, batch_size: int, is_swift: bool) -> tuple[int, ...]:
+    # Levelling must keep what the first layer reads, and is free to choose the other features.
+    first = 256 if is_swift else 512
     if method.name == "wmse":
-        return 512, 512, min(_WIDEST_WHITENED, batch_size // 2)
+        return first, 512, min(_WIDEST_WHITENED, batch_size // 2)
     # Outputs far wider than the batch cannot be orthogonal, and RQMin would then prefer collapse.
-    return 512, 512, min(512, 4 * batch_size)
+    return first, 512, min(512, 4 * batch_size)
 
 
 def _choose_batch_size(

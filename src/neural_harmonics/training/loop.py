@@ -18,7 +18,6 @@ def take_steps(parts: Parts, saved: Checkpoint, recorder: Recorder | None, start
     Only the leader has a recorder. `started` is when the budget's clock began.
     """
     encoder, feed, plan = parts.encoder, parts.feed, parts.plan
-    # The last save and check take as long as the first ones, so a timed run sets that aside.
     closing = plan.team.lead(lambda: recorder.begin() if recorder else 0.0)
     take_step = Stepper(encoder, feed, plan)
     take_step.restore(saved.optimizers, saved.predictor)

@@ -14,7 +14,7 @@ from neural_harmonics.metrics.verdict import judge
 from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.run_files import CHECKS_FILE, Record, append_record, read_records
 from neural_harmonics.training.board import Board
-from neural_harmonics.training.calibration import fit_batch_norm, undo_levelling
+from neural_harmonics.training.calibration import fit_batch_norm
 from neural_harmonics.training.checks import Outputs, measure
 from neural_harmonics.training.plan import Plan
 from neural_harmonics.training.sample import Sample
@@ -102,7 +102,6 @@ class Monitor:
     @torch.no_grad()
     def _outputs(self, encoder: Encoder, sample: Sample, is_calibrated: bool) -> Outputs:
         plan, network = self._plan, copy.deepcopy(encoder)
-        undo_levelling(network)  # It would hide a collapse.
         step_size, features, projections = plan.views * plan.batch_size // plan.team.size, [], []
         with plan.autocast():
             if not is_calibrated:

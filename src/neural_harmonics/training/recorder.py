@@ -1,6 +1,5 @@
 """All that the leader writes during a run: logs, checks, checkpoints and encoders."""
 
-import copy
 import time
 from contextlib import ExitStack
 from dataclasses import replace
@@ -24,6 +23,7 @@ from neural_harmonics.training.calibration import (
     fit_harmonics,
     fit_levelling,
     fit_whitening,
+    levelling_seconds,
 )
 from neural_harmonics.training.checkpoint import Checkpoint
 from neural_harmonics.training.failures import DivergedError
@@ -48,7 +48,7 @@ class Recorder(ExitStack):
         self.is_resumable = bool(saved.encoder.tensors)
 
     def begin(self) -> float:
-        """Save and score step 0, or pick up from the checkpoint. Return the seconds that took."""
+        """Save and score step 0, or pick up from the checkpoint. Return the seconds to close in."""
         encoder, position, start = self._encoder, self._saved.position, time.monotonic()
         if self.is_resumable:
             say(f"Resuming after step {position.steps:,}, at {position.progress:.0%}.")
@@ -58,17 +58,14 @@ class Recorder(ExitStack):
             if not is_trained:
                 fit_whitening(encoder, batches)
             fit_batch_norm(encoder, batches, is_trained or self._plan.is_frozen)
-            # The baseline is levelled too, so that training gets no credit for that.
-            baseline = copy.deepcopy(encoder)
-            if not is_trained:
-                fit_levelling(baseline, self._feed, self._plan)
-            save(baseline, UNTRAINED_FILE)
+            save(encoder, UNTRAINED_FILE)
             self.monitor.check(0)
         self._journal = self.enter_context(
             Journal(self._run, self._plan, self._feed.steps_per_epoch, position, self._board)
         )
         self._saved_at = time.monotonic()
-        return self._saved_at - start
+        # The last save and check take as long as the first ones.
+        return self._saved_at - start + levelling_seconds(encoder, self._plan)
 
     def note(self, progress: float, terms: Terms, stepper: Stepper) -> None:
         self._journal.note(progress, terms)
@@ -97,13 +94,14 @@ class Recorder(ExitStack):
             raise DivergedError(f"none of its {steps} steps was finite.")
         fit_batch_norm(encoder, first_batches(encoder, self._feed), self._plan.is_frozen)
         self._require_finite()
-        fit_levelling(encoder, self._feed, self._plan)
         drop_stale_probe(self._run)
         save(encoder, ENCODER_FILE)  # So that a kill in what follows leaves an encoder.
+        self.monitor.check(steps)  # Before levelling, which would hide a collapse.
+        with optional("Levelling the features"):
+            fit_levelling(encoder, self._feed, self._plan, steps)
         with optional("Ordering the harmonics"):
             fit_harmonics(encoder, self._feed, self._plan, steps)
-            save(encoder, ENCODER_FILE)
-        self.monitor.check(steps)
+        save(encoder, ENCODER_FILE)
 
     def mark_finished(self) -> None:
         saved, position = self._saved, replace(self._journal.position(), progress=1.0)
