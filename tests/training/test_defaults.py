@@ -76,6 +76,14 @@ def test_what_the_machine_lacks_is_not_used(monkeypatch, capsys):
     assert len(capsys.readouterr().err.splitlines()) == 2
 
 
+@pytest.mark.parametrize(
+    ("backbone", "early_scale", "precision"),
+    [("resnet18", 0.5, "float32"), ("resnet18", 0.6, "bfloat16"), ("swift", 0.5, "bfloat16")],
+)
+def test_a_cpu_avoids_bfloat16_where_a_map_may_shrink_to_a_point(backbone, early_scale, precision):
+    assert plan(backbone=backbone, early_scale=early_scale).precision == precision
+
+
 @pytest.mark.parametrize("penalty", ["logarithmic", "quadratic"])
 @pytest.mark.parametrize("views", [2, 4])
 @pytest.mark.parametrize("batch_size", [2, 4, 8, 16, 32, 64, 128, 256, 512])

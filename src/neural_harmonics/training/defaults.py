@@ -9,7 +9,13 @@ from neural_harmonics.augment.views import Transform
 from neural_harmonics.console import say
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.hardware import can_compile, has_bfloat16, nominal_flops
-from neural_harmonics.models.backbones import SWIFT, SWIFT_DEEP, fixed_size, is_well_known
+from neural_harmonics.models.backbones import (
+    OWN_BACKBONES,
+    SWIFT,
+    SWIFT_DEEP,
+    fixed_size,
+    is_well_known,
+)
 from neural_harmonics.models.starts import Start
 from neural_harmonics.team import ALONE, Team
 from neural_harmonics.training.budget import Budget
@@ -69,9 +75,7 @@ def choose_plan(
         method = replace(method, settings={**method.settings, "sphere": True})
     views = options.views or (4 if method.name == "rqmin" else 2)
     batch_size = _choose_batch_size(options, device, image_size, views, images, team.size)
-    bfloat16 = options.precision != "float32" and has_bfloat16(device)
-    if options.precision == "bfloat16" and not bfloat16:
-        say("This hardware has no bfloat16, so training is in float32.")
+    bfloat16 = _uses_bfloat16(options, device, backbone, image_size)
 
     # The backward pass costs two forward passes.
     step_minutes = 3 * forward_flops * views * batch_size / nominal_flops(device, bfloat16) / 60
@@ -121,6 +125,23 @@ def choose_plan(
         tensorboard=options.tensorboard,
         team=team,
     )
+
+
+def _uses_bfloat16(options: TrainOptions, device: torch.device, backbone: str, size: int) -> bool:
+    if options.precision == "float32":
+        return False
+    # On a CPU, a strided bfloat16 convolution of a 1 × 1 map leaves part of its filters' gradient
+    # uninitialised (torch 2.14). Networks that halve an image five times meet one at these sizes.
+    is_tiny = size * (options.early_scale or 1) < _SMALLEST_SIZE + 1
+    if not has_bfloat16(device):
+        obstacle = "This hardware has no bfloat16"
+    elif device.type == "cpu" and is_tiny and backbone not in OWN_BACKBONES:
+        obstacle = "On a CPU, bfloat16 gives wrong gradients for views this small"
+    else:
+        return True
+    if options.precision == "bfloat16":
+        say(f"{obstacle}, so training is in float32.")
+    return False
 
 
 def _usual_projector(method: Method, batch_size: int, is_swift: bool) -> tuple[int, ...]:
