@@ -23,7 +23,7 @@ import neural_harmonics as nh
 from neural_harmonics.console import console
 
 BLOCK, SHAPE = 1000, (24, 24, 3)
-TRAIN = {"steps": 20, "batch_size": 32, "image_size": 16}
+TRAIN = {"backbone": "compact", "steps": 20, "batch_size": 32, "image_size": 16}
 
 
 def encoded(image: np.ndarray) -> bytes:
