@@ -12,6 +12,7 @@ from neural_harmonics.evaluation.splits import hold_out
 from neural_harmonics.files import PathLike, cache_root
 
 _RECIPE: dict[str, Any] = {
+    "backbone": "compact",
     "augment": "digits",
     "steps": 250,
     "batch_size": 32,
