@@ -9,6 +9,7 @@ from torch.nn import functional
 from torch.optim.swa_utils import update_bn
 
 from neural_harmonics.augment.views import Viewer
+from neural_harmonics.console import say
 from neural_harmonics.models.compact import WhiteningStem
 from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.models.levelling import Moments, level
@@ -64,6 +65,7 @@ def fit_levelling(encoder: Encoder, feed: Feed, plan: Plan, steps: int) -> None:
     matrix, read = level(moments, shape[1], before @ weight.T.cpu())
     network.levelling = matrix.to(plan.device)
     weight.copy_(read.T)
+    say(f"Levelled the features, from {moments.count:,} views.")
 
 
 def levelling_seconds(encoder: Encoder, plan: Plan) -> float:
