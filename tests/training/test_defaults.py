@@ -64,7 +64,8 @@ def test_the_batch_shrinks_with_a_notice(capsys):
 
 
 def test_only_long_runs_compile():
-    assert [plan(minutes=10).compile, plan(minutes=120).compile] == [False, True]
+    for device in (CPU, torch.device("cuda")):
+        assert [plan(device=device, minutes=m).compile for m in (10, 120)] == [False, True]
     assert [plan(epochs=1).compile, plan(epochs=1000).compile] == [False, True]
 
 

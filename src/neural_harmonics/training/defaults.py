@@ -37,7 +37,8 @@ _WIDEST_WHITENED = 64
 _EPOCHS = 200
 _MINUTES_WORTH_DEPTH, _STEPS_WORTH_DEPTH = 5, 1500
 _MOST_MINUTES = {"cpu": 10.0, "cuda": 60.0}
-_MINUTES_WORTH_COMPILING = {"cpu": 30, "cuda": 5}
+# Compiling happens again for full-size views, and must be brief beside the fifth that has them.
+_MINUTES_WORTH_COMPILING = 30
 
 
 def usual_backbone(options: TrainOptions, device: torch.device) -> str:
@@ -81,7 +82,7 @@ def choose_plan(
     step_minutes = 3 * forward_flops * views * batch_size / nominal_flops(device, bfloat16) / 60
     steps_per_epoch = images // batch_size
     budget, minutes = _choose_budget(options, device, steps_per_epoch, step_minutes / team.size)
-    worth_compiling = minutes >= _MINUTES_WORTH_COMPILING[device.type]
+    worth_compiling = minutes >= _MINUTES_WORTH_COMPILING
     if options.compile and not can_compile(device):
         say("torch.compile needs a compiler and Python's headers, so training runs without it.")
     # On CPUs every BatchNorm waits for the other processes, which leaves little to fuse.
