@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import torch
 from timm.optim import Muon as TimmMuon
-from torch.nn.utils import parameters_to_vector
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from neural_harmonics import losses
@@ -157,16 +156,18 @@ def test_replayed_steps_equal_ordinary_ones_as_rates_and_sizes_change(stepper, o
     options = {"backbone": "compact", "precision": "float32", "early_scale": 0.5, "compile": False}
     replayed, ordinary = (stepper("cuda", optimizer=optimizer, **options) for _ in range(2))
     ordinary._step = ordinary._learn
+
+    def weights(take_step):
+        # An autograd graph kept on the default stream would break the recording.
+        return torch.cat([p.detach().flatten() for p in take_step.encoder.parameters()])
+
     for step, progress in enumerate(np.linspace(0.6, 0.99, 12)):
         # Rounding would grow from step to step, so each starts from the same weights.
         ordinary.encoder.load_state_dict(replayed.encoder.state_dict())
-        before = parameters_to_vector(p.flatten() for p in replayed.encoder.parameters())
+        before = weights(replayed)
         terms = [take_step(step, progress) for take_step in (replayed, ordinary)]
         torch.testing.assert_close(*terms, rtol=1e-3, atol=1e-4)
-        ours, expected = (
-            parameters_to_vector(p.flatten() for p in take_step.encoder.parameters()) - before
-            for take_step in (replayed, ordinary)
-        )
+        ours, expected = weights(replayed) - before, weights(ordinary) - before
         assert (ours - expected).norm() < 0.02 * expected.norm()
     assert replayed._step._graph is not None
 
