@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import cache
 
 from judging import Course
-from peer import METHODS, NETWORKS, Peer, Settings
+from peer import METHODS, Peer, Settings
 
 from neural_harmonics.hardware import pick_device
 
@@ -18,9 +18,9 @@ from neural_harmonics.hardware import pick_device
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("train")
-    parser.add_argument("--seconds", type=float, default=90, help="the length of each trial")
-    parser.add_argument("--networks", nargs="+", default=list(NETWORKS))
-    parser.add_argument("--rates", type=float, nargs="+", default=[3e-3, 1e-3, 1e-2])
+    parser.add_argument("--seconds", type=float, default=120, help="the length of each trial")
+    parser.add_argument("--networks", nargs="+", default=["wide", "five-layer"])
+    parser.add_argument("--rates", type=float, nargs="+", default=[1e-3, 3e-3, 5e-4, 1e-2])
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--device", default="auto")
     given = parser.parse_args()

@@ -66,7 +66,7 @@ def main() -> None:
     lightly = parser.add_argument_group("lightly's settings, which peer_tuning.py chooses")
     lightly.add_argument("--method", choices=METHODS, default="simclr")
     lightly.add_argument("--network", default="wide")
-    lightly.add_argument("--rate", type=float, default=1e-3)
+    lightly.add_argument("--rate", type=float, default=3e-3)
     lightly.add_argument("--workers", type=int, default=2)
     given = parser.parse_args()
     course, budgets = Course.open(given.train, given.test), sorted(given.seconds)

@@ -126,13 +126,13 @@ def main() -> None:
 
     contenders = {"neural-harmonics": time_ours, "bare network": time_bare}
     on_gpu = work.device.type == "cuda"
-    if on_gpu:
-        contenders["neural-harmonics, compiled"] = partial(time_ours, compiled=True)
     # On a GPU those settings are only cudnn.benchmark, which anyone would turn on.
     for tuned in (True,) if on_gpu else (False, True):
         for workers in given.workers:
             name = f"lightly, {workers} workers{', with our process settings' * tuned}"
             contenders[name] = partial(time_lightly, workers=workers, tuned=tuned)
+    if on_gpu:
+        contenders["neural-harmonics, compiled"] = partial(time_ours, compiled=True)
     speeds = {name: [] for name in contenders}
     for _ in range(given.rounds):
         for name, measure in contenders.items():
