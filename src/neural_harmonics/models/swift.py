@@ -18,14 +18,15 @@ class SwiftNet(CompactNet):
     """It trains on the halves of its last map. Once levelled, it reads more than those.
 
     Attributes:
-        levelling: From the summaries of the last `summarised` maps to the features.
+        summarised: How many of the last maps are summarised.
+        levelling: From their summaries to the features.
     """
 
     levelling: Tensor | None
 
     def __init__(self, summarised: int, **stack: Any) -> None:
         super().__init__(**stack)
-        self._summarised = summarised
+        self.summarised = summarised
         self.register_buffer("levelling", None)
         self.register_load_state_dict_pre_hook(_expect_levelling)
 
@@ -39,7 +40,7 @@ class SwiftNet(CompactNet):
         maps, parts = images, list[Tensor]()
         for behind, layer in zip(reversed(range(len(self))), self, strict=True):
             maps = layer(maps)
-            if behind < self._summarised:
+            if behind < self.summarised:
                 parts = [halves(maps), bends(maps), *parts]
         return torch.cat(parts, 1)
 

@@ -26,8 +26,8 @@ _SHARE_FOR_HARMONICS = 0.015
 _STEPS_WORTH_LEVELLING = 20
 # Levelling reads a batch for every so many steps of training, within these limits.
 _STEPS_PER_BATCH_TO_LEVEL, _FEWEST_TO_LEVEL, _MOST_TO_LEVEL = 10, 24, 512
-# That takes about this share of a run's time, and these seconds more.
-_LEVELLING_SHARE, _LEVELLING_SECONDS = 0.06, 2
+# That takes these seconds and this share of a run's time, and a further share for each map.
+_LEVELLING_SECONDS, _LEVELLING_SHARE, _SHARE_PER_MAP = 2, 0.05, 0.01
 
 
 def fit_whitening(encoder: Encoder, batches: list[Tensor]) -> None:
@@ -70,9 +70,10 @@ def fit_levelling(encoder: Encoder, feed: Feed, plan: Plan, steps: int) -> None:
 
 def levelling_seconds(encoder: Encoder, plan: Plan) -> float:
     """What a timed run sets aside for `fit_levelling`."""
-    if plan.budget.unit != "minutes" or not _to_level(encoder):
+    if plan.budget.unit != "minutes" or not (network := _to_level(encoder)):
         return 0.0
-    return _LEVELLING_SHARE * 60 * plan.budget.amount + _LEVELLING_SECONDS
+    share = _LEVELLING_SHARE + _SHARE_PER_MAP * network.summarised
+    return share * 60 * plan.budget.amount + _LEVELLING_SECONDS
 
 
 @torch.no_grad()
