@@ -72,6 +72,9 @@ def _convert(value: Any, hint: Any) -> Any:
     # jsonargparse would let None through, and would read leftover text as YAML 1.1.
     if (value is None and NoneType not in kinds) or (isinstance(value, str) and not takes_text):
         raise TypeError(value)
+    # A parser takes milliseconds, and a run checks hundreds of values that are already right.
+    if type(value) in kinds & {bool, int, float, NoneType}:
+        return value
     parser = ArgumentParser(exit_on_error=False, parser_mode=PARSER_MODE)
     parser.add_argument("--value", type=hint)
     return parser.parse_object({"value": value}).as_dict()["value"]
