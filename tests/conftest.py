@@ -28,7 +28,14 @@ def private_cache(tmp_path_factory):
 @pytest.fixture
 def no_report(monkeypatch):
     """Drawing a report takes longer than a tiny run does."""
-    monkeypatch.setattr("neural_harmonics.commands.train.write_report", lambda *_: None)
+    for command in ("train", "probe"):
+        monkeypatch.setattr(f"neural_harmonics.commands.{command}.write_report", lambda *_: None)
+
+
+@pytest.fixture
+def one_shot_only(monkeypatch):
+    """Most of a probe's time goes to its draws of a few labels."""
+    monkeypatch.setattr("neural_harmonics.evaluation.probes._DRAWS", {1: 10})
 
 
 @pytest.fixture
@@ -68,7 +75,7 @@ def colours(tmp_path_factory, save_image):
 @pytest.fixture(scope="session")
 def trained(colours, tmp_path_factory):
     folder = tmp_path_factory.mktemp("trained")
-    nh.train(colours, folder, steps=20, image_size=16, device="cpu")
+    nh.train(colours, folder, steps=20, batch_size=12, image_size=16, device="cpu")
     return folder
 
 

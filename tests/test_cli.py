@@ -11,7 +11,6 @@ from ruamel.yaml import YAML
 import neural_harmonics as nh
 from neural_harmonics.cli import main
 from neural_harmonics.commands import demo
-from neural_harmonics.evaluation import probes
 
 
 def test_help_loads_no_torch():
@@ -45,8 +44,8 @@ def test_train_embed_and_probe(colours, tmp_path, capsys, monkeypatch):
     assert json.loads(capsys.readouterr().out) == nh.probe("007", colours)
 
 
+@pytest.mark.usefixtures("no_report", "one_shot_only")
 def test_a_shortened_demo_already_beats_pixels(capsys, monkeypatch):
-    monkeypatch.setattr(probes, "_DRAWS", {1: 10})
     monkeypatch.setitem(demo._RECIPE, "steps", 80)  # CI runs the whole demo, from the wheel.
     assert main(["demo"]) == 0
     summary = capsys.readouterr().out.splitlines()[-1]

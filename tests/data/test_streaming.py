@@ -25,6 +25,7 @@ def streamed(data):
     return ImageCache(open_dataset(data).for_training(), True).decoded(Layout(16, 3)).pixels
 
 
+@pytest.mark.usefixtures("no_report")
 def test_streaming_trains_the_same_weights_and_stores_no_pixels(trained, colours, tmp_path):
     nh.train(colours, tmp_path / "run", config=trained / "config.yaml", stream=True)
     ours, cached = (run / "encoder.safetensors" for run in (tmp_path / "run", trained))

@@ -10,7 +10,7 @@ from neural_harmonics.training import recorder
 pytestmark = pytest.mark.usefixtures("no_report", "narrow_network")
 
 DIGITS = load_digits().images[:400]
-RECIPE = {"augment": "digits", "batch_size": 32, "precision": "float32", "device": "cpu"}
+RECIPE = {"augment": "digits", "batch_size": 16, "precision": "float32", "device": "cpu"}
 
 
 @pytest.fixture(scope="module")

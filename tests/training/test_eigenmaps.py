@@ -25,7 +25,8 @@ def test_the_circle_gives_sines_and_cosines_in_order(rng):
     def turned(points, rng):
         return on_circle(np.arctan2(*points.T[::-1]) + rng.normal(0, SIGMA, len(points)))
 
-    model = NeuralEigenmaps(6, augment=turned).fit(on_circle(rng.uniform(0, 2 * np.pi, 20_000)))
+    points = on_circle(rng.uniform(0, 2 * np.pi, 20_000))
+    model = NeuralEigenmaps(6, augment=turned, n_steps=600).fit(points)
     expected = 1 - np.exp(-np.square(np.repeat([1, 2, 3], 2) * SIGMA))
     np.testing.assert_allclose(model.eigenvalues_, expected, atol=0.02)
     angles = rng.uniform(0, 2 * np.pi, 2000)
