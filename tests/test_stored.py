@@ -1,4 +1,8 @@
-"""Runs that releases stored, with a narrow compact network. They are never regenerated."""
+"""Runs that releases stored, with narrow networks. They are never regenerated.
+
+Each folder has a finished run with a classifier, and a stopped one. Those of 0.1 are compact and
+RQMin. In 0.1-swift-simsiam the finished one is a levelled swift, and the stopped one is SimSiam.
+"""
 
 import shutil
 from pathlib import Path
