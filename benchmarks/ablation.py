@@ -11,22 +11,22 @@ from unittest.mock import patch
 
 from judging import Course
 
-from neural_harmonics.models.swift import design_swift
+from neural_harmonics.models.backbones.swift import design_swift
 
 
 def reshaped(**changes: Any) -> AbstractContextManager[Any]:
     def design(*arguments: Any) -> dict[str, Any]:
         return design_swift(*arguments) | changes
 
-    return patch("neural_harmonics.models.backbones.design_swift", design)
+    return patch("neural_harmonics.models.backbones.swift.design_swift", design)
 
 
 # For each row, options of train, and a change to parts that have no option.
 ROWS: dict[str, tuple[dict[str, Any], AbstractContextManager[Any]]] = {
     "The defaults": ({}, nullcontext()),
     "AdamW for Muon": ({"optimizer": "adamw", "learning_rate": 3e-3}, nullcontext()),
-    "No levelling": ({}, patch("neural_harmonics.training.recorder.fit_levelling")),
-    "Direct convolutions": ({}, patch("neural_harmonics.models.fourier._SIDES", ())),
+    "No levelling": ({}, patch("neural_harmonics.training.calibration.Calibrator.level")),
+    "Direct convolutions": ({}, patch("neural_harmonics.models.backbones.fourier._SIDES", ())),
     "Two views": ({"views": 2}, nullcontext()),
     "No sphere": ({"loss": {"sphere": False}}, nullcontext()),
     "ReLU for GELU": ({}, reshaped(activation="relu")),

@@ -15,12 +15,12 @@ import numpy as np
 from measuring import measured_alone
 from PIL import Image
 
-from neural_harmonics.data import passes
+from neural_harmonics.data import scan
 from neural_harmonics.data.cache import ImageCache
 from neural_harmonics.data.dataset import open_dataset
-from neural_harmonics.data.decoding import Layout
-from neural_harmonics.data.formats.common import Reading
-from neural_harmonics.training.images import prepared, surveyed
+from neural_harmonics.data.decoding import DecodeSpec
+from neural_harmonics.data.formats.common import ReadOptions
+from neural_harmonics.training.loader import decode_for_training, read_headers_for_training
 
 SIZE = 32
 
@@ -37,15 +37,17 @@ def write_files(root: Path, count: int) -> None:
 
 def prepare(root: Path) -> int:
     """Do what `train` does before its first step, and return how many files were decoded."""
-    decoded, decode = [], passes.decode
+    decoded, decode = [], scan.decode
 
-    def counted(stored, layout):
+    def counted(stored, spec):
         decoded.append(None)
-        return decode(stored, layout)
+        return decode(stored, spec)
 
-    with mock.patch.object(passes, "decode", counted):
+    with mock.patch.object(scan, "decode", counted):
         cache = ImageCache(open_dataset(root).for_training())
-        prepared(cache, Layout(SIZE, surveyed(cache, Reading()).channels))
+        decode_for_training(
+            cache, DecodeSpec(SIZE, read_headers_for_training(cache, ReadOptions()).channels)
+        )
     return len(decoded)
 
 

@@ -11,20 +11,20 @@ import numpy as np
 from sklearn.neighbors import KNeighborsClassifier
 
 import neural_harmonics as nh
-from neural_harmonics.console import silenced
 from neural_harmonics.data.cache import ImageCache
 from neural_harmonics.data.dataset import open_dataset
-from neural_harmonics.data.decoding import Layout
-from neural_harmonics.hardware import tuned_for_repetition
-from neural_harmonics.models.embedding import embed_batch
+from neural_harmonics.data.decoding import DecodeSpec
+from neural_harmonics.embeddings.extraction import FeatureExtractor
+from neural_harmonics.hardware import tuned_for_throughput
+from neural_harmonics.logs import silenced
 
 SIZE, NEIGHBOURS, HELD_OUT_SHARE = 32, 10, 0.2
 
 
 def decoded(data: str) -> tuple[np.ndarray, np.ndarray]:
     source = open_dataset(data).whole()
-    found = ImageCache(source).decoded(Layout(SIZE, 3))
-    return np.array(found.pixels), np.array(source.labels())[found.tally.rows]
+    found = ImageCache(source).decode(DecodeSpec(SIZE, 3))
+    return np.array(found.pixels), np.array(source.labels())[found.index.rows]
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class Course:
 
         def embed(pixels: np.ndarray) -> np.ndarray:
             parts = np.array_split(pixels, len(pixels) // 256 + 1)
-            return np.concatenate([embed_batch(encoder, part) for part in parts])
+            return np.concatenate([FeatureExtractor(encoder).embed_batch(part) for part in parts])
 
-        with tuned_for_repetition(encoder._device):
+        with tuned_for_throughput(encoder.device):
             return seconds, self.accuracy(embed)

@@ -7,6 +7,7 @@ Runs that FOLDER already holds are reused.
 """
 
 import argparse
+import logging
 from pathlib import Path
 
 import numpy as np
@@ -16,12 +17,12 @@ from scipy.stats import spearmanr
 import neural_harmonics as nh
 from neural_harmonics import metrics
 from neural_harmonics.augment.presets import PRESETS
-from neural_harmonics.augment.views import Viewer
-from neural_harmonics.console import console
+from neural_harmonics.augment.views import Views
 from neural_harmonics.data.cache import ImageCache
 from neural_harmonics.data.dataset import open_dataset
-from neural_harmonics.data.decoding import Layout
+from neural_harmonics.data.decoding import DecodeSpec
 from neural_harmonics.evaluation.linear import fit_linear, predict, scaling
+from neural_harmonics.logs import logger
 from neural_harmonics.metrics.pairs import partner_accuracy
 
 SIZE, PROBED, WATCHED = 32, 5000, 1024
@@ -78,13 +79,14 @@ def main() -> None:
     parser.add_argument("data", help="labelled 8-bit colour images, in any form that train takes")
     parser.add_argument("--out", type=Path, required=True, help="a folder for the runs")
     parser.add_argument("--augment", default="photos", choices=PRESETS)
-    given, rng, console.quiet = parser.parse_args(), np.random.default_rng(0), True
+    given, rng = parser.parse_args(), np.random.default_rng(0)
+    logger.setLevel(logging.ERROR)
     source = open_dataset(given.data).for_training()
-    decoded = ImageCache(source).decoded(Layout(SIZE, 3))
+    decoded = ImageCache(source).decode(DecodeSpec(SIZE, 3))
     rows = rng.permutation(len(decoded.pixels))[:PROBED]
-    labels = np.unique(source.labels(), return_inverse=True)[1][decoded.tally.rows][rows]
+    labels = np.unique(source.labels(), return_inverse=True)[1][decoded.index.rows][rows]
     images = torch.from_numpy(decoded.pixels[rows[:WATCHED]]).movedim(-1, 1) / 255
-    views = Viewer(PRESETS[given.augment], torch.device("cpu"))(images, 2, SIZE, rng)
+    views = Views(PRESETS[given.augment], torch.device("cpu"))(images, 2, SIZE, rng)
     views = (255 * views.movedim(2, -1)).round().byte().numpy()
 
     accuracies, found = [], []

@@ -7,6 +7,7 @@ The images are noise of 24 px. Memory is Linux's RssAnon, read every 10 ms.
 
 import argparse
 import io
+import logging
 import os
 import tempfile
 from collections.abc import Callable
@@ -20,7 +21,7 @@ from measuring import measured_alone
 from PIL import Image
 
 import neural_harmonics as nh
-from neural_harmonics.console import console
+from neural_harmonics.logs import logger
 
 BLOCK, SHAPE = 1000, (24, 24, 3)
 TRAIN = {"backbone": "compact", "steps": 20, "batch_size": 32, "image_size": 16}
@@ -54,7 +55,7 @@ def peak_megabytes(command: Callable[..., object], *arguments: object, **options
 
 
 def quietly(command: Callable[..., object], *arguments: object, **options: object) -> None:
-    console.quiet = True
+    logger.setLevel(logging.ERROR)
     command(*arguments, overwrite=True, **options)
 
 

@@ -16,8 +16,9 @@ from torch.utils.data import DataLoader, Dataset, RandomSampler
 from torchvision.transforms.functional import normalize
 
 from neural_harmonics.augment.presets import PRESETS, Augmentation
-from neural_harmonics.hardware import has_bfloat16, tuned_for_repetition
-from neural_harmonics.models.backbones import build_backbone, design_backbone, measure_backbone
+from neural_harmonics.hardware import has_bfloat16, tuned_for_throughput
+from neural_harmonics.models.backbones import backbone_config
+from neural_harmonics.models.backbones.base import measure_backbone
 
 SIZE, WARM_UP = 32, 0.05
 # Each layer's width, kernel and stride.
@@ -34,7 +35,7 @@ METHODS = {
 
 def plain_backbone(network: str) -> nn.Module:
     if network not in NETWORKS:
-        return build_backbone(design_backbone(network, SIZE, 3))
+        return backbone_config(network).for_images(SIZE, 3).build()
     layers, before = [], 3
     for width, kernel, stride in NETWORKS[network]:
         convolution = nn.Conv2d(before, width, kernel, stride, (kernel - 1) // 2, bias=False)
@@ -98,7 +99,7 @@ class Peer:
     def train(self, pixels: np.ndarray, seconds: float) -> Iterator[float]:
         """Yield the seconds spent after each step. The caller's own time is not counted."""
         spent, resumed = 0.0, time.perf_counter()
-        with tuned_for_repetition(self.device):
+        with tuned_for_throughput(self.device):
             for views in self.batches(pixels):
                 done = spent / seconds
                 share = min(done / WARM_UP, (1 - done) / (1 - WARM_UP))

@@ -23,7 +23,7 @@ def main() -> None:
     features = [encoder.embed(split) for split in splits]
     with torch.no_grad():  # From the features, which saves a second pass of the backbone.
         harmonics = [
-            encoder._harmonics(encoder.projector(torch.tensor(f)).numpy()) for f in features
+            encoder.harmonics(encoder.projector(torch.tensor(f)).numpy()) for f in features
         ]
     pca = PCA(64, random_state=0).fit(features[0])
 

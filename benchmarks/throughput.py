@@ -9,6 +9,7 @@ speed drifts treats them alike.
 
 import argparse
 import json
+import logging
 import multiprocessing
 import statistics
 import tempfile
@@ -27,12 +28,12 @@ from peer import SIZE, Peer, Settings, autocast, plain_backbone
 from torch import Tensor, nn
 
 import neural_harmonics as nh
-from neural_harmonics.console import console
-from neural_harmonics.hardware import pick_device, tuned_for_repetition
-from neural_harmonics.models.backbones import measure_backbone
-from neural_harmonics.models.projector import build_projector
-from neural_harmonics.training.config import TrainOptions
-from neural_harmonics.training.recipes import RECIPES
+from neural_harmonics.augment.presets import resolve_augmentation
+from neural_harmonics.hardware import pick_device, tuned_for_throughput
+from neural_harmonics.logs import console, logger
+from neural_harmonics.models.backbones.base import measure_backbone
+from neural_harmonics.models.encoder import build_projector
+from neural_harmonics.training.config.recipes import RECIPES
 
 IMAGES, BATCH, PROJECTOR, RATE = 50_000, 256, (2048, 2048, 2048), 1e-3
 # The paper's CIFAR views, but resized bilinearly, as lightly's transform does.
@@ -60,16 +61,16 @@ class Work:
 
 
 def time_lightly(work: Work, workers: int, tuned: bool) -> float:
-    views = TrainOptions(augment=AUGMENT).augmentation()
+    views = resolve_augmentation(AUGMENT)
     settings = Settings("vicreg", work.network, RATE, workers, BATCH, PROJECTOR[0], views)
     peer = Peer(settings, work.device)
-    with tuned_for_repetition(work.device) if tuned else nullcontext():
+    with tuned_for_throughput(work.device) if tuned else nullcontext():
         return work.speed(peer.step, peer.batches(decoded(work.data)[0]))
 
 
 def time_ours(work: Work, compiled: bool = False) -> float:
     """Time a real call of `train`, by the log that it writes."""
-    console.quiet = True
+    logger.setLevel(logging.ERROR)
     with tempfile.TemporaryDirectory() as run:
         nh.train(
             work.data,
@@ -108,7 +109,7 @@ def time_bare(work: Work) -> float:
         outputs.backward(gradient)
         model.zero_grad()
 
-    with tuned_for_repetition(work.device):
+    with tuned_for_throughput(work.device):
         return work.speed(step, repeat(ready))
 
 

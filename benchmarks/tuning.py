@@ -7,17 +7,18 @@ those at half and at twice the learning rate. Runs are scored on a part of the t
 """
 
 import argparse
+import logging
 import tempfile
 
 import numpy as np
 
 import neural_harmonics as nh
-from neural_harmonics.console import console
 from neural_harmonics.data.dataset import open_dataset
-from neural_harmonics.data.source import Selection
+from neural_harmonics.data.sources.base import Subset
+from neural_harmonics.embeddings.extraction import FeatureExtractor
 from neural_harmonics.evaluation.linear import fit_linear, predict, scaling
 from neural_harmonics.experiments.scales import SMALL
-from neural_harmonics.models.embedding import embed_source
+from neural_harmonics.logs import logger
 
 WEIGHTS = {"rqmin": ("gamma", 0.3), "vicreg": ("covariance", 1.0)}
 RATE, PROBED = 0.06, 10_000
@@ -26,8 +27,8 @@ RATE, PROBED = 0.06, 10_000
 def validation_accuracy(data: str, **options: object) -> float:
     with tempfile.TemporaryDirectory() as run:
         encoder = nh.train(data, run, **{**SMALL, **options})
-    source = Selection.of_rows(open_dataset(data).for_training(), range(PROBED))
-    features = embed_source(encoder, source, encoder._preprocessing.layout(), "backbone")[0]
+    source = Subset.of_rows(open_dataset(data).for_training(), range(PROBED))
+    features = FeatureExtractor(encoder).extract(source).features
     labels = np.unique(source.labels(), return_inverse=True)[1]
     mean, std = scaling(features[::2])
     standard = (features - mean) / std
@@ -51,6 +52,7 @@ def tune(data: str, method: str) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data")
-    data, console.quiet = parser.parse_args().data, True
+    data = parser.parse_args().data
+    logger.setLevel(logging.ERROR)
     for method in WEIGHTS:
         tune(data, method)

@@ -1,4 +1,8 @@
+import logging
+import os
 import shutil
+import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -6,11 +10,16 @@ import torch
 from PIL import Image
 
 import neural_harmonics as nh
-from neural_harmonics.models.swift import design_swift
+from neural_harmonics.models.backbones.swift import design_swift
+from neural_harmonics.training.trainer import Trainer
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "cuda: needs a CUDA GPU")
+    # No failure is passed over with a warning, here or in the processes that tests start.
+    os.environ["HARMONICS_STRICT"] = "1"
+    # pytest has log handlers of its own. Without this, capsys would not see what users do.
+    logging.getLogger("neural_harmonics").propagate = False
 
 
 def pytest_runtest_setup(item):
@@ -28,8 +37,29 @@ def private_cache(tmp_path_factory):
 @pytest.fixture
 def no_report(monkeypatch):
     """Drawing a report takes longer than a tiny run does."""
-    for command in ("train", "probe"):
-        monkeypatch.setattr(f"neural_harmonics.commands.{command}.write_report", lambda *_: None)
+    for module in ("training.trainer", "commands.probe"):
+        monkeypatch.setattr(f"neural_harmonics.{module}.write_report", lambda *_: None)
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """Time stands still unless a test adds to `clock.now`."""
+    fake = SimpleNamespace(now=1000.0)
+    monkeypatch.setattr(time, "monotonic", lambda: fake.now)
+    return fake
+
+
+@pytest.fixture
+def during(monkeypatch):
+    """Make something happen in one step, once."""
+    train_step, events = Trainer.train_step, {}
+
+    def eventful(self, step, progress):
+        events.pop(step, lambda: None)()
+        return train_step(self, step, progress)
+
+    monkeypatch.setattr(Trainer, "train_step", eventful)
+    return events.__setitem__
 
 
 @pytest.fixture
@@ -89,7 +119,7 @@ def narrow_network(trained):
         return {**shape, "layers": [*([min(width, 64), *rest] for width, *rest in hidden), last]}
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("neural_harmonics.models.backbones.design_swift", narrow)
+        patch.setattr("neural_harmonics.models.backbones.swift.design_swift", narrow)
         yield
 
 

@@ -5,3 +5,5 @@ from numpy.typing import NDArray
 
 Matrix = NDArray[np.float64]
 Indices = NDArray[np.intp]
+# What a network gives: a row for each image.
+Features = NDArray[np.float32]

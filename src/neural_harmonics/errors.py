@@ -1,6 +1,6 @@
-"""Errors that a user can put right."""
+"""Errors that a user can put right, and the wording that they share."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from difflib import get_close_matches
 
 _MOST_CHOICES_LISTED = 10
@@ -29,3 +29,8 @@ def require(holds: bool, name: str, value: object, expected: str) -> None:
     """Refuse a setting unless `holds`."""
     if not holds:
         raise HarmonicsError(f"{name} must be {expected}, not {value!r}.")
+
+
+def abbreviate(items: Sequence[object], most: int = 8) -> str:
+    """The first few items, for a message."""
+    return ", ".join(map(str, items[:most])) + ", …" * (len(items) > most)

@@ -49,7 +49,7 @@ def read_tensors(
     return header, tensors
 
 
-def require_format(path: Path, version: object, newest: int) -> None:
+def require_format(path: PathLike, version: object, newest: int) -> None:
     if version not in range(1, newest + 1):
         raise HarmonicsError(
             f"{path} has format {version}, and this release reads up to {newest}. "
@@ -58,8 +58,8 @@ def require_format(path: Path, version: object, newest: int) -> None:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch path that becomes `path` if the block succeeds."""
+def atomic_write(path: Path) -> Iterator[Path]:
+    """Yield a temporary path, which replaces `path` only if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
@@ -72,8 +72,8 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
-def remove_scratch(folder: Path) -> None:
-    """Remove what `replacing` left in a process that was killed. Hold the folder's lock."""
+def remove_partial_writes(folder: Path) -> None:
+    """Remove what `atomic_write` left in a process that was killed. Hold the folder's lock."""
     for scratch in folder.glob(f".{'[0-9a-f]' * 32}.partial"):
         scratch.unlink(missing_ok=True)
 

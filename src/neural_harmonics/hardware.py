@@ -60,7 +60,7 @@ def nominal_flops(device: torch.device, bfloat16: bool) -> float:
     return (150e9 if bfloat16 else 40e9) * torch.get_num_threads() ** 0.8
 
 
-def send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+def to_device(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     """Copy to the device without waiting for the work queued there, which needs pinned memory."""
     return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
 
@@ -73,13 +73,13 @@ def seed_torch(seed: int, device: torch.device) -> None:
             torch.cuda.manual_seed(seed)
 
 
-def own_random_state(device: torch.device) -> AbstractContextManager[None]:
+def fork_rng(device: torch.device) -> AbstractContextManager[None]:
     """Leave the generators that `seed_torch` seeds as they were."""
     return torch.random.fork_rng([device] if device.type == "cuda" else [])
 
 
 @contextmanager
-def tuned_for_repetition(device: torch.device) -> Iterator[None]:
+def tuned_for_throughput(device: torch.device) -> Iterator[None]:
     """Change the process-wide settings that slow a loop over tensors of the same shapes."""
     if device.type == "cuda":
         before = torch.backends.cudnn.benchmark

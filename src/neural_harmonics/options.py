@@ -2,19 +2,34 @@
 
 import argparse
 import inspect
+import math
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields
+from functools import wraps
 from types import NoneType, UnionType
-from typing import Any, BinaryIO, Literal, Union, get_args, get_origin
+from typing import (
+    Annotated,
+    Any,
+    BinaryIO,
+    Literal,
+    ParamSpec,
+    TypeVar,
+    Union,
+    get_args,
+    get_origin,
+)
 
-import numpy as np
 from jsonargparse import ArgumentParser, set_loader
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-from neural_harmonics.errors import HarmonicsError, unknown
+from neural_harmonics.errors import HarmonicsError, require, unknown
 
 # What a config holds in place of a module or a function, since a run stores no code.
 CUSTOM = "custom"
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 _TYPE_NAMES = {
     bool: "true or false",
@@ -24,6 +39,32 @@ _TYPE_NAMES = {
     str: "text",
     tuple: "a list of whole numbers, such as [512, 512]",
 }
+
+
+@dataclass(frozen=True)
+class Range:
+    """The finite values that a setting may take, as in `seed: Annotated[int, Range(0)]`."""
+
+    low: float
+    high: float = math.inf
+    excludes_low: bool = False
+
+    def __contains__(self, value: float) -> bool:
+        clears_low = value > self.low if self.excludes_low else value >= self.low
+        return clears_low and value <= self.high and value != math.inf
+
+    def __str__(self) -> str:
+        if self.high < math.inf:
+            return f"from {self.low} to {self.high}"
+        return f"above {self.low}" if self.excludes_low else f"{self.low} or more"
+
+
+def require_ranges(settings: Any) -> None:
+    """Check each field of a dataclass that has a `Range` and a value."""
+    for each in fields(settings):
+        for limits in getattr(each.type, "__metadata__", ()):
+            if (value := getattr(settings, each.name)) is not None:
+                require(value in limits, each.name, value, str(limits))
 
 
 def read_yaml(source: str | BinaryIO) -> Any:
@@ -41,19 +82,42 @@ def keywords(owner: Callable[..., Any]) -> dict[str, inspect.Parameter]:
     return {name: p for name, p in parameters.items() if p.default is not p.empty}
 
 
-def checked(owner: Callable[..., Any], given: Mapping[str, Any], kind: str) -> dict[str, Any]:
-    """Convert `given` to the types that `owner` declares. Unknown names are errors."""
-    parameters = keywords(owner)
+def validate(
+    owner: Callable[..., Any] | Mapping[str, inspect.Parameter], given: Mapping[str, Any], kind: str
+) -> dict[str, Any]:
+    """Convert `given` to the types that the keywords of `owner` declare. Others are errors."""
+    parameters = owner if isinstance(owner, Mapping) else keywords(owner)
     values = {}
     for name, value in given.items():
         if name not in parameters:
             raise unknown(kind, name, parameters)
         hint = parameters[name].annotation
-        values[name] = converted(name, value, Any if hint is inspect.Parameter.empty else hint)
+        hint = get_args(hint)[0] if get_origin(hint) is Annotated else hint
+        values[name] = convert(name, value, Any if hint is inspect.Parameter.empty else hint)
     return values
 
 
-def converted(name: str, value: Any, hint: Any) -> Any:
+def validate_arguments(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Convert the numbers and choices that a public function is given, which flags give as text."""
+    signature = inspect.signature(function)
+    hints = {
+        name: parameter.annotation
+        for name, parameter in signature.parameters.items()
+        if _kinds(parameter.annotation) <= {int, float, Literal, NoneType}
+    }
+
+    @wraps(function)
+    def validated(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        call = signature.bind(*args, **kwargs)
+        for name, value in call.arguments.items():
+            if name in hints:
+                call.arguments[name] = convert(name, value, hints[name])
+        return function(*call.args, **call.kwargs)
+
+    return validated
+
+
+def convert(name: str, value: Any, hint: Any) -> Any:
     try:
         return _convert(value, hint)
     except (argparse.ArgumentError, TypeError, YAMLError):
@@ -63,9 +127,9 @@ def converted(name: str, value: Any, hint: Any) -> Any:
 def _convert(value: Any, hint: Any) -> Any:
     if hint is Any:
         return value
-    kinds = {get_origin(part) or part for part in _alternatives(hint)}
+    kinds = _kinds(hint)
     takes_text = bool(kinds & {str, Literal})
-    if isinstance(value, np.generic):
+    if getattr(value, "shape", None) == ():  # A NumPy scalar, known without importing NumPy.
         value = value.item()
     if isinstance(value, str) and not takes_text:
         value = read_yaml(value)
@@ -78,6 +142,10 @@ def _convert(value: Any, hint: Any) -> Any:
     parser = ArgumentParser(exit_on_error=False, parser_mode=PARSER_MODE)
     parser.add_argument("--value", type=hint)
     return parser.parse_object({"value": value}).as_dict()["value"]
+
+
+def _kinds(hint: Any) -> set[Any]:
+    return {get_origin(part) or part for part in _alternatives(hint)}
 
 
 def _alternatives(hint: Any) -> tuple[Any, ...]:

@@ -10,7 +10,7 @@ from torchvision.transforms.v2 import functional as tv
 
 from neural_harmonics.augment.parameters import ViewParameters, draw
 from neural_harmonics.augment.presets import Augmentation
-from neural_harmonics.augment.views import make_views
+from neural_harmonics.augment.views import apply_views
 
 TOLERANCE = 2e-4  # on values in [0, 1]: a twentieth of an 8-bit level
 VIEWS, BATCH, SIDE = 3, 8, 40
@@ -70,7 +70,7 @@ STRENGTHS["bicubic"] = {"crop_area": 0.05, "bicubic": True, "horizontal_flip": 0
 def test_views_agree(name, size, channels):
     strength, batch = Augmentation(**STRENGTHS[name]), images(channels)
     drawn = drawn_on_whole_pixels(strength)
-    views = make_views(batch, drawn, strength, size)
+    views = apply_views(batch, drawn, strength, size)
     for view, row, parameters in each_view(drawn):
         expected = by_torchvision(batch[row], parameters, strength, size)
         torch.testing.assert_close(views[view, row], expected, atol=TOLERANCE, rtol=0)
@@ -79,7 +79,7 @@ def test_views_agree(name, size, channels):
 def test_warps_agree_away_from_the_edges():
     strength, batch = Augmentation(rotation=30, shear=20, zoom=0.2, shift=0.1), images()
     drawn = drawn_on_whole_pixels(strength)
-    views = make_views(batch, drawn, strength, SIDE)
+    views = apply_views(batch, drawn, strength, SIDE)
     for view, row, p in each_view(drawn):
         expected = tv.affine(
             batch[row],

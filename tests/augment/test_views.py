@@ -5,13 +5,13 @@ import torch
 from neural_harmonics import HarmonicsError
 from neural_harmonics.augment.parameters import ViewParameters, draw
 from neural_harmonics.augment.presets import PRESETS, Augmentation
-from neural_harmonics.augment.views import make_views
+from neural_harmonics.augment.views import apply_views
 
 
 def views_of(images, strength, size, views=2, seed=0):
     drawn = ViewParameters(*draw(strength, views, len(images), np.random.default_rng(seed)))
     noise = torch.randn(images.shape[1], size, size, generator=torch.Generator().manual_seed(seed))
-    return make_views(images, drawn, strength, size, noise if strength.noise else None)
+    return apply_views(images, drawn, strength, size, noise if strength.noise else None)
 
 
 @pytest.mark.parametrize("channels", [1, 3, 13])

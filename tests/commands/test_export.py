@@ -11,7 +11,7 @@ from torch import nn
 import neural_harmonics as nh
 from neural_harmonics import cli
 from neural_harmonics.exporting import to_timm
-from neural_harmonics.models.pretrained import published_start
+from neural_harmonics.models.pretrained import published_weights
 
 pytestmark = pytest.mark.usefixtures("no_report")
 
@@ -44,9 +44,9 @@ def test_stock_timm_and_its_transform_give_our_embeddings(
         nh.export(tmp_path, tmp_path / "t", format="timm")
     if backbone == "resnet18":
         with pytest.raises(nh.HarmonicsError, match="the run that it was exported from"):
-            published_start(f"{tmp_path}/t")
+            published_weights(f"{tmp_path}/t")
     else:
-        assert published_start(f"{tmp_path}/t").usual_size(500) == size
+        assert published_weights(f"{tmp_path}/t").default_size(500) == size
 
 
 def test_onnxruntime_gives_our_embeddings(run, pixels, tmp_path):
@@ -73,7 +73,7 @@ def test_what_cannot_be_exported_writes_nothing(run, pixels, tmp_path, monkeypat
             nh.export(run, tmp_path / "out", format=format)
     encoder = nh.train(pixels, tmp_path / "run", backbone="test_convnext", image_size=32, **QUICK)
     monkeypatch.setattr(
-        to_timm, "storable", lambda state: {k: -v.contiguous() for k, v in state.items()}
+        to_timm, "cpu_copies", lambda state: {k: -v.contiguous() for k, v in state.items()}
     )
     with pytest.raises(nh.HarmonicsError, match="does not give the encoder's own features"):
         nh.export(encoder, tmp_path / "out", format="timm")

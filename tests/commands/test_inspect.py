@@ -1,5 +1,7 @@
 import json
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -26,7 +28,7 @@ def root(tmp_path, pixels, save_image):
 
 def test_everything_is_counted(root, capsys):
     assert main(["inspect", str(root), "--json"]) == 0
-    census = json.loads(capsys.readouterr().out)
+    summary = json.loads(capsys.readouterr().out)
     expected = {
         "images": 4,
         "splits": {"train": 3, "test": 1},
@@ -41,7 +43,7 @@ def test_everything_is_counted(root, capsys):
         "unreadable": [{"id": "train/b/[bold]5.jpg", "reason": "it is empty"}],
         "left_out": ["notes.docx"],
     }
-    assert {key: census[key] for key in expected} == expected
+    assert {key: summary[key] for key in expected} == expected
     assert main(["inspect", str(root)]) == 0
     assert "train/b/[bold]5.jpg: it is empty" in capsys.readouterr().out
 
@@ -57,10 +59,22 @@ def test_a_folder_of_nothing_but_damage_is_still_described(root):
     shutil.rmtree(root / "test")
     for path in root.rglob("*.png"):
         path.write_bytes(b"junk")
-    census = nh.inspect(root)
-    assert (census["images"], len(census["unreadable"]), census["contact_sheet"]) == (0, 4, None)
+    summary = nh.inspect(root)
+    assert (summary["images"], len(summary["unreadable"]), summary["contact_sheet"]) == (0, 4, None)
 
 
 def test_the_sheet_is_kept_out_of_the_data(root):
     with pytest.raises(nh.HarmonicsError, match="taken for data"):
         nh.inspect(root, out=root / "views.png")
+
+
+def test_json_needs_no_torch_unless_a_sheet_is_asked_for(root, tmp_path, capsys):
+    program = (
+        "import sys; from neural_harmonics.cli import main\n"
+        "assert main(['inspect', sys.argv[1], '--json']) == 0 and 'torch' not in sys.modules"
+    )
+    printed = subprocess.run([sys.executable, "-c", program, root], capture_output=True, check=True)
+    assert json.loads(printed.stdout) == {**nh.inspect(root), "contact_sheet": None}
+    for flags in (["--draw", "true"], ["--out", str(tmp_path / "sheet.png")]):
+        assert main(["inspect", str(root), "--json", *flags]) == 0
+        assert Image.open(json.loads(capsys.readouterr().out)["contact_sheet"]).width > 300

@@ -11,7 +11,10 @@ from sklearn.preprocessing import StandardScaler
 from torch import nn
 
 import neural_harmonics as nh
+from neural_harmonics.methods import METHODS
 from neural_harmonics.models.storage import load_untrained
+from neural_harmonics.training import trainer
+from neural_harmonics.training.calibration import Calibrator
 
 pytestmark = pytest.mark.usefixtures("no_report")
 
@@ -60,7 +63,7 @@ def test_labels_never_reach_the_weights(pixels, tmp_path):
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
-@pytest.mark.parametrize("method", nh.losses.__all__)
+@pytest.mark.parametrize("method", METHODS)
 def test_every_method_learns_what_its_views_share(method, device, rng, tmp_path):
     """Stripes run one of four ways under strong noise, and crops of an image share only that."""
     labels = np.arange(256) % 4
@@ -126,10 +129,39 @@ def test_tiny_sets_and_many_bands(rng, shape, tmp_path):
     assert len(np.unique(embeddings, axis=0)) == len(images)
 
 
-def test_a_budget_in_minutes_is_recorded_and_ends(pixels, tmp_path):
-    nh.train(pixels, tmp_path, minutes=0.01, device="cpu")
-    assert YAML().load(tmp_path / "config.yaml")["minutes"] == 0.01
-    assert nh.load(tmp_path).embed(pixels).shape == (24, 512)
+@pytest.mark.usefixtures("narrow_network")
+@pytest.mark.parametrize(
+    ("backbone", "decoding", "levelling", "steps"),
+    [
+        # Of 300 s, 6 are kept for the report and 2 × 4 for calibration. A step takes 10 s.
+        (nn.Conv2d(3, 4, 3), 0, 0, 28),
+        (nn.Conv2d(3, 4, 3), 50, 0, 23),
+        # Levelling one map is allowed 6% of the budget and 2 s.
+        ("swift", 0, 20, 26),
+    ],
+)
+def test_a_budget_in_minutes_is_used_up_and_not_overrun(
+    backbone, decoding, levelling, steps, pixels, tmp_path, clock, monkeypatch
+):
+    def takes(seconds, owner, name):
+        def slowed(*arguments):
+            clock.now += seconds
+            return original(*arguments)
+
+        original = getattr(owner, name)
+        monkeypatch.setattr(owner, name, slowed)
+
+    takes(decoding, trainer, "decode_for_training")
+    takes(4, trainer, "fit_batch_norm")
+    takes(10, trainer.Trainer, "train_step")
+    takes(levelling, Calibrator, "level")
+    start = clock.now
+    nh.train(pixels, tmp_path, minutes=5, backbone=backbone, batch_size=4, device="cpu")
+    assert 300 - 6 - 10 < clock.now - start <= 300 - 6
+    last = records(tmp_path)[-1]
+    config = YAML().load(tmp_path / "config.yaml")
+    assert (last["step"], config["minutes"]) == (steps, 5)
+    assert 0 < last["learning_rate"] < 0.06 * config["learning_rate"]
 
 
 def test_the_callers_random_state_is_untouched(pixels, tmp_path):

@@ -7,9 +7,9 @@ from PIL import Image
 from neural_harmonics import HarmonicsError
 from neural_harmonics.data.cache import ImageCache
 from neural_harmonics.data.dataset import open_dataset
-from neural_harmonics.data.decoding import Layout
-from neural_harmonics.data.formats.common import Reading
-from neural_harmonics.data.passes import report
+from neural_harmonics.data.decoding import DecodeSpec
+from neural_harmonics.data.formats.common import ReadOptions
+from neural_harmonics.data.scan import log_findings
 from neural_harmonics.files import cache_root
 
 
@@ -23,8 +23,8 @@ def root(tmp_path, pixels, save_image, monkeypatch):
 
 def decoded(root):
     source = open_dataset(root).for_training()
-    result = ImageCache(source).decoded(Layout(16, 3))
-    report(source, result.tally)
+    result = ImageCache(source).decode(DecodeSpec(16, 3))
+    log_findings(source, result.index)
     return result
 
 
@@ -64,7 +64,7 @@ def test_unreadable_files_are_named_on_every_run_and_never_replaced(root, pixels
     for _ in range(2):
         result = decoded(root)
         np.testing.assert_array_equal(result.pixels, np.delete(pixels, [2, 5], axis=0))
-        assert result.tally.rows[:5].tolist() == [0, 1, 3, 4, 6]
+        assert result.index.rows[:5].tolist() == [0, 1, 3, 4, 6]
         notice = capsys.readouterr().err
         assert all(text in notice for text in ["3 of the 25", "02.bmp", "05.bmp", "broken.png"])
 
@@ -79,4 +79,6 @@ def test_too_many_unreadable_files_are_refused(root):
 def test_one_colour_image_makes_the_set_colour(tmp_path, pixels, save_image):
     for i, image in enumerate([*pixels[..., 0], pixels[0]]):
         save_image(tmp_path / f"{i:02}.png", image)
-    assert ImageCache(open_dataset(tmp_path).for_training()).survey(Reading()).channels == 3
+    assert (
+        ImageCache(open_dataset(tmp_path).for_training()).scan_headers(ReadOptions()).channels == 3
+    )

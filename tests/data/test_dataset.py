@@ -13,11 +13,11 @@ from torchvision import datasets
 from neural_harmonics import HarmonicsError
 from neural_harmonics.data.cache import ImageCache
 from neural_harmonics.data.dataset import open_dataset
-from neural_harmonics.data.decoding import Layout
+from neural_harmonics.data.decoding import DecodeSpec
 
 
 def read(source, size=16, channels=3):
-    return ImageCache(source).decoded(Layout(size, channels, "stretch")).pixels
+    return ImageCache(source).decode(DecodeSpec(size, channels, "stretch")).pixels
 
 
 @pytest.fixture
@@ -151,18 +151,18 @@ def downloads(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("name", ["cifar10", "cifar100"])
 def test_cifar_by_name(name, downloads, rng, monkeypatch):
-    layout = getattr(datasets, name.upper())
-    folder = downloads / layout.base_folder
+    spec = getattr(datasets, name.upper())
+    folder = downloads / spec.base_folder
     folder.mkdir(parents=True)
     planes = rng.integers(0, 256, (2, 3, 32, 32), dtype=np.uint8)
     batch = {"data": planes.reshape(2, -1), "labels": [1, 0]}
-    for file_name, _ in layout.train_list + layout.test_list:
+    for file_name, _ in spec.train_list + spec.test_list:
         (folder / file_name).write_bytes(pickle.dumps(batch))
-    (folder / layout.meta["filename"]).write_bytes(pickle.dumps({layout.meta["key"]: ["a", "b"]}))
+    (folder / spec.meta["filename"]).write_bytes(pickle.dumps({spec.meta["key"]: ["a", "b"]}))
     monkeypatch.setattr(datasets.cifar, "check_integrity", lambda *_: True)
 
     dataset = open_dataset(name)
-    assert len(dataset.for_training().ids) == 2 * len(layout.train_list)
+    assert len(dataset.for_training().ids) == 2 * len(spec.train_list)
     np.testing.assert_array_equal(read(dataset.held_out(), 32), np.moveaxis(planes, 1, -1))
     assert dataset.held_out().labels() == ["b", "a"]
 

@@ -4,12 +4,12 @@ import pytest
 from neural_harmonics import HarmonicsError
 from neural_harmonics.data.cache import ImageCache
 from neural_harmonics.data.dataset import open_dataset
-from neural_harmonics.data.decoding import Layout
+from neural_harmonics.data.decoding import DecodeSpec
 from neural_harmonics.data.preprocessing import Preprocessing
 
 
 def decoded(images):
-    return ImageCache(open_dataset(images).whole()).decoded(Layout(*images.shape[2:]))
+    return ImageCache(open_dataset(images).whole()).decode(DecodeSpec(*images.shape[2:]))
 
 
 def measure(images):
@@ -51,7 +51,7 @@ def test_no_data_is_left_out_of_the_statistics():
 )
 def test_values_on_another_scale_are_refused(rng, trained, given, accepted):
     measured = measure((rng.random((8, 4, 4, 3)) * trained).astype(trained.dtype))
-    found = decoded(np.array([0, given], given.dtype).reshape(2, 1, 1, 1)).tally.ranges
+    found = decoded(np.array([0, given], given.dtype).reshape(2, 1, 1, 1)).index.ranges
     try:
         measured.require_scale(found, "The array")
     except HarmonicsError:

@@ -1,13 +1,19 @@
 import json
 import shutil
+from functools import partial
 
 import numpy as np
 import pytest
 import safetensors
 import safetensors.torch
 import torch
+from torch import nn
 
 import neural_harmonics as nh
+from neural_harmonics.data.formats.common import ReadOptions
+from neural_harmonics.data.preprocessing import Preprocessing
+from neural_harmonics.models.backbones import CustomConfig
+from neural_harmonics.models.storage import EncoderState
 
 
 @pytest.fixture(scope="module")
@@ -67,3 +73,23 @@ def test_a_cut_off_file_is_named(run, tmp_path):
     )
     with pytest.raises(nh.HarmonicsError, match="damaged"):
         nh.load(tmp_path)
+
+
+def test_a_misspelt_layer_is_refused_by_a_call_as_by_embed(encoder, pixels):
+    for use in (partial(encoder, torch.zeros(2, 3, 16, 16)), partial(encoder.embed, pixels)):
+        with pytest.raises(nh.HarmonicsError, match="Unknown layer 'backbon'"):
+            use(layer="backbon")
+
+
+def test_an_encoder_needs_no_run(pixels, tmp_path):
+    scale = {"low": [0] * 3, "high": [255] * 3, "mean": [0.5] * 3, "std": [0.25] * 3}
+    preprocessing = Preprocessing(16, "stretch", ReadOptions(), {"8-bit": [0, 255]}, **scale)
+    encoder = nh.Encoder(nn.Identity(), CustomConfig("Identity"), [3], preprocessing)
+    expected = (pixels.mean((1, 2)) / 255 - 0.5) / 0.25
+    np.testing.assert_allclose(nh.embed(encoder, pixels, tmp_path / "e.npy"), expected, atol=1e-5)
+    copied = EncoderState.of(encoder).build_like(encoder)
+    np.testing.assert_allclose(copied.embed(pixels), expected, atol=1e-5)
+    with pytest.raises(nh.HarmonicsError, match="has no harmonics"):
+        encoder.embed(pixels, layer="harmonics")
+    with pytest.raises(nh.HarmonicsError, match="belongs to no run"):
+        nh.predict(encoder, pixels)

@@ -4,14 +4,16 @@ import torch
 from scipy.linalg import eigh
 from torch import nn
 
-from neural_harmonics.models.levelling import Moments, level
+from neural_harmonics.models.levelling import Moments, solve_levelling
 
 
 def levelled(of_images, of_views, width, read=None):
     moments = Moments()
     for pair in zip(of_images.float().split(25), of_views.float().split(25), strict=True):
         moments.add(*pair)
-    return level(moments, width, torch.empty(of_images.shape[1], 0) if read is None else read)
+    return solve_levelling(
+        moments, width, torch.empty(of_images.shape[1], 0) if read is None else read
+    )
 
 
 def test_the_features_are_scipys_generalised_eigenvectors_turned_to_the_first_summaries(rng):
@@ -47,12 +49,14 @@ def test_levelled_neighbours_share_what_views_share(rng):
 
 def test_a_few_images_stretch_no_direction_much():
     summaries, of_views = torch.rand(2, 4, 256, generator=torch.Generator().manual_seed(0))
-    assert torch.linalg.cond(levelled(summaries, of_views, 128)[0]) < 1.5
+    gains = torch.linalg.svdvals(levelled(summaries, of_views, 128)[0])
+    gains /= gains.mean()  # The features' overall size is free.
+    assert 0.7 < gains.min() <= gains.max() < 1.01
 
 
 @pytest.mark.parametrize("summaries", [torch.zeros(99, 9), torch.ones(99, 9), torch.eye(99, 9)])
 def test_views_that_never_differ_leave_the_features_independent(summaries):
-    assert torch.linalg.cond(levelled(summaries, summaries, 5, torch.eye(9, 2))[0]) < 400
+    assert torch.linalg.cond(levelled(summaries, summaries, 5, torch.eye(9, 2))[0]) < 200
 
 
 @pytest.mark.parametrize("outputs", [1, 3, 5, 8])

@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,13 +12,12 @@ from torch import nn
 
 import neural_harmonics as nh
 from neural_harmonics import cli
-from neural_harmonics.commands import train as train_command
-from neural_harmonics.models.starts import RandomStart
-from neural_harmonics.team import teamwork
-from neural_harmonics.training.config import TrainOptions
-from neural_harmonics.training.method import Method
-from neural_harmonics.training.setup import set_up
-from neural_harmonics.training.step import Stepper
+from neural_harmonics.distributed import process_group
+from neural_harmonics.methods import METHODS
+from neural_harmonics.training import trainer as trainer_module
+from neural_harmonics.training.checkpoint.resuming import Request
+from neural_harmonics.training.config.options import CustomParts, TrainOptions
+from neural_harmonics.training.trainer import Trainer
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (40, 12, 12, 3), dtype=np.uint8)
 
@@ -36,24 +36,28 @@ def backbone(dropout):
 
 def gradients(folder, device):
     options = TrainOptions(
-        batch_size=16, projector=(16, 4), augment={"noise": 0.1}, precision="float32", compile=False
-    )
+        batch_size=16, projector=(16, 4), augment={"noise": 0.1}, precision="float32",
+        compile=False, device=device,
+    )  # fmt: skip
     found = {}
-    with teamwork() as team:
-        for name in nh.losses.__all__:
-            method, start = Method.choose(name, {}), RandomStart(backbone(0))
-            parts = set_up(IMAGES, folder, options, method, start, team.device(device), team=team)
-            take_step = Stepper(parts.encoder, parts.feed, parts.plan)
-            found[name] = take_step.backpropagate(take_step.views(1, parts.plan.image_size)) | {
-                key: parameter.grad for key, parameter in take_step.network.named_parameters()
+    with process_group() as distributed:
+        for name in METHODS:
+            request, custom = (
+                Request(replace(options, method=name), {}),
+                CustomParts(backbone=backbone(0)),
+            )
+            trainer = Trainer(IMAGES, folder, request, custom, distributed)
+            trainer.prepare_steps()
+            found[name] = trainer.backward(trainer.views(1, 1.0)) | {
+                key: p.grad for key, p in trainer.method.named_parameters() if p.requires_grad
             }
-    torch.save(found, folder / f"{rank()} of {team.size}.pt")
+    torch.save(found, folder / f"{rank()} of {distributed.world_size}.pt")
 
 
 def train(folder, upset=None, by_rank=None, **options):
     """`upset` is (rank, what, when): something that befalls one process, at a step or a save."""
     who, what, when = upset or (None, None, None)
-    network, take_step, write, saves = backbone(0.1), Stepper.__call__, Path.write_bytes, []
+    network, train_step, write, saves = backbone(0.1), Trainer.train_step, Path.write_bytes, []
 
     def eventful_step(self, step, progress):
         befalls = (rank(), step) == (who, when)
@@ -61,9 +65,9 @@ def train(folder, upset=None, by_rank=None, **options):
             signal.raise_signal(signal.Signals[what])
         if befalls and what == "NaN":
             with self.encoder.backbone[0].register_forward_hook(lambda *call: call[2] * torch.nan):
-                return take_step(self, step, progress)
+                return train_step(self, step, progress)
         (folder / f"step of {rank()}").write_text(str(step))
-        return take_step(self, step, progress)
+        return train_step(self, step, progress)
 
     def eventful_write(path, content):
         saves.append(path)
@@ -72,8 +76,8 @@ def train(folder, upset=None, by_rank=None, **options):
             signal.raise_signal(signal.SIGKILL)
         return write(path, content)
 
-    train_command.write_report = lambda *_: None  # It would take longer than the run.
-    Stepper.__call__, Path.write_bytes = eventful_step, eventful_write
+    trainer_module.write_report = lambda *_: None  # It would take longer than the run.
+    Trainer.train_step, Path.write_bytes = eventful_step, eventful_write
     usual = {"batch_size": 8, "projector": [16, 8], "optimizer": "muon", "checkpoint_minutes": 0}
     options = {"data": IMAGES, **usual, **options, **(by_rank or {}).get(rank(), {})}
     encoder = nh.train(out=folder / "run", backbone=network, resume=True, device="cpu", **options)

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import neural_harmonics as nh
+from neural_harmonics.methods import METHODS
 
 STEPS = 16
 
@@ -39,7 +40,7 @@ def test_two_processes_have_the_gradients_of_one(device, launch, statuses, tmp_p
     alone, *together = (
         torch.load(tmp_path / f"{name}.pt", "cpu") for name in ("0 of 1", "0 of 2", "1 of 2")
     )
-    assert list(alone) == nh.losses.__all__
+    assert list(alone) == list(METHODS)
     for method, gradients in alone.items():
         for name, expected in gradients.items():
             assert expected.norm() > 0, (method, name)
@@ -132,9 +133,9 @@ def test_five_images_on_two_processes_give_five_rows_in_order(
 def test_the_command_trains_as_one_process_does(launch, statuses, trained, colours, tmp_path):
     words = ["train", colours, "--out", tmp_path / "run", "--config", trained / "config.yaml"]
     assert not any(statuses(launch("command", 2, folder=tmp_path, words=words)))
-    leader, other = texts(tmp_path, "output")
-    assert "Verdict:" in leader
-    assert "Warning" not in leader
+    main, other = texts(tmp_path, "output")
+    assert "Verdict:" in main
+    assert "Warning" not in main
     assert other == ""
     alone = json.loads((trained / "metrics.jsonl").read_text().splitlines()[0])["loss"]
     assert losses(tmp_path)[1] == pytest.approx(alone, rel=1e-2)

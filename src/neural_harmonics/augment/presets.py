@@ -1,8 +1,11 @@
 """How strong each augmentation is, and the named presets."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
 
-from neural_harmonics.errors import require
+from neural_harmonics.errors import HarmonicsError, require, unknown
+from neural_harmonics.options import CUSTOM, validate
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,3 +105,14 @@ IGNORED = {
     "radiographs": "framing, slight tilt, exposure and sharpness, but not left and right",
     **dict.fromkeys(["digits", "text"], "slant, size, position, ink and noise, but not mirroring"),
 }
+
+
+def resolve_augmentation(augment: str | Mapping[str, Any]) -> Augmentation:
+    """From a preset's name, or a mapping of strengths that may name a `preset` to start from."""
+    strengths = {"preset": augment} if isinstance(augment, str) else {**augment}
+    preset = str(strengths.pop("preset", "photos"))
+    if preset == CUSTOM:
+        raise HarmonicsError("A custom augmentation is given from Python: augment=function.")
+    if preset not in PRESETS:
+        raise unknown("augment preset", preset, PRESETS)
+    return replace(PRESETS[preset], **validate(Augmentation, strengths, "augment setting"))

@@ -11,45 +11,48 @@ from neural_harmonics.augment.colour import per_view, recolour
 from neural_harmonics.augment.geometry import reframe, warp
 from neural_harmonics.augment.parameters import ViewParameters, draw
 from neural_harmonics.augment.presets import Augmentation
+from neural_harmonics.distributed import SINGLE_PROCESS, Distributed
 from neural_harmonics.errors import HarmonicsError
-from neural_harmonics.hardware import seed_torch, send
-from neural_harmonics.team import ALONE, Team
+from neural_harmonics.hardware import seed_torch, to_device
 
 # A user's own augmentation: from images (B, C, H, W) in [0, 1] to one view of each.
 Transform = Callable[[Tensor], Tensor]
 
 
-class Viewer:
+class Views:
     """Makes views whose randomness all comes from the generator that it is handed.
 
-    In a team, each process draws for the whole batch and makes the views of its own part.
+    Under torchrun, each process draws for the whole batch and makes the views of its own shard.
     """
 
     def __init__(
-        self, augmentation: Augmentation | Transform, device: torch.device, team: Team = ALONE
+        self,
+        augmentation: Augmentation | Transform,
+        device: torch.device,
+        distributed: Distributed = SINGLE_PROCESS,
     ) -> None:
-        self.augmentation, self.device, self._team = augmentation, device, team
+        self.augmentation, self.device, self._distributed = augmentation, device, distributed
         self._noise_source = torch.Generator(device)
 
     def __call__(self, images: Tensor, views: int, size: int, rng: np.random.Generator) -> Tensor:
         """Return views (a, B, C, size, size). This also seeds torch's global generator."""
-        strength, team = self.augmentation, self._team
+        strength, distributed = self.augmentation, self._distributed
         if not isinstance(strength, Augmentation):
-            seed_torch(int(rng.integers(2**63)) + team.rank, self.device)
+            seed_torch(int(rng.integers(2**63)) + distributed.rank, self.device)
             return torch.stack([_transformed(strength, images, size) for _ in range(views)])
-        part = team.part(batch := len(images) * team.size)
-        drawn = send(draw(strength, views, batch, rng)[..., part].contiguous(), self.device)
+        part = distributed.shard(batch := len(images) * distributed.world_size)
+        drawn = to_device(draw(strength, views, batch, rng)[..., part].contiguous(), self.device)
         noise_seed, global_seed = rng.integers(2**63, size=2).tolist()
-        seed_torch(global_seed + team.rank, self.device)
+        seed_torch(global_seed + distributed.rank, self.device)
         noise = None
         if strength.noise:
             shape = (views, batch, images.shape[1], size, size)
             source = self._noise_source.manual_seed(noise_seed)
             noise = torch.randn(shape, generator=source, device=self.device)[:, part]
-        return make_views(images, ViewParameters(*drawn), strength, size, noise)
+        return apply_views(images, ViewParameters(*drawn), strength, size, noise)
 
 
-def make_views(
+def apply_views(
     images: Tensor,
     drawn: ViewParameters,
     strength: Augmentation,

@@ -1,63 +1,108 @@
-"""The `harmonics` command. Each subcommand calls the public function of the same name."""
+"""The `harmonics` command. Each subcommand calls the public function of the same name.
+
+Most imports here are made late, so that `--help` answers at once.
+"""
 
 import json
+import logging
 import sys
-from collections.abc import Sequence
-from importlib import import_module
+import traceback
+from collections.abc import Mapping, Sequence
+from pkgutil import resolve_name
+from typing import Any, NamedTuple
 
 import neural_harmonics
-from neural_harmonics.cli.arguments import PARSERS
+from neural_harmonics.cli.signatures import read_signature
 from neural_harmonics.errors import HarmonicsError, unknown
 
 _USER_ERROR, _INTERRUPTED = 2, 130
-# What prints each command's result, in `display`. They are imported late, to keep --help quick.
-_PRINTERS = {
-    "complete": ("completion", "print_completion"),
-    "demo": ("scores", "print_demo"),
-    "diagnose": ("diagnoses", "print_diagnoses"),
-    "inspect": ("census", "print_census"),
-    "plan": ("planning", "print_plan"),
-    "probe": ("scores", "print_scores"),
-    "report": ("verdicts", "print_verdicts"),
-    "reproduce": ("paper", "print_result"),
+
+
+class Command(NamedTuple):
+    """What a command has besides its function.
+
+    Attributes:
+        printer: The function in `display` that prints its result, as module:name.
+        json: None if it has no --json. Otherwise, the defaults that --json changes.
+        required: Parameters that are optional only in Python.
+    """
+
+    printer: str | None = None
+    json: Mapping[str, Any] | None = None
+    required: tuple[str, ...] = ()
+
+
+COMMANDS = {
+    "demo": Command("scores:print_demo"),
+    "inspect": Command("summary:print_summary", json={"draw": False}),
+    "train": Command(),
+    "embed": Command(),
+    "probe": Command("scores:print_scores", json={}),
+    "predict": Command(required=("out",)),
+    "export": Command(),
+    "report": Command("results:print_verdicts", json={}),
+    "diagnose": Command("results:print_diagnoses", json={}),
+    "plan": Command("results:print_plan", json={}),
+    "eigenmap": Command(),
+    "complete": Command("results:print_completion", json={}),
+    "reproduce": Command("paper:print_result", json={}),
 }
 
 
-def _overview() -> str:
-    commands = "".join(f"  {name:11}{build().description}\n" for name, build in PARSERS.items())
-    return (
-        "usage: harmonics COMMAND [options]\n\n"
-        f"Self-supervised image encoders, by Laplacian spectral embedding.\n\n"
-        f"commands:\n{commands}\n"
-        "`harmonics COMMAND --help` lists its options, and `harmonics --version` names the release."
-    )
-
-
-def _run(command: str, arguments: Sequence[str]) -> None:
-    if command not in PARSERS:
-        raise unknown("command", command, PARSERS)
-    options = PARSERS[command]().parse_args(list(arguments), defaults=False).as_dict()
-    as_json = options.pop("json", False)
-    result = getattr(neural_harmonics, command)(**options)
-    if as_json:
-        print(json.dumps(result, indent=2))
-    elif command in _PRINTERS:
-        module, printer = _PRINTERS[command]
-        getattr(import_module(f"neural_harmonics.display.{module}"), printer)(result)
-
-
 def main(argv: Sequence[str] | None = None) -> int:
-    command, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    name, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
     try:
-        if command in ("-h", "--help"):
-            print(_overview())
-        elif command == "--version":
+        if name in ("-h", "--help"):
+            print(overview())
+        elif name == "--version":
             print(f"neural-harmonics {neural_harmonics.__version__}")
         else:
-            _run(command, arguments)
+            _run(name, arguments)
     except (HarmonicsError, OSError) as error:
         print(f"harmonics: {error}", file=sys.stderr)
         return _USER_ERROR
     except KeyboardInterrupt:
         return _INTERRUPTED
     return 0
+
+
+def overview() -> str:
+    commands = "".join(f"  {name:11}{read_signature(name).summary}\n" for name in COMMANDS)
+    return (
+        "usage: harmonics COMMAND [options]\n\n"
+        "Self-supervised image encoders, by Laplacian spectral embedding.\n\n"
+        f"commands:\n{commands}\n"
+        "`harmonics COMMAND --help` lists its options, and `harmonics --version` names the release."
+    )
+
+
+def parser_for(name: str) -> Any:
+    from neural_harmonics.cli.parser import Parser
+
+    if name not in COMMANDS:
+        raise unknown("command", name, COMMANDS)
+    return Parser(name, COMMANDS[name].required, has_json=COMMANDS[name].json is not None)
+
+
+def _run(name: str, arguments: Sequence[str]) -> None:
+    options = parser_for(name).parse_args(list(arguments), defaults=False).as_dict()
+    as_json, is_quiet, is_verbose = (
+        options.pop(key, False) for key in ("json", "quiet", "verbose")
+    )
+    if is_quiet and is_verbose:
+        raise HarmonicsError("Give --quiet or --verbose, not both.")
+    from neural_harmonics.logs import log_level, logger
+
+    command = COMMANDS[name]
+    if as_json:
+        options = {**(command.json or {}), **options}
+    with log_level(logging.WARNING if is_quiet else logging.DEBUG if is_verbose else logging.INFO):
+        try:
+            result = getattr(neural_harmonics, name)(**options)
+        except (HarmonicsError, OSError):
+            logger.debug("The error below was raised here.", exc_info=True)
+            raise
+    if as_json:
+        print(json.dumps(result, indent=2))
+    elif command.printer:
+        resolve_name(f"neural_harmonics.display.{command.printer}")(result)

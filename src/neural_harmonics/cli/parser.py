@@ -1,17 +1,21 @@
-"""An argument parser whose help and errors are short."""
+"""A command's argument parser, made from the signature of its function."""
 
 import argparse
 import re
+from collections.abc import Collection
 from typing import Any, NoReturn
 
 from jsonargparse import ArgumentParser, DefaultHelpFormatter
 
+from neural_harmonics.cli.signatures import Parameter, read_signature
 from neural_harmonics.errors import HarmonicsError, unknown
-from neural_harmonics.options import PARSER_MODE, keywords
-from neural_harmonics.training.config import TrainOptions
+from neural_harmonics.options import PARSER_MODE
 
-_SWITCHES = {name for name, option in keywords(TrainOptions).items() if option.default is False}
-_TEXT_OPTIONS = keywords(TrainOptions).keys() - {"augment", "loss"}
+# A required parameter with one of these names is given without a flag.
+_POSITIONAL = {"data", "experiment", "files", "run", "runs", "table"}
+_LISTS = {"files", "runs"}
+# By the first type that an annotation names.
+_METAVARS = {"Data": "DATA", "PathLike": "PATH", "int": "N", "float": "X", "bool": "BOOL"}
 
 
 class _Formatter(DefaultHelpFormatter):
@@ -25,26 +29,60 @@ class _Formatter(DefaultHelpFormatter):
 
 
 class Parser(ArgumentParser):
-    """Spells flags with hyphens, and raises short errors."""
+    """Values stay text here, so that flags, keywords and config files are all checked alike.
 
-    def __init__(self, description: str, usage: str, **settings: Any) -> None:
+    `required` names parameters that are optional only in Python.
+    """
+
+    def __init__(
+        self, command: str, required: Collection[str] = (), has_json: bool = False
+    ) -> None:
+        signature = read_signature(command)
+        parameters = [
+            p._replace(is_required=True) if p.name in required else p for p in signature.parameters
+        ]
+        self._spellings = {p.name: _spelling(p) for p in parameters}
+        needed = [_usage(p) for p in parameters if p.is_required]
         super().__init__(
-            description=description,
-            usage=usage,
+            usage=" ".join(["harmonics", command, *needed, "[options]"]),
+            description=f"{signature.summary} {signature.details}",
             formatter_class=_Formatter,
             parser_mode=PARSER_MODE,
             # An abbreviation would stop working when a later release adds a flag.
             allow_abbrev=False,
-            **settings,
+        )
+        for parameter in parameters:
+            self._add(parameter)
+        if has_json:
+            self.add_argument("--json", action="store_true", help="Print the results as JSON.")
+        self.add_argument("--quiet", action="store_true", help="Log only warnings and errors.")
+        self.add_argument(
+            "--verbose", action="store_true", help="Also log each stage's time, and tracebacks."
         )
 
-    def add_argument(self, *names: str, **settings: Any) -> Any:
-        # Values stay text here, so that flags, keywords and files are all checked by one function.
-        if names[0].removeprefix("--") in _SWITCHES:
-            settings = {"help": settings["help"], "action": "store_true"}
-        elif names[0].removeprefix("--") in _TEXT_OPTIONS:
-            settings = {"help": settings["help"]}
-        return super().add_argument(*(name.replace("_", "-") for name in names), **settings)
+    def _add(self, parameter: Parameter) -> None:
+        name, annotation = parameter.name, parameter.annotation
+        settings: dict[str, Any] = {"help": self._help(parameter)}
+        if _is_positional(parameter):
+            settings |= {"nargs": "+"} if name in _LISTS else {}
+            self.add_argument(name, metavar=_spelling(parameter), **settings)
+            return
+        if parameter.default is False:
+            settings["action"] = "store_true"
+        else:
+            settings |= {"metavar": _metavar(parameter), "required": parameter.is_required}
+        # jsonargparse reads a mapping, and sets one key of it with --loss.gamma.
+        if "dict[" in annotation:
+            settings["type"] = (
+                str | dict[str, Any] if annotation.startswith("str") else dict[str, Any]
+            )
+        self.add_argument(_spelling(parameter), **settings)
+
+    def _help(self, parameter: Parameter) -> str:
+        text = re.sub(r"`(\w+)`", lambda m: self._spellings.get(m[1], m[1]), parameter.description)
+        if parameter.default is not None and not isinstance(parameter.default, bool):
+            text += f" By default, {str(parameter.default).removesuffix('.0')}."
+        return text
 
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
         if isinstance(ex, HarmonicsError):
@@ -53,9 +91,28 @@ class Parser(ArgumentParser):
             raise HarmonicsError(f'--{mapping[1]} takes a mapping, such as "{{name: 0.5}}".')
         if stray := re.search(r"nrecognized arguments: (--[\w-]+)", message):
             raise unknown("option", stray[1], self._option_string_actions)
-        if message.startswith("the following arguments are required"):
-            message = re.sub(
-                r"\b(data|run|table|files|runs|experiment)\b", lambda name: name[0].upper(), message
-            )
-            message = re.sub(r"\b(out|images|classes|format)\b", r"--\1", message)
-        raise HarmonicsError(f"{message.splitlines()[0].rstrip('.')}.\nUsage: {self.usage}")
+        cause, colon, names = message.splitlines()[0].rstrip(".").partition(":")
+        if cause == "the following arguments are required":
+            names = re.sub(r"(?<= )\w+", lambda m: self._spellings.get(m[0], m[0]), names)
+        raise HarmonicsError(f"{cause}{colon}{names}.\nUsage: {self.usage}")
+
+
+def _is_positional(parameter: Parameter) -> bool:
+    return parameter.is_required and parameter.name in _POSITIONAL
+
+
+def _spelling(parameter: Parameter) -> str:
+    if _is_positional(parameter):
+        return parameter.name.removesuffix("s").upper()
+    return "--" + parameter.name.replace("_", "-")
+
+
+def _metavar(parameter: Parameter) -> str:
+    first_type = parameter.annotation.removeprefix("Annotated[").replace(",", " ").split()[0]
+    return _METAVARS.get(first_type, parameter.name.upper())
+
+
+def _usage(parameter: Parameter) -> str:
+    if _is_positional(parameter):
+        return _spelling(parameter) + "..." * (parameter.name in _LISTS)
+    return f"{_spelling(parameter)} {_metavar(parameter)}"

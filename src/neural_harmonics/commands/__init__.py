@@ -1,1 +1,4 @@
-"""One module a command: the public function, which wires the layers below together."""
+"""One module a command: the public function, which wires the layers below together.
+
+Its signature and docstring also give the command's flags and help, by way of `cli.signatures`.
+"""

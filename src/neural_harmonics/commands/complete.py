@@ -2,21 +2,22 @@
 
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
 from neural_harmonics.completion.completer import MatrixCompleter
 from neural_harmonics.completion.selection import held_out_count
-from neural_harmonics.console import say
 from neural_harmonics.errors import HarmonicsError, require
 from neural_harmonics.files import PathLike
-from neural_harmonics.options import checked
+from neural_harmonics.logs import logger
+from neural_harmonics.options import validate_arguments
 from neural_harmonics.tables.filling import suffixes_for, write_filled
-from neural_harmonics.tables.numeric import read_numeric
+from neural_harmonics.tables.numeric import TableOptions, read_numeric
 from neural_harmonics.tables.writing import output_path
 
 
+@validate_arguments
 def complete(
     table: PathLike,
     out: PathLike,
@@ -24,9 +25,9 @@ def complete(
     rank: int | None = None,
     seed: int = 0,
     overwrite: bool = False,
-    **reading: Any,
+    **reading: Annotated[Any, TableOptions],
 ) -> dict[str, Any]:
-    """Write a table again with the gaps in its columns of numbers filled.
+    """Fill the gaps in a table of numbers.
 
     Args:
         table: A CSV, TSV, xlsx or Parquet file.
@@ -39,8 +40,7 @@ def complete(
     Returns:
         What `--json` prints: the cells `filled`, and the `error` beside the `baseline_error`.
     """
-    given = checked(complete, {"rank": rank, "seed": seed}, "option")
-    require(0 <= given["seed"] < 2**32, "seed", seed, "from 0 to 2³² − 1")
+    require(0 <= seed < 2**32, "seed", seed, "from 0 to 2³² − 1")
     source = Path(table).expanduser()
     path = output_path(out, suffixes_for(source), overwrite)
     if path.resolve() == source.resolve():
@@ -48,14 +48,14 @@ def complete(
     numbers = read_numeric(source, reading)
     values, gaps = numbers.values, np.isnan(numbers.values)
     highest = min(values.shape)
-    require(rank is None or 1 <= given["rank"] <= highest, "rank", rank, f"from 1 to {highest}")
+    require(rank is None or 1 <= rank <= highest, "rank", rank, f"from 1 to {highest}")
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # The result says it all.
-        model = MatrixCompleter(given["rank"], random_state=given["seed"]).fit(values)
+        model = MatrixCompleter(rank, random_state=seed).fit(values)
     completed, empty_rows = model.transform(values), gaps.all(1)
     completed[empty_rows] = np.nan
     filled = gaps & ~np.isnan(completed)
     write_filled(path, numbers, completed)
-    say(f"Wrote {path}.")
+    logger.info(f"Wrote {path}.")
     names = np.array(numbers.names)[numbers.used].tolist()
     return {
         "format": 1,

@@ -6,10 +6,10 @@ from sklearn.datasets import load_digits
 
 from neural_harmonics.commands.probe import probe
 from neural_harmonics.commands.train import train
-from neural_harmonics.console import say
 from neural_harmonics.evaluation.probes import Scores
 from neural_harmonics.evaluation.splits import hold_out
 from neural_harmonics.files import PathLike, cache_root
+from neural_harmonics.logs import logger
 
 _RECIPE: dict[str, Any] = {
     "backbone": "compact",
@@ -22,7 +22,7 @@ _RECIPE: dict[str, Any] = {
 
 
 def demo(out: PathLike | None = None, *, overwrite: bool = False) -> Scores:
-    """Train on scikit-learn's handwritten digits without their labels, then probe. Works offline.
+    """Train and probe on handwritten digits, offline.
 
     Args:
         out: A folder to keep the run in. By default it replaces the last demo, in the cache folder.
@@ -33,7 +33,7 @@ def demo(out: PathLike | None = None, *, overwrite: bool = False) -> Scores:
     """
     digits = load_digits()
     seen, unseen = hold_out(digits.target, 0.25, seed=0)
-    say(f"Learning from {len(seen):,} handwritten digits, without their labels.")
+    logger.info(f"Learning from {len(seen):,} handwritten digits, without their labels.")
     training, testing = (
         {"images": digits.images[rows], "labels": digits.target[rows]} for rows in (seen, unseen)
     )

@@ -2,16 +2,19 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
 
-from neural_harmonics.data.vectors import read_vectors
+from neural_harmonics.embeddings.reading import read_vectors
 from neural_harmonics.errors import HarmonicsError, require
 from neural_harmonics.files import PathLike
 from neural_harmonics.metrics.diagnosis import Diagnosis, diagnosis
+from neural_harmonics.tables.numeric import TableOptions
 
 
-def diagnose(files: PathLike | Sequence[PathLike], **reading: Any) -> list[Diagnosis]:
-    """Measure any model's embeddings without labels, and say what is wrong with them, if anything.
+def diagnose(
+    files: PathLike | Sequence[PathLike], **reading: Annotated[Any, TableOptions]
+) -> list[Diagnosis]:
+    """Look for faults in any model's embeddings, without labels.
 
     Args:
         files: One or more .npy, .npz, .safetensors, Parquet or CSV files, with a row an item.

@@ -1,20 +1,21 @@
 """`harmonics eigenmap`."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 
 from neural_harmonics.array_types import Matrix
-from neural_harmonics.console import say, warnings_as_notices
-from neural_harmonics.data.vectors import Vectors, read_vectors
-from neural_harmonics.data.writing import write_columns
 from neural_harmonics.display.eigenmap import write_eigenmap_plot
+from neural_harmonics.embeddings.reading import Vectors, read_vectors
+from neural_harmonics.embeddings.writing import write_columns
 from neural_harmonics.errors import HarmonicsError, require
 from neural_harmonics.files import PathLike
-from neural_harmonics.options import checked
+from neural_harmonics.logs import logger, warnings_to_log
+from neural_harmonics.options import validate_arguments
 from neural_harmonics.spectral.estimators import DiffusionMap, LaplacianEigenmaps
 from neural_harmonics.spectral.graphs import fingerprints
+from neural_harmonics.tables.numeric import TableOptions
 from neural_harmonics.tables.writing import output_path
 
 # Columns whose deviations differ by more than this factor are probably in different units.
@@ -22,6 +23,7 @@ _UNEVEN_SCALES = 30
 _EIGENVALUES_PLOTTED = 10
 
 
+@validate_arguments
 def eigenmap(
     table: PathLike,
     out: PathLike,
@@ -31,22 +33,24 @@ def eigenmap(
     method: Literal["laplacian", "diffusion"] = "laplacian",
     distance: Literal["euclidean", "standardised", "cosine"] = "euclidean",
     overwrite: bool = False,
-    **reading: Any,
+    **reading: Annotated[Any, TableOptions],
 ) -> Matrix:
-    """Write the spectral coordinates of each row, and a plot beside them. Return the coordinates.
+    """Give each row of a table spectral coordinates, and plot them.
 
     Args:
         table: A CSV, TSV, xlsx or Parquet table, or a .npy, .npz or .safetensors file.
         out: A .csv or .parquet file, for the text columns and then h1, h2, and so on.
         dims: Coordinates for each row.
         neighbours: Each row is joined to this many of its nearest.
-        method: `LaplacianEigenmaps` or `DiffusionMap`.
-        distance: standardised suits columns in different units, and cosine suits embeddings.
+        method: laplacian for Laplacian eigenmaps, or diffusion for a diffusion map.
+        distance: euclidean; standardised, for columns in different units; or cosine, for
+            embeddings.
         overwrite: Replace `out`, and the .png file of the same name, if they exist.
         **reading: `columns`, `ignore`, `header` or `decimal`.
+
+    Returns:
+        The coordinates, of shape (rows, dims).
     """
-    settings = {"dims": dims, "neighbours": neighbours, "method": method, "distance": distance}
-    dims, neighbours, method, distance = checked(eigenmap, settings, "option").values()
     require(dims >= 1, "dims", dims, "1 or more")
     require(neighbours >= 1, "neighbours", neighbours, "1 or more")
     path = output_path(out, [".csv", ".parquet"], overwrite)
@@ -64,11 +68,13 @@ def eigenmap(
         n_neighbors=neighbours,
         affinity="von_mises_fisher" if distance == "cosine" else "gaussian",
     )
-    with warnings_as_notices():
+    with warnings_to_log():
         coordinates = model.fit_transform(points)[:, :dims]
     write_columns(path, vectors.texts, names, coordinates)
     write_eigenmap_plot(plot, coordinates, model.eigenvalues_, vectors.texts)
-    say(f"Wrote {dims} coordinates of {len(coordinates):,} rows to {path}, and a plot to {plot}.")
+    logger.info(
+        f"Wrote {dims} coordinates of {len(coordinates):,} rows to {path}, and a plot to {plot}."
+    )
     return coordinates
 
 
@@ -84,7 +90,7 @@ def _points(table: PathLike, vectors: Vectors, distance: str) -> Matrix:
         ratio = np.nanmax(scales) / np.nanquantile(scales, 0.5, method="lower")
         if ratio > _UNEVEN_SCALES:
             widest = vectors.names[int(np.nanargmax(scales))]
-            say(
+            logger.warning(
                 f"Column {widest} varies {ratio:,.0f} times as much as a typical one, so it sets "
                 "the distances. If units differ, pass --distance standardised."
             )

@@ -1,21 +1,22 @@
 """`harmonics embed`."""
 
-from neural_harmonics.console import say
-from neural_harmonics.data.computed import Computed
+from neural_harmonics.array_types import Features
 from neural_harmonics.data.dataset import Data, open_dataset
 from neural_harmonics.data.formats.common import StackAs
-from neural_harmonics.data.passes import report
-from neural_harmonics.data.writing import EMBEDDING_SUFFIXES, write_embeddings
+from neural_harmonics.data.sources.lazy import LazySequence
+from neural_harmonics.distributed import process_group
+from neural_harmonics.embeddings.extraction import FeatureExtractor, Layer
+from neural_harmonics.embeddings.writing import EMBEDDING_SUFFIXES, write_embeddings
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.files import PathLike, fingerprint, nearest_existing
-from neural_harmonics.models.embedding import Embeddings, Layer
+from neural_harmonics.logs import logger
 from neural_harmonics.models.encoder import Encoder
-from neural_harmonics.models.spooling import spool_embeddings
-from neural_harmonics.models.storage import digest, load
+from neural_harmonics.models.storage import load, weights_digest
+from neural_harmonics.options import validate_arguments
 from neural_harmonics.tables.writing import output_path
-from neural_harmonics.team import teamwork
 
 
+@validate_arguments
 def embed(
     run: PathLike | Encoder,
     data: Data,
@@ -27,42 +28,53 @@ def embed(
     overwrite: bool = False,
     stack: StackAs | None = None,
     max_megapixels: float | None = None,
-) -> Embeddings:
-    """Write an embedding of every image, with its id and any label, and return the embeddings.
-
-    The array is mapped from the disk. Under torchrun every process calls this, and all but the
-    first get an empty array.
+) -> Features:
+    """Write an embedding of each image, with its id and any label.
 
     Args:
-        run: A run's folder, or an encoder that is already open.
-        data: Anything that `train` takes. Every split is embedded.
+        run: A folder that train wrote. From Python, also an encoder that is already open.
+        data: A folder of images, a table of paths, a .npy, .npz or Parquet file, or cifar10,
+            cifar100 or fashion-mnist. Every split is embedded.
         out: A .npz, .npy, .parquet or .csv file.
-        layer: backbone, projector or harmonics, as for `Encoder.embed`.
+        layer: backbone, projector or harmonics.
         dims: Keep only this many harmonics.
-        device: Where to open `run`: auto, cpu, cuda or cuda:N.
+        device: auto, cpu, cuda or cuda:N.
         overwrite: Replace `out` if it exists.
-        stack: As for `train`. By default, what the run was trained with.
-        max_megapixels: Likewise.
+        stack: What a file's pages or frames are: bands or images. By default, as in training.
+        max_megapixels: The largest image to read. By default, as in training.
+
+    Returns:
+        The embeddings, mapped from the disk. Under torchrun every process makes the same call, and
+            all but the first get an empty array.
     """
-    with teamwork() as team:
-        path = team.lead(lambda: output_path(out, EMBEDDING_SUFFIXES, overwrite))
-        encoder = run if isinstance(run, Encoder) else load(run, device=str(team.device(device)))
-        layout = encoder._preprocessing.layout(stack=stack, max_megapixels=max_megapixels)
+    with process_group() as distributed:
+        path = distributed.on_main(lambda: output_path(out, EMBEDDING_SUFFIXES, overwrite))
+        encoder = (
+            run if isinstance(run, Encoder) else load(run, device=str(distributed.device(device)))
+        )
+        extractor = FeatureExtractor(
+            encoder, layer, dims, stack=stack, max_megapixels=max_megapixels
+        )
         source = open_dataset(data).whole()
         labels = source.labels()
-        if team.size > 1:
-            facts = {"their encoder": digest(encoder), "their images": fingerprint(source.ids)}
-            team.require_same({**facts, "layer": layer, "dims": dims})
+        if distributed.world_size > 1:
+            facts = {
+                "their encoder": weights_digest(encoder),
+                "their images": fingerprint(source.ids),
+            }
+            distributed.require_same({**facts, "layer": layer, "dims": dims})
         # Beside the output, since the system's temporary folder may be small, or held in memory.
-        folder = nearest_existing(path.absolute().parent) if team.is_leader else None
-        embeddings, tally = spool_embeddings(encoder, source, layout, layer, dims, folder, team)
-        report(source, tally)
-        if path.suffix.lower() == ".npy" and not tally.follows(source):
+        folder = nearest_existing(path.absolute().parent)
+        found = extractor.extract_to_disk(source, folder, distributed)
+        if path.suffix.lower() == ".npy" and not found.index.lines_up_with(source):
             raise HarmonicsError(
                 "A .npy file has no ids, so its rows would not show that files were skipped or "
                 "held several images. Write a .npz file instead."
             )
-        of_images = Computed(len(tally.rows), lambda image: labels[tally.rows[image]])
-        team.lead(lambda: write_embeddings(path, embeddings, tally.ids(source), of_images))
-        say(f"Wrote {len(embeddings):,} embeddings of width {embeddings.shape[1]} to {path}.")
+        rows, embeddings = found.index.rows, found.features
+        of_images = LazySequence(len(rows), lambda image: labels[rows[image]])
+        distributed.on_main(lambda: write_embeddings(path, embeddings, found.ids, of_images))
+        logger.info(
+            f"Wrote {len(embeddings):,} embeddings of width {embeddings.shape[1]} to {path}."
+        )
     return embeddings

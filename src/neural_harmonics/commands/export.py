@@ -3,18 +3,18 @@
 from pathlib import Path
 from typing import Literal
 
-from neural_harmonics.console import say
-from neural_harmonics.errors import unknown
 from neural_harmonics.exporting.to_onnx import export_onnx
 from neural_harmonics.exporting.to_timm import export_timm
 from neural_harmonics.files import PathLike
+from neural_harmonics.logs import logger
 from neural_harmonics.models.encoder import Encoder
-from neural_harmonics.models.storage import load, pack, unpack
-from neural_harmonics.options import CUSTOM
+from neural_harmonics.models.storage import EncoderState, load
+from neural_harmonics.options import validate_arguments
 
 _EXPORTERS = {"timm": export_timm, "onnx": export_onnx}
 
 
+@validate_arguments
 def export(
     run: PathLike | Encoder,
     out: PathLike,
@@ -22,24 +22,27 @@ def export(
     format: Literal["timm", "onnx"],
     overwrite: bool = False,
 ) -> Path:
-    """Write a run's backbone in a form that opens without this package, and return its path.
+    """Write a run's backbone for timm or for ONNX runtimes.
 
-    The export is opened again and compared with the encoder before it is kept.
+    The export needs nothing of this package. It is opened again and compared with the encoder
+    before it is kept.
 
     Args:
-        run: A run's folder, or an encoder that is already open.
+        run: A folder that train wrote. From Python, also an encoder that is already open.
         out: A folder for timm, or a .onnx file.
-        format: timm, for `timm.create_model("local-dir:…")`, or onnx, which suits any backbone.
+        format: timm, for a run whose backbone is a timm model, or onnx, which suits any backbone.
         overwrite: Replace an export that `out` already holds.
+
+    Returns:
+        The path of the export.
     """
-    if format not in _EXPORTERS:
-        raise unknown("format", format, _EXPORTERS)
-    if isinstance(run, Encoder):
-        own_module = run.backbone if run._blueprint["kind"] == CUSTOM else None
-        encoder = unpack(pack(run), run.run, own_module)
-    else:
-        encoder = load(run, device="cpu")
+    # Exporting changes the memory layout, so an encoder that is already open is copied.
+    encoder = (
+        EncoderState.of(run).build_like(run)
+        if isinstance(run, Encoder)
+        else load(run, device="cpu")
+    )
     path = Path(out).expanduser()
     usage = _EXPORTERS[format](encoder, path, overwrite)
-    say(f"Wrote {path}. {usage}")
+    logger.info(f"Wrote {path}. {usage}")
     return path

@@ -3,22 +3,22 @@
 import os
 from collections.abc import Sequence
 
-from neural_harmonics.console import say
-from neural_harmonics.display.history import History
 from neural_harmonics.display.page import write_comparison, write_report
 from neural_harmonics.errors import require
 from neural_harmonics.files import PathLike
-from neural_harmonics.run_files import REPORT_FILE
+from neural_harmonics.logs import logger
+from neural_harmonics.runs.files import REPORT_FILE
+from neural_harmonics.runs.history import RunHistory
 from neural_harmonics.tables.writing import output_path
 
 
 def report(
     runs: PathLike | Sequence[PathLike], *, out: PathLike | None = None, overwrite: bool = False
 ) -> list[dict[str, str]]:
-    """Rebuild a run's report from its folder alone, or write one page that compares several.
+    """Rebuild a run's report, or compare several runs.
 
     Args:
-        runs: One or more folders that `train` wrote, or is writing.
+        runs: One or more folders that train wrote, or is writing.
         out: A .html file. By default it is the run's report.html, or comparison.html for several.
         overwrite: Replace `out` if it exists. A run's own report is always replaced.
 
@@ -26,7 +26,7 @@ def report(
         For each `run`, its `verdict`, the `reason` and a `next_step`.
     """
     folders = [runs] if isinstance(runs, str | os.PathLike) else runs
-    histories = [History.read(folder) for folder in folders]
+    histories = [RunHistory.read(folder) for folder in folders]
     require(bool(histories), "runs", runs, "one or more folders")
     if len(histories) == 1:
         path = output_path(
@@ -36,6 +36,6 @@ def report(
     else:
         path = output_path(out or "comparison.html", [".html"], overwrite)
         write_comparison(path, histories)
-    say(f"Wrote {path}.")
+    logger.info(f"Wrote {path}.")
     keys = ("run", "verdict", "reason", "next_step")
     return [dict(zip(keys, (str(run.folder), *run.verdict), strict=True)) for run in histories]

@@ -1,113 +1,150 @@
 """`harmonics reproduce`."""
 
-from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from neural_harmonics.commands.train import train
-from neural_harmonics.console import say
 from neural_harmonics.data.cache import ImageCache
-from neural_harmonics.data.dataset import Data
-from neural_harmonics.data.labelling import split_sources
+from neural_harmonics.data.labels.joining import split_sources
 from neural_harmonics.display.paper import draw_figure1, draw_figure2, table1_text
-from neural_harmonics.errors import HarmonicsError, require, unknown
+from neural_harmonics.distributed import process_group
+from neural_harmonics.errors import HarmonicsError, unknown
+from neural_harmonics.evaluation.sgd_probe import EPOCHS
 from neural_harmonics.experiments import summaries
 from neural_harmonics.experiments.bound import bound_by_epoch
 from neural_harmonics.experiments.sweep import Cell, Sweep
-from neural_harmonics.files import PathLike, replacing, require_writable
-from neural_harmonics.options import checked
-from neural_harmonics.run_files import Record, write_record
-from neural_harmonics.team import teamwork
-from neural_harmonics.training.config import gather_options, method_name
-from neural_harmonics.training.sgd_probe import EPOCHS
+from neural_harmonics.files import PathLike, atomic_write, require_writable
+from neural_harmonics.logs import logger
+from neural_harmonics.methods import method_name
+from neural_harmonics.options import Range, require_ranges, validate
+from neural_harmonics.runs.files import Record, write_record
+from neural_harmonics.training.config.merging import gather_options
+from neural_harmonics.training.config.options import TrainOptions
 
 _DEPTHS = {"table1": (3,), "figure2": (1, 2, 3)}
 _LARGEST_FOR_CIFAR = 64
 
 
-def reproduce(experiment: str, out: PathLike, **options: Any) -> Record:
-    """Run one of the paper's experiments, and write its figure or table and its numbers to `out`.
+@dataclass(frozen=True, kw_only=True)
+class BoundOptions:
+    """The options of figure1.
+
+    Args:
+        side_coherence: For figure1, the coherence of the features.
+        c0: For figure1, the bound's unspecified constant.
+        class_size_in: For figure1, what a class is counted in: images or views.
+    """
+
+    side_coherence: float = 20.0
+    c0: float = 5.0
+    class_size_in: Literal["images", "views"] = "images"
+
+
+@dataclass(frozen=True, kw_only=True)
+class SweepOptions:
+    """The options of table1 and figure2.
+
+    Args:
+        data: For table1 and figure2, labelled images in any form that train takes.
+        test: Labelled images to score on. By default the test split of `data`, or else a fifth.
+        scale: small, for a laptop, or paper.
+        methods: The methods to compare, separated by commas.
+        seeds: Runs of each method.
+        config: A YAML file of options of train, for every run.
+        sgd_epochs: The length of the paper's probe. At the paper's scale it is 100 by default.
+        device: auto, cpu, cuda or cuda:N.
+        estimate: Only say how long it will take.
+    """
+
+    data: Any = None
+    test: Any = None
+    scale: Literal["small", "paper"] = "small"
+    methods: Any = "rqmin,vicreg"
+    seeds: Annotated[int, Range(1, 100)] = 3
+    config: Any = None
+    sgd_epochs: Annotated[int | None, Range(1)] = None
+    device: str | None = None
+    estimate: bool = False
+
+    def __post_init__(self) -> None:
+        require_ranges(self)
+
+
+def reproduce(
+    experiment: str, out: PathLike, **options: Annotated[Any, BoundOptions, SweepOptions]
+) -> Record:
+    """Run one of the paper's experiments.
 
     Args:
         experiment: figure1, figure2 or table1.
-        out: A folder. A sweep that it holds is resumed, and the experiment's files are replaced.
-        **options: For figure1: `side_coherence`, `c0` and `class_size_in`. For the others: `data`,
-            `test`, `scale`, `methods`, `seeds`, `config`, `sgd_epochs`, `device` and `estimate`.
-            `harmonics reproduce --help` explains each.
+        out: A folder for the figure or table, and its numbers. A sweep that it holds is resumed.
+        **options: Those of `harmonics reproduce --help`, such as `data="cifar10"`.
 
     Returns:
         What `--json` prints, which is also in `out`/EXPERIMENT.json.
     """
     if experiment not in ("figure1", *_DEPTHS):
         raise unknown("experiment", experiment, ["figure1", *sorted(_DEPTHS)])
-    folder = Path(out).expanduser()
+    folder, kind = Path(out).expanduser(), f"{experiment} option"
     require_writable(folder, "Choose another --out.")
     if experiment == "figure1":
-        result = _figure1(folder, **checked(_figure1, options, "figure1 option"))
+        result = bound_by_epoch(**asdict(BoundOptions(**validate(BoundOptions, options, kind))))
+        draw_figure1(folder / "figure1.png", result)
     else:
-        inputs = {key: options.pop(key, None) for key in ("data", "test", "methods", "config")}
-        result = _sweep(
-            experiment, folder, *inputs.values(), **checked(_sweep, options, f"{experiment} option")
-        )
+        result = _sweep(experiment, folder, SweepOptions(**validate(SweepOptions, options, kind)))
     result = {"format": 1, "experiment": experiment, **result}
     if "estimated_seconds" not in result:
         write_record(folder / f"{experiment}.json", result)
-        say(f"Wrote {experiment} and its numbers to {folder}.")
+        logger.info(f"Wrote {experiment} and its numbers to {folder}.")
     return result
 
 
-def _figure1(
-    folder: Path,
-    side_coherence: float = 20.0,
-    c0: float = 5.0,
-    class_size_in: Literal["images", "views"] = "images",
-) -> Record:
-    result = bound_by_epoch(side_coherence, c0, class_size_in)
-    draw_figure1(folder / "figure1.png", result)
-    return result
-
-
-def _sweep(
-    experiment: str,
-    folder: Path,
-    data: Data | None,
-    test: Data | None,
-    methods: str | Sequence[str] | None,
-    config: PathLike | None,
-    scale: Literal["small", "paper"] = "small",
-    seeds: int = 3,
-    sgd_epochs: int | None = None,
-    device: str | None = None,
-    estimate: bool = False,
-) -> Record:
-    if data is None:
+def _sweep(experiment: str, folder: Path, options: SweepOptions) -> Record:
+    if options.data is None:
         raise HarmonicsError(f"{experiment} needs --data: labelled images, or a name like cifar10.")
-    require(1 <= seeds <= 100, "seeds", seeds, "from 1 to 100")
-    require(sgd_epochs is None or sgd_epochs >= 1, "sgd_epochs", sgd_epochs, "1 or more")
-    with teamwork() as team:
-        if team.size > 1:
+    with process_group() as distributed:
+        if distributed.world_size > 1:
             raise HarmonicsError("reproduce runs on one process. Start it without torchrun.")
-    listed = methods.split(",") if isinstance(methods, str) else methods or ("rqmin", "vicreg")
-    names = [*dict.fromkeys(method_name(name.strip()) for name in listed)]
-    training, testing = split_sources(data, test, None)
-    recipe = None
-    if scale == "paper":
-        side = ImageCache(training).survey(gather_options(config, {}).reading()).side
+    methods = options.methods or SweepOptions.methods
+    typed = methods.split(",") if isinstance(methods, str) else methods
+    names = [*dict.fromkeys(method_name(name.strip()) for name in typed)]
+    training, testing = split_sources(options.data, options.test, None)
+    recipe, sgd_epochs = None, options.sgd_epochs
+    if options.scale == "paper":
+        reading = TrainOptions(**gather_options(options.config, {})).reading
+        side = ImageCache(training).scan_headers(reading).side
         recipe = "cifar10" if side <= _LARGEST_FOR_CIFAR else "imagenet100"
         sgd_epochs = sgd_epochs or EPOCHS
-        say(f"The images are about {side} px, so the recipe is {recipe}.")
+        logger.info(f"The images are about {side} px, so the recipe is {recipe}.")
 
-    sweep = Sweep(train, data, training, testing, folder, recipe, sgd_epochs, config, device)
+    sweep = Sweep(
+        train,
+        options.data,
+        training,
+        testing,
+        folder,
+        recipe,
+        sgd_epochs,
+        options.config,
+        options.device,
+    )
     # Seeds come last, so that a sweep that is stopped early has a run of everything.
-    cells = [Cell(m, d, seed) for seed in range(seeds) for m in names for d in _DEPTHS[experiment]]
+    seeds, depths = range(options.seeds), _DEPTHS[experiment]
+    cells = [Cell(method, depth, seed) for seed in seeds for method in names for depth in depths]
     seconds = sweep.estimate(cells)
-    if estimate:
+    if options.estimate:
         return {"estimated_seconds": seconds}
-    about = {"data": training.name, "scale": scale, "recipe": recipe, "sgd_epochs": sgd_epochs}
+    about = {
+        "data": training.name,
+        "scale": options.scale,
+        "recipe": recipe,
+        "sgd_epochs": sgd_epochs,
+    }
     if experiment == "table1":
         runs = sweep.results(cells, untrained_of=[c for c in cells if c.method == names[0]])
         result = {**about, "rows": summaries.table_rows(runs), "runs": runs}
-        with replacing(folder / "table1.md") as scratch:
+        with atomic_write(folder / "table1.md") as scratch:
             scratch.write_text(table1_text(result), encoding="utf-8")
     else:
         runs = sweep.results(cells)

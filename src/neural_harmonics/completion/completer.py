@@ -26,8 +26,7 @@ from neural_harmonics.completion.entries import (
 )
 from neural_harmonics.completion.factors import products
 from neural_harmonics.completion.selection import choose
-from neural_harmonics.console import listed
-from neural_harmonics.errors import HarmonicsError, require
+from neural_harmonics.errors import HarmonicsError, abbreviate, require
 
 _HIGHEST_RANK = 64
 # Each column holds a matrix of side rank, so a very wide table gets a lower rank.
@@ -91,7 +90,7 @@ class MatrixCompleter(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         self._pieces = _column_pieces(entries)
         if len(empty := np.flatnonzero(np.isnan(self._means)).tolist()):
             warnings.warn(
-                f"These columns have no values, and stay NaN: {listed(empty)}.", stacklevel=2
+                f"These columns have no values, and stay NaN: {abbreviate(empty)}.", stacklevel=2
             )
         return self
 

@@ -1,1 +1,1 @@
-"""Finding, decoding and caching images."""
+"""From DATA to pixels: `dataset` finds the sources, `scan` decodes them, and `cache` keeps them."""

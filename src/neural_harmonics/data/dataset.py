@@ -9,15 +9,15 @@ from typing import Any
 
 from numpy.typing import ArrayLike, NDArray
 
-from neural_harmonics.console import say
-from neural_harmonics.data.arrays import open_array, open_array_file, open_named_arrays
-from neural_harmonics.data.folders import FileSource, image_files, list_files, open_folder
-from neural_harmonics.data.listed import open_listed
-from neural_harmonics.data.named import NAMED, open_named
-from neural_harmonics.data.parquet import holds_images, open_parquet
-from neural_harmonics.data.source import HELD_OUT_NAMES, TRAIN_NAMES, UNSPLIT, Selection, Source
+from neural_harmonics.data.sources.arrays import open_array, open_array_file, open_named_arrays
+from neural_harmonics.data.sources.base import HELD_OUT_NAMES, TRAIN_NAMES, UNSPLIT, Source, Subset
+from neural_harmonics.data.sources.folders import FileSource, image_files, list_files, open_folder
+from neural_harmonics.data.sources.named import NAMED, open_named
+from neural_harmonics.data.sources.parquet import holds_images, open_parquet
+from neural_harmonics.data.sources.path_list import open_path_list
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.files import PathLike
+from neural_harmonics.logs import logger
 from neural_harmonics.tables.reading import TABLE_SUFFIXES
 
 Data = PathLike | Sequence[PathLike] | NDArray[Any] | Mapping[str, ArrayLike]
@@ -45,7 +45,7 @@ class Dataset:
     def whole(self) -> Source:
         if len(self.splits) == 1:
             return next(iter(self.splits.values()))
-        return Selection.of(self.name, [(s, [True] * len(s.ids)) for s in self.splits.values()])
+        return Subset.of(self.name, [(s, [True] * len(s.ids)) for s in self.splits.values()])
 
     def for_training(self) -> Source:
         return self._choose(TRAIN_NAMES)
@@ -68,7 +68,9 @@ class Dataset:
         found = ", ".join(split or "no split" for split in self.splits)
         if chosen is None:
             raise HarmonicsError(f"The data has no {names[0]} split, only {found}. Point at one.")
-        say(f"The data is split ({found}): using {chosen.name} alone as the {names[0]} set.")
+        logger.info(
+            f"The data is split ({found}): using {chosen.name} alone as the {names[0]} set."
+        )
         return chosen
 
 
@@ -107,7 +109,7 @@ def _open_path(text: str) -> Dataset:
     if suffix == ".parquet" and holds_images(path):
         return Dataset(text, open_parquet(path.parent, [path.name]))
     if suffix in TABLE_SUFFIXES:
-        return Dataset(text, open_listed(path))
+        return Dataset(text, open_path_list(path))
     if image_files(path.parent, [path.name]):
         return Dataset(text, {UNSPLIT: FileSource(text, [path.name], [path])})
     raise HarmonicsError(f"Cannot read images from {text}. Give {_KINDS}.")
@@ -122,6 +124,6 @@ def _open_directory(root: Path) -> Dataset:
         holds = f"it holds only these files: {by_file_type(left_out)}" if names else "it is empty"
         raise HarmonicsError(f"No images in {root}: {holds}. Give {_KINDS}.")
     if left_out:
-        say(f"Left out of {root}, by file type: {by_file_type(left_out)}.")
+        logger.info(f"Left out of {root}, by file type: {by_file_type(left_out)}.")
     splits = open_parquet(root, used) if tables else open_folder(root, used)
     return Dataset(str(root), splits, left_out)

@@ -1,14 +1,14 @@
 """From one stored file to images of a set size and channel count."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
-from neural_harmonics.data.formats.common import Header, Pixels, Reading, UnreadableError
-from neural_harmonics.data.formats.opening import Stored, opened
+from neural_harmonics.data.formats.common import Header, Pixels, ReadOptions, UnreadableError
+from neural_harmonics.data.formats.opening import RawImage, opened
 from neural_harmonics.data.resizing import Fit, make_square
 
 # The lowest and highest value of each depth.
@@ -25,7 +25,7 @@ class MisfitError(UnreadableError):
 
 
 @dataclass(frozen=True)
-class Layout:
+class DecodeSpec:
     """What images are decoded to.
 
     Attributes:
@@ -35,11 +35,11 @@ class Layout:
     size: int
     channels: int
     fit: Fit = "stretch"
-    reading: Reading = field(default_factory=Reading)
+    reading: ReadOptions = field(default_factory=ReadOptions)
     ranges: Ranges = field(default_factory=dict)
 
 
-class Picture(NamedTuple):
+class DecodedImage(NamedTuple):
     """One decoded image, and facts about it from before it was resized.
 
     Its pixels are uint8 or else float32, in which NaN marks no data and −∞ padding.
@@ -53,21 +53,14 @@ class Picture(NamedTuple):
     is_converted: bool
 
 
-def read_headers(stored: Stored, reading: Reading) -> list[tuple[Header, int]]:
+def read_headers(stored: RawImage, reading: ReadOptions) -> list[tuple[Header, int]]:
     with opened(stored, reading) as images:
         return images.headers
 
 
-def decode(stored: Stored, layout: Layout) -> list[Picture]:
+def decode(stored: RawImage, spec: DecodeSpec) -> list[DecodedImage]:
     """Return each image of a file, upright and of shape (size, size, channels)."""
-    with opened(stored, layout.reading, layout.size) as images:
-        for header, _ in images.headers:
-            _require_fit(header, layout)
-        depths = [header.depth for header, count in images.headers for _ in range(count)]
-        frames = list(map(_picture, images.frames, depths, [layout] * len(depths)))
-    if len(frames) < len(depths):
-        raise UnreadableError(f"it is truncated, with {len(frames)} of its {len(depths)} frames")
-    return frames
+    return [_prepare(pixels, depth, spec) for pixels, depth in _frames(stored, spec)]
 
 
 def are_compatible(channels: int, others: int) -> bool:
@@ -75,18 +68,30 @@ def are_compatible(channels: int, others: int) -> bool:
     return channels == others or {channels, others} == {1, 3}
 
 
-def _require_fit(header: Header, layout: Layout) -> None:
-    if not are_compatible(header.channels, layout.channels):
+def _frames(stored: RawImage, spec: DecodeSpec) -> Iterator[tuple[Pixels, str]]:
+    """A generator, so that a fault in what is done with a frame is not taken for a damaged file."""
+    with opened(stored, spec.reading, spec.size) as images:
+        for header, _ in images.headers:
+            _require_fit(header, spec)
+        depths = [header.depth for header, count in images.headers for _ in range(count)]
+        for done, depth in enumerate(depths):
+            if (pixels := next(images.frames, None)) is None:
+                raise UnreadableError(f"it is truncated, with {done} of its {len(depths)} frames")
+            yield pixels, depth
+
+
+def _require_fit(header: Header, spec: DecodeSpec) -> None:
+    if not are_compatible(header.channels, spec.channels):
         bands = f"{header.channels} band{'s' * (header.channels > 1)}"
-        raise MisfitError(f"it has {bands}, and the training images have {layout.channels}")
-    if layout.ranges and header.depth not in layout.ranges:
-        known = " and ".join(layout.ranges)
+        raise MisfitError(f"it has {bands}, and the training images have {spec.channels}")
+    if spec.ranges and header.depth not in spec.ranges:
+        known = " and ".join(spec.ranges)
         raise MisfitError(f"it is {header.depth}, and the training images are {known}")
 
 
-def _picture(pixels: Pixels, depth: str, layout: Layout) -> Picture:
-    missing, mark = 0, layout.reading.no_data
-    if pixels.dtype != np.uint8 or mark is not None or layout.ranges:
+def _prepare(pixels: Pixels, depth: str, spec: DecodeSpec) -> DecodedImage:
+    missing, mark = 0, spec.reading.no_data
+    if pixels.dtype != np.uint8 or mark is not None or spec.ranges:
         with np.errstate(over="ignore"):
             pixels = pixels.astype(np.float32)
         gaps = ~(np.abs(pixels) < _LARGEST_VALUE) | (pixels == _USUAL_NO_DATA)
@@ -100,15 +105,15 @@ def _picture(pixels: Pixels, depth: str, layout: Layout) -> Picture:
     digest.update(pixels.data)
     extremes = float(np.fmin.reduce(pixels, None)), float(np.fmax.reduce(pixels, None))
 
-    pixels = make_square(pixels, layout.size, layout.fit)
-    if layout.ranges:
-        low, high = layout.ranges[depth]
+    pixels = make_square(pixels, spec.size, spec.fit)
+    if spec.ranges:
+        low, high = spec.ranges[depth]
         pixels = (pixels - low) / (high - low or 1)
-    is_converted = pixels.shape[2] != layout.channels
-    if (pixels.shape[2], layout.channels) == (3, 1):
+    is_converted = pixels.shape[2] != spec.channels
+    if (pixels.shape[2], spec.channels) == (3, 1):
         grey = pixels @ _LUMA[:, None]
         pixels = grey.round().astype(np.uint8) if pixels.dtype == np.uint8 else grey
     elif is_converted:
-        pixels = pixels.repeat(layout.channels, 2)
+        pixels = pixels.repeat(spec.channels, 2)
     fingerprint = int.from_bytes(digest.digest()[:8], signed=True)
-    return Picture(pixels, depth, extremes, missing, fingerprint, is_converted)
+    return DecodedImage(pixels, depth, extremes, missing, fingerprint, is_converted)

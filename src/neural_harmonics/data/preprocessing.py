@@ -6,13 +6,13 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from neural_harmonics.data.cache import Decoded
-from neural_harmonics.data.decoding import Layout, Ranges
-from neural_harmonics.data.formats.common import EIGHT_BIT, Pixels, Reading
+from neural_harmonics.data.cache import CachedImages
+from neural_harmonics.data.decoding import DecodeSpec, Ranges
+from neural_harmonics.data.formats.common import EIGHT_BIT, Pixels, ReadOptions
 from neural_harmonics.data.resizing import Fit
 from neural_harmonics.data.streaming import StreamedPixels
 from neural_harmonics.errors import HarmonicsError
-from neural_harmonics.options import checked
+from neural_harmonics.options import validate
 
 _VALUES_AT_ONCE = 2**23
 _SMALLEST_STD = 1e-6
@@ -33,7 +33,7 @@ class Preprocessing:
 
     size: int
     fit: Fit
-    reading: Reading
+    reading: ReadOptions
     ranges: Ranges
     low: list[float]
     high: list[float]
@@ -41,38 +41,42 @@ class Preprocessing:
     std: list[float]
 
     @classmethod
-    def measure(cls, decoded: Decoded, size: int) -> Self:
-        pixels, layout = decoded.pixels, decoded.layout
-        rows_at_once = max(1, _VALUES_AT_ONCE // (layout.size**2 * layout.channels))
+    def measure(cls, images: CachedImages, size: int) -> Self:
+        pixels, spec = images.pixels, images.spec
+        rows_at_once = max(1, _VALUES_AT_ONCE // (spec.size**2 * spec.channels))
         low, high = _extremes(pixels, rows_at_once)
         count = min(len(pixels), max(256, rows_at_once))
         rows = np.sort(np.random.default_rng(0).choice(len(pixels), count, replace=False))
-        sample, (mean, std) = pixels[rows], np.zeros((2, layout.channels))
-        for band in range(layout.channels):
+        sample, (mean, std) = pixels[rows], np.zeros((2, spec.channels))
+        for band in range(spec.channels):
             values = sample[..., band]
             if (values := values[np.isfinite(values)]).size:
                 scaled = (values.astype(np.float64) - low[band]) / (high[band] - low[band])
                 mean[band], std[band] = scaled.mean(), scaled.std()
         std = np.where(std > _SMALLEST_STD, std, 1.0)
-        ranges = {depth: [*span] for depth, span in (layout.ranges or decoded.tally.ranges).items()}
+        ranges = {depth: [*span] for depth, span in (spec.ranges or images.index.ranges).items()}
         statistics = (values.tolist() for values in (low, high, mean, std))
-        return cls(size, layout.fit, layout.reading, ranges, *statistics)
+        return cls(size, spec.fit, spec.reading, ranges, *statistics)
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        return cls(**{**stored, "reading": Reading(**stored["reading"])})
+        return cls(**{**stored, "reading": ReadOptions(**stored["reading"])})
+
+    @property
+    def channels(self) -> int:
+        return len(self.mean)
 
     @property
     def constant_bands(self) -> list[int]:
         """Counted from 1. No band in [0, 1] has a deviation of 1, so that marks them."""
         return [band for band, std in enumerate(self.std, 1) if std == 1]
 
-    def layout(self, **reading: Any) -> Layout:
+    def decode_spec(self, **reading: Any) -> DecodeSpec:
         """What to decode new images to. Options given in `reading` replace the stored ones."""
         given = {name: value for name, value in reading.items() if value is not None}
-        chosen = replace(self.reading, **checked(Reading, given, "option"))
+        chosen = replace(self.reading, **validate(ReadOptions, given, "option"))
         ranges = self.ranges if len(self.ranges) > 1 else {}
-        return Layout(self.size, len(self.mean), self.fit, chosen, ranges)
+        return DecodeSpec(self.size, self.channels, self.fit, chosen, ranges)
 
     def require_scale(self, found: Ranges, name: str) -> None:
         """Refuse values on another scale, such as 0–1 for 0–255: they would embed as blanks."""

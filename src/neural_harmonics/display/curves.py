@@ -11,8 +11,8 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from neural_harmonics.display.charts import COLOURS, draw_eigenvalues, draw_points, figure
-from neural_harmonics.display.history import History
-from neural_harmonics.run_files import Record
+from neural_harmonics.runs.files import Record
+from neural_harmonics.runs.history import RunHistory
 
 Line = Sequence[tuple[float, float | None]]
 
@@ -42,7 +42,7 @@ class Chart:
     legend: dict[str, str] = field(default_factory=dict)
 
 
-def training_charts(run: History) -> list[Chart]:
+def training_charts(run: RunHistory) -> list[Chart]:
     names = [*run.log[0]["terms"]] if run.log else []
     losses = {"loss": _line(run.log, "loss"), **{n: _line(run.log, "terms", n) for n in names}}
     charts = [_lines("Loss", "It can fall while the features get worse.", losses)]
@@ -53,7 +53,7 @@ def training_charts(run: History) -> list[Chart]:
     return [chart for chart in charts if chart]
 
 
-def comparison_charts(runs: Mapping[str, History]) -> list[Chart]:
+def comparison_charts(runs: Mapping[str, RunHistory]) -> list[Chart]:
     def lines(*keys: str) -> dict[str, Line]:
         return {name: _line(run.checks, *keys) for name, run in runs.items()}
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from neural_harmonics.array_types import Matrix
 from neural_harmonics.display.charts import COLOURS, draw_eigenvalues, draw_points, figure
-from neural_harmonics.files import replacing
+from neural_harmonics.files import atomic_write
 
 _LONGEST_NAME = 24
 
@@ -20,7 +20,7 @@ def write_eigenmap_plot(
     few = (cells for cells in texts.values() if 2 <= len(set(cells)) <= most)
     is_flat = coordinates.shape[1] == 1
     second = np.arange(len(coordinates)) if is_flat else coordinates[:, 1]
-    with figure(11, 4.8) as drawn, replacing(path) as scratch:
+    with figure(11, 4.8) as drawn, atomic_write(path) as scratch:
         points, spectrum = drawn.subplots(1, 2, width_ratios=(5, 2), gridspec_kw={"wspace": 0.08})
         classes = texts.get("label") or next(few, ())
         if legend := draw_points(points, np.column_stack([coordinates[:, 0], second]), classes):

@@ -7,8 +7,8 @@ from typing import Any
 import jinja2
 
 from neural_harmonics.display import curves
-from neural_harmonics.display.history import History
-from neural_harmonics.files import replacing
+from neural_harmonics.files import atomic_write
+from neural_harmonics.runs.history import RunHistory
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__),
@@ -19,7 +19,7 @@ _TEMPLATES = jinja2.Environment(
 )
 
 
-def write_report(path: Path, run: History) -> None:
+def write_report(path: Path, run: RunHistory) -> None:
     gallery = run.gallery
     _write(
         path,
@@ -32,7 +32,7 @@ def write_report(path: Path, run: History) -> None:
     )
 
 
-def write_comparison(path: Path, runs: Sequence[History]) -> None:
+def write_comparison(path: Path, runs: Sequence[RunHistory]) -> None:
     names = [run.name for run in runs]
     named = {run.name if names.count(run.name) == 1 else str(run.folder): run for run in runs}
     _write(path, "comparison.html", runs=named, curves=curves.comparison_charts(named))
@@ -40,5 +40,5 @@ def write_comparison(path: Path, runs: Sequence[History]) -> None:
 
 def _write(path: Path, template: str, **values: Any) -> None:
     page = _TEMPLATES.get_template(template).render(**values)
-    with replacing(path) as scratch:
+    with atomic_write(path) as scratch:
         scratch.write_text(page, encoding="utf-8", errors="replace")

@@ -7,8 +7,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter, PercentFormatter
 
 from neural_harmonics.display.charts import COLOURS, GREY, figure
-from neural_harmonics.files import replacing
-from neural_harmonics.run_files import Record
+from neural_harmonics.files import atomic_write
+from neural_harmonics.runs.files import Record
 
 _MARKERS = "sDo^vP*X<"
 _LAYER_COLOURS = {"backbone": COLOURS[0], "projector": COLOURS[2]}
@@ -114,5 +114,5 @@ def _percent(spread: Record) -> str:
 
 
 def _save(sheet: Figure, path: Path) -> None:
-    with replacing(path) as scratch:
+    with atomic_write(path) as scratch:
         sheet.savefig(scratch, format="png", dpi=130)

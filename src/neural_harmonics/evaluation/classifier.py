@@ -9,11 +9,12 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
+from neural_harmonics.array_types import Features
 from neural_harmonics.errors import HarmonicsError
-from neural_harmonics.evaluation.linear import Features, Weights, fit_linear, predict, scaling
+from neural_harmonics.evaluation.linear import Weights, fit_linear, predict, scaling
 from neural_harmonics.evaluation.splits import Labels
-from neural_harmonics.files import HEADER_KEY, read_tensors, replacing
-from neural_harmonics.run_files import CLASSIFIER_FILE
+from neural_harmonics.files import HEADER_KEY, atomic_write, read_tensors
+from neural_harmonics.runs.files import CLASSIFIER_FILE
 
 _FORMAT = 1
 _ARRAYS = ("mean", "std", "weights")
@@ -40,7 +41,7 @@ class Classifier:
     def save(self, run: Path, encoder_digest: str) -> None:
         header = {"format": _FORMAT, "classes": self.classes, "encoder": encoder_digest}
         arrays = {key: np.ascontiguousarray(getattr(self, key)) for key in _ARRAYS}
-        with replacing(run / CLASSIFIER_FILE) as scratch:
+        with atomic_write(run / CLASSIFIER_FILE) as scratch:
             scratch.write_bytes(safetensors.numpy.save(arrays, {HEADER_KEY: json.dumps(header)}))
 
     @classmethod

@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from neural_harmonics.console import counting_bar
-from neural_harmonics.evaluation.linear import Features
+from neural_harmonics.array_types import Features
 from neural_harmonics.evaluation.probes import Scores, score_features
 from neural_harmonics.evaluation.task import Task
+from neural_harmonics.logs import progress_bar
 
 _FORMAT = 1
 
@@ -17,7 +17,7 @@ def compare(task: Task, features: Mapping[str, Callable[[], Features]], seed: in
     """Score the "encoder", and each other entry of `features` as a baseline."""
     train_labels, test_labels = task.labels[task.train], task.labels[task.test]
     scores = {}
-    with counting_bar() as bar:
+    with progress_bar() as bar:
         for name, compute in bar.track(features.items(), description="Probing"):
             table = compute()
             train, test = table[task.train], table[task.test]

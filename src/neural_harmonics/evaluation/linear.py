@@ -12,9 +12,9 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax
 from threadpoolctl import ThreadpoolController
 
+from neural_harmonics.array_types import Features
 from neural_harmonics.evaluation.splits import Labels, hold_out
 
-Features = NDArray[np.float32]
 Weights = NDArray[np.float64]  # (d + 1, classes); the last row is the bias
 
 # The penalty is 1 / C in scikit-learn's terms. Strongest first, so each fit warms up the next.

@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 from sklearn.neighbors import KNeighborsClassifier
 from threadpoolctl import threadpool_limits
 
-from neural_harmonics.evaluation.linear import Features, fit_linear, predict, scaling
+from neural_harmonics.array_types import Features
+from neural_harmonics.evaluation.linear import fit_linear, predict, scaling
 from neural_harmonics.evaluation.splits import Labels, Rows, per_class
 
 Scores = dict[str, Any]

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from neural_harmonics.console import say
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.evaluation.splits import Labels, Rows, hold_out, linked
+from neural_harmonics.logs import logger
 
 _HELD_OUT_SHARE = 0.2
 
@@ -64,9 +64,13 @@ def make_task(train: Sequence[Example], test: Sequence[Example] | None, seed: in
             "Label more, or pass --test."
         )
     whole = ", in whole groups" if any(example.group for example in train) else ""
-    say(f"With no test set, {len(held):,} of the {len(labels):,} labels are held out{whole}.")
+    logger.info(
+        f"With no test set, {len(held):,} of the {len(labels):,} labels are held out{whole}."
+    )
     if untested := [classes[label] for label in np.setdiff1d(labels, labels[held])]:
-        say(f"Too few images or groups to test these classes: {', '.join(untested[:10])}.")
+        logger.warning(
+            f"Too few images or groups to test these classes: {', '.join(untested[:10])}."
+        )
     return Task(classes, labels, groups, kept, held)
 
 
@@ -83,7 +87,7 @@ def _count_duplicates(train: Sequence[Example], test: Sequence[Example]) -> int:
     seen = {example.digest: example.id for example in train if example.digest}
     copies = [(example.id, seen[example.digest]) for example in test if example.digest in seen]
     if copies:
-        say(
+        logger.warning(
             f"{len(copies):,} of the {len(test):,} test images are exact copies of training "
             f"images, which flatters the score: {copies[0][0]} is {copies[0][1]}."
         )

@@ -7,18 +7,17 @@ import numpy as np
 import torch
 
 from neural_harmonics import metrics
-from neural_harmonics.evaluation.linear import Features, fit_linear, predict, scaling
+from neural_harmonics.array_types import Features
+from neural_harmonics.embeddings.extraction import Layer
+from neural_harmonics.evaluation.labelled_images import LabelledImages
+from neural_harmonics.evaluation.linear import fit_linear, predict, scaling
 from neural_harmonics.evaluation.probes import top_accuracies
+from neural_harmonics.evaluation.sgd_probe import SgdProbe
 from neural_harmonics.evaluation.splits import Rows
-from neural_harmonics.hardware import tuned_for_repetition
 from neural_harmonics.metrics.cloud import Cloud
-from neural_harmonics.models.embedding import Layer
 from neural_harmonics.models.encoder import Encoder
-from neural_harmonics.training.labelled import LabelledImages
-from neural_harmonics.training.sgd_probe import SgdProbe
 
 MOST_LABELS_WHEN_SMALL = 10_000
-_BATCH = 256
 
 
 def score(
@@ -48,13 +47,9 @@ def score(
 
 @torch.no_grad()
 def _features(encoder: Encoder, images: LabelledImages, rows: Rows) -> dict[Layer, Features]:
-    with tuned_for_repetition(encoder._device):
-        parts = [
-            encoder.eval()(images.centres(encoder._scaling.to_unit(pixels)))
-            for pixels, _ in images.batches(rows, _BATCH)
-        ]
-        projections = [encoder.projector(part).cpu() for part in parts]
-    return {"backbone": torch.cat(parts).cpu().numpy(), "projector": torch.cat(projections).numpy()}
+    features = images.features(encoder, rows)
+    outputs = encoder.eval().project(torch.from_numpy(features).to(encoder.device), "projector")
+    return {"backbone": features, "projector": outputs.cpu().numpy()}
 
 
 def _regress(

@@ -5,7 +5,7 @@ from statistics import fmean, stdev
 
 from scipy.stats import linregress
 
-from neural_harmonics.run_files import Record
+from neural_harmonics.runs.files import Record
 
 _MEASURES = ("top1", "top5", "coherence", "effective_rank")
 

@@ -14,14 +14,14 @@ _TOLERANCE = 1e-3
 
 
 def description(encoder: Encoder) -> dict[str, Any]:
-    how = encoder._preprocessing
+    how = encoder.preprocessing
     about = {"format": _FORMAT, "size": how.size, "fit": how.fit, "low": how.low, "high": how.high}
     return about | ({"ranges": how.ranges} if len(how.ranges) > 1 else {})
 
 
 def trial_images(encoder: Encoder, count: int) -> Tensor:
-    how = encoder._preprocessing
-    shape = (count, len(how.mean), how.size, how.size)
+    how = encoder.preprocessing
+    shape = (count, how.channels, how.size, how.size)
     return torch.rand(shape, generator=torch.Generator().manual_seed(count))
 
 

@@ -10,7 +10,7 @@ import torch
 
 from neural_harmonics.errors import HarmonicsError, missing_extra
 from neural_harmonics.exporting.checking import description, require_same_features, trial_images
-from neural_harmonics.files import HEADER_KEY, replacing
+from neural_harmonics.files import HEADER_KEY, atomic_write
 from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.tables.writing import output_path
 
@@ -32,7 +32,7 @@ def export_onnx(encoder: Encoder, path: Path, overwrite: bool) -> str:
     content = graph.SerializeToString()
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
     require_same_features(encoder, lambda x: session.run(None, {_INPUT: x.numpy()})[0], "ONNX")
-    with replacing(path) as scratch:
+    with atomic_write(path) as scratch:
         scratch.write_bytes(content)
     shape = ", ".join(map(str, trial_images(encoder, 1).shape[1:]))
     return f"It takes `{_INPUT}`, float32 (N, {shape}) from 0 to 1, and gives `{_OUTPUT}`."

@@ -14,9 +14,10 @@ from torch.nn import functional
 
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.exporting.checking import description, require_same_features
-from neural_harmonics.files import HEADER_KEY, replacing, require_writable
+from neural_harmonics.files import HEADER_KEY, atomic_write, require_writable
+from neural_harmonics.models.backbones.timm_models import TimmConfig
 from neural_harmonics.models.encoder import Encoder
-from neural_harmonics.models.storage import storable
+from neural_harmonics.models.storage import cpu_copies
 
 _CONFIG, _WEIGHTS = "config.json", "model.safetensors"
 _CROP_MODES = {"stretch": "squash", "crop": "center", "pad": "border"}
@@ -26,11 +27,11 @@ _STOCK_STRIDE = 4
 
 def export_timm(encoder: Encoder, folder: Path, overwrite: bool) -> str:
     """Return a line on how to use it."""
-    blueprint, weights = encoder._blueprint, storable(encoder.backbone.state_dict())
-    has_small_stem = blueprint.get("small_stem", False)
-    if blueprint["kind"] != "timm" or (has_small_stem and "conv1.weight" not in weights):
+    config, weights = encoder.backbone_config, cpu_copies(encoder.backbone.state_dict())
+    has_small_stem = isinstance(config, TimmConfig) and config.small_stem
+    if not isinstance(config, TimmConfig) or (has_small_stem and "conv1.weight" not in weights):
         raise HarmonicsError(
-            f"timm cannot build this run's {blueprint['name']}{' stem' * has_small_stem}. "
+            f"timm cannot build this run's {config.name}{' stem' * has_small_stem}. "
             "Use --format onnx, or train with a timm --backbone such as resnet18."
         )
     require_writable(folder, "Choose another --out.")
@@ -42,42 +43,43 @@ def export_timm(encoder: Encoder, folder: Path, overwrite: bool) -> str:
     enlargement = _STOCK_STRIDE if has_small_stem else 1
     with tempfile.TemporaryDirectory() as name:
         draft = Path(name)
-        (draft / _CONFIG).write_text(json.dumps(_config(encoder, enlargement), indent=2), "utf-8")
+        about = _hub_config(encoder, config, enlargement)
+        (draft / _CONFIG).write_text(json.dumps(about, indent=2), "utf-8")
         stock = _with_stock_stem(weights) if has_small_stem else weights
         (draft / _WEIGHTS).write_bytes(safetensors.torch.save(stock))
         with torch.random.fork_rng(devices=[]):
             model = timm.create_model(f"local-dir:{draft}", pretrained=True).eval()
 
         def features(images: Tensor) -> Tensor:
-            standard = encoder._scaling.standardise(images)
+            standard = encoder.scaling.standardise(images)
             return model(functional.interpolate(standard, scale_factor=enlargement))
 
         require_same_features(encoder, features, "a timm model")
         for file in (_WEIGHTS, _CONFIG):
-            with replacing(folder / file) as scratch:
+            with atomic_write(folder / file) as scratch:
                 shutil.copyfile(draft / file, scratch)
-    how = encoder._preprocessing
+    how = encoder.preprocessing
     enlarged = f", with each pixel then repeated to make {how.size * enlargement} px"
     return (
         f'Open it with timm.create_model("local-dir:{folder}", pretrained=True).\n'
-        f"It takes {len(how.mean)}-channel images of {how.size} px{enlarged * has_small_stem}."
+        f"It takes {how.channels}-channel images of {how.size} px{enlarged * has_small_stem}."
     )
 
 
-def _config(encoder: Encoder, enlargement: int) -> dict[str, Any]:
-    how, blueprint = encoder._preprocessing, encoder._blueprint
+def _hub_config(encoder: Encoder, config: TimmConfig, enlargement: int) -> dict[str, Any]:
+    how = encoder.preprocessing
     side, is_enlarged = how.size * enlargement, enlargement > 1
     return {
-        "architecture": blueprint["name"],
+        "architecture": config.name,
         "num_classes": 0,
-        "num_features": encoder._widths[0],
+        "num_features": encoder.num_features,
         "model_args": {
-            **blueprint["options"],
+            **config.options,
             **({"replace_stem_pool": True} if is_enlarged else {}),
         },
         "pretrained_cfg": {
-            "input_size": [len(how.mean), side, side],
-            "fixed_input_size": "img_size" in blueprint["options"],
+            "input_size": [how.channels, side, side],
+            "fixed_input_size": "img_size" in config.options,
             "interpolation": "nearest" if is_enlarged else "bilinear",
             "crop_pct": 1.0,
             "crop_mode": _CROP_MODES[how.fit],

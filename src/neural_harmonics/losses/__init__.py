@@ -13,7 +13,6 @@ from neural_harmonics.losses.spectral_contrastive import spectral_contrastive
 from neural_harmonics.losses.vicreg import vicreg
 from neural_harmonics.losses.wmse import wmse
 
-# The registry: every name here is also a value of `train --method`.
 __all__ = [
     "barlow_twins",
     "dcl",

@@ -10,7 +10,7 @@ from neural_harmonics.errors import require, unknown
 from neural_harmonics.losses.gram import off_diagonal_energy
 from neural_harmonics.losses.terms import Terms, summed
 
-_DEFAULT_GAMMA = {"logarithmic": 0.3, "quadratic": 0.04}
+DEFAULT_GAMMA = {"logarithmic": 0.3, "quadratic": 0.04}
 _EPSILON = 1e-5
 
 
@@ -41,9 +41,9 @@ def rqmin(
         >>> round(rqmin(torch.stack([signs, signs])).item(), 3)
         0.0
     """
-    if penalty not in _DEFAULT_GAMMA:
-        raise unknown("penalty", penalty, _DEFAULT_GAMMA)
-    gamma = _DEFAULT_GAMMA[penalty] if gamma is None else gamma
+    if penalty not in DEFAULT_GAMMA:
+        raise unknown("penalty", penalty, DEFAULT_GAMMA)
+    gamma = DEFAULT_GAMMA[penalty] if gamma is None else gamma
     require(gamma >= 0, "gamma", gamma, "0 or more")
     require(t > 0, "t", t, "above 0")
     a, batch, d = views.shape

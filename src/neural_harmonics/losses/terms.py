@@ -13,6 +13,8 @@ from neural_harmonics.errors import require
 Terms = dict[str, Tensor]
 Settings = ParamSpec("Settings")
 
+LOSS_TERM = "loss_term"
+
 
 def summed(
     formula: Callable[Concatenate[Tensor, Settings], Terms],
@@ -46,4 +48,8 @@ def evaluate(
         )
     if isinstance(result, Tensor):
         return {"loss": result}
-    return {"loss": torch.stack(list(result.values())).sum(), **result}
+    total = torch.stack(list(result.values())).sum()
+    if result.keys() == {"loss"}:
+        return {"loss": total}
+    # The total has the name "loss", so a term of that name must not take its place.
+    return {"loss": total} | {LOSS_TERM if k == "loss" else k: v for k, v in result.items()}

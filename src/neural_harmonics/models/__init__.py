@@ -1,1 +1,1 @@
-"""Backbones, the projector, and the saved encoder."""
+"""The encoder: its backbones, the weights that it starts from, and its file."""

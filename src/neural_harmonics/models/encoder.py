@@ -1,20 +1,22 @@
-"""A trained network together with its preprocessing."""
+"""A network together with its preprocessing."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
-from neural_harmonics.array_types import Matrix
+from neural_harmonics.array_types import Features, Matrix
 from neural_harmonics.data.dataset import Data, open_dataset
 from neural_harmonics.data.formats.common import StackAs
 from neural_harmonics.data.preprocessing import Preprocessing
-from neural_harmonics.errors import HarmonicsError
-from neural_harmonics.models.backbones import Blueprint, pooled
-from neural_harmonics.models.embedding import Embeddings, Layer, embed_source
-from neural_harmonics.models.projector import build_projector
+from neural_harmonics.embeddings.extraction import FeatureExtractor, Layer
+from neural_harmonics.errors import HarmonicsError, unknown
+from neural_harmonics.models.backbones.base import BackboneConfig, pooled
 from neural_harmonics.models.scaling import Scaling
 from neural_harmonics.spectral.ritz import Harmonics
 
@@ -34,39 +36,26 @@ class Encoder(nn.Module):
     def __init__(
         self,
         backbone: nn.Module,
-        blueprint: Blueprint,
+        backbone_config: BackboneConfig,
         widths: Sequence[int],
         preprocessing: Preprocessing,
-        run: Path,
+        run: Path | None = None,
     ) -> None:
         """Private. `widths` are those of the features and then of each projector layer."""
         super().__init__()
         self.backbone = backbone
         self.projector = build_projector(widths[0], widths[1:])
-        self.run = run
-        self._blueprint, self._widths, self._preprocessing = blueprint, list(widths), preprocessing
-        self._scaling = Scaling(preprocessing)
-        self._harmonics: Harmonics | None = None
+        self.scaling = Scaling(preprocessing)
+        self.harmonics: Harmonics | None = None
+        self.backbone_config, self.widths = backbone_config, list(widths)
+        self.preprocessing, self.run = preprocessing, run
         for module in self.modules():
             if isinstance(module, nn.Conv2d):
                 module.to(memory_format=torch.channels_last)
 
     def forward(self, images: Tensor, layer: Layer = "backbone") -> Tensor:
-        features = pooled(self.backbone(self._standardise(images)))
-        if layer == "backbone":
-            return features
-        outputs = self.projector(features)
-        if layer == "projector":
-            return outputs
-        if not (self._harmonics and len(self.eigenvalues)):
-            raise HarmonicsError(f"{self.run} has no harmonics. Use another layer.")
-        mean, rotation = map(outputs.new_tensor, (self._harmonics.mean, self._harmonics.rotation))
-        return (outputs - mean) @ rotation
-
-    @property
-    def eigenvalues(self) -> Matrix:
-        """For each harmonic, 1 minus its correlation between two views of an image."""
-        return self._harmonics.eigenvalues.copy() if self._harmonics else np.empty(0)
+        """Return the outputs (N, d) of `layer`, for images (N, C, size, size) in [0, 1]."""
+        return self.project(pooled(self.backbone(self.standardise(images))), layer)
 
     def embed(
         self,
@@ -76,7 +65,7 @@ class Encoder(nn.Module):
         dims: int | None = None,
         stack: StackAs | None = None,
         max_megapixels: float | None = None,
-    ) -> Embeddings:
+    ) -> Features:
         """Return one float32 row for each image, in order.
 
         Args:
@@ -91,21 +80,64 @@ class Encoder(nn.Module):
         Raises:
             HarmonicsError: If an image cannot be read, or does not suit the encoder.
         """
-        layout = self._preprocessing.layout(stack=stack, max_megapixels=max_megapixels)
-        source = open_dataset(images).whole()
-        embeddings, tally = embed_source(self, source, layout, layer, dims)
-        for row, reason in tally.skipped:
-            raise HarmonicsError(f"Cannot use image {source.ids[row]}: {reason}.")
-        if not tally.follows(source):
-            raise HarmonicsError(
-                "Some of the files hold several images, so rows would not line up with files. "
-                "Embed each alone, or use neural_harmonics.embed, which writes ids."
-            )
-        return embeddings
-
-    def _standardise(self, images: Tensor) -> Tensor:
-        return self._scaling.standardise(images).contiguous(memory_format=torch.channels_last)
+        extractor = FeatureExtractor(self, layer, dims, stack=stack, max_megapixels=max_megapixels)
+        return extractor.extract(open_dataset(images).whole(), must_line_up=True).features
 
     @property
-    def _device(self) -> torch.device:
-        return self._scaling.mean.device
+    def eigenvalues(self) -> Matrix:
+        """For each harmonic, 1 minus its correlation between two views of an image."""
+        return self.harmonics.eigenvalues.copy() if self.harmonics else np.empty(0)
+
+    # What follows is for the rest of this package, and is no part of the public surface.
+
+    @property
+    def device(self) -> torch.device:
+        return self.scaling.mean.device
+
+    @property
+    def num_features(self) -> int:
+        return self.widths[0]
+
+    @property
+    def num_outputs(self) -> int:
+        """The width of the projector's output."""
+        return self.widths[-1]
+
+    def to_unit(self, pixels: Tensor) -> Tensor:
+        """From stored pixels (N, H, W, C) to images (N, C, H, W) in [0, 1], on the device."""
+        return self.scaling.to_unit(pixels)
+
+    def resize(self, images: Tensor) -> Tensor:
+        """Bring whole images to the size that the backbone sees."""
+        size = self.preprocessing.size
+        return functional.interpolate(images, size, mode="bilinear", antialias=True)
+
+    def standardise(self, images: Tensor) -> Tensor:
+        """From images in [0, 1] to the backbone's input."""
+        return self.scaling.standardise(images).contiguous(memory_format=torch.channels_last)
+
+    def project(self, features: Tensor, layer: Layer) -> Tensor:
+        """From the backbone's features to the outputs of `layer`."""
+        if layer == "backbone":
+            return features
+        if layer == "projector":
+            return self.projector(features)
+        if layer != "harmonics":
+            raise unknown("layer", layer, get_args(Layer))
+        if not (self.harmonics and len(self.eigenvalues)):
+            raise HarmonicsError(
+                f"{self.run or 'This encoder'} has no harmonics. Use another layer."
+            )
+        outputs = self.projector(features)
+        mean, rotation = map(outputs.new_tensor, (self.harmonics.mean, self.harmonics.rotation))
+        return (outputs - mean) @ rotation
+
+
+def build_projector(inputs: int, widths: Sequence[int]) -> nn.Sequential:
+    """Linear layers of the given widths, with BatchNorm and ReLU between them."""
+    layers: list[nn.Module] = []
+    for before, after in pairwise([inputs, *widths]):
+        if layers:
+            layers += [nn.BatchNorm1d(before), nn.ReLU(inplace=True)]
+        layers.append(nn.Linear(before, after, bias=False))
+    return nn.Sequential(*layers)

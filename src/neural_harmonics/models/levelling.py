@@ -36,7 +36,7 @@ class Moments:
         return mean, squares - mean.T @ mean, laplacian
 
 
-def level(moments: Moments, width: int, read: Tensor) -> tuple[Tensor, Tensor]:
+def solve_levelling(moments: Moments, width: int, read: Tensor) -> tuple[Tensor, Tensor]:
     """Return a matrix (d, width) from summaries to features, and one from those to `read`.
 
     This is a commute-time embedding, with a floor. The columns of `read` (d, k) are what the

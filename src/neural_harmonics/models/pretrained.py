@@ -1,4 +1,4 @@
-"""Starting from other people's weights: timm's, a transformers model's, or those in a file."""
+"""Initial weights from elsewhere: timm's, a transformers model's, or those in a file."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -11,39 +11,35 @@ import timm
 from huggingface_hub import hf_hub_download
 from torch import nn
 
-from neural_harmonics.console import say
-from neural_harmonics.data.cache import Decoded
+from neural_harmonics.data.cache import CachedImages
 from neural_harmonics.data.decoding import are_compatible
 from neural_harmonics.data.preprocessing import Preprocessing
 from neural_harmonics.errors import HarmonicsError, unknown
 from neural_harmonics.files import HEADER_KEY
-from neural_harmonics.models.backbones import (
-    Blueprint,
-    build_backbone,
-    design_backbone,
-    fixed_size,
-    is_resnet,
-)
-from neural_harmonics.models.hugging_face import TRANSFORMERS, TransformersBackbone
-from neural_harmonics.models.starts import RandomStart, Start
-from neural_harmonics.models.weights import load_weights, read_weights
+from neural_harmonics.logs import logger
+from neural_harmonics.models.backbones import backbone_config
+from neural_harmonics.models.backbones.base import BackboneConfig
+from neural_harmonics.models.backbones.hugging_face import TransformersBackbone
+from neural_harmonics.models.backbones.timm_models import TimmConfig, has_small_stem
+from neural_harmonics.models.initial_weights import InitialWeights, ModuleWeights
+from neural_harmonics.models.state_dicts import load_weights, read_weights
 
 _SMALLEST_SIZE, _LARGEST_SIZE = 64, 224
 
 
-class _Pretrained(Start):
+class _Pretrained(InitialWeights):
     """Weights that expect images standardised by `mean` and `std`, where those are known."""
 
     mean: Sequence[float] = ()
     std: Sequence[float] = ()
 
-    def usual_size(self, side: int) -> int | None:
-        if fixed := fixed_size(self.name):
+    def default_size(self, side: int) -> int | None:
+        if fixed := self.config.traits.fixed_size:
             return min(fixed, _LARGEST_SIZE)
         return min(max(side, _SMALLEST_SIZE), _LARGEST_SIZE)
 
-    def preprocessing(self, decoded: Decoded, size: int, data_name: str) -> Preprocessing:
-        measured, channels = Preprocessing.measure(decoded, size), decoded.layout.channels
+    def preprocessing(self, images: CachedImages, size: int) -> Preprocessing:
+        measured, channels = Preprocessing.measure(images, size), images.spec.channels
         if len(self.mean) != channels:
             return measured
         return replace(measured, mean=list(self.mean), std=list(self.std))
@@ -53,74 +49,72 @@ class _Pretrained(Start):
         return len(self.mean) if are_compatible(found, len(self.mean)) else found
 
 
-class _TimmStart(_Pretrained):
+class _TimmWeights(_Pretrained):
     def __init__(self, source: str, options: dict[str, Any], size: int | None = None) -> None:
         with _fetching(source):
-            config: Any = timm.create_model(source, pretrained=False).pretrained_cfg
-        self._source, self._options, self.name = source, options, config["architecture"]
-        self.mean, self.std, self._size = config["mean"], config["std"], size
+            about: Any = timm.create_model(source, pretrained=False).pretrained_cfg
+        self.config, self.mean, self.std = (
+            TimmConfig(about["architecture"]),
+            about["mean"],
+            about["std"],
+        )
+        self._source, self._options, self._size = source, options, size
 
-    def usual_size(self, side: int) -> int | None:
-        return self._size or super().usual_size(side)
+    def default_size(self, side: int) -> int | None:
+        return self._size or super().default_size(side)
 
-    def build(self, size: int, channels: int) -> tuple[Blueprint, nn.Module]:
-        blueprint: Blueprint = design_backbone(self.name, size, channels) | {"small_stem": False}
+    def build(self, size: int, channels: int) -> tuple[BackboneConfig, nn.Module]:
+        options = TimmConfig(self.config.name).for_images(size, channels).options
         # With its classifier, timm loads strictly. Without, it would let a missing tensor pass.
         with _fetching(self._source):
-            published = timm.create_model(self._source, pretrained=True, **blueprint["options"])
-        blueprint["options"] = self._options | blueprint["options"]
-        backbone = build_backbone(blueprint)
+            published = timm.create_model(self._source, pretrained=True, **options)
+        config = TimmConfig(self.config.name, self._options | options)
+        backbone = config.build()
         load_weights(backbone, published.state_dict(), self._source)
-        return blueprint, backbone
+        return config, backbone
 
 
-class _TransformersStart(_Pretrained):
+class _TransformersWeights(_Pretrained):
     def __init__(self, source: str, preprocessor: dict[str, Any]) -> None:
         with _fetching(source):
             self._backbone = TransformersBackbone.pretrained(source)
-        self.name = self._backbone.model.config.model_type
+        self.config = self._backbone.backbone_config()
         if preprocessor.get("do_normalize", True):
             self.mean, self.std = (preprocessor.get(key, ()) for key in ("image_mean", "image_std"))
 
-    def usual_size(self, side: int) -> int | None:
+    def default_size(self, side: int) -> int | None:
         has_patches = hasattr(self._backbone.model.config, "patch_size")
-        return _LARGEST_SIZE if has_patches else super().usual_size(side)
+        return _LARGEST_SIZE if has_patches else super().default_size(side)
 
-    def build(self, size: int, channels: int) -> tuple[Blueprint, nn.Module]:
-        shape = self._backbone.shape()
-        return {"kind": TRANSFORMERS, "name": self.name, "shape": shape}, self._backbone
+    def build(self, size: int, channels: int) -> tuple[BackboneConfig, nn.Module]:
+        return self.config, self._backbone
 
 
-class FileStart(_Pretrained):
-    """Bare weights, for the backbone that `empty` builds."""
+class FileWeights(_Pretrained):
+    """A file of bare weights, for a named backbone or a user's own module."""
 
-    def __init__(self, path: Path, empty: RandomStart) -> None:
-        self._path, self._empty, self.name = path, empty, empty.name
-        self._weights = read_weights(path)
-        if timm.is_model(self.name) and (config := timm.models.get_pretrained_cfg(self.name)):
-            self.mean, self.std = config.mean, config.std
+    def __init__(self, path: Path, backbone: str | nn.Module) -> None:
+        self._module = None if isinstance(backbone, str) else ModuleWeights(backbone)
+        self.config = self._module.config if self._module else backbone_config(str(backbone))
+        self._path, self._weights = path, read_weights(path)
+        self.mean, self.std = self.config.published_statistics()
 
-    def usual_size(self, side: int) -> int | None:
-        return None if self._has_small_stem or not self.mean else super().usual_size(side)
+    def default_size(self, side: int) -> int | None:
+        is_published_form = self.mean and not has_small_stem(self._weights)
+        return super().default_size(side) if is_published_form else None
 
-    def build(self, size: int, channels: int) -> tuple[Blueprint, nn.Module]:
-        if is_resnet(self.name):
-            blueprint = design_backbone(self.name, size, channels)
-            backbone = build_backbone(blueprint := blueprint | {"small_stem": self._has_small_stem})
-        else:
-            blueprint, backbone = self._empty.build(size, channels)
+    def build(self, size: int, channels: int) -> tuple[BackboneConfig, nn.Module]:
+        config = self.config.for_images(size, channels).for_weights(self._weights)
+        backbone = self._module.build(size, channels)[1] if self._module else config.build()
         load_weights(backbone, self._weights, str(self._path))
         if len(self.mean) == channels:
-            say(f"{self._path.name} is taken to expect a mean of {self.mean}, as {self.name} does.")
-        return blueprint, backbone
-
-    @property
-    def _has_small_stem(self) -> bool:
-        first = self._weights.get("conv1.weight")
-        return first is not None and first.shape[-1] == 3
+            logger.info(
+                f"{self._path.name} is taken to expect a mean of {self.mean}, like {config.name}."
+            )
+        return config, backbone
 
 
-def published_start(name: str) -> Start:
+def published_weights(name: str) -> InitialWeights:
     """For a timm name, a Hugging Face repository, or a folder laid out like one."""
     source = name.removeprefix("hf-hub:").removeprefix("hf_hub:").removeprefix("local-dir:")
     folder = Path(source).expanduser()
@@ -128,7 +122,7 @@ def published_start(name: str) -> Start:
         known = timm.list_pretrained()
         if not any(source in (model, model.partition(".")[0]) for model in known):
             raise unknown("pretrained model or file", name, known)
-        return _TimmStart(source, {})
+        return _TimmWeights(source, {})
 
     def read(file: str) -> dict[str, Any]:
         with _fetching(name):
@@ -138,9 +132,9 @@ def published_start(name: str) -> Start:
     config = read("config.json")
     if "architecture" in config:
         place = f"local-dir:{folder}" if folder.is_dir() else f"hf-hub:{source}"
-        return _TimmStart(place, config.get("model_args", {}), _exported_size(name, config))
+        return _TimmWeights(place, config.get("model_args", {}), _exported_size(name, config))
     place = str(folder) if folder.is_dir() else source
-    return _TransformersStart(place, read("preprocessor_config.json"))
+    return _TransformersWeights(place, read("preprocessor_config.json"))
 
 
 def _exported_size(name: str, config: dict[str, Any]) -> int | None:

@@ -6,31 +6,91 @@ import json
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import safetensors.torch
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from neural_harmonics.data.preprocessing import Preprocessing
 from neural_harmonics.errors import HarmonicsError
-from neural_harmonics.files import HEADER_KEY, PathLike, read_tensors, replacing, require_format
+from neural_harmonics.files import HEADER_KEY, PathLike, atomic_write, read_tensors, require_format
 from neural_harmonics.hardware import pick_device
-from neural_harmonics.models.backbones import build_backbone
+from neural_harmonics.models.backbones import backbone_config_from_json
 from neural_harmonics.models.encoder import Encoder
-from neural_harmonics.options import CUSTOM
-from neural_harmonics.run_files import ENCODER_FILE, UNTRAINED_FILE
+from neural_harmonics.runs.files import ENCODER_FILE, UNTRAINED_FILE
 from neural_harmonics.spectral.ritz import Harmonics
 
 _FORMAT = 1
 _HARMONICS = "harmonics."
 
 
-class Packed(NamedTuple):
-    """An encoder as plain data."""
+class EncoderState(NamedTuple):
+    """An encoder as plain data, for its own file, for a checkpoint or for another process."""
 
     header: dict[str, Any]
-    tensors: dict[str, torch.Tensor]
+    tensors: dict[str, Tensor]
+
+    @classmethod
+    def of(cls, encoder: Encoder) -> Self:
+        header = {
+            "format": _FORMAT,
+            "backbone": encoder.backbone_config.to_json(),
+            "widths": encoder.widths,
+            "preprocessing": asdict(encoder.preprocessing),
+        }
+        tensors = cpu_copies(encoder.state_dict())
+        for key, values in vars(encoder.harmonics).items() if encoder.harmonics else ():
+            tensors[_HARMONICS + key] = torch.from_numpy(values.copy())
+        return cls(header, tensors)
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        if not path.is_file():
+            is_under_way = path.name == ENCODER_FILE and path.with_name(UNTRAINED_FILE).exists()
+            remedy = (
+                "Finish it with train --resume."
+                if is_under_way
+                else "Give the folder that train's --out named."
+            )
+            raise HarmonicsError(
+                f"{path.parent} is not a finished run: it has no {path.name}. {remedy}"
+            )
+        return cls(*read_tensors(path, "pt", _FORMAT))
+
+    def build(self, run: Path | None = None, module: nn.Module | None = None) -> Encoder:
+        """An encoder on the CPU, in evaluation mode. A copy of `module` becomes its backbone."""
+        header, tensors, name = self.header, dict(self.tensors), run or "The encoder"
+        require_format(name, header["format"], _FORMAT)
+        config = backbone_config_from_json(header["backbone"])
+        if config.needs_module and module is None:
+            raise HarmonicsError(
+                f"{name} was trained on your own {config.name} module. "
+                "Open it from Python, and pass backbone=module."
+            )
+        preprocessing = Preprocessing.from_json(header["preprocessing"])
+        # Building draws initial weights, which must not move the caller's random state.
+        with torch.random.fork_rng(devices=[]):
+            backbone = config.build() if module is None else copy.deepcopy(module)
+            encoder = Encoder(
+                backbone, config, header["widths"], preprocessing, run and run.absolute()
+            )
+        if keys := [key for key in tensors if key.startswith(_HARMONICS)]:
+            arrays = {key.removeprefix(_HARMONICS): tensors.pop(key).numpy() for key in keys}
+            encoder.harmonics = Harmonics(**arrays)
+        try:
+            encoder.load_state_dict(tensors)
+        except RuntimeError as error:
+            mismatch = str(error).splitlines()[1].strip()[:200]
+            raise HarmonicsError(
+                f"The weights in {name} do not fit the backbone.\n{mismatch}"
+            ) from error
+        return encoder.cpu().eval()
+
+    def build_like(self, encoder: Encoder) -> Encoder:
+        """As `build`, in the run of `encoder`, and with its module if that is the user's own."""
+        module = encoder.backbone if encoder.backbone_config.needs_module else None
+        return self.build(encoder.run, module)
 
 
 def load(run: PathLike, *, backbone: nn.Module | None = None, device: str = "auto") -> Encoder:
@@ -43,87 +103,43 @@ def load(run: PathLike, *, backbone: nn.Module | None = None, device: str = "aut
         device: auto, cpu, cuda or cuda:N.
     """
     folder, place = Path(run).expanduser(), pick_device(device)
-    return unpack(read_packed(folder / ENCODER_FILE), folder, backbone).to(place)
+    return EncoderState.read(folder / ENCODER_FILE).build(folder, backbone).to(place)
+
+
+def as_encoder(run: PathLike | Encoder, device: str) -> Encoder:
+    return run if isinstance(run, Encoder) else load(run, device=device)
+
+
+def run_of(encoder: Encoder) -> Path:
+    """For work that needs the other files of the encoder's run."""
+    if encoder.run is None:
+        raise HarmonicsError("This encoder belongs to no run. Give one that train wrote.")
+    return encoder.run
 
 
 def load_untrained(trained: Encoder) -> Encoder:
     """Open the same network as it stood before the first step."""
-    backbone = trained.backbone if trained._blueprint["kind"] == CUSTOM else None
-    packed = read_packed(trained.run / UNTRAINED_FILE)
-    return unpack(packed, trained.run, backbone).to(trained._device)
+    state = EncoderState.read(run_of(trained) / UNTRAINED_FILE)
+    return state.build_like(trained).to(trained.device)
 
 
-def save(encoder: Encoder, name: str) -> None:
-    write_tensors(encoder.run / name, *pack(encoder))
+def save_encoder(encoder: Encoder, path: Path) -> None:
+    write_tensors(path, *EncoderState.of(encoder))
 
 
-def pack(encoder: Encoder) -> Packed:
-    header = {
-        "format": _FORMAT,
-        "backbone": encoder._blueprint,
-        "widths": encoder._widths,
-        "preprocessing": asdict(encoder._preprocessing),
-    }
-    tensors = storable(encoder.state_dict())
-    for key, values in vars(encoder._harmonics).items() if encoder._harmonics else ():
-        tensors[_HARMONICS + key] = torch.from_numpy(values.copy())
-    return Packed(header, tensors)
-
-
-def write_tensors(path: Path, header: dict[str, Any], tensors: dict[str, torch.Tensor]) -> None:
-    with replacing(path) as scratch:
+def write_tensors(path: Path, header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+    with atomic_write(path) as scratch:
         scratch.write_bytes(safetensors.torch.save(tensors, {HEADER_KEY: json.dumps(header)}))
 
 
-def digest(encoder: Encoder) -> str:
+def weights_digest(encoder: Encoder) -> str:
     """A fingerprint of the backbone's weights, which ties a classifier to them."""
     fingerprint = hashlib.sha256()
-    for _, tensor in sorted(storable(encoder.backbone.state_dict()).items()):
+    for _, tensor in sorted(cpu_copies(encoder.backbone.state_dict()).items()):
         fingerprint.update(tensor.flatten().view(torch.uint8).numpy().data)
     return fingerprint.hexdigest()
 
 
-def storable(state: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+def cpu_copies(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
     # safetensors refuses tensors that are channels-last or share memory.
     return {key: tensor.to("cpu", copy=True).contiguous() for key, tensor in state.items()}
-
-
-def read_packed(path: Path) -> Packed:
-    if not path.is_file():
-        is_under_way = path.name == ENCODER_FILE and path.with_name(UNTRAINED_FILE).exists()
-        remedy = (
-            "Finish it with train --resume."
-            if is_under_way
-            else "Give the folder that train's --out named."
-        )
-        raise HarmonicsError(
-            f"{path.parent} is not a finished run: it has no {path.name}. {remedy}"
-        )
-    return Packed(*read_tensors(path, "pt", _FORMAT))
-
-
-def unpack(packed: Packed, run: Path, backbone: nn.Module | None) -> Encoder:
-    header, tensors = packed.header, dict(packed.tensors)
-    require_format(run, header["format"], _FORMAT)
-    blueprint = header["backbone"]
-    if blueprint["kind"] == CUSTOM and backbone is None:
-        raise HarmonicsError(
-            f"{run} was trained on your own {blueprint['name']} module. "
-            "Open it from Python, and pass backbone=module."
-        )
-    # Building draws initial weights, which must not move the caller's random state.
-    with torch.random.fork_rng(devices=[]):
-        backbone = build_backbone(blueprint) if backbone is None else copy.deepcopy(backbone)
-        preprocessing = Preprocessing.from_json(header["preprocessing"])
-        encoder = Encoder(backbone, blueprint, header["widths"], preprocessing, run.absolute())
-    if keys := [key for key in tensors if key.startswith(_HARMONICS)]:
-        arrays = {key.removeprefix(_HARMONICS): tensors.pop(key).numpy() for key in keys}
-        encoder._harmonics = Harmonics(**arrays)
-    try:
-        encoder.load_state_dict(tensors)
-    except RuntimeError as error:
-        mismatch = str(error).splitlines()[1].strip()[:200]
-        raise HarmonicsError(
-            f"The weights in {run} do not fit the backbone.\n{mismatch}"
-        ) from error
-    return encoder.cpu().eval()

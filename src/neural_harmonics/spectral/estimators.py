@@ -11,8 +11,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from neural_harmonics.array_types import Matrix
-from neural_harmonics.console import listed
-from neural_harmonics.errors import HarmonicsError, require
+from neural_harmonics.errors import HarmonicsError, abbreviate, require
 from neural_harmonics.spectral.eigensolver import lowest_eigenpairs, with_fixed_signs
 from neural_harmonics.spectral.graphs import (
     Affinity,
@@ -121,7 +120,7 @@ class _GraphEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
     def _disconnected(self) -> str:
         sizes = self.component_sizes_.tolist()
         return (
-            f"The graph falls into {len(sizes):,} pieces, of {listed(sizes)} distinct "
+            f"The graph falls into {len(sizes):,} pieces, of {abbreviate(sizes)} distinct "
             f"points. Up to {len(sizes) - 1:,} leading coordinates only tell pieces apart. "
             "More neighbours may join them."
         )

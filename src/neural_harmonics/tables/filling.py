@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from neural_harmonics.files import replacing
+from neural_harmonics.files import atomic_write
 from neural_harmonics.tables.numeric import NumericTable
 from neural_harmonics.tables.reading import TEXT_SUFFIXES, StoredNumber
 from neural_harmonics.tables.writing import write_delimited
@@ -35,7 +35,7 @@ def write_filled(path: Path, table: NumericTable, completed: NDArray[np.float64]
             decimals = max(0, _DIGITS - math.ceil(math.log10(spread)))
             fills |= {(table.rows[i].line, place): round(float(values[i]), decimals) for i in gaps}
     suffix = path.suffix.lower()
-    with replacing(path) as scratch:
+    with atomic_write(path) as scratch:
         if suffix in TEXT_SUFFIXES:
             _write_text(scratch, table, fills, suffix)
         else:

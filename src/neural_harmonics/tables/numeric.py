@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from neural_harmonics.console import listed, say
-from neural_harmonics.errors import HarmonicsError, unknown
-from neural_harmonics.options import checked
+from neural_harmonics.errors import HarmonicsError, abbreviate, unknown
+from neural_harmonics.logs import logger
+from neural_harmonics.options import validate
 from neural_harmonics.tables.numbers import (
     Mark,
     decimal_mark,
@@ -41,10 +41,11 @@ class TableOptions:
     """How to read a table of numbers. Each is worked out from the table unless it is given.
 
     Args:
-        columns: The columns to use, by name or position, separated by commas.
-        ignore: Columns to keep as text, likewise.
+        columns: The columns to use, by name or position, separated by commas. In a file of
+            several arrays, the array to use.
+        ignore: Columns to keep as text, by name or position.
         header: Whether a row names the columns: true or false.
-        decimal: The decimal mark: . or ,
+        decimal: The decimal mark: a point or a comma.
     """
 
     columns: str | list[str] | None = None
@@ -81,7 +82,7 @@ class NumericTable:
 
 
 def read_numeric(path: Path, given: dict[str, Any]) -> NumericTable:
-    options = TableOptions(**checked(TableOptions, given, "option"))
+    options = TableOptions(**validate(TableOptions, given, "option"))
     sheet = read_sheet(path)
     header, rows = _split_header(sheet, options.header)
     rows = _without_summaries(rows)
@@ -92,7 +93,7 @@ def read_numeric(path: Path, given: dict[str, Any]) -> NumericTable:
     has_index = header is not None and not titles[0].strip()
     used = _choose_columns(rows, names, options, sheet.keys or [0] * has_index)
     if not used:
-        raise HarmonicsError(f"{path} has no column of numbers, only {listed(names)}.")
+        raise HarmonicsError(f"{path} has no column of numbers, only {abbreviate(names)}.")
 
     lines, columns = [row.line for row in rows], [_column(rows, place) for place in used]
     cells = (pair for column in columns for pair in zip(lines, column, strict=True))
@@ -109,10 +110,12 @@ def read_numeric(path: Path, given: dict[str, Any]) -> NumericTable:
                 )
         values[:, index] = numbers
     table = NumericTable(sheet, rows, names, used, values, mark)
-    kept = f" Not used as numbers: {listed(list(texts))}." if (texts := table.texts()) else ""
+    kept = f" Not used as numbers: {abbreviate(list(texts))}." if (texts := table.texts()) else ""
     under = "" if header else ", with no header"
-    taken = listed([names[place] for place in used])
-    say(f"{path} has {len(rows):,} rows{under}, and numbers in these columns: {taken}.{kept}")
+    taken = abbreviate([names[place] for place in used])
+    logger.info(
+        f"{path} has {len(rows):,} rows{under}, and numbers in these columns: {taken}.{kept}"
+    )
     return table
 
 
@@ -162,7 +165,9 @@ def _without_summaries(rows: list[Row]) -> list[Row]:
     end = next((i for i in range(len(rows), 0, -1) if not is_footer(rows[i - 1])), len(rows))
     kept = [row for row in rows[:end] if plain_name(row.cells[0]) not in _TOTALS] or rows
     if dropped := sorted({row.line for row in rows} - {row.line for row in kept}):
-        say(f"These lines hold totals or notes, and are not data: {listed(dropped)}.")
+        logger.warning(
+            f"These lines hold totals or notes, and are not data: {abbreviate(dropped)}."
+        )
     return kept
 
 

@@ -1,1 +1,1 @@
-"""Options, the plan that they resolve to, and the training loop."""
+"""Training an encoder. `trainer.Trainer` tells the whole story, and calls on the other modules."""

@@ -1,22 +1,22 @@
-"""Fitting the parts of an encoder that are measured from the data and not learned."""
+"""Fitting the parts of an encoder that are measured from the data, and not learned by gradients."""
 
+from dataclasses import dataclass
 from typing import cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 from torch.optim.swa_utils import update_bn
 
-from neural_harmonics.augment.views import Viewer
-from neural_harmonics.console import say
-from neural_harmonics.models.compact import WhiteningStem
+from neural_harmonics.augment.views import Views
+from neural_harmonics.logs import logger, timed
+from neural_harmonics.methods.base import project
+from neural_harmonics.models.backbones.base import FittedLayer, Levellable
 from neural_harmonics.models.encoder import Encoder
-from neural_harmonics.models.levelling import Moments, level
-from neural_harmonics.models.swift import SwiftNet
+from neural_harmonics.models.levelling import Moments, solve_levelling
 from neural_harmonics.spectral.ritz import Harmonics
-from neural_harmonics.training.feed import Feed
-from neural_harmonics.training.plan import Plan
+from neural_harmonics.training.config.resolved import ResolvedConfig
+from neural_harmonics.training.loader import BatchLoader
 
 _BATCHES = 8
 _HARMONICS_STREAM, _LEVELLING_STREAM = 3, 5
@@ -30,82 +30,99 @@ _STEPS_PER_BATCH_TO_LEVEL, _FEWEST_TO_LEVEL, _MOST_TO_LEVEL = 10, 24, 512
 _LEVELLING_SECONDS, _LEVELLING_SHARE, _SHARE_PER_MAP = 2, 0.05, 0.01
 
 
-def fit_whitening(encoder: Encoder, batches: list[Tensor]) -> None:
-    for module in encoder.backbone.modules():
-        if isinstance(module, WhiteningStem):
-            module.fit(encoder._scaling.standardise(torch.cat(batches)))
+@dataclass(frozen=True)
+class Calibrator:
+    """It changes the encoder in place, and reads the same images on any number of processes."""
+
+    encoder: Encoder
+    loader: BatchLoader
+    make_views: Views
+    config: ResolvedConfig
+
+    def whole_images(self, most: int = _BATCHES) -> list[Tensor]:
+        """The first batches, without augmentation."""
+        steps = range(min(most, self.loader.steps_per_epoch))
+        return [self.encoder.resize(self._batch(step)) for step in steps]
+
+    def fit_layers(self, batches: list[Tensor]) -> None:
+        """Fit any layers that never learn, such as a whitening stem."""
+        for module in self.encoder.backbone.modules():
+            if isinstance(module, FittedLayer):
+                module.fit(self.encoder.scaling.standardise(torch.cat(batches)))
+
+    @timed("Levelling")
+    @torch.no_grad()
+    def level(self, steps: int) -> None:
+        """Solve for the backbone's last layer, in a way that leaves the projector's outputs."""
+        encoder, config = self.encoder.eval(), self.config
+        if not (backbone := self._levellable) or steps < _STEPS_WORTH_LEVELLING:
+            return
+        rng, moments = np.random.default_rng([config.seed, _LEVELLING_STREAM]), Moments()
+        batches = np.clip(steps // _STEPS_PER_BATCH_TO_LEVEL, _FEWEST_TO_LEVEL, _MOST_TO_LEVEL)
+        for step in range(batches):
+            images = self._batch(step)
+            pair = encoder.resize(images), self.make_views(images, 1, config.image_size, rng)[0]
+            with config.autocast():
+                summaries = backbone.summarise(encoder.standardise(torch.cat(pair)))
+            moments.add(*summaries.float().chunk(2))
+        weight = cast(nn.Linear, encoder.projector[0]).weight
+        shape = summaries.shape[1], encoder.num_features
+        before = torch.eye(*shape) if backbone.levelling is None else backbone.levelling.cpu()
+        matrix, read = solve_levelling(moments, encoder.num_features, before @ weight.T.cpu())
+        backbone.levelling = matrix.to(encoder.device)
+        weight.copy_(read.T)
+        logger.info(f"Levelled the features, from {moments.count:,} views.")
+
+    def levelling_seconds(self) -> float:
+        """What a budget in minutes sets aside for `level`."""
+        if not (self.config.minutes and (backbone := self._levellable)):
+            return 0.0
+        share = _LEVELLING_SHARE + _SHARE_PER_MAP * backbone.summarised
+        return share * 60 * self.config.minutes + _LEVELLING_SECONDS
+
+    @timed("Ordering the harmonics")
+    @torch.no_grad()
+    def order_harmonics(self, steps: int) -> None:
+        """Order the projector's outputs on fresh pairs of views, and measure them on others."""
+        encoder, config = self.encoder.eval(), self.config
+        affordable = _SHARE_FOR_HARMONICS * steps * config.views * config.batch_size / 2
+        wanted = min(max(affordable, _FEWEST_PAIRS), _MOST_PAIRS, 8 * len(self.loader.pixels))
+        rng, parts = np.random.default_rng([config.seed, _HARMONICS_STREAM]), []
+        for step in range(int(np.ceil(wanted / config.batch_size))):
+            views = self.make_views(self._batch(step), 2, config.image_size, rng)
+            parts.append(project(encoder, [views]).cpu())
+        pairs = torch.cat(parts, 1).numpy()
+        encoder.harmonics = Harmonics.fit(*np.split(pairs, [3 * pairs.shape[1] // 4], axis=1))
+
+    @torch.no_grad()
+    def gives_finite_outputs(self) -> bool:
+        images = self.whole_images(1)[0][:8]
+        return bool(self.encoder.eval()(images, "projector").isfinite().all())
+
+    def _batch(self, step: int) -> Tensor:
+        return self.encoder.to_unit(self.loader.whole_batch(step))
+
+    @property
+    def _levellable(self) -> Levellable | None:
+        """With no projector the features are what the loss saw, and must stay so."""
+        backbone = self.encoder.backbone
+        return backbone if isinstance(backbone, Levellable) and self.encoder.projector else None
 
 
 @torch.no_grad()
-def fit_batch_norm(encoder: Encoder, batches: list[Tensor], spares_backbone: bool) -> None:
+def fit_batch_norm(encoder: Encoder, batches: list[Tensor], keeps_backbone: bool) -> None:
     """Measure BatchNorm's statistics on whole images, since those are what gets embedded."""
-    if spares_backbone:
+    if keeps_backbone:
         update_bn([encoder.eval()(batch) for batch in batches], encoder.projector)
     else:
         update_bn(batches, _Projecting(encoder))
 
 
-@torch.no_grad()
-def fit_levelling(encoder: Encoder, feed: Feed, plan: Plan, steps: int) -> None:
-    """The features change, and the projector's outputs do not."""
-    if not (network := _to_level(encoder.eval())) or steps < _STEPS_WORTH_LEVELLING:
-        return
-    viewer, moments = Viewer(plan.augmentation, plan.device), Moments()
-    rng = np.random.default_rng([plan.seed, _LEVELLING_STREAM])
-    batches = np.clip(steps // _STEPS_PER_BATCH_TO_LEVEL, _FEWEST_TO_LEVEL, _MOST_TO_LEVEL)
-    for step in range(batches):
-        images = encoder._scaling.to_unit(feed.whole_batch(step))
-        pair = whole_images(encoder, images), viewer(images, 1, plan.image_size, rng)[0]
-        with plan.autocast():
-            summaries = network.summarise(encoder._standardise(torch.cat(pair)))
-        moments.add(*summaries.float().chunk(2))
-    weight = cast(nn.Linear, encoder.projector[0]).weight
-    shape = summaries.shape[1], weight.shape[1]
-    before = torch.eye(*shape) if network.levelling is None else network.levelling.cpu()
-    matrix, read = level(moments, shape[1], before @ weight.T.cpu())
-    network.levelling = matrix.to(plan.device)
-    weight.copy_(read.T)
-    say(f"Levelled the features, from {moments.count:,} views.")
-
-
-def levelling_seconds(encoder: Encoder, plan: Plan) -> float:
-    """What a timed run sets aside for `fit_levelling`."""
-    if plan.budget.unit != "minutes" or not (network := _to_level(encoder)):
-        return 0.0
-    share = _LEVELLING_SHARE + _SHARE_PER_MAP * network.summarised
-    return share * 60 * plan.budget.amount + _LEVELLING_SECONDS
-
-
-@torch.no_grad()
-def fit_harmonics(encoder: Encoder, feed: Feed, plan: Plan, steps: int) -> None:
-    """Order the projector's outputs on fresh pairs of views, and measure them on others."""
-    affordable = _SHARE_FOR_HARMONICS * steps * plan.views * plan.batch_size / 2
-    wanted = min(max(affordable, _FEWEST_PAIRS), _MOST_PAIRS, 8 * len(feed.pixels))
-    viewer = Viewer(plan.augmentation, plan.device)
-    rng, parts = np.random.default_rng([plan.seed, _HARMONICS_STREAM]), []
-    for step in range(int(np.ceil(wanted / plan.batch_size))):
-        views = viewer(encoder._scaling.to_unit(feed.whole_batch(step)), 2, plan.image_size, rng)
-        parts.append(encoder.eval()(views.flatten(0, 1), "projector").unflatten(0, (2, -1)).cpu())
-    pairs = torch.cat(parts, 1).numpy()
-    encoder._harmonics = Harmonics.fit(*np.split(pairs, [3 * pairs.shape[1] // 4], axis=1))
-
-
-def first_batches(encoder: Encoder, feed: Feed, most: int = _BATCHES) -> list[Tensor]:
-    steps = range(min(most, feed.steps_per_epoch))
-    return [
-        whole_images(encoder, encoder._scaling.to_unit(feed.whole_batch(step))) for step in steps
-    ]
-
-
-def whole_images(encoder: Encoder, images: Tensor) -> Tensor:
-    size = encoder._preprocessing.size
-    return functional.interpolate(images, size, mode="bilinear", antialias=True)
-
-
-def _to_level(encoder: Encoder) -> SwiftNet | None:
-    """With no projector the features are what the loss saw, and must stay so."""
-    network = encoder.backbone
-    return network if isinstance(network, SwiftNet) and encoder.projector else None
+def freeze_batch_norm(network: nn.Module) -> None:
+    """Make BatchNorm keep its statistics while the rest of the network trains."""
+    for module in network.modules():
+        if isinstance(module, nn.modules.batchnorm._BatchNorm):
+            module.eval()
 
 
 class _Projecting(nn.Module):

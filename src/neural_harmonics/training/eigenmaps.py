@@ -17,7 +17,7 @@ from neural_harmonics.errors import HarmonicsError, require
 from neural_harmonics.losses import rqmin
 from neural_harmonics.spectral.graphs import PointGraph, require_count
 from neural_harmonics.spectral.ritz import Harmonics
-from neural_harmonics.training.schedule import Schedule
+from neural_harmonics.training.schedule import LearningRateSchedule
 
 Augment = Callable[[Matrix, np.random.Generator], Matrix]
 # From a count to that many pairs of views, of shape (2, count, d).
@@ -115,7 +115,7 @@ class NeuralEigenmaps(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
             views = network(self._inputs(pairs(self.batch_size)).float())
             loss = rqmin(views, penalty="quadratic", gamma=self.gamma)
             loss.backward()
-            share = Schedule().rate(1, (step + 0.5) / self.n_steps)
+            share = LearningRateSchedule().rate(1, (step + 0.5) / self.n_steps)
             optimizer.param_groups[0]["lr"] = self.learning_rate * share
             optimizer.step()
             optimizer.zero_grad()

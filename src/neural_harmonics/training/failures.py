@@ -1,4 +1,4 @@
-"""Saying what to do when the machine runs out of something."""
+"""Saying what to do when training diverges, or the machine runs out of memory or disk."""
 
 import errno
 from collections.abc import Iterator
@@ -8,8 +8,8 @@ from pathlib import Path
 import torch
 
 from neural_harmonics.errors import HarmonicsError
-from neural_harmonics.run_files import CHECKPOINT_FILE, CONFIG_FILE
-from neural_harmonics.training.config import TrainOptions
+from neural_harmonics.runs.files import CHECKPOINT_FILE, CONFIG_FILE
+from neural_harmonics.training.config.options import TrainOptions
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -19,7 +19,7 @@ class DivergedError(HarmonicsError):
 
 
 @contextmanager
-def explained(run: Path, options: TrainOptions) -> Iterator[None]:
+def translate_errors(run: Path, options: TrainOptions) -> Iterator[None]:
     def remedy(change: str) -> str:
         if not (run / CHECKPOINT_FILE).exists():
             return f"Start again with --overwrite and {change}."

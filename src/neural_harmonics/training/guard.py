@@ -1,12 +1,18 @@
-"""Skipping a step that is not finite, without waiting for the device to say so."""
+"""Steps that are not finite: skipping one without waiting for the device, and noticing several."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable
 
 import torch
 from torch import Tensor, nn
 
+from neural_harmonics.losses.terms import Terms
+from neural_harmonics.training.failures import DivergedError
 
-class Guard:
+_MOST_SKIPPED_IN_A_ROW = 5
+
+
+class NonFiniteGuard:
     """Keeps a copy of the weights and buffers, and puts it back after a bad step.
 
     The optimizer is shown zero gradients then, so its moments stay finite.
@@ -17,20 +23,59 @@ class Guard:
         self._tensors = list(network.state_dict().values())
         self._copies = [tensor.clone() for tensor in self._tensors]
 
-    def remember(self) -> None:
+    def save(self) -> None:
         torch._foreach_copy_(self._copies, self._tensors)
 
     @torch.no_grad()
-    def update(self, loss: Tensor, change_weights: Callable[[], None]) -> Tensor:
+    def step(self, loss: Tensor, optimizer_step: Callable[[], None]) -> Tensor:
         """Return whether the step was skipped. Every process has the same loss and gradients."""
         gradients = [p.grad for p in self._parameters if p.grad is not None]
         is_bad = ~(loss + nn.utils.get_total_norm(gradients)).isfinite()
         for gradient in gradients:
             gradient.masked_fill_(is_bad, 0)
-        change_weights()
-        self.undo(is_bad)
+        optimizer_step()
+        self.restore(is_bad)
         return is_bad
 
-    def undo(self, is_wanted: Tensor) -> None:
+    def restore(self, condition: Tensor) -> None:
         for tensor, before in zip(self._tensors, self._copies, strict=True):
-            torch.where(is_wanted, before, tensor, out=tensor)
+            torch.where(condition, before, tensor, out=tensor)
+
+
+class TermsBuffer:
+    """The loss terms of the steps that are not yet logged. A skipped step's loss is NaN.
+
+    Reading a value waits for the device, so they stay there until they are asked for. Divergence
+    is found then.
+    """
+
+    def __init__(self, read_earlier: Iterable[dict[str, float]] = ()) -> None:
+        self._on_device: list[Terms] = []
+        self._read, self._skipped_in_a_row = list(read_earlier), 0
+
+    def append(self, terms: Terms) -> None:
+        self._on_device.append(terms)
+
+    def read(self) -> list[dict[str, float]]:
+        steps, self._on_device = self._on_device, []
+        rows = (
+            torch.stack([torch.stack([*terms.values()]) for terms in steps]).tolist()
+            if steps
+            else []
+        )
+        for names, values in zip(steps, rows, strict=True):
+            self._read.append(terms := dict(zip(names, values, strict=True)))
+            self._skipped_in_a_row = (
+                0 if math.isfinite(terms["loss"]) else self._skipped_in_a_row + 1
+            )
+            if self._skipped_in_a_row == _MOST_SKIPPED_IN_A_ROW:
+                raise DivergedError(f"{_MOST_SKIPPED_IN_A_ROW} steps in a row were not finite.")
+        return list(self._read)
+
+    def take(self) -> list[dict[str, float]]:
+        steps, self._read = self.read(), []
+        return steps
+
+    def last_was_finite(self) -> bool:
+        self.read()
+        return not self._skipped_in_a_row

@@ -8,9 +8,10 @@ from timm.optim.lars import Lars
 from timm.optim.muon import zeropower_via_newtonschulz
 from torch import Tensor, nn
 
-from neural_harmonics.models.storage import storable
-from neural_harmonics.training.network import Network
-from neural_harmonics.training.plan import Plan
+from neural_harmonics.methods.base import Method
+from neural_harmonics.models.storage import cpu_copies
+from neural_harmonics.training.config.resolved import ResolvedConfig
+from neural_harmonics.training.schedule import LearningRateSchedule
 
 # What AdamW gets of Muon's settings, for the parameters that Muon leaves to it.
 _COMPANION_RATE, _COMPANION_DECAY = 0.05, 0.5
@@ -59,28 +60,36 @@ class Muon(torch.optim.Optimizer):
 class Optimizers:
     """All of a run's optimizers, on its schedule."""
 
-    def __init__(self, network: Network, plan: Plan) -> None:
-        self._plan, self._optimizers = plan, _build(network, plan)
+    def __init__(
+        self,
+        method: Method,
+        config: ResolvedConfig,
+        schedule: LearningRateSchedule,
+        capturable: bool,
+    ) -> None:
+        """`capturable` says that the step will be recorded as a CUDA graph."""
+        self._optimizers = _build(method, config, capturable)
+        self._schedule, self._capturable = schedule, capturable
         self._groups = [group for each in self._optimizers for group in each.param_groups]
         self._peak_rates = [group["lr"] for group in self._groups]
         # A recorded step would keep a number's first value for ever.
-        for group in self._groups if plan.is_replayed else ():
-            group["lr"] = torch.zeros((), device=plan.device)
-        self._names: dict[Tensor, str] = {p: name for name, p in network.named_parameters()}
+        for group in self._groups if capturable else ():
+            group["lr"] = torch.zeros((), device=method.encoder.device)
+        self._names: dict[Tensor, str] = {p: name for name, p in method.named_parameters()}
 
     def set_rates(self, progress: float) -> None:
         for group, peak in zip(self._groups, self._peak_rates, strict=True):
-            rate = self._plan.rate(peak, progress, group["is_backbone"])
-            group["lr"] = group["lr"].fill_(rate) if self._plan.is_replayed else rate
+            rate = self._schedule.rate(peak, progress, group["is_backbone"])
+            group["lr"] = group["lr"].fill_(rate) if self._capturable else rate
 
     def step(self) -> None:
         for optimizer in self._optimizers:
             optimizer.step()
             optimizer.zero_grad()
 
-    def state(self) -> dict[str, Tensor]:
+    def state_dict(self) -> dict[str, Tensor]:
         """Each tensor is named for its parameter, and then for its part in the optimizer."""
-        return storable(
+        return cpu_copies(
             {
                 f"{self._names[parameter]}.{key}": tensor
                 for optimizer in self._optimizers
@@ -89,7 +98,7 @@ class Optimizers:
             }
         )
 
-    def restore(self, tensors: Mapping[str, Tensor]) -> None:
+    def load_state_dict(self, tensors: Mapping[str, Tensor]) -> None:
         owners = {
             self._names[parameter]: (optimizer, parameter)
             for optimizer in self._optimizers
@@ -105,27 +114,31 @@ class Optimizers:
             optimizer.state[parameter][key] = place.copy_(tensor)
 
 
-def _build(network: Network, plan: Plan) -> list[torch.optim.Optimizer]:
-    rate, decay = plan.learning_rate, plan.weight_decay
+def _build(method: Method, config: ResolvedConfig, capturable: bool) -> list[torch.optim.Optimizer]:
+    rate, decay = config.learning_rate, config.weight_decay
     optimizers: list[torch.optim.Optimizer] = []
-    backbone = [p for p in network.encoder.backbone.parameters() if p.requires_grad]
-    if plan.optimizer == "muon":
+    backbone = [p for p in method.encoder.backbone.parameters() if p.requires_grad]
+    if config.optimizer == "muon":
         if matrices := [p for p in backbone if _is_matrix(p)]:
             optimizers.append(
-                Muon([{"params": matrices, "is_backbone": True}], rate, decay, plan.dtype)
+                Muon([{"params": matrices, "is_backbone": True}], rate, decay, config.dtype)
             )
         backbone = [p for p in backbone if not _is_matrix(p)]
         rate, decay = rate * _COMPANION_RATE, decay * _COMPANION_DECAY
-    head = [*network.encoder.projector.parameters(), *network.predictor.parameters()]
-    head_rate = _NEW_HEAD_RATES[plan.optimizer] if plan.init else rate
+    head = [
+        parameter
+        for name, parameter in method.named_parameters()
+        if parameter.requires_grad and not name.startswith("encoder.backbone.")
+    ]
+    head_rate = _NEW_HEAD_RATES[config.optimizer] if config.init else rate
     groups = [
         *_by_decay(backbone, decay, lr=rate, is_backbone=True),
         *_by_decay(head, decay, lr=head_rate, is_backbone=False),
     ]
-    if plan.optimizer == "lars":
+    if config.optimizer == "lars":
         # It adapts only the groups that decay, which leaves biases and norms to plain SGD.
         return [Lars(groups, momentum=_MOMENTUM, trust_coeff=_TRUST, trust_clip=True)]
-    return [*optimizers, torch.optim.AdamW(groups, fused=True, capturable=plan.is_replayed)]
+    return [*optimizers, torch.optim.AdamW(groups, fused=True, capturable=capturable)]
 
 
 def _by_decay(

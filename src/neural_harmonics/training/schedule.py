@@ -1,37 +1,107 @@
-"""The learning rate, as a run's progress goes from 0 to 1."""
+"""What changes as a run's progress goes from 0 to 1: the learning rate and the views' size."""
 
 import math
+import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, Self
 
-from neural_harmonics.training.budget import Budget
-
 _WARM_UP = 0.03
 _COSINE_WARM_UP_EPOCHS, _LONGEST_WARM_UP, _COSINE_FIRST_RATE = 10, 0.1, 3e-5
+_HEAD_ONLY_SHARE = 0.1
+_EARLY_SHARE = 0.8
+# However slow the preparation, a timed run trains for at least this share of its budget.
+_LEAST_TRAINING_SHARE = 0.5
+# What a timed run leaves for ordering the harmonics, and for writing the report.
+_CLOSING_SHARE, _CLOSING_SECONDS = 0.01, 3
 
 
 @dataclass(frozen=True)
-class Schedule:
+class Budget:
+    """How long a run lasts."""
+
+    unit: str  # epochs, steps or minutes
+    amount: float
+
+    def __str__(self) -> str:
+        return f"{self.amount:,g} {self.unit[:-1] if self.amount == 1 else self.unit}"
+
+    def steps(self, steps_per_epoch: int) -> int | None:
+        """The number of steps, or None if the clock decides it."""
+        if self.unit == "minutes":
+            return None
+        return int(self.amount) * (steps_per_epoch if self.unit == "epochs" else 1)
+
+    def progress(
+        self, steps_per_epoch: int, seconds_spent: float, steps_done: int = 0, done: float = 0.0
+    ) -> Iterator[float]:
+        """Yield the progress of each step that is left, when the share `done` is used."""
+        if (steps := self.steps(steps_per_epoch)) is not None:
+            return ((step + 0.5) / steps for step in range(steps_done, steps))
+        seconds = 60 * self.amount
+        left = (1 - _CLOSING_SHARE) * seconds - _CLOSING_SECONDS - seconds_spent
+        rest = timed_progress((1 - done) * max(left, _LEAST_TRAINING_SHARE * seconds))
+        return (done + (1 - done) * share for share in (rest if done < 1 else ()))
+
+
+def timed_progress(seconds: float) -> Iterator[float]:
+    """Yield progress by the clock, and stop when the next step would end late."""
+    deadline = time.monotonic() + seconds
+    # The first step may compile, so the schedule starts after it and keeps its warm-up.
+    yield 1e-4
+    start = last = time.monotonic()
+    step_seconds = latest = 0.0
+    while last + step_seconds < deadline:
+        yield max(1e-4, (last + step_seconds / 2 - start) / (deadline - start))
+        now = time.monotonic()
+        # One slow step, which compiles for a new size or writes a checkpoint, predicts no other.
+        step_seconds, latest, last = min(now - last, latest), now - last, now
+
+
+def view_size(progress: float, image_size: int, early_scale: float) -> int:
+    """Small views teach nearly as much for less work; the end adapts to the full size."""
+    return round(image_size * early_scale) if progress < _EARLY_SHARE else image_size
+
+
+def mean_area(early_scale: float) -> float:
+    """The mean area of a run's views, as a share of the full size."""
+    return _EARLY_SHARE * early_scale**2 + 1 - _EARLY_SHARE
+
+
+@dataclass(frozen=True)
+class LearningRateSchedule:
     """A linear rise over the share `warm_up`, then a fall to zero.
 
     Attributes:
         lag: Progress is that of a step's middle, and the paper reads its rate at the step's start.
+        backbone_delay: The share of the run for which only the heads train.
     """
 
     kind: Literal["linear", "cosine"] = "linear"
     warm_up: float = _WARM_UP
     lag: float = 0.0
+    backbone_delay: float = 0.0
 
     @classmethod
     def choose(
-        cls, kind: Literal["linear", "cosine"], budget: Budget, steps_per_epoch: int
+        cls,
+        kind: Literal["linear", "cosine"],
+        budget: Budget,
+        steps_per_epoch: int,
+        is_pretrained: bool,
     ) -> Self:
+        # A random projector's gradients would ruin a pretrained backbone.
+        delay = _HEAD_ONLY_SHARE if is_pretrained else 0.0
         if kind == "linear" or (steps := budget.steps(steps_per_epoch)) is None:
-            return cls(kind)
+            return cls(kind, backbone_delay=delay)
         warm_up = min(_COSINE_WARM_UP_EPOCHS * steps_per_epoch / steps, _LONGEST_WARM_UP)
-        return cls(kind, warm_up, 0.5 / steps)
+        return cls(kind, warm_up, 0.5 / steps, delay)
 
-    def rate(self, peak: float, progress: float) -> float:
+    def rate(self, peak: float, progress: float, is_backbone: bool = True) -> float:
+        delay = self.backbone_delay if is_backbone else 0.0
+        return self._rate(peak, (progress - delay) / (1 - delay)) if progress > delay else 0.0
+
+    def _rate(self, peak: float, progress: float) -> float:
         if self.kind == "linear":
             return peak * min(progress / self.warm_up, (1 - progress) / (1 - self.warm_up))
         done, first = max(0.0, progress - self.lag), min(peak, _COSINE_FIRST_RATE)

@@ -31,6 +31,6 @@ class StopRequest:
         self.number = number
 
 
-def leave(number: int) -> NoReturn:
+def exit_by_signal(number: int) -> NoReturn:
     """End as the signal would have."""
     raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)

@@ -1,6 +1,6 @@
 import pytest
 
-from neural_harmonics.data.formats.common import Reading
+from neural_harmonics.data.formats.common import ReadOptions
 from neural_harmonics.data.formats.opening import opened
 
 
@@ -9,7 +9,7 @@ def read():
     """Every image of a file at its own size, checked against what its header promised."""
 
     def read(stored, **options):
-        with opened(stored, Reading(**options)) as images:
+        with opened(stored, ReadOptions(**options)) as images:
             frames = list(images.frames)
         promised = [h for h, count in images.headers for _ in range(count)]
         for frame, header in zip(frames, promised, strict=True):

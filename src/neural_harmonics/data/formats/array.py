@@ -8,9 +8,9 @@ from numpy.lib import format as npy
 
 from neural_harmonics.data.formats.common import (
     Header,
-    Opened,
+    OpenedImages,
     Pixels,
-    Reading,
+    ReadOptions,
     Stack,
     UnreadableError,
     bare_axes,
@@ -18,12 +18,14 @@ from neural_harmonics.data.formats.common import (
 )
 
 
-def open_pixels(pixels: Pixels) -> Opened:
+def open_pixels(pixels: Pixels) -> OpenedImages:
     height, width, channels = pixels.shape
-    return Opened([(Header(height, width, channels, depth_of(pixels.dtype)), 1)], iter([pixels]))
+    return OpenedImages(
+        [(Header(height, width, channels, depth_of(pixels.dtype)), 1)], iter([pixels])
+    )
 
 
-def open_npy(file: BinaryIO, reading: Reading) -> Opened:
+def open_npy(file: BinaryIO, reading: ReadOptions) -> OpenedImages:
     is_first_version = npy.read_magic(file) == (1, 0)
     read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
     shape, _, dtype = read_header(file)
@@ -36,4 +38,4 @@ def open_npy(file: BinaryIO, reading: Reading) -> Opened:
         yield from stack.images(np.load(file))
 
     count, height, width, channels = stack.shape
-    return Opened([(Header(height, width, channels, depth_of(dtype)), count)], frames())
+    return OpenedImages([(Header(height, width, channels, depth_of(dtype)), count)], frames())

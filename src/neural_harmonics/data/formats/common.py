@@ -22,8 +22,15 @@ class UnreadableError(Exception):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reading:
-    """Options that settle how files are read. `TrainOptions` describes each."""
+class ReadOptions:
+    """Options that settle how files are read.
+
+    Args:
+        stack: What a file's pages or frames are, where it does not say: bands or images.
+        alpha: white lays transparent images on white, and band keeps alpha as data.
+        no_data: A value that marks missing pixels, besides NaN and -9999.
+        max_megapixels: The largest image to read.
+    """
 
     stack: StackAs | None = None
     alpha: Literal["white", "band"] = "white"
@@ -46,7 +53,7 @@ class Header(NamedTuple):
     flattened: bool = False  # It has alpha, and is laid on white.
 
 
-class Opened(NamedTuple):
+class OpenedImages(NamedTuple):
     """The images of one file, in order. Each header is given with the number that it stands for."""
 
     headers: list[tuple[Header, int]]
@@ -114,7 +121,7 @@ def bare_axes(shape: tuple[int, ...], stack: str | None) -> str:
     return "YXS" if bands_last and (stack is None or last <= 4) else "QYX"
 
 
-def as_bands(opened: Opened) -> Opened:
+def as_bands(opened: OpenedImages) -> OpenedImages:
     """Join all the images of a file into the bands of one."""
     if len({(header.height, header.width, header.depth) for header, _ in opened.headers}) > 1:
         raise UnreadableError("its pages differ in size or depth, so they cannot be bands")
@@ -123,7 +130,7 @@ def as_bands(opened: Opened) -> Opened:
         yield np.dstack(list(opened.frames))
 
     channels = sum(header.channels * count for header, count in opened.headers)
-    return Opened([(opened.headers[0][0]._replace(channels=channels), 1)], joined())
+    return OpenedImages([(opened.headers[0][0]._replace(channels=channels), 1)], joined())
 
 
 def on_white(pixels: Pixels, white: float, premultiplied: bool = False) -> Pixels:

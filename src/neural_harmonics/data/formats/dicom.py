@@ -11,7 +11,7 @@ from pydicom.pixels.utils import iter_pixels
 from neural_harmonics.data.formats.common import (
     EIGHT_BIT,
     Header,
-    Opened,
+    OpenedImages,
     Pixels,
     UnreadableError,
 )
@@ -21,7 +21,7 @@ _WINDOWED = "windowed DICOM"
 _FRAME_MACROS = ("PixelValueTransformationSequence", "FrameVOILUTSequence")
 
 
-def open_dicom(file: BinaryIO) -> Opened:
+def open_dicom(file: BinaryIO) -> OpenedImages:
     # Large elements wait until they are used.
     dataset = dcmread(file, defer_size=4096)
     if not any(name in dataset for name in _PIXEL_ELEMENTS):
@@ -45,7 +45,7 @@ def open_dicom(file: BinaryIO) -> Opened:
                 yield stored
 
     header = Header(dataset.Rows, dataset.Columns, 1 if is_grey else 3, depth)
-    return Opened([(header, int(dataset.get("NumberOfFrames") or 1))], frames())
+    return OpenedImages([(header, int(dataset.get("NumberOfFrames") or 1))], frames())
 
 
 def _as_of_frame(dataset: Dataset, index: int) -> Dataset:

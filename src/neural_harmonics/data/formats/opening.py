@@ -9,13 +9,19 @@ from typing import BinaryIO
 import numpy as np
 
 from neural_harmonics.data.formats.array import open_npy, open_pixels
-from neural_harmonics.data.formats.common import Opened, Pixels, Reading, UnreadableError, as_bands
+from neural_harmonics.data.formats.common import (
+    OpenedImages,
+    Pixels,
+    ReadOptions,
+    UnreadableError,
+    as_bands,
+)
 from neural_harmonics.data.formats.pillow import open_picture
 from neural_harmonics.data.formats.tiff import open_tiff
 from neural_harmonics.errors import HarmonicsError, missing_extra
 
 # Images as a source holds them: a file, its bytes, or one image's pixels (H, W, C).
-Stored = Path | bytes | Pixels
+RawImage = Path | bytes | Pixels
 
 MOST_BANDS = 512
 # A file's pages and bands together may hold this many times the limit on one image.
@@ -32,7 +38,9 @@ def is_dicom(path: Path) -> bool:
 
 
 @contextmanager
-def opened(stored: Stored, reading: Reading, size: int | None = None) -> Iterator[Opened]:
+def opened(
+    stored: RawImage, reading: ReadOptions, size: int | None = None
+) -> Iterator[OpenedImages]:
     """Whatever goes wrong with the file, inside the block too, becomes an `UnreadableError`.
 
     `size` is the side that the pixels are needed at, which lets a large JPEG decode faster.
@@ -55,7 +63,7 @@ def opened(stored: Stored, reading: Reading, size: int | None = None) -> Iterato
         raise UnreadableError(reason.rstrip(".") or "it is damaged") from error
 
 
-def _open_file(file: BinaryIO, reading: Reading, size: int | None) -> Opened:
+def _open_file(file: BinaryIO, reading: ReadOptions, size: int | None) -> OpenedImages:
     start = file.read(_DICOM_MARK.stop)
     file.seek(0)
     if not start:
@@ -73,7 +81,7 @@ def _open_file(file: BinaryIO, reading: Reading, size: int | None) -> Opened:
     return open_picture(file, start, reading, size)
 
 
-def _within_limits(images: Opened, reading: Reading) -> Opened:
+def _within_limits(images: OpenedImages, reading: ReadOptions) -> OpenedImages:
     limit, in_all = reading.max_megapixels, 0.0
     for header, count in images.headers:
         megapixels = header.height * header.width / 1e6

@@ -11,9 +11,9 @@ from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 from neural_harmonics.data.formats.common import (
     EIGHT_BIT,
     Header,
-    Opened,
+    OpenedImages,
     Pixels,
-    Reading,
+    ReadOptions,
     UnreadableError,
     on_white,
     upright,
@@ -26,7 +26,9 @@ _PNG_BIT_DEPTH, _PNG_COLOUR_TYPE, _PNG_COLOUR_FLAG = 24, 25, 2
 _LIFTING_THE_LIMIT = threading.Lock()
 
 
-def open_picture(file: BinaryIO, start: bytes, reading: Reading, size: int | None) -> Opened:
+def open_picture(
+    file: BinaryIO, start: bytes, reading: ReadOptions, size: int | None
+) -> OpenedImages:
     """`start` is the file's first bytes, and `size` the side that the pixels are needed at."""
     image = _open(file)
     is_deep_png = image.format == "PNG" and start[_PNG_BIT_DEPTH] == 16
@@ -67,7 +69,7 @@ def open_picture(file: BinaryIO, start: bytes, reading: Reading, size: int | Non
             yield upright(pixels, picture.getexif().get(ExifTags.Base.Orientation))
 
     header = Header(image.height, image.width, len(mode) - flattened, depth, flattened)
-    return Opened([(header, count)], frames())
+    return OpenedImages([(header, count)], frames())
 
 
 def _open(file: BinaryIO) -> ImageFile.ImageFile:

@@ -11,9 +11,9 @@ from tifffile import EXTRASAMPLE, PHOTOMETRIC, TiffFile, TiffPageSeries
 from neural_harmonics.data.formats.common import (
     EIGHT_BIT,
     Header,
-    Opened,
+    OpenedImages,
     Pixels,
-    Reading,
+    ReadOptions,
     Stack,
     UnreadableError,
     ambiguous_stack,
@@ -33,7 +33,7 @@ _COLOURS = {
 _GDAL_NO_DATA = 42113
 
 
-def open_tiff(file: BinaryIO, reading: Reading) -> Opened:
+def open_tiff(file: BinaryIO, reading: ReadOptions) -> OpenedImages:
     tiff = TiffFile(file)
     _require_whole(tiff)
     # Thumbnails, masks and the smaller levels of a pyramid repeat the main image.
@@ -44,10 +44,10 @@ def open_tiff(file: BinaryIO, reading: Reading) -> Opened:
     is_grey = all(header.channels == 1 for header, _ in headers)
     if len(parts) > 1 and reading.stack is None and is_grey and not tiff.is_ome:
         raise ambiguous_stack(sum(count for _, count in headers))
-    return Opened(headers, frames)
+    return OpenedImages(headers, frames)
 
 
-def _open_series(series: TiffPageSeries, reading: Reading) -> Opened:
+def _open_series(series: TiffPageSeries, reading: ReadOptions) -> OpenedImages:
     page: Any = series.keyframe
     axes = series.axes
     # tifffile stores an array that was given no axis names as pages, whatever its shape means.
@@ -95,7 +95,7 @@ def _open_series(series: TiffPageSeries, reading: Reading) -> Opened:
 
     shown = 3 if is_palette or is_cmyk else channels - flattened
     header = Header(height, width, shown, EIGHT_BIT if is_palette else depth, flattened)
-    return Opened([(header, count)], frames())
+    return OpenedImages([(header, count)], frames())
 
 
 def _require_whole(tiff: TiffFile) -> None:

@@ -1,0 +1,1 @@
+"""What is known of images: tables of labels, groups and splits, joined to them by path."""

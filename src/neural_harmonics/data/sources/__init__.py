@@ -1,0 +1,1 @@
+"""Where images are: in folders, arrays, Parquet files or tables of paths."""

@@ -1,0 +1,103 @@
+"""What every kind of input has in common."""
+
+from abc import ABC, abstractmethod
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, compress
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from neural_harmonics.data.formats.opening import RawImage
+from neural_harmonics.data.sources.lazy import LazySequence
+
+TRAIN_NAMES = ("train", "training")
+HELD_OUT_NAMES = ("test", "testing", "val", "valid", "validation")  # in order of preference
+UNSPLIT = ""
+
+# One text for each image, or None where it has none.
+Texts = Sequence[str | None]
+
+
+@dataclass
+class Source(ABC):
+    """Images in a fixed order. Labels are read only on request, so the loss never sees one.
+
+    Attributes:
+        name: What messages call the source.
+        ids: One for each image.
+        files: The files that the images come from. Empty if they are not worth caching.
+    """
+
+    name: str
+    ids: Sequence[str]
+    files: Sequence[Path]
+
+    @abstractmethod
+    def images(self) -> Iterator[RawImage]: ...
+
+    @abstractmethod
+    def labels(self) -> Texts:
+        """The name of each image's class."""
+
+    def fetch(self, rows: Sequence[int]) -> list[RawImage]:
+        """Some of `images`, in any order. Sources that training reads do this without a pass."""
+        wanted = set(rows)
+        found = {row: image for row, image in enumerate(self.images()) if row in wanted}
+        return [found[row] for row in rows]
+
+    def block_order(self, rng: np.random.Generator) -> NDArray[np.intp] | None:
+        """If rows are stored in blocks, a random sort key for each that keeps blocks together."""
+        return None
+
+    def groups(self) -> Texts:
+        """The patient, slide or scene that each image belongs to."""
+        return [None] * len(self.ids)
+
+
+@dataclass
+class Subset(Source):
+    """The rows of some sources that their masks keep, in order."""
+
+    parts: Sequence[tuple[Source, Sequence[bool]]]
+
+    @classmethod
+    def of(cls, name: str, parts: Iterable[tuple[Source, Sequence[bool]]]) -> Self:
+        parts = list(parts)
+        rows = [np.flatnonzero(mask) for _, mask in parts]
+        starts = [0, *accumulate(map(len, rows))]
+
+        def id_of(row: int) -> str:
+            part = bisect_right(starts, row) - 1
+            return parts[part][0].ids[rows[part][row - starts[part]]]
+
+        return cls(name, LazySequence(starts[-1], id_of), (), parts)
+
+    @classmethod
+    def of_rows(cls, source: Source, rows: Iterable[int]) -> Self:
+        mask = [False] * len(source.ids)
+        for row in rows:
+            mask[row] = True
+        return cls.of(source.name, [(source, mask)])
+
+    def images(self) -> Iterator[RawImage]:
+        for source, mask in self.parts:
+            yield from compress(source.images(), mask)
+
+    def labels(self) -> Texts:
+        return [label for source, mask in self.parts for label in compress(source.labels(), mask)]
+
+    def groups(self) -> Texts:
+        return [group for source, mask in self.parts for group in compress(source.groups(), mask)]
+
+
+def label_text(value: object) -> str | None:
+    """Classes match by name, so 1, 1.0 and b"1" must all become "1"."""
+    if value is None or value != value:
+        return None
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return value.decode() if isinstance(value, bytes) else str(value)

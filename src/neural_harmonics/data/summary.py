@@ -1,0 +1,80 @@
+"""What a data set holds, found by reading all of it."""
+
+from collections import Counter, defaultdict, deque
+from typing import TypedDict
+
+from neural_harmonics.data.dataset import Dataset
+from neural_harmonics.data.decoding import DecodeSpec
+from neural_harmonics.data.formats.common import ReadOptions
+from neural_harmonics.data.index import ImageIndex
+from neural_harmonics.data.scan import scan_headers, scan_pixels
+
+_FORMAT = 1
+_THUMBNAIL = 32
+
+
+class DatasetSummary(TypedDict):
+    """What `inspect` returns. Each mapping to an int counts images."""
+
+    format: int
+    images: int
+    splits: dict[str, int]
+    sizes: dict[str, int]
+    channels: dict[str, int]
+    depths: dict[str, int]
+    ranges: dict[str, list[float]]
+    transparent: int
+    no_data_values: int
+    unlabelled: int
+    classes: dict[str, int]
+    groups: int
+    duplicates: list[list[str]]
+    duplicates_across_splits: int
+    duplicates_across_classes: int
+    unreadable: list[dict[str, str]]
+    left_out: list[str]
+    unmatched_labels: list[str]
+    contact_sheet: str | None
+
+
+def summarise_dataset(dataset: Dataset, reading: ReadOptions) -> tuple[DatasetSummary, ImageIndex]:
+    """Never fails for what the files hold: that is what it reports."""
+    source = dataset.whole()
+    labels, groups = source.labels(), source.groups()
+    headers = scan_headers(source, reading)
+    index = ImageIndex()
+    spec = DecodeSpec(_THUMBNAIL, headers.channels, reading=reading)
+    deque(scan_pixels(source, spec, index, "Checking"), maxlen=0)
+
+    split_of = [name for name, part in dataset.splits.items() for _ in part.ids]
+    copies = defaultdict(list)
+    for image_id, row, digest in zip(index.ids(source), index.rows, index.digests, strict=True):
+        copies[digest].append((image_id, row))
+    duplicates = [same for same in copies.values() if len(same) > 1]
+    classes = Counter(labels[row] for row in index.rows)
+    summary: DatasetSummary = {
+        "format": _FORMAT,
+        "images": len(index.rows),
+        "splits": dict(Counter(split_of[row] for row in index.rows if split_of[row])),
+        "sizes": dict(headers.count(lambda h: f"{h.width}x{h.height}").most_common()),
+        "channels": dict(headers.count(lambda h: str(h.channels)).most_common()),
+        "depths": dict(headers.count(lambda h: h.depth).most_common()),
+        "ranges": {depth: list(span) for depth, span in index.ranges.items()},
+        "transparent": headers.count(lambda h: h.flattened)[True],
+        "no_data_values": index.missing_values,
+        "unlabelled": classes[None],
+        "classes": {name: classes[name] for name in sorted(n for n in classes if n is not None)},
+        "groups": len({groups[row] for row in index.rows} - {None}),
+        "duplicates": [[image_id for image_id, _ in same] for same in duplicates],
+        "duplicates_across_splits": sum(
+            len({split_of[row] for _, row in same}) > 1 for same in duplicates
+        ),
+        "duplicates_across_classes": sum(
+            len({labels[row] for _, row in same} - {None}) > 1 for same in duplicates
+        ),
+        "unreadable": [{"id": source.ids[row], "reason": why} for row, why in index.skipped],
+        "left_out": list(dataset.left_out),
+        "unmatched_labels": list(dataset.unmatched),
+        "contact_sheet": None,
+    }
+    return summary, index

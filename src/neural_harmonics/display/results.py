@@ -1,0 +1,106 @@
+"""The results of `diagnose`, `complete`, `plan` and `report`, in words for a terminal."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from neural_harmonics.errors import abbreviate
+from neural_harmonics.metrics.diagnosis import Diagnosis
+
+_TITLES = {
+    "rows": "Rows",
+    "columns": "Columns",
+    "effective_rank": "Effective rank",
+    "centred_effective_rank": "  centred",
+    "coherence": "Coherence",
+    "coherence_q99": "  at the 99th centile",
+    "stable_rank": "Stable rank",
+    "nesum": "NESum",
+    "condition_number": "Condition number",
+    "alpha_req": "α-ReQ, ranks 1–100",
+    "self_cluster": "Self-cluster",
+}
+_LIMITS = (
+    "These numbers can show a fault, but not quality: noise and untrained networks have a high "
+    "rank too. Only labels settle that, with harmonics probe."
+)
+# A smaller gain on column means than this share is not worth having.
+_LEAST_GAIN = 0.05
+_FEW_CELLS = 200
+_PLAN_IN_WORDS = """\
+Augmentation joins only the views of one image, so it shows {observed_share:.3g} of all pairs of \
+views (1 in {images:,}), however long training lasts.
+After {epochs:,} epochs, the bound for completing the other pairs asks for {sufficient_share:.3g}, \
+which is {ratio:,.3g} times that.
+{crossing}
+
+This assumes:
+- {classes:,} classes, the rarest of {smallest_class:,} images, and a true kernel that is one \
+block for each class;
+- {views} views an epoch, and {dim:,} features of coherence {side_coherence:g} whose span holds \
+that kernel;
+- c0 = {c0:g}, a constant that the theorem leaves open, and to which the bound is proportional;
+- pairs sampled uniformly, which augmentation's are not.
+So it shows how the need moves with images, classes and width. It is not a budget or a guarantee."""
+
+
+def print_diagnoses(diagnoses: list[Diagnosis]) -> None:
+    out, table = Console(markup=False, emoji=False, highlight=False), Table("", box=box.SIMPLE_HEAD)
+    for found in diagnoses:
+        table.add_column(found["file"], justify="right", overflow="fold")
+        print(f"{found['file']}: {found['verdict']}. {found['reason']}")
+        if unusual := [f"{row['id']} ({row['leverage']:.1f}×)" for row in found["unusual"][:5]]:
+            print(f"  Most unusual, by leverage over the mean: {abbreviate(unusual)}")
+    for key, title in _TITLES.items():
+        table.add_row(title, *(_shown(found[key]) for found in diagnoses))
+    out.print(table)
+    if len({found["rows"] for found in diagnoses}) > 1:
+        print("The files differ in rows, and coherence and rank grow with those.")
+    print(_LIMITS)
+
+
+def _shown(value: float | None) -> str:
+    if value is None:
+        return "none"
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def print_completion(result: dict[str, Any]) -> None:
+    print(f"Filled {result['filled']:,} cells from a model of rank {result['rank']}.")
+    error, baseline = result["error"], result["baseline_error"]
+    if error is None:
+        print("There are too few numbers to hold any out, so the error is unknown.")
+    else:
+        print(
+            f"Error on {result['held_out']:,} held-out cells, in standard deviations of a column: "
+            f"{error:.2f}. Column means give {baseline:.2f}."
+            + " From so few cells these are rough."
+            * (result["held_out"] < _FEW_CELLS)
+        )
+        if error > (1 - _LEAST_GAIN) * baseline:
+            print(
+                "The columns say little about each other: this is hardly better than their means."
+            )
+    if guesses := [f"line {cell['line']} ({cell['column']})" for cell in result["guesses"]]:
+        print(
+            f"{len(guesses):,} of the filled cells are little more than guesses: "
+            f"{abbreviate(guesses)}."
+        )
+    for kind in ("lines", "columns"):
+        if empty := result[f"empty_{kind}"]:
+            print(f"These {kind} have no number, and stay empty: {abbreviate(empty)}.")
+
+
+def print_plan(result: dict[str, Any]) -> None:
+    epoch = result["crossing_epoch"]
+    crossing = f"The two meet at epoch {epoch:,}." if epoch else "No feasible run meets the bound."
+    ratio = result["sufficient_share"] / result["observed_share"]
+    print(_PLAN_IN_WORDS.format(**result, ratio=ratio, crossing=crossing))
+
+
+def print_verdicts(verdicts: Iterable[Mapping[str, str]]) -> None:
+    for verdict in verdicts:
+        print("{run}: {verdict}. {reason}\nNext: {next_step}".format_map(verdict))

@@ -1,0 +1,1 @@
+"""The one path from images to features, and files of features."""

@@ -1,0 +1,181 @@
+"""Reading rows of numbers: any model's embeddings, or the numeric columns of a table.
+
+Arrays are mapped from disk, so a file may be larger than memory.
+"""
+
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import safetensors
+from numpy.typing import NDArray
+
+from neural_harmonics.data.sources.base import label_text
+from neural_harmonics.errors import HarmonicsError, unknown
+from neural_harmonics.files import PathLike
+from neural_harmonics.tables.numeric import read_numeric
+from neural_harmonics.tables.reading import TABLE_SUFFIXES
+
+_USUAL_NAMES = ("embeddings", "embedding", "features", "vectors", "x")
+_ROWS_AT_ONCE = 8192
+_DAMAGE = (ValueError, EOFError, zipfile.BadZipFile, pa.ArrowException, safetensors.SafetensorError)
+
+
+@dataclass(frozen=True)
+class Vectors:
+    """An array (n, d), in which a missing cell is NaN.
+
+    Attributes:
+        texts: Ids, labels and the like, by the name of their column.
+        lines: Each row's line, if the file is a table.
+        names: Those of the columns of `values`, likewise.
+    """
+
+    values: NDArray[Any]
+    texts: dict[str, Sequence[str]] = field(default_factory=dict)
+    lines: Sequence[int] = ()
+    names: Sequence[str] = ()
+
+    def name(self, row: int) -> str:
+        return self.texts["id"][row] if "id" in self.texts else self._place(row)
+
+    def require_finite(self, file: PathLike) -> None:
+        if len(gaps := np.argwhere(~np.isfinite(self.values))):
+            row, column = gaps[0]
+            raise HarmonicsError(
+                f"{file} lacks a number in {len(gaps):,} of its cells, first at "
+                f"{self._place(row)}, column {self.names[column] if self.names else column}.\n"
+                "Remove those rows, or fill a table's gaps with harmonics complete."
+            )
+
+    def _place(self, row: int) -> str:
+        return f"line {self.lines[row]}" if self.lines else f"row {row}"
+
+
+def read_vectors(file: PathLike, options: dict[str, Any]) -> Vectors:
+    """`options` are those of a table. In other files, `columns` names the array to take."""
+    path, wanted = Path(file).expanduser(), options.get("columns")
+    suffix = path.suffix.lower()
+    if not path.is_file():
+        raise HarmonicsError(f"No such file: {path}. Give a table, or a file of embeddings.")
+    if suffix not in (known := dict.fromkeys([*_READERS, *TABLE_SUFFIXES])):
+        raise HarmonicsError(f"Cannot read {path}. Give one of: {', '.join(known)}.")
+    try:
+        vectors = _READERS[suffix](path, wanted) if suffix in _READERS else None
+    except HarmonicsError:
+        raise
+    except _DAMAGE as error:
+        raise HarmonicsError(
+            f"Cannot read {path}: it is damaged, or holds Python objects. Save plain arrays."
+        ) from error
+    if vectors is None:
+        table = read_numeric(path, options)
+        lines, names = [row.line for row in table.rows], [table.names[i] for i in table.used]
+        return Vectors(table.values, {**table.texts()}, lines, names)
+    if stray := [
+        name for name, value in options.items() if name != "columns" and value is not None
+    ]:
+        raise HarmonicsError(f"--{stray[0]} is for tables, and {path} holds an array.")
+    if (
+        vectors.values.ndim != 2
+        or vectors.values.dtype.kind not in "buif"
+        or not vectors.values.size
+    ):
+        raise HarmonicsError(
+            f"{path} holds an array of shape {vectors.values.shape} and type "
+            f"{vectors.values.dtype}. Give numbers of shape (rows, columns), with neither 0."
+        )
+    return vectors
+
+
+def _npy(path: Path, wanted: Any) -> Vectors:
+    return Vectors(np.lib.format.open_memmap(path, "r"))
+
+
+def _npz(path: Path, wanted: Any) -> Vectors:
+    with zipfile.ZipFile(path) as archive:
+        members = {name.removesuffix(".npy"): name for name in archive.namelist()}
+        chosen = _choose(path, members.keys() - {"ids", "labels"}, wanted)
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            copy = Path(folder) / "array.npy"
+            with archive.open(members[chosen]) as source, copy.open("wb") as target:
+                shutil.copyfileobj(source, target)
+            values = _npy(copy, None).values
+        texts = {
+            name.removesuffix("s"): _as_texts(np.load(archive.open(members[name])).ravel().tolist())
+            for name in ("ids", "labels")
+            if name in members
+        }
+    return Vectors(values, {k: v for k, v in texts.items() if (len(v),) == values.shape[:1]})
+
+
+def _safetensors(path: Path, wanted: Any) -> Vectors:
+    import ml_dtypes  # noqa: F401  It teaches NumPy bfloat16.
+
+    with safetensors.safe_open(path, "numpy") as file:
+        shapes = {name: file.get_slice(name).get_shape() for name in file.keys()}  # noqa: SIM118
+        name = _choose(path, [name for name, shape in shapes.items() if len(shape) == 2], wanted)
+        array, count = file.get_slice(name), shapes[name][0]
+        starts = range(0, count, _ROWS_AT_ONCE)
+        return Vectors(_spooled(array[i : min(i + _ROWS_AT_ONCE, count)] for i in starts))
+
+
+def _parquet(path: Path, wanted: Any) -> Vectors | None:
+    """A column of lists, or None if this is a plain table."""
+    with pq.ParquetFile(path) as file:
+        schema = file.schema_arrow
+        if not (lists := [column.name for column in schema if hasattr(column.type, "value_field")]):
+            return None
+        name = _choose(path, lists, wanted)
+        plain = [
+            c.name for c in schema if not (pa.types.is_nested(c.type) or c.type == pa.binary())
+        ]
+        texts = {key: _as_texts(cells) for key, cells in file.read(plain).to_pydict().items()}
+
+        def blocks() -> Iterable[NDArray[Any]]:
+            widths = set()
+            for batch in file.iter_batches(_ROWS_AT_ONCE, columns=[name]):
+                widths.update(batch[0].value_lengths().unique().to_pylist())
+                if len(widths) > 1 or None in widths:
+                    raise HarmonicsError(f"The lists in column {name} of {path} differ in length.")
+                yield batch[0].flatten().to_numpy(zero_copy_only=False).reshape(len(batch), -1)
+
+        return Vectors(_spooled(blocks()), texts)
+
+
+def _choose(path: Path, names: Collection[str], wanted: Any) -> str:
+    if wanted is not None:
+        if wanted not in list(names):
+            raise unknown("array", wanted, sorted(names))
+        return str(wanted)
+    likely = [name for name in names if name.lower() in _USUAL_NAMES or len(names) == 1]
+    if len(likely) != 1:
+        found = f"It has {', '.join(sorted(names))}: name one with --columns." if names else ""
+        raise HarmonicsError(f"Cannot tell which array of {path} holds the rows. {found}".strip())
+    return likely[0]
+
+
+def _as_texts(values: Iterable[object]) -> Sequence[str]:
+    return [label_text(value) or "" for value in values]
+
+
+def _spooled(blocks: Iterable[NDArray[Any]]) -> NDArray[Any]:
+    """The blocks, one under another, mapped from a temporary file."""
+    with tempfile.TemporaryFile() as file:
+        for block in blocks:
+            block = block if block.dtype == np.float64 else block.astype(np.float32)
+            file.write(block.tobytes())
+        file.flush()
+        if not file.tell():
+            return np.empty((0, 0))
+        return np.memmap(file, block.dtype, "r").reshape(-1, block.shape[1])
+
+
+_READERS = {".npy": _npy, ".npz": _npz, ".safetensors": _safetensors, ".parquet": _parquet}

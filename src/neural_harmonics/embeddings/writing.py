@@ -1,0 +1,74 @@
+"""Writing embeddings and predictions, in the format that a file's suffix names."""
+
+from collections.abc import Mapping, Sequence
+from itertools import chain
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from neural_harmonics.data.sources.base import Texts
+from neural_harmonics.files import atomic_write
+from neural_harmonics.tables.writing import write_delimited
+
+EMBEDDING_SUFFIXES = (".npz", ".npy", ".parquet", ".csv")
+PREDICTION_SUFFIXES = (".csv", ".parquet")
+
+_VALUES_PER_ROW_GROUP = 2**20
+
+
+def write_embeddings(
+    path: Path, embeddings: NDArray[np.float32], ids: Sequence[str], labels: Texts
+) -> None:
+    """`embeddings` may be mapped from a file: every format reads it a part at a time."""
+    texts: dict[str, Texts] = {"id": ids, "label": labels} if any(labels) else {"id": ids}
+    suffix = path.suffix.lower()
+    if suffix == ".csv":
+        write_columns(path, texts, [f"e{i}" for i in range(embeddings.shape[1])], embeddings)
+        return
+    with atomic_write(path) as scratch, scratch.open("wb") as file:
+        if suffix == ".npy":
+            np.save(file, embeddings)
+        elif suffix == ".npz":
+            arrays: dict[str, Any] = {f"{name}s": _text_array(texts[name]) for name in texts}
+            np.savez(file, embeddings=embeddings, **arrays)
+        else:
+            _write_parquet(file, texts, embeddings)
+
+
+def write_columns(
+    path: Path, texts: Mapping[str, Texts], names: Sequence[str], numbers: NDArray[Any]
+) -> None:
+    """Write columns of text, then the columns of `numbers`, as CSV or Parquet."""
+    with atomic_write(path) as scratch:
+        if path.suffix.lower() == ".parquet":
+            pq.write_table(pa.table({**texts, **dict(zip(names, numbers.T, strict=True))}), scratch)
+            return
+        rows = zip(numbers, *texts.values(), strict=True)
+        lines = ([*cells, *values.astype(str).tolist()] for values, *cells in rows)
+        write_delimited(scratch, chain([[*texts, *names]], lines))
+
+
+def _text_array(texts: Texts) -> NDArray[np.str_]:
+    longest = max(len(text or "") for text in texts)
+    return np.fromiter((text or "" for text in texts), f"U{longest}", len(texts))
+
+
+def _write_parquet(
+    file: BinaryIO, texts: Mapping[str, Texts], embeddings: NDArray[np.float32]
+) -> None:
+    width = embeddings.shape[1]
+    schema = pa.schema(
+        {**dict.fromkeys(texts, pa.string()), "embedding": pa.list_(pa.float32(), width)}
+    )
+    rows = max(1, _VALUES_PER_ROW_GROUP // width)
+    with pq.ParquetWriter(file, schema) as writer:
+        for start in range(0, len(embeddings), rows):
+            part = slice(start, start + rows)
+            vectors = pa.FixedSizeListArray.from_arrays(embeddings[part].ravel(), width)
+            writer.write(
+                pa.table([*(column[part] for column in texts.values()), vectors], schema=schema)
+            )

@@ -1,0 +1,133 @@
+"""What the trainer asks of a method. docs/methods.md shows how to write one."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Self, get_args
+
+import torch
+from torch import Tensor, nn
+
+from neural_harmonics.losses.terms import Terms, evaluate
+from neural_harmonics.models.backbones.base import BackboneTraits
+from neural_harmonics.models.encoder import Encoder
+from neural_harmonics.options import keywords, validate
+
+# Each has shape (a, B, …): a views of B images. The keys are arguments of the loss function.
+Outputs = dict[str, Tensor]
+LossFunction = Callable[..., Tensor | Terms]
+
+_HIDDEN_WIDTH = _WIDEST_OUTPUT = 512
+
+
+class Method(nn.Module):
+    """A loss function, with the heads, state and defaults that go with it.
+
+    The trainer calls `setup` once. In each step it makes the views that `view_sizes` asks for, and
+    calls `forward`, `loss`, the optimizers and `after_step`.
+
+    Submodules, parameters and buffers are a method's state. They move to the device, are saved in
+    checkpoints, and are restored after a step that is not finite, so change them only in place.
+    Parameters that require a gradient are trained along with the projector.
+
+    The settings that users give with `--loss` are the keywords that have a default, of `__init__`
+    and of `loss_function`.
+
+    Attributes:
+        name: The value of `--method`.
+        default_views: Views of each image in a step.
+        supports_cuda_graph: `forward` and `loss` launch the same kernels in every step and read
+            no number that changes, so that a GPU may record one step and replay it.
+        recipes: Options of `train` that this method changes in the "paper" and "small" recipes.
+        settings: Every setting, as the run's config stores it.
+    """
+
+    name: ClassVar[str]
+    loss_function: ClassVar[LossFunction]
+    default_views: ClassVar[int] = 2
+    supports_cuda_graph: ClassVar[bool] = False
+    recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+
+    encoder: Encoder
+    settings: dict[str, Any]
+
+    def __init__(self, **loss_settings: Any) -> None:
+        super().__init__()
+        self.loss_settings = loss_settings
+
+    def setup(self, encoder: Encoder) -> None:
+        """Build any heads and state. The encoder is calibrated, and in training mode."""
+        self.encoder = encoder
+
+    def view_sizes(self, views: int, size: int) -> list[tuple[int, int]]:
+        """The number of views and their size, for each group of views that `forward` gets."""
+        return [(views, size)]
+
+    def forward(self, views: list[Tensor]) -> Outputs:
+        """Run the networks on this process's images. Each group is (a, B, C, H, W), in [0, 1]."""
+        return {"views": project(self.encoder, views)}
+
+    def loss(self, outputs: Outputs) -> Terms:
+        """The total and its terms. `outputs` are now in float32, and hold the whole batch."""
+        return self._evaluate(**outputs)
+
+    def after_step(self, progress: float) -> None:
+        """Update the state, without gradients. `progress` runs from 0 to 1 over the run."""
+
+    def default_projector(self, backbone: BackboneTraits, batch_size: int) -> tuple[int, ...]:
+        # Outputs far wider than the batch cannot be decorrelated, and collapse would score better.
+        return backbone.projector_width, _HIDDEN_WIDTH, min(_WIDEST_OUTPUT, 4 * batch_size)
+
+    def check_outputs(self, views: Tensor) -> None:
+        """Refuse, or warn of, outputs that are shaped like these random `views` (a, B, d)."""
+
+    @classmethod
+    def default_settings(cls, backbone: BackboneTraits) -> dict[str, Any]:
+        return {name: p.default for name, p in cls._setting_parameters().items()}
+
+    @classmethod
+    def implied_settings(cls, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """Defaults that depend on other settings. They fill those that are None."""
+        return {}
+
+    @classmethod
+    def create(cls, given: Mapping[str, Any], backbone: BackboneTraits) -> Self:
+        """Check the settings that a user has `given`, and resolve the others."""
+        checked = validate(cls._setting_parameters(), given, f"{cls.name} setting")
+        settings = cls.with_implied(cls.default_settings(backbone) | checked)
+        method = cls(**settings)
+        method.settings = settings
+        method._check_settings()
+        return method
+
+    @classmethod
+    def with_implied(cls, settings: Mapping[str, Any]) -> dict[str, Any]:
+        implied = cls.implied_settings(settings)
+        return {name: implied.get(name) if v is None else v for name, v in settings.items()}
+
+    def own_state(self) -> dict[str, Tensor]:
+        """The state dict without the encoder's part, which is stored apart."""
+        return {k: v for k, v in self.state_dict().items() if not k.startswith("encoder.")}
+
+    def load_own_state(self, state: Mapping[str, Tensor]) -> None:
+        self.load_state_dict({**self.encoder.state_dict(prefix="encoder."), **state})
+
+    @classmethod
+    def _setting_parameters(cls) -> dict[str, inspect.Parameter]:
+        of_loss = keywords(cls.loss_function).items()
+        # A keyword that takes a tensor is one of the outputs.
+        return {n: p for n, p in of_loss if Tensor not in get_args(p.annotation)} | keywords(cls)
+
+    def _check_settings(self) -> None:
+        """A loss refuses a bad value when it is called, which should be before any decoding."""
+        function = type(self).loss_function
+        if len(inspect.signature(function).parameters) == len(keywords(function)) + 1:
+            self._evaluate(torch.eye(2)[..., None])
+
+    def _evaluate(self, views: Tensor, **others: Tensor) -> Terms:
+        return evaluate(type(self).loss_function, views, **others, **self.loss_settings)
+
+
+def project(encoder: Encoder, views: list[Tensor]) -> Tensor:
+    """The projector's outputs (a, B, d) for all the groups of views, one group after another."""
+    outputs = [encoder(x.flatten(0, 1), "projector").unflatten(0, x.shape[:2]) for x in views]
+    return outputs[0] if len(outputs) == 1 else torch.cat(outputs)

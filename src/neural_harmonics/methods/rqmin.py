@@ -1,0 +1,39 @@
+"""RQMin, the paper's method and the default."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from torch import Tensor
+
+from neural_harmonics import losses
+from neural_harmonics.logs import logger
+from neural_harmonics.losses.rqmin import DEFAULT_GAMMA
+from neural_harmonics.methods.base import Method
+from neural_harmonics.models.backbones.base import BackboneTraits
+
+
+class RQMin(Method):
+    name = "rqmin"
+    loss_function = losses.rqmin
+    default_views = 4
+    supports_cuda_graph = True
+    recipes = {
+        "paper": {"loss": {"penalty": "logarithmic", "gamma": 0.3}},
+        "small": {"loss": {"gamma": 0.9}},  # The best of five trials, by benchmarks/tuning.py.
+    }
+
+    @classmethod
+    def default_settings(cls, backbone: BackboneTraits) -> dict[str, Any]:
+        return super().default_settings(backbone) | {"sphere": backbone.prefers_sphere}
+
+    @classmethod
+    def implied_settings(cls, settings: Mapping[str, Any]) -> dict[str, Any]:
+        return {"gamma": DEFAULT_GAMMA.get(str(settings.get("penalty", "logarithmic")))}
+
+    def check_outputs(self, views: Tensor) -> None:
+        rows, width = views.flatten(0, 1).shape
+        if rows < width:
+            logger.warning(
+                f"{rows} views cannot make {width} outputs orthogonal: the quadratic penalty "
+                f"cannot fall below {width / (rows - 1) - 1:.3g}, before its weight and logarithm."
+            )

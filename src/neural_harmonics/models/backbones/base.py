@@ -1,0 +1,135 @@
+"""What the rest of the package may know of a backbone, so that none of it asks for a name."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, ClassVar, Literal, Self
+
+import torch
+from torch import Tensor, nn
+from torch.utils.flop_counter import FlopCounterMode
+
+from neural_harmonics.errors import HarmonicsError
+from neural_harmonics.options import CUSTOM
+
+
+@dataclass(frozen=True, kw_only=True)
+class BackboneTraits:
+    """How a family of networks is best trained. The defaults are safe for one that we do not know.
+
+    Attributes:
+        optimizer: The default from random weights. Muon suits convolutions that BatchNorm follows.
+        muon: The peak learning rate and the weight decay, with Muon.
+        early_scale: The default size of the early views, as a share of the image size.
+        projector_width: The default width of the projector's first layer.
+        prefers_sphere: A loss that can put its outputs on a sphere does so by default.
+        fixed_size: The usual image size, if the network takes only one size once it is built.
+        supports_cuda_graph: Its forward pass never branches on a value.
+        may_skip_parameters: Its forward pass may leave some parameters without a gradient.
+        may_shrink_to_a_point: It may convolve a 1 × 1 map, if the image is small.
+    """
+
+    optimizer: Literal["muon", "adamw"] = "adamw"
+    muon: tuple[float, float] = (0.06, 0.1)
+    early_scale: float = 1.0
+    projector_width: int = 512
+    prefers_sphere: bool = False
+    fixed_size: int | None = None
+    supports_cuda_graph: bool = False
+    may_skip_parameters: bool = False
+    may_shrink_to_a_point: bool = True
+
+
+CONVOLUTIONAL = BackboneTraits(optimizer="muon", early_scale=0.75, supports_cuda_graph=True)
+
+
+@dataclass(frozen=True)
+class BackboneConfig(ABC):
+    """How to build a backbone. Each family of networks has a subclass.
+
+    Its fields are stored with the encoder as JSON, so that defaults can change without changing
+    how an old encoder opens.
+
+    Attributes:
+        kind: Names the family in that JSON.
+        needs_module: The network is the user's own code, which a run cannot store.
+    """
+
+    kind: ClassVar[str]
+    needs_module: ClassVar[bool] = False
+
+    name: str
+
+    @property
+    @abstractmethod
+    def traits(self) -> BackboneTraits: ...
+
+    @abstractmethod
+    def build(self) -> nn.Module:
+        """A network with random weights."""
+
+    def for_images(self, size: int, channels: int) -> Self:
+        """Fill in whatever depends on the images. A config made from a name needs this."""
+        return self
+
+    def for_weights(self, weights: Mapping[str, Tensor]) -> Self:
+        """Change whatever must follow weights that were trained elsewhere."""
+        return self
+
+    def published_statistics(self) -> tuple[Sequence[float], Sequence[float]]:
+        """The mean and deviation that published weights of this network expect, if any exist."""
+        return (), ()
+
+    @property
+    def option(self) -> str:
+        """The value of `backbone` in a run's config."""
+        return CUSTOM if self.needs_module else self.name
+
+    def to_json(self) -> dict[str, Any]:
+        return {"kind": self.kind, **asdict(self)}
+
+
+class FittedLayer(nn.Module, ABC):
+    """A layer that is measured from the training images before the first step, and never learns."""
+
+    @abstractmethod
+    def fit(self, images: Tensor) -> None:
+        """`images` are standardised."""
+
+
+class Levellable(ABC):
+    """A backbone whose last, linear layer is solved for after the last step.
+
+    Attributes:
+        summarised: How many of its last maps it summarises.
+        levelling: The matrix from those summaries to the features, once it is solved for.
+    """
+
+    summarised: int
+    levelling: Tensor | None
+
+    @abstractmethod
+    def summarise(self, images: Tensor) -> Tensor:
+        """Shape (N, d). The first columns are the features of the network before levelling."""
+
+
+def pooled(output: Tensor) -> Tensor:
+    """Average a feature map (N, d, H, W) or tokens (N, T, d) to features (N, d)."""
+    if output.ndim == 2:
+        return output
+    return output.mean((2, 3) if output.ndim == 4 else 1)
+
+
+def measure_backbone(backbone: nn.Module, size: int, channels: int) -> tuple[int, int]:
+    """Return the width of the features, and the operations in one image's forward pass."""
+    try:
+        with torch.no_grad(), FlopCounterMode(display=False) as counter:
+            output = backbone.eval()(torch.zeros(2, channels, size, size))
+    except (RuntimeError, AssertionError, ValueError) as error:
+        raise HarmonicsError(
+            f"The backbone cannot take {size} px images of {channels} channels. Change it or "
+            f"--image-size.\nIt said: {str(error).partition(chr(10))[0]}"
+        ) from error
+    if not isinstance(output, Tensor) or output.ndim not in (2, 3, 4):
+        raise HarmonicsError("The backbone must return (N, d), (N, tokens, d) or (N, d, H, W).")
+    return pooled(output).shape[1], counter.get_total_flops() // 2

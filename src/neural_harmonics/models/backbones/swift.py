@@ -1,0 +1,79 @@
+"""The networks that give the most accuracy for their time on a CPU."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from neural_harmonics.models.backbones.base import BackboneConfig, Levellable
+from neural_harmonics.models.backbones.compact import CompactConfig, CompactNet, design_stack
+
+
+@dataclass(frozen=True)
+class SwiftConfig(BackboneConfig):
+    kind = "swift"
+    # Levelling must keep what the projector's first layer reads, so a narrow one leaves it room.
+    traits = replace(
+        CompactConfig.traits, muon=(0.08, 0.05), projector_width=256, prefers_sphere=True
+    )
+
+    shape: dict[str, Any] = field(default_factory=dict)
+
+    def for_images(self, size: int, channels: int) -> Self:
+        return replace(self, shape=design_swift(size, channels, self.name == "swift_deep"))
+
+    def build(self) -> nn.Module:
+        return SwiftNet(**self.shape)
+
+
+def design_swift(size: int, channels: int, is_deep: bool) -> dict[str, Any]:
+    top = [[384, 3, 1, 1], [256, 1, 1, 1]] if is_deep else [[256, 3, 1, 1]]
+    stack = design_stack(size, channels, [[64, 3, 1, 2], [192, 3, 1, 2], *top])
+    return {**stack, "activation": "gelu", "summarised": 3 if is_deep else 1}
+
+
+class SwiftNet(CompactNet, Levellable):
+    """It trains on the halves of its last map. Once levelled, it reads all of its summaries."""
+
+    def __init__(self, summarised: int, **stack: Any) -> None:
+        super().__init__(**stack)
+        self.summarised = summarised
+        self.register_buffer("levelling", None)
+        self.register_load_state_dict_pre_hook(_expect_levelling)
+
+    def forward(self, images: Tensor) -> Tensor:
+        if self.levelling is None:
+            return halves(super().forward(images))
+        return self.summarise(images) @ self.levelling
+
+    def summarise(self, images: Tensor) -> Tensor:
+        """Four numbers for each channel. The halves of the last map come first."""
+        maps, parts = images, list[Tensor]()
+        for behind, layer in zip(reversed(range(len(self))), self, strict=True):
+            maps = layer(maps)
+            if behind < self.summarised:
+                parts = [halves(maps), bends(maps), *parts]
+        return torch.cat(parts, 1)
+
+
+def halves(maps: Tensor) -> Tensor:
+    """The means of a map's upper and lower halves, side by side. They share any middle row."""
+    rows = maps.permute(0, 2, 3, 1).mean(2)
+    height = rows.shape[1]
+    return torch.cat([rows[:, : (height + 1) // 2].mean(1), rows[:, height // 2 :].mean(1)], 1)
+
+
+def bends(maps: Tensor) -> Tensor:
+    """How far a map's edges exceed its middle, down and then across. Mirroring changes neither."""
+    parts = []
+    for line in (maps.permute(0, 2, 3, 1).mean(across) for across in (2, 1)):
+        places = (torch.arange(line.shape[1], device=maps.device) + 0.5) / line.shape[1]
+        wave = 2 * (2 * torch.pi * places[:, None]).cos()
+        parts.append((line * wave.to(line.dtype)).mean(1))
+    return torch.cat(parts, 1)
+
+
+def _expect_levelling(network: SwiftNet, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    stored, like = state.get(f"{prefix}levelling"), next(network.parameters())
+    network.levelling = None if stored is None else like.new_empty(stored.shape)

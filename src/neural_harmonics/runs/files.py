@@ -1,0 +1,111 @@
+"""The names of a run's files, and reading and writing those that are text."""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+
+from neural_harmonics.errors import HarmonicsError
+from neural_harmonics.files import atomic_write, read_tensors, require_format
+from neural_harmonics.options import read_yaml
+
+RUN_FILES = (
+    CONFIG_FILE := "config.yaml",
+    UNTRAINED_FILE := "untrained.safetensors",
+    METRICS_FILE := "metrics.jsonl",
+    CHECKS_FILE := "checks.jsonl",
+    CHECKPOINT_FILE := "checkpoint.safetensors",
+    ENCODER_FILE := "encoder.safetensors",
+    CLASSIFIER_FILE := "classifier.safetensors",
+    PROBE_FILE := "probe.json",
+    GALLERY_FILE := "gallery.json",
+    REPORT_FILE := "report.html",
+)
+EVENTS_FOLDER = "tensorboard"
+CHECKPOINT_FORMAT = 1
+
+Record = dict[str, Any]
+
+_FORMAT = _CONFIG_FORMAT = 1
+
+
+def is_finished(run: Path) -> bool:
+    """An interrupted run may have an encoder too, and a finished one may lack its checkpoint."""
+    if not (run / ENCODER_FILE).exists():
+        return False
+    if not (run / CHECKPOINT_FILE).exists():
+        return True
+    return read_tensors(run / CHECKPOINT_FILE, "np", CHECKPOINT_FORMAT, names=())[0]["finished"]
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    """The options in a run's config.yaml, or in a file like it that a user wrote."""
+    try:
+        with path.open("rb") as file:
+            values = read_yaml(file) or {}
+    except OSError as error:
+        raise HarmonicsError(f"Cannot read the config {path}: {error.strerror}.") from error
+    except YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        place = f"{path}, line {mark.line + 1}," if mark else path
+        problem = getattr(error, "problem", None) or "save it as UTF-8"
+        raise HarmonicsError(f"{place} is not valid YAML: {problem}.") from error
+    if not isinstance(values, dict):
+        raise HarmonicsError(f"{path} must hold lines of the form 'option: value'.")
+    require_format(path, values.pop("format", _CONFIG_FORMAT), _CONFIG_FORMAT)
+    return values
+
+
+def write_config(path: Path, options: Mapping[str, Any]) -> None:
+    values = {name: value for name, value in options.items() if value is not None}
+    with atomic_write(path) as scratch:
+        YAML(pure=True).dump({"format": _CONFIG_FORMAT, **values}, scratch)
+
+
+def append_record(path: Path, record: Record) -> None:
+    with path.open("a", encoding="utf-8") as file:
+        file.write(_line(record))
+
+
+def write_record(path: Path, record: Record) -> None:
+    with atomic_write(path) as scratch:
+        scratch.write_text(_line(record), encoding="utf-8")
+
+
+def read_records(path: Path) -> list[Record]:
+    return [_parsed(path, line) for line in _whole_lines(path)]
+
+
+def count_records(path: Path) -> int:
+    return len(_whole_lines(path))
+
+
+def keep_records(path: Path, count: int) -> None:
+    if path.exists():
+        os.truncate(path, sum(len(line) + 1 for line in _whole_lines(path)[:count]))
+
+
+def read_record(path: Path) -> Record | None:
+    return _parsed(path, path.read_bytes()) if path.exists() else None
+
+
+def _whole_lines(path: Path) -> list[bytes]:
+    """The lines of a .jsonl file, or none if it is absent. A killed run may leave half a line."""
+    return path.read_bytes().split(b"\n")[:-1] if path.exists() else []
+
+
+def _line(record: Record) -> str:
+    return json.dumps({"format": _FORMAT, **record}) + "\n"
+
+
+def _parsed(path: Path, text: bytes) -> Record:
+    try:
+        version = (record := json.loads(text))["format"]
+    except (ValueError, TypeError, KeyError) as error:
+        raise HarmonicsError(f"{path} is damaged or is not a run's file. Copy it again.") from error
+    require_format(path, version, _FORMAT)
+    return record

@@ -1,0 +1,94 @@
+"""Claiming a folder for a run: one writer at a time, and never overwriting unasked."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from filelock import FileLock, Timeout
+
+from neural_harmonics.errors import HarmonicsError
+from neural_harmonics.files import LOCK_FILE, remove_partial_writes, require_writable
+from neural_harmonics.logs import logger
+from neural_harmonics.runs.files import (
+    CHECKPOINT_FILE,
+    CLASSIFIER_FILE,
+    CONFIG_FILE,
+    ENCODER_FILE,
+    EVENTS_FOLDER,
+    PROBE_FILE,
+    RUN_FILES,
+    UNTRAINED_FILE,
+    keep_records,
+    write_config,
+)
+
+
+class RunFolder:
+    """The system releases the lock when its process ends, so a killed run leaves none behind."""
+
+    def __init__(self, path: Path, *, overwrite: bool, resume: bool) -> None:
+        if overwrite and resume:
+            raise HarmonicsError("Give --resume or --overwrite, not both.")
+        self.path, self._overwrite, self.resume = path, overwrite, resume
+        self._lock = FileLock(path / LOCK_FILE, timeout=0)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release(force=True)
+
+    def open(self) -> bool:
+        """Refuse the folder early, and create nothing. Return whether there is a run to resume."""
+        require_writable(self.path, "Choose another --out.")
+        taken = [name for name in RUN_FILES if (self.path / name).exists()]
+        if taken:
+            self._acquire()
+        # Without a run's first two files, what bears our names is somebody else's.
+        is_ours = UNTRAINED_FILE in taken or (taken == [CONFIG_FILE] and self._has_our_config())
+        if taken and not (self._overwrite or (self.resume and is_ours)):
+            raise HarmonicsError(
+                f"{self.path} already holds a run ({taken[0]}). Choose another --out, or pass "
+                f"{'--resume to continue it or ' * is_ours}--overwrite to replace it."
+            )
+        return self.resume and (CHECKPOINT_FILE in taken or ENCODER_FILE in taken)
+
+    def start(self, options: Mapping[str, Any]) -> None:
+        """Begin a new run. Files in the folder that are not a run's are left alone."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        self._acquire()
+        if self.open():  # Another run may have been and gone during the preparation.
+            raise HarmonicsError(f"Another process has just written {self.path}. Try again.")
+        remove_partial_writes(self.path)
+        # Backwards, so that a kill in between leaves nothing that passes for a saved run.
+        for name in reversed(RUN_FILES):
+            (self.path / name).unlink(missing_ok=True)
+        for events in (self.path / EVENTS_FOLDER).glob("events.out.tfevents.*"):
+            events.unlink()
+        write_config(self.path / CONFIG_FILE, options)
+
+    def rewind(self, lines: Mapping[str, int]) -> None:
+        """Drop what was logged after the checkpoint, since those steps are taken again."""
+        remove_partial_writes(self.path)
+        for name in RUN_FILES:
+            if name in lines:
+                keep_records(self.path / name, lines[name])
+
+    def _acquire(self) -> None:
+        try:
+            self._lock.acquire()
+        except Timeout:
+            raise HarmonicsError(
+                f"Another process is training in {self.path}. Wait for it, or choose another --out."
+            ) from None
+
+    def _has_our_config(self) -> bool:
+        return (self.path / CONFIG_FILE).read_bytes().startswith(b"format: ")
+
+
+def drop_stale_probe(run: Path) -> None:
+    """For when an interrupted run's encoder gives way to a later one."""
+    if (run / PROBE_FILE).exists():
+        logger.warning("The probe in this run measured the interrupted encoder. Run probe again.")
+    for name in (PROBE_FILE, CLASSIFIER_FILE):
+        (run / name).unlink(missing_ok=True)

@@ -1,0 +1,64 @@
+"""All that a run's folder says of how it went."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from neural_harmonics.errors import HarmonicsError
+from neural_harmonics.files import PathLike
+from neural_harmonics.metrics.verdict import Verdict, judge
+from neural_harmonics.runs.files import (
+    CHECKS_FILE,
+    CONFIG_FILE,
+    GALLERY_FILE,
+    METRICS_FILE,
+    PROBE_FILE,
+    Record,
+    is_finished,
+    read_config,
+    read_record,
+    read_records,
+)
+
+
+@dataclass(frozen=True)
+class RunHistory:
+    """A run that is under way, or was killed, lacks the later parts."""
+
+    folder: Path
+    options: dict[str, Any]
+    log: list[Record]
+    checks: list[Record]
+    gallery: Record | None
+    probe: Record | None
+    is_finished: bool
+
+    @classmethod
+    def read(cls, run: PathLike) -> Self:
+        folder = Path(run).expanduser()
+        options = read_config(folder / CONFIG_FILE) if (folder / CONFIG_FILE).is_file() else {}
+        if not options.keys() >= {"method", "backbone", "image_size"}:
+            raise HarmonicsError(
+                f"{folder} is not a run: it has no {CONFIG_FILE} that train wrote. "
+                "Give the folder that train's --out named."
+            )
+        return cls(
+            folder,
+            options,
+            read_records(folder / METRICS_FILE),
+            read_records(folder / CHECKS_FILE),
+            read_record(folder / GALLERY_FILE),
+            read_record(folder / PROBE_FILE),
+            is_finished(folder),
+        )
+
+    @property
+    def name(self) -> str:
+        return self.folder.resolve().name
+
+    @property
+    def verdict(self) -> Verdict:
+        verdict = judge(self.checks, self.probe)
+        if self.is_finished or verdict.word in ("collapsed", "worse than the start"):
+            return verdict
+        return verdict._replace(next_step="If the run has stopped, finish it with train --resume.")

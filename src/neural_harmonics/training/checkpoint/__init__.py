@@ -1,0 +1,1 @@
+"""Saving a run as it goes, and deciding whether it may be resumed."""

@@ -1,0 +1,180 @@
+"""Choosing what the user left unset, from the data and the hardware.
+
+Defaults that belong to one method or one backbone are with that method, or in its `BackboneTraits`.
+"""
+
+import math
+from dataclasses import asdict
+from typing import Any
+
+import torch
+
+from neural_harmonics.augment.presets import resolve_augmentation
+from neural_harmonics.errors import HarmonicsError, require
+from neural_harmonics.hardware import can_compile, has_bfloat16, nominal_flops
+from neural_harmonics.logs import logger
+from neural_harmonics.methods.base import Method
+from neural_harmonics.models.backbones.base import BackboneTraits
+from neural_harmonics.models.initial_weights import InitialWeights
+from neural_harmonics.options import CUSTOM
+from neural_harmonics.training.config.options import TrainOptions
+from neural_harmonics.training.config.resolved import ResolvedConfig
+from neural_harmonics.training.schedule import Budget
+
+_SMALLEST_SIZE = 16
+_LARGEST_SIZE = {"cpu": 64, "cuda": 224}
+# Views in a step, for images up to 40 px, up to 128 px, and larger.
+_VIEWS_PER_STEP = {"cpu": (512, 256, 128), "cuda": (1024, 512, 256)}
+_SMALLEST_TO_SHRINK = 32
+# Peak learning rate and weight decay, from random weights and from trained ones.
+_FROM_RANDOM = {"adamw": (1e-3, 0.05), "lars": (0.3, 1e-4)}
+_FROM_TRAINED = {"muon": (0.01, 0.01), "adamw": (1e-4, 0.05), "lars": (0.003, 1e-4)}
+_LARS_BATCH = 256
+_EPOCHS = 200
+_MINUTES_WORTH_DEPTH, _STEPS_WORTH_DEPTH = 5, 1500
+_MOST_MINUTES = {"cpu": 10.0, "cuda": 60.0}
+# Compiling happens again for full-size views, and must be brief beside the fifth that has them.
+_MINUTES_WORTH_COMPILING = 30
+
+
+def default_backbone(options: TrainOptions, device: torch.device) -> str:
+    if device.type != "cpu":
+        return "resnet18"
+    minutes, steps = options.minutes or math.inf, options.steps or math.inf
+    return "swift" if minutes < _MINUTES_WORTH_DEPTH or steps < _STEPS_WORTH_DEPTH else "swift_deep"
+
+
+def choose_image_size(
+    options: TrainOptions, init: InitialWeights, side: int, device: torch.device
+) -> int:
+    """`side` is the median of the images' shorter sides."""
+    affordable = min(max(side, _SMALLEST_SIZE), _LARGEST_SIZE[device.type])
+    fixed, scale = init.config.traits.fixed_size, options.early_scale
+    require(not fixed or scale in (None, 1), "early_scale", scale, f"1 for {init.config.name}")
+    return options.image_size or init.default_size(side) or fixed or affordable
+
+
+def cached_size(image_size: int, side: int) -> int:
+    """The side of cached images: a margin over the views, so that crops hold real detail."""
+    return max(image_size, min(side, image_size + min(32, image_size // 2)))
+
+
+def resolve_config(
+    options: TrainOptions,
+    method: Method,
+    init: InitialWeights,
+    device: torch.device,
+    *,
+    image_size: int,
+    images: int,
+    forward_flops: int,
+    processes: int = 1,
+) -> ResolvedConfig:
+    backbone = init.config.traits
+    views = options.views or method.default_views
+    batch_size = _choose_batch_size(options, device, image_size, views, images, processes)
+    bfloat16 = _uses_bfloat16(options, device, backbone, image_size)
+    # The backward pass costs two forward passes.
+    step_minutes = 3 * forward_flops * views * batch_size / nominal_flops(device, bfloat16) / 60
+    budget, minutes = _choose_budget(
+        options, device, images // batch_size, step_minutes / processes
+    )
+
+    optimizer = options.optimizer or ("adamw" if options.init else backbone.optimizer)
+    rates = _FROM_TRAINED if options.init else {**_FROM_RANDOM, "muon": backbone.muon}
+    rate, decay = rates[optimizer]
+    shrinks = image_size >= _SMALLEST_TO_SHRINK and not options.init
+    projector = method.default_projector(backbone, batch_size)
+    defaults: dict[str, Any] = {
+        budget.unit: budget.amount,
+        "backbone": init.config.option,
+        "image_size": image_size,
+        "views": views,
+        "projector": projector if init.projector is None else init.projector,
+        "early_scale": backbone.early_scale if shrinks else 1.0,
+        "optimizer": optimizer,
+        "learning_rate": rate * (batch_size / _LARS_BATCH if optimizer == "lars" else 1),
+        "weight_decay": decay,
+        "batch_norm": "frozen" if options.init else "live",
+    }
+    given = {name: value for name, value in asdict(options).items() if value is not None}
+    # These replace what was given: they spell it out, or are what the machine allows.
+    settled: dict[str, Any] = {
+        "method": method.name,
+        "loss": method.settings,
+        "augment": CUSTOM
+        if options.augment == CUSTOM
+        else asdict(resolve_augmentation(options.augment)),
+        "batch_size": batch_size,
+        "device": str(device) if processes == 1 else device.type,
+        "precision": "bfloat16" if bfloat16 else "float32",
+        "compile": _compiles(options, device, minutes, processes),
+    }
+    return ResolvedConfig(**defaults | given | settled)
+
+
+def _compiles(options: TrainOptions, device: torch.device, minutes: float, processes: int) -> bool:
+    if options.compile and not can_compile(device):
+        logger.warning(
+            "torch.compile needs a compiler and Python's headers, so training runs without it."
+        )
+    # On CPUs every BatchNorm waits for the other processes, which leaves little to fuse.
+    pays = minutes >= _MINUTES_WORTH_COMPILING and (device.type == "cuda" or processes == 1)
+    return (pays if options.compile is None else options.compile) and can_compile(device)
+
+
+def _uses_bfloat16(
+    options: TrainOptions, device: torch.device, backbone: BackboneTraits, size: int
+) -> bool:
+    if options.precision == "float32":
+        return False
+    # On a CPU, a strided bfloat16 convolution of a 1 × 1 map leaves part of its filters' gradient
+    # uninitialised (torch 2.14). Networks that halve an image five times meet one at these sizes.
+    is_tiny = size * (options.early_scale or 1) < _SMALLEST_SIZE + 1
+    if not has_bfloat16(device):
+        obstacle = "This hardware has no bfloat16"
+    elif device.type == "cpu" and is_tiny and backbone.may_shrink_to_a_point:
+        obstacle = "On a CPU, bfloat16 gives wrong gradients for views this small"
+    else:
+        return True
+    if options.precision == "bfloat16":
+        logger.warning(f"{obstacle}, so training is in float32.")
+    return False
+
+
+def _choose_batch_size(
+    options: TrainOptions,
+    device: torch.device,
+    image_size: int,
+    views: int,
+    images: int,
+    processes: int,
+) -> int:
+    if options.batch_size and options.batch_size > images:
+        logger.warning(
+            f"The batch shrinks from {options.batch_size} to the {images} images that there are."
+        )
+    usual = _VIEWS_PER_STEP[device.type][(image_size > 40) + (image_size > 128)] // views
+    wanted = min(options.batch_size or max(usual, processes), images)
+    if wanted % processes and (wanted == options.batch_size or wanted < processes):
+        raise HarmonicsError(
+            f"A batch of {wanted} images cannot be shared equally among {processes} processes. "
+            "--batch-size counts the images of all of them together."
+        )
+    return wanted - wanted % processes
+
+
+def _choose_budget(
+    options: TrainOptions, device: torch.device, steps_per_epoch: int, step_minutes: float
+) -> tuple[Budget, float]:
+    """Return the budget, and roughly how many minutes it will take."""
+    if options.minutes:
+        return Budget("minutes", options.minutes), options.minutes
+    if options.steps:
+        return Budget("steps", options.steps), options.steps * step_minutes
+    epochs = options.epochs or _EPOCHS
+    minutes = epochs * steps_per_epoch * step_minutes
+    most = math.inf if options.epochs else _MOST_MINUTES[device.type]
+    return (
+        (Budget("epochs", epochs), minutes) if minutes <= most else (Budget("minutes", most), most)
+    )

@@ -1,0 +1,115 @@
+"""The options of `train`. Flags, keywords, config files and help all come from this definition."""
+
+from dataclasses import asdict, dataclass, field, fields
+from typing import Annotated, Any, Literal, NamedTuple
+
+from torch import nn
+
+from neural_harmonics.augment.presets import resolve_augmentation
+from neural_harmonics.augment.views import Transform
+from neural_harmonics.data.formats.common import ReadOptions
+from neural_harmonics.errors import HarmonicsError, require
+from neural_harmonics.methods.base import LossFunction
+from neural_harmonics.options import CUSTOM, Range, require_ranges
+
+BUDGETS = ("epochs", "steps", "minutes")
+# These say where and how a run executes, and may change when it is resumed.
+RUNTIME_OPTIONS = frozenset({"device", "compile", "checkpoint_minutes", "tensorboard"})
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainOptions(ReadOptions):
+    """Options for training. Those left unset are chosen for the data and the hardware.
+
+    Args:
+        method: The method: rqmin, vicreg, simclr, barlow_twins, dcl, dclw, simsiam, wmse or
+            spectral_contrastive.
+        recipe: The paper's settings for cifar10, cifar100 or imagenet100. Other options win.
+        backbone: swift or swift_deep (the defaults on a CPU), compact, or any timm model.
+        init: Weights to start from: a timm or Hugging Face name, a file, or an earlier run.
+        epochs: Train for this many passes over the images.
+        steps: Train for this many steps.
+        minutes: Train for this long, preparation included.
+        batch_size: Images in a step.
+        image_size: Side of the square that the network sees, in pixels.
+        augment: A preset: photos, overhead, microscope, radiographs, digits or text. Or a mapping
+            of strengths, such as "{preset: overhead, blur: 0.5}".
+        seed: Fixes the initial weights, the order of the images and their views.
+        device: auto, cpu, cuda or cuda:N.
+        loss: Settings of the method, such as "{gamma: 0.1}".
+        loss_scale: Multiplies the gradients, which only lars is sensitive to.
+        views: Views of each image in a step.
+        projector: Widths of the projector's layers, such as "[2048, 2048, 2048]".
+        fit: How other shapes become square: stretch, crop or pad.
+        early_scale: Size of the views in the first 80% of the run, as a share of the image size.
+        optimizer: muon, adamw or lars.
+        schedule: How the learning rate falls to zero after its warm-up: linear or cosine.
+        learning_rate: The optimizer's peak rate.
+        weight_decay: The optimizer's weight decay.
+        batch_norm: frozen (the default with init) keeps the backbone's statistics, and live
+            updates them.
+        precision: bfloat16, which is used only where the hardware has it, or float32.
+        compile: Whether to use torch.compile: true or false. By default, only in long runs.
+        checkpoint_minutes: The time between checkpoints.
+        tensorboard: Also log to the run's tensorboard folder.
+        stream: Decode images at each step and cache none, for data too large to cache.
+    """
+
+    method: str = "rqmin"
+    recipe: str | None = None
+    backbone: str | None = None
+    init: str | None = None
+    epochs: Annotated[int | None, Range(1)] = None
+    steps: Annotated[int | None, Range(1)] = None
+    minutes: Annotated[float | None, Range(0, excludes_low=True)] = None
+    batch_size: Annotated[int | None, Range(2)] = None
+    image_size: Annotated[int | None, Range(8, 1024)] = None
+    augment: str | dict[str, Any] = "photos"
+    seed: Annotated[int, Range(0, 2**63 - 1)] = 0
+    device: str = "auto"
+    loss: dict[str, Any] = field(default_factory=dict)
+    loss_scale: Annotated[float, Range(0, excludes_low=True)] = 1.0
+    views: Annotated[int | None, Range(2, 64)] = None
+    projector: tuple[int, ...] | None = None
+    fit: Literal["stretch", "crop", "pad"] = "stretch"
+    early_scale: Annotated[float | None, Range(0.25, 1)] = None
+    optimizer: Literal["muon", "adamw", "lars"] | None = None
+    schedule: Literal["linear", "cosine"] = "linear"
+    learning_rate: Annotated[float | None, Range(0)] = None
+    weight_decay: Annotated[float | None, Range(0)] = None
+    batch_norm: Literal["live", "frozen"] | None = None
+    precision: Literal["bfloat16", "float32"] | None = None
+    compile: bool | None = None
+    checkpoint_minutes: Annotated[float, Range(0)] = 2.0
+    tensorboard: bool = False
+    stream: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_ranges(self)
+        if len(budgets := [name for name in BUDGETS if getattr(self, name) is not None]) > 1:
+            raise HarmonicsError(f"Give one budget, not {' and '.join(budgets)}.")
+        if widths := self.projector:
+            require(min(widths) >= 1, "projector", list(widths), "widths of 1 or more")
+        if self.augment != CUSTOM:
+            resolve_augmentation(self.augment)
+
+    @property
+    def reading(self) -> ReadOptions:
+        return ReadOptions(**{each.name: getattr(self, each.name) for each in fields(ReadOptions)})
+
+    def to_dict(self) -> dict[str, Any]:
+        """In the order of config.yaml, which puts the rarely changed read options last."""
+        values, reading = asdict(self), asdict(self.reading)
+        return {name: value for name, value in values.items() if name not in reading} | reading
+
+
+class CustomParts(NamedTuple):
+    """A user's own code. A run stores no code, so the options hold only the word "custom"."""
+
+    loss: LossFunction | None = None
+    backbone: nn.Module | None = None
+    transform: Transform | None = None
+
+
+NO_CUSTOM_PARTS = CustomParts()

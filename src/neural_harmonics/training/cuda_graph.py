@@ -1,0 +1,57 @@
+"""A step as one CUDA graph. Launching its kernels one by one takes longer than running them."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from neural_harmonics.losses.terms import Terms
+
+# Compiling, choosing kernels and making the optimizers' state must all happen before recording.
+_WARM_UP_CALLS = 3
+
+
+class CudaGraphStep:
+    """Calls `update` as usual a few times, then records its kernels and only replays them.
+
+    Whatever else changes between calls must be in tensors that are changed in place. Views of a
+    new shape start a new recording.
+    """
+
+    _graph: torch.cuda.CUDAGraph | None
+
+    def __init__(self, update: Callable[[list[Tensor]], Terms], device: torch.device) -> None:
+        self._update, self._stream = update, torch.cuda.Stream(device)
+        self._start_over([])
+
+    def __call__(self, views: list[Tensor]) -> Terms:
+        if [group.shape for group in views] != [group.shape for group in self._views]:
+            self._start_over([torch.empty_like(group) for group in views])
+        for recorded, group in zip(self._views, views, strict=True):
+            recorded.copy_(group)
+        self._calls += 1
+        if self._calls <= _WARM_UP_CALLS:
+            self._warm_up()
+        else:
+            self._graph = self._graph or self._record()
+            self._graph.replay()
+        return {name: value.clone() for name, value in self._terms.items()}
+
+    def _start_over(self, views: list[Tensor]) -> None:
+        self._views, self._calls = views, 0
+        self._terms: Terms = {}
+        self._graph = None
+
+    def _warm_up(self) -> None:
+        """Autograd remembers streams, so these calls use the one that will record."""
+        usual = torch.cuda.current_stream()
+        self._stream.wait_stream(usual)
+        with torch.cuda.stream(self._stream):
+            self._terms = self._update(self._views)
+        usual.wait_stream(self._stream)
+
+    def _record(self) -> torch.cuda.CUDAGraph:
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"):
+            self._terms = self._update(self._views)
+        return graph

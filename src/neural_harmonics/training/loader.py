@@ -1,0 +1,116 @@
+"""The training images: decoded once, then served as the batch of any step, on the device."""
+
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from neural_harmonics.data.cache import CachedImages, ImageCache
+from neural_harmonics.data.decoding import DecodeSpec
+from neural_harmonics.data.formats.common import Pixels, ReadOptions
+from neural_harmonics.data.scan import HeaderStats, log_findings, require_few_skipped
+from neural_harmonics.data.streaming import StreamedPixels
+from neural_harmonics.distributed import SINGLE_PROCESS, Distributed
+from neural_harmonics.errors import HarmonicsError
+from neural_harmonics.hardware import to_device
+from neural_harmonics.logs import logger, timed
+
+_ORDER_STREAM = 0
+_SHARE_OF_FREE_MEMORY = 0.25
+_BYTES_PER_UPLOAD = 2**28
+# The main process calibrates alone, and the batch of many processes might not fit on its device.
+_LARGEST_ALONE = 1024
+
+
+def read_headers_for_training(cache: ImageCache, reading: ReadOptions) -> HeaderStats:
+    """A fault in the whole set is refused here, before any decoding."""
+    headers = cache.scan_headers(reading)
+    require_few_skipped(cache.source, headers.unreadable)
+    return headers
+
+
+@timed("Preparing the images")
+def decode_for_training(cache: ImageCache, spec: DecodeSpec) -> CachedImages:
+    images = cache.decode_on_one_scale(spec)
+    log_findings(cache.source, images.index)
+    if len(images.pixels) < 2:
+        raise HarmonicsError(
+            f"{cache.source.name} has one usable image, and training needs at least 2."
+        )
+    if transparent := cache.scan_headers(spec.reading).count(lambda header: header.flattened)[True]:
+        logger.info(
+            f"{transparent:,} images have alpha, and are laid on white. --alpha band keeps it."
+        )
+    if ranges := images.spec.ranges:
+        spans = ", ".join(
+            f"{depth} from {low:g} to {high:g}" for depth, (low, high) in ranges.items()
+        )
+        logger.warning(f"The images mix depths, so each is scaled by its own range: {spans}.")
+    return images
+
+
+class BatchLoader:
+    """Shuffled batches whose order is a function of the seed and the epoch.
+
+    The images that do not fill a last batch sit that epoch out.
+    """
+
+    def __init__(
+        self,
+        pixels: Pixels | StreamedPixels,
+        batch_size: int,
+        seed: int,
+        device: torch.device,
+        distributed: Distributed = SINGLE_PROCESS,
+    ) -> None:
+        self.pixels, self.batch_size, self.seed, self.device = pixels, batch_size, seed, device
+        self.steps_per_epoch = len(pixels) // batch_size
+        self._epoch, self._shard = -1, distributed.shard(batch_size)
+        self._resident = self._upload() if _fits_on_gpu(pixels, device) else None
+        self._reader = ThreadPoolExecutor(1)
+        self._ahead: dict[int, Future[Pixels]] = {}
+
+    def batch(self, step: int) -> Tensor:
+        """This process's shard of the step's stored pixels (B, H, W, C)."""
+        if self._resident is not None:
+            return self._resident[
+                to_device(torch.from_numpy(self._rows(step)[self._shard]), self.device)
+            ]
+        # The next batch comes off the disk while this one trains.
+        wanted = self._ahead.get(step) or self._read(self._rows(step)[self._shard])
+        self._ahead = {step + 1: self._read(self._rows(step + 1)[self._shard])}
+        return to_device(torch.from_numpy(wanted.result()), self.device)
+
+    def whole_batch(self, step: int) -> Tensor:
+        """For calibration: the same pixels whatever the number of processes, on the CPU."""
+        return torch.from_numpy(self._read(self._rows(step)[:_LARGEST_ALONE]).result())
+
+    def _read(self, rows: NDArray[np.intp]) -> Future[Pixels]:
+        return self._reader.submit(self.pixels.__getitem__, rows)
+
+    def _rows(self, step: int) -> NDArray[np.intp]:
+        epoch, position = divmod(step, self.steps_per_epoch)
+        if epoch != self._epoch:
+            rng = np.random.default_rng([self.seed, _ORDER_STREAM, epoch])
+            pixels, self._epoch = self.pixels, epoch
+            if isinstance(pixels, StreamedPixels):
+                self._order = pixels.shuffled(rng)
+            else:
+                self._order = rng.permutation(len(pixels))
+        return self._order[position * self.batch_size :][: self.batch_size]
+
+    def _upload(self) -> Tensor:
+        dtype = torch.tensor(self.pixels[:1]).dtype
+        resident = torch.empty(self.pixels.shape, dtype=dtype, device=self.device)
+        rows = max(1, _BYTES_PER_UPLOAD // self.pixels[:1].nbytes)
+        for start in range(0, len(resident), rows):
+            resident[start : start + rows] = torch.tensor(self.pixels[start : start + rows])
+        return resident
+
+
+def _fits_on_gpu(pixels: Pixels | StreamedPixels, device: torch.device) -> bool:
+    if device.type != "cuda" or isinstance(pixels, StreamedPixels):
+        return False
+    return pixels.nbytes <= _SHARE_OF_FREE_MEMORY * torch.cuda.mem_get_info(device)[0]

@@ -1,0 +1,397 @@
+"""A run's life, from top to bottom: set up, calibrate, step, checkpoint, level, report."""
+
+import hashlib
+import signal
+import time
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from neural_harmonics.augment.presets import resolve_augmentation
+from neural_harmonics.augment.views import Views
+from neural_harmonics.data.cache import ImageCache
+from neural_harmonics.data.dataset import Data, open_dataset
+from neural_harmonics.data.decoding import DecodeSpec
+from neural_harmonics.data.formats.common import ReadOptions
+from neural_harmonics.display.page import write_report
+from neural_harmonics.distributed import SINGLE_PROCESS, Distributed
+from neural_harmonics.hardware import seed_torch
+from neural_harmonics.logs import logger, timed, warn_on_failure
+from neural_harmonics.losses.terms import Terms
+from neural_harmonics.methods import find_method
+from neural_harmonics.models.backbones.base import measure_backbone
+from neural_harmonics.models.encoder import Encoder
+from neural_harmonics.models.initial_weights import InitialWeights, RunWeights
+from neural_harmonics.models.storage import EncoderState, cpu_copies, load_untrained, save_encoder
+from neural_harmonics.options import keywords
+from neural_harmonics.runs.files import (
+    CHECKS_FILE,
+    ENCODER_FILE,
+    GALLERY_FILE,
+    METRICS_FILE,
+    REPORT_FILE,
+    UNTRAINED_FILE,
+    read_records,
+    write_record,
+)
+from neural_harmonics.runs.folder import RunFolder, drop_stale_probe
+from neural_harmonics.runs.history import RunHistory
+from neural_harmonics.training.calibration import Calibrator, fit_batch_norm, freeze_batch_norm
+from neural_harmonics.training.checkpoint.checkpointer import Checkpoint, Checkpointer, TrainState
+from neural_harmonics.training.checkpoint.resuming import Request, require_same_images
+from neural_harmonics.training.config.defaults import cached_size, choose_image_size, resolve_config
+from neural_harmonics.training.config.options import (
+    BUDGETS,
+    NO_CUSTOM_PARTS,
+    RUNTIME_OPTIONS,
+    CustomParts,
+)
+from neural_harmonics.training.cuda_graph import CudaGraphStep
+from neural_harmonics.training.ddp import all_gather_batch, wrap_ddp
+from neural_harmonics.training.failures import DivergedError
+from neural_harmonics.training.guard import NonFiniteGuard, TermsBuffer
+from neural_harmonics.training.init import choose_initial_weights
+from neural_harmonics.training.loader import (
+    BatchLoader,
+    decode_for_training,
+    read_headers_for_training,
+)
+from neural_harmonics.training.loggers import MetricsLogger, log_config, require_tensorboard
+from neural_harmonics.training.monitor.monitor import Monitor
+from neural_harmonics.training.monitor.sample import Sample
+from neural_harmonics.training.optimizers import Optimizers
+from neural_harmonics.training.schedule import LearningRateSchedule, view_size
+from neural_harmonics.training.signals import StopRequest, exit_by_signal
+
+_VIEW_STREAM = 1
+# Stands for the progress once the budget is used up.
+_DONE = 2.0
+# What the processes of a job need not agree on: paths differ, and only the main one has a clock.
+_LOCAL_OPTIONS = {*RUNTIME_OPTIONS, *BUDGETS, *keywords(ReadOptions), "init", "precision"}
+
+
+class Trainer:
+    """Trains one encoder. Under torchrun each process has a trainer, and all take the steps.
+
+    Calibration, checkpoints, levelling and the report are the main process's alone. A step's
+    randomness is a function of the seed and its number, so a resumed run needs no random state.
+    """
+
+    def __init__(
+        self,
+        data: Data,
+        run: Path,
+        request: Request,
+        custom: CustomParts = NO_CUSTOM_PARTS,
+        distributed: Distributed = SINGLE_PROCESS,
+    ) -> None:
+        """Set up. All that can be refused is refused here, and the run's folder is not touched."""
+        options, checkpoint = request.options, request.checkpoint
+        self.run, self.request, self.distributed = run.absolute(), request, distributed
+        self.device = device = distributed.device(options.device)
+
+        # The method and the initial weights, which need no data.
+        method_class = find_method(options.method if custom.loss is None else custom.loss)
+        init: InitialWeights
+        if checkpoint:
+            init = RunWeights(checkpoint.encoder.build(run, custom.backbone))
+        else:
+            init = choose_initial_weights(options, custom.backbone, device)
+        self.method = method_class.create(options.loss, init.config.traits)
+        transform = custom.transform
+        augmentation = resolve_augmentation(options.augment) if transform is None else transform
+        if options.tensorboard:
+            require_tensorboard()
+
+        # The images' headers decide the backbone's shape, so it is tried before any decoding.
+        cache = ImageCache(open_dataset(data).for_training(), options.stream)
+        headers = read_headers_for_training(cache, options.reading)
+        channels = init.channels(headers.channels)
+        size = choose_image_size(options, init, headers.side, device)
+        seed_torch(options.seed, device)
+        backbone_config, backbone = init.build(size, channels)
+        width, flops = measure_backbone(backbone, size, channels)
+
+        # The images, and with them every setting that is left.
+        spec = DecodeSpec(cached_size(size, headers.side), channels, options.fit, options.reading)
+        images = decode_for_training(cache, spec)
+        digests = torch.from_numpy(np.asarray(images.index.digests))
+        if checkpoint:
+            require_same_images(self.run, checkpoint.images, digests, images.ids)
+        self.config = config = resolve_config(
+            options,
+            self.method,
+            init,
+            device,
+            image_size=size,
+            images=len(digests),
+            forward_flops=flops,
+            processes=distributed.world_size,
+        )
+
+        # The encoder, and what feeds it.
+        widths = [width, *config.projector]
+        shape = config.views, config.batch_size, widths[-1]
+        self.method.check_outputs(torch.randn(shape, generator=torch.Generator()).to(device))
+        preprocessing = init.preprocessing(images, size)
+        self.encoder = Encoder(backbone, backbone_config, widths, preprocessing, self.run).to(
+            device
+        )
+        init.restore_projector(self.encoder)
+        self.loader = BatchLoader(
+            images.pixels, config.batch_size, config.seed, device, distributed
+        )
+        self.make_views = Views(augmentation, device, distributed)
+        whole_views = Views(augmentation, device)  # For work that the main process does alone.
+        if transform is not None:
+            first = self.encoder.to_unit(self.loader.whole_batch(0))
+            whole_views(first, 1, size, np.random.default_rng(0))
+        distributed.require_same(
+            {"their images": hashlib.sha256(images.index.digests).hexdigest()}
+            | {name: value for name, value in asdict(config).items() if name not in _LOCAL_OPTIONS}
+        )
+
+        # Where the run stands, and what goes on round the steps.
+        self.origin = checkpoint or Checkpoint(config.to_dict(), request.asked, digests)
+        state, per_epoch = self.origin.state, self.loader.steps_per_epoch
+        self.steps, self.progress = state.steps, state.progress
+        self.schedule = LearningRateSchedule.choose(
+            config.schedule, config.budget, per_epoch, is_pretrained=bool(config.init)
+        )
+        self.unlogged = TermsBuffer(state.unrecorded)
+        self.calibrator = Calibrator(self.encoder, self.loader, whole_views, config)
+        self.checkpointer = Checkpointer(self.run, config.checkpoint_minutes, bool(checkpoint))
+        self.metrics = MetricsLogger(self.run, config, per_epoch, state)
+        draw_sample = partial(Sample.draw, self.encoder, images, whole_views, config)
+        self.monitor = Monitor(
+            self.encoder, config, draw_sample, self.metrics.log_check, distributed.world_size
+        )
+
+    def train(self, folder: RunFolder, started: float) -> None:
+        """Take each stage in turn. A budget in minutes counts from `started`."""
+        config, distributed = self.config, self.distributed
+        augment = self.request.options.augment
+        log_config(config, self.encoder, len(self.loader.pixels), augment, distributed.world_size)
+        with self.metrics:
+            closing_seconds = distributed.on_main(lambda: self.begin(folder))
+            self.prepare_steps()
+            stop_signal = self.take_steps(time.monotonic() - started + closing_seconds)
+
+            if distributed.is_main and not stop_signal:
+                self.finalise()
+                epochs, seconds = (
+                    self.steps / self.loader.steps_per_epoch,
+                    time.monotonic() - started,
+                )
+                logger.info(
+                    f"Trained to step {self.steps:,} ({epochs:,.1f} epochs) in {seconds:,.0f} s."
+                )
+                self.report(is_finished=True)
+                self.mark_finished()
+            elif distributed.is_main:
+                self.interrupt(stop_signal)
+        if stop_signal:
+            exit_by_signal(stop_signal)
+
+    # Before the first step.
+
+    def begin(self, folder: RunFolder) -> float:
+        """Start the run or resume it. Return the seconds to set aside for the last stages."""
+        if self.request.checkpoint:
+            folder.rewind(self.origin.state.lines)
+            start = time.monotonic()
+            logger.info(f"Resuming after step {self.steps:,}, at {self.progress:.0%}.")
+            checks = read_records(self.run / CHECKS_FILE)
+            self.monitor.resume(checks, load_untrained(self.encoder), self.progress)
+        else:
+            folder.start(self.origin.options)
+            start = time.monotonic()
+            self.calibrate()
+            save_encoder(self.encoder, self.run / UNTRAINED_FILE)
+            self.monitor.check(0)
+        self.metrics.start_clock()
+        self.checkpointer.start_clock()
+        # The last calibration, save and check take as long as the first ones.
+        return time.monotonic() - start + self.calibrator.levelling_seconds()
+
+    @timed("Calibration")
+    def calibrate(self) -> None:
+        """Fit the whitening stem and BatchNorm to the images. Trained weights keep their own."""
+        batches, is_trained = self.calibrator.whole_images(), self.config.init is not None
+        if not is_trained:
+            self.calibrator.fit_layers(batches)
+        fit_batch_norm(self.encoder, batches, is_trained or self.config.batch_norm == "frozen")
+
+    def prepare_steps(self) -> None:
+        """Give the method its encoder, and build the optimizers round both."""
+        config, method, backbone = self.config, self.method, self.encoder.backbone_config.traits
+        self.encoder.train()
+        if config.batch_norm == "frozen":
+            freeze_batch_norm(self.encoder.backbone)
+        seed_torch(config.seed + 1, self.device)
+        method.setup(self.encoder)
+        method.to(self.device)
+
+        # A CUDA graph repeats kernels and no Python. timm's LARS reads its rate on the host.
+        uses_graph = (
+            self.device.type == "cuda"
+            and self.distributed.world_size == 1
+            and backbone.supports_cuda_graph
+            and method.supports_cuda_graph
+            and config.optimizer != "lars"
+        )
+        self.optimizers = Optimizers(method, config, self.schedule, capturable=uses_graph)
+        self.guard = NonFiniteGuard(method)
+        model = wrap_ddp(method, self.distributed, self.device, backbone.may_skip_parameters)
+        self.model = torch.compile(model, dynamic=False) if config.compile else model
+        self._update = CudaGraphStep(self.update, self.device) if uses_graph else self.update
+        if self.distributed.world_size > 1:
+            self._warm_up_ddp()
+        if checkpoint := self.request.checkpoint:
+            self.optimizers.load_state_dict(checkpoint.optimizers)
+            method.load_own_state(checkpoint.method)
+
+    def _warm_up_ddp(self) -> None:
+        """DDP regroups its sums after one pass, so a resumed first step would round otherwise."""
+        self.guard.save()
+        self.backward(self.views(0, progress=0.0))
+        self.method.zero_grad()
+        self.guard.restore(torch.tensor(True, device=self.device))
+
+    # The steps. Nothing in `train_step` waits for the device.
+
+    def take_steps(self, seconds_spent: float) -> int:
+        """Step, then checkpoint. Return the signal that stopped the run, or 0 if none did."""
+        is_main, per_epoch = self.distributed.is_main, self.loader.steps_per_epoch
+        remaining = self.config.budget.progress(per_epoch, seconds_spent, self.steps, self.progress)
+        with StopRequest() as stop:
+            while True:
+                # The main process's clock sets the progress, and a signal to any process stops all.
+                progress, is_asked_to_stop = self.distributed.all_reduce_max(
+                    next(remaining, _DONE) if is_main else 0, stop.number
+                )
+                if is_asked_to_stop or progress == _DONE:
+                    break
+                terms = self.train_step(self.steps, progress)
+                self.steps, self.progress = self.steps + 1, progress
+                if is_main:
+                    self.record_step(terms)
+            if is_main:
+                self.save_checkpoint(is_done=progress == _DONE)
+                self.metrics.bar.stop()
+        return int(self.distributed.all_reduce_max(stop.number)[0])
+
+    def train_step(self, step: int, progress: float) -> Terms:
+        self.optimizers.set_rates(progress)
+        terms = self._update(self.views(step, progress))
+        with torch.no_grad():
+            self.method.after_step(progress)
+        return terms
+
+    def views(self, step: int, progress: float) -> list[Tensor]:
+        config = self.config
+        rng = np.random.default_rng([config.seed, _VIEW_STREAM, step])
+        images = self.encoder.to_unit(self.loader.batch(step))
+        size = view_size(progress, config.image_size, config.early_scale)
+        groups = self.method.view_sizes(config.views, size)
+        return [self.make_views(images, views, side, rng) for views, side in groups]
+
+    def update(self, views: list[Tensor]) -> Terms:
+        """Change the weights. A step that is not finite is undone, and its loss is NaN."""
+        self.guard.save()
+        terms = self.backward(views)
+        is_skipped = self.guard.step(terms["loss"], self.optimizers.step)
+        return {**terms, "loss": terms["loss"].masked_fill(is_skipped, torch.nan)}
+
+    def backward(self, views: list[Tensor]) -> Terms:
+        """Give each parameter its gradient of the loss on the whole batch."""
+        with self.config.autocast():
+            outputs = self.model(views)
+        whole = {name: all_gather_batch(x.float(), self.distributed) for name, x in outputs.items()}
+        terms = self.method.loss(whole)
+        (self.config.loss_scale * terms["loss"]).backward()
+        return {name: value.detach() for name, value in terms.items()}
+
+    def record_step(self, terms: Terms) -> None:
+        self.unlogged.append(terms)
+        if self.metrics.is_due(self.steps):
+            self._log_steps()
+        self.monitor.after_step(self.steps, self.progress)
+        self.checkpointer.after_step(self.snapshot, self.unlogged.last_was_finite)
+
+    def _log_steps(self) -> None:
+        rate = self.schedule.rate(self.config.learning_rate, self.progress)
+        self.metrics.log_steps(self.steps, self.progress, rate, self.unlogged.take())
+
+    # Checkpoints.
+
+    def snapshot(self) -> Checkpoint:
+        seconds, lines = self.metrics.seconds, self.metrics.line_counts()
+        return replace(
+            self.origin,
+            state=TrainState(self.steps, self.progress, seconds, self.unlogged.read(), lines),
+            encoder=EncoderState.of(self.encoder),
+            optimizers=self.optimizers.state_dict(),
+            method=cpu_copies(self.method.own_state()),
+        )
+
+    def save_checkpoint(self, is_done: bool) -> None:
+        """After the last step. If the budget `is_done`, a resumed run takes no more steps."""
+        if self.unlogged.last_was_finite():
+            checkpoint = self.snapshot()
+            if is_done:
+                checkpoint = replace(checkpoint, state=replace(checkpoint.state, progress=1.0))
+            self._require_finite_outputs()
+            self.checkpointer.save(checkpoint)
+
+    # After the last step.
+
+    def finalise(self) -> None:
+        """Calibrate again, level the features, order the harmonics, and store the encoder."""
+        self._log_steps()
+        if self.steps and not self.metrics.line_counts()[METRICS_FILE]:
+            raise DivergedError(f"none of its {self.steps} steps was finite.")
+        batches = self.calibrator.whole_images()
+        fit_batch_norm(self.encoder, batches, self.config.batch_norm == "frozen")
+        self._require_finite_outputs()
+        drop_stale_probe(self.run)
+        save_encoder(self.encoder, self.run / ENCODER_FILE)  # In case of a kill in what follows.
+        self.monitor.check(self.steps)  # Before levelling, which would hide a collapse.
+        self.calibrator.level(self.steps)
+        self.calibrator.order_harmonics(self.steps)
+        save_encoder(self.encoder, self.run / ENCODER_FILE)
+
+    @timed("The report")
+    def report(self, is_finished: bool) -> None:
+        with warn_on_failure("Choosing the report's pictures"):
+            if gallery := self.monitor.gallery():
+                write_record(self.run / GALLERY_FILE, gallery)
+        with warn_on_failure("Writing the report"):
+            history = replace(RunHistory.read(self.run), is_finished=is_finished)
+            logger.info("Verdict: {}. {}\nNext: {}".format(*history.verdict))
+            write_report(self.run / REPORT_FILE, history)
+            logger.info(f"The report is {self.run / REPORT_FILE}")
+
+    def mark_finished(self) -> None:
+        """The last checkpoint keeps only what tells `--resume` that this is the same run."""
+        state, origin = TrainState(self.steps, 1.0, self.metrics.seconds), self.origin
+        self.checkpointer.save(
+            Checkpoint(origin.options, origin.asked, origin.images, state, finished=True)
+        )
+
+    def interrupt(self, stop_signal: int) -> None:
+        kept = "Pass --resume to go on" if self.checkpointer.has_saved else "Nothing was saved"
+        logger.warning(f"Stopped after step {self.steps:,}. {kept}.")
+        # SIGTERM comes from a scheduler, which will not wait for more than the checkpoint.
+        if stop_signal == signal.SIGINT and self.checkpointer.has_saved:
+            self.finalise()
+            logger.info(f"Saved the encoder as it stands, in {self.run}.")
+            self.report(is_finished=False)
+
+    def _require_finite_outputs(self) -> None:
+        if not self.calibrator.gives_finite_outputs():
+            raise DivergedError(f"the outputs are not finite after step {self.steps:,}.")

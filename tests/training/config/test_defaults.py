@@ -1,0 +1,111 @@
+from dataclasses import asdict
+
+import pytest
+import torch
+from scipy.linalg import hadamard
+
+from neural_harmonics.losses import rqmin
+from neural_harmonics.methods import METHODS, find_method
+from neural_harmonics.models.initial_weights import RandomWeights
+from neural_harmonics.training.config import defaults
+from neural_harmonics.training.config.options import TrainOptions
+from neural_harmonics.training.init import choose_initial_weights
+from neural_harmonics.training.schedule import Budget
+
+CPU = torch.device("cpu")
+
+
+@pytest.fixture(autouse=True)
+def known_machine(monkeypatch):
+    monkeypatch.setattr(defaults, "nominal_flops", lambda *_: 2e11)
+    monkeypatch.setattr(defaults, "can_compile", lambda _: True)
+    monkeypatch.setattr(defaults, "has_bfloat16", lambda _: True)
+
+
+def resolved(images=50_000, device=CPU, **options):
+    options = TrainOptions(**options)
+    init = choose_initial_weights(options, None, device)
+    method = find_method(options.method).create(options.loss, init.config.traits)
+    return defaults.resolve_config(
+        options, method, init, device, image_size=32, images=images, forward_flops=30_000_000
+    )
+
+
+def test_the_backbone_and_size_follow_the_hardware():
+    gpu, options, resnet = torch.device("cuda"), TrainOptions(), RandomWeights("resnet18")
+    assert [resolved(device=device).backbone for device in (CPU, gpu)] == ["swift_deep", "resnet18"]
+    sizes = [defaults.choose_image_size(options, resnet, side, CPU) for side in (8, 28, 500)]
+    assert sizes == [16, 28, 64]
+    assert defaults.choose_image_size(options, resnet, 500, gpu) == 224
+    assert (
+        defaults.choose_image_size(options, RandomWeights("vit_tiny_patch16_224"), 32, CPU) == 224
+    )
+
+
+def test_a_short_budget_gets_the_smaller_network():
+    assert {resolved(minutes=3).backbone, resolved(steps=500).backbone} == {"swift"}
+    assert {resolved(minutes=10).backbone, resolved(steps=5000).backbone} == {"swift_deep"}
+
+
+def test_only_swift_puts_outputs_on_the_sphere_unasked():
+    assert resolved().loss["sphere"]
+    for options in ({"backbone": "compact"}, {"backbone": "resnet18"}, {"loss": {"sphere": False}}):
+        assert not resolved(**options).loss["sphere"]
+
+
+def test_small_sets_get_epochs_and_large_ones_minutes():
+    assert resolved(images=300).budget == Budget("epochs", 200)
+    assert resolved().budget == Budget("minutes", 10)
+
+
+def test_the_batch_shrinks_with_a_notice(capsys):
+    assert resolved(images=10, batch_size=256).batch_size == 10
+    assert "shrinks from 256" in capsys.readouterr().err
+
+
+def test_only_long_runs_compile():
+    for device in (CPU, torch.device("cuda")):
+        assert [resolved(device=device, minutes=m).compile for m in (10, 120)] == [False, True]
+    assert [resolved(epochs=1).compile, resolved(epochs=1000).compile] == [False, True]
+
+
+def test_what_the_machine_lacks_is_not_used(monkeypatch, capsys):
+    monkeypatch.setattr(defaults, "can_compile", lambda _: False)
+    monkeypatch.setattr(defaults, "has_bfloat16", lambda _: False)
+    chosen = resolved(compile=True, precision="bfloat16")
+    assert (chosen.compile, chosen.precision) == (False, "float32")
+    assert len(capsys.readouterr().err.splitlines()) == 2
+
+
+@pytest.mark.parametrize(
+    ("backbone", "early_scale", "precision"),
+    [("resnet18", 0.5, "float32"), ("resnet18", 0.6, "bfloat16"), ("swift", 0.5, "bfloat16")],
+)
+def test_a_cpu_avoids_bfloat16_where_a_map_may_shrink_to_a_point(backbone, early_scale, precision):
+    assert resolved(backbone=backbone, early_scale=early_scale).precision == precision
+
+
+@pytest.mark.parametrize("penalty", ["logarithmic", "quadratic"])
+@pytest.mark.parametrize("views", [2, 4])
+@pytest.mark.parametrize("batch_size", [2, 4, 8, 16, 32, 64, 128, 256, 512])
+def test_collapse_scores_worse_than_health_at_every_default_width(batch_size, views, penalty):
+    width = resolved(batch_size=batch_size).projector[-1]
+    directions = torch.from_numpy(hadamard(batch_size, float)[:, 1:])
+    healthy = directions.repeat(1, width)[:, :width].expand(views, -1, -1)
+    assert rqmin(healthy, penalty=penalty) < rqmin(torch.ones_like(healthy), penalty=penalty) - 0.3
+    if batch_size > 2:
+        one_direction = healthy[..., :1].expand_as(healthy)
+        assert rqmin(healthy, penalty=penalty) < rqmin(one_direction, penalty=penalty)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_nothing_that_has_a_default_is_left_unresolved(method):
+    config = asdict(resolved(method=method))
+    unset = {name for name, value in (config | config["loss"]).items() if value is None}
+    # W-MSE's sub_batch follows the projector, which a config given with --config may change.
+    assert unset - {"sub_batch"} == {"recipe", "init", "epochs", "steps", "stack", "no_data"}
+
+
+@pytest.mark.parametrize(("penalty", "gamma"), [("logarithmic", 0.3), ("quadratic", 0.04)])
+def test_gamma_is_resolved_for_its_penalty(penalty, gamma):
+    assert resolved(loss={"penalty": penalty}).loss["gamma"] == gamma
