@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint format
+.PHONY: demo test lint docs format
 
 demo: .venv/installed
 	$(BIN)/harmonics demo
@@ -15,6 +15,9 @@ lint: .venv/installed
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/installed
+	$(BIN)/mkdocs build
 
 format: .venv/installed
 	$(BIN)/ruff check --fix

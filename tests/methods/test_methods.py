@@ -1,7 +1,9 @@
 """The `Method` interface, tried with the kinds of method that it must have room for."""
 
 import copy
+import re
 import signal
+from pathlib import Path
 
 import pytest
 import torch
@@ -10,6 +12,7 @@ from torch import nn
 
 import neural_harmonics as nh
 from neural_harmonics import losses
+from neural_harmonics.cli import parser_for
 from neural_harmonics.methods import METHODS, Method, find_method
 from neural_harmonics.methods.base import project
 from neural_harmonics.runs.files import read_config, read_records
@@ -179,3 +182,17 @@ def test_a_loss_that_takes_predictions_trains_as_simsiam_does(pixels, tmp_path):
         for name, method in {"own": own, "built in": "simsiam"}.items()
     )
     assert torch.equal(ours.projector[0].weight, expected.projector[0].weight)
+
+
+def test_the_manuals_example_trains(train, tmp_path):
+    page = (Path(__file__).parents[2] / "docs" / "methods.md").read_text(encoding="utf-8")
+    exec(re.search(r"(?s)```python\n(.*?)```", page)[1], example := {})
+    train(tmp_path, example["MeanTeacher"], steps=19, learning_rate=0.01, loss={"momentum": 0.9})
+    first, *_, last = read_records(tmp_path / "metrics.jsonl")
+    assert last["terms"]["attraction"] < first["terms"]["attraction"] - 0.3
+
+
+def test_the_help_and_the_manual_name_every_method():
+    page = (Path(__file__).parents[2] / "docs" / "losses.md").read_text(encoding="utf-8")
+    words = re.findall(r"\w+", parser_for("train").format_help())
+    assert [name for name in METHODS if name not in words or f"| `{name}` |" not in page] == []

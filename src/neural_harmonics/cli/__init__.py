@@ -6,7 +6,6 @@ Most imports here are made late, so that `--help` answers at once.
 import json
 import logging
 import sys
-import traceback
 from collections.abc import Mapping, Sequence
 from pkgutil import resolve_name
 from typing import Any, NamedTuple

@@ -97,6 +97,10 @@ class MetricsLogger:
     def log_check(self, check: Record) -> None:
         self._write(CHECKS_FILE, "checks", check)
 
+    def log_end(self, steps: int, seconds: float) -> None:
+        epochs = steps / self._steps_per_epoch
+        logger.info(f"Trained to step {steps:,} ({epochs:,.1f} epochs) in {seconds:,.0f} s.")
+
     def line_counts(self) -> dict[str, int]:
         return {name: count_records(self._run / name) for name in (METRICS_FILE, CHECKS_FILE)}
 

@@ -6,6 +6,7 @@ import time
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
+from typing import NoReturn
 
 import numpy as np
 import torch
@@ -13,7 +14,7 @@ from torch import Tensor
 
 from neural_harmonics.augment.presets import resolve_augmentation
 from neural_harmonics.augment.views import Views
-from neural_harmonics.data.cache import ImageCache
+from neural_harmonics.data.cache import CachedImages, ImageCache
 from neural_harmonics.data.dataset import Data, open_dataset
 from neural_harmonics.data.decoding import DecodeSpec
 from neural_harmonics.data.formats.common import ReadOptions
@@ -50,6 +51,7 @@ from neural_harmonics.training.config.options import (
     RUNTIME_OPTIONS,
     CustomParts,
 )
+from neural_harmonics.training.config.resolved import ResolvedConfig
 from neural_harmonics.training.cuda_graph import CudaGraphStep
 from neural_harmonics.training.ddp import all_gather_batch, wrap_ddp
 from neural_harmonics.training.failures import DivergedError
@@ -92,22 +94,55 @@ class Trainer:
         """Set up. All that can be refused is refused here, and the run's folder is not touched."""
         options, checkpoint = request.options, request.checkpoint
         self.run, self.request, self.distributed = run.absolute(), request, distributed
-        self.device = device = distributed.device(options.device)
-
-        # The method and the initial weights, which need no data.
-        method_class = find_method(options.method if custom.loss is None else custom.loss)
-        init: InitialWeights
-        if checkpoint:
-            init = RunWeights(checkpoint.encoder.build(run, custom.backbone))
-        else:
-            init = choose_initial_weights(options, custom.backbone, device)
-        self.method = method_class.create(options.loss, init.config.traits)
-        transform = custom.transform
-        augmentation = resolve_augmentation(options.augment) if transform is None else transform
+        self.device = distributed.device(options.device)
         if options.tensorboard:
             require_tensorboard()
 
-        # The images' headers decide the backbone's shape, so it is tried before any decoding.
+        method = find_method(options.method if custom.loss is None else custom.loss)
+        init = (
+            RunWeights(checkpoint.encoder.build(run, custom.backbone))
+            if checkpoint
+            else choose_initial_weights(options, custom.backbone, self.device)
+        )
+        self.method = method.create(options.loss, init.config.traits)
+        transform = custom.transform
+        augmentation = resolve_augmentation(options.augment) if transform is None else transform
+        self.images, self.config, self.encoder = self._load(data, init)
+
+        config, pixels = self.config, self.images.pixels
+        self.loader = BatchLoader(pixels, config.batch_size, config.seed, self.device, distributed)
+        self.make_views = Views(augmentation, self.device, distributed)
+        unsharded = Views(augmentation, self.device)  # For what the main process does alone.
+        if transform is not None:
+            first = self.encoder.to_unit(self.loader.whole_batch(0))
+            unsharded(first, 1, config.image_size, np.random.default_rng(0))
+        distributed.require_same(
+            {"their images": hashlib.sha256(self.images.index.digests).hexdigest()}
+            | {name: value for name, value in asdict(config).items() if name not in _LOCAL_OPTIONS}
+        )
+
+        digests = torch.from_numpy(np.asarray(self.images.index.digests))
+        self.initial = checkpoint or Checkpoint(config.to_dict(), request.asked, digests)
+        state, per_epoch = self.initial.state, self.loader.steps_per_epoch
+        self.steps, self.progress = state.steps, state.progress
+        self.schedule = LearningRateSchedule.choose(
+            config.schedule, config.budget, per_epoch, is_pretrained=bool(config.init)
+        )
+        self.unlogged = TermsBuffer(state.unrecorded)
+        self.calibrator = Calibrator(self.encoder, self.loader, unsharded, config)
+        self.checkpointer = Checkpointer(self.run, config.checkpoint_minutes, bool(checkpoint))
+        self.metrics = MetricsLogger(self.run, config, per_epoch, state)
+        draw_sample = partial(Sample.draw, self.encoder, self.images, unsharded, config)
+        self.monitor = Monitor(
+            self.encoder, config, draw_sample, self.metrics.log_check, distributed.world_size
+        )
+
+    def _load(
+        self, data: Data, init: InitialWeights
+    ) -> tuple[CachedImages, ResolvedConfig, Encoder]:
+        """Decode the images, settle what depends on them, and build the encoder."""
+        options, device = self.request.options, self.device
+        # The headers decide the backbone's shape, so it is tried before any decoding.
         cache = ImageCache(open_dataset(data).for_training(), options.stream)
         headers = read_headers_for_training(cache, options.reading)
         channels = init.channels(headers.channels)
@@ -116,107 +151,68 @@ class Trainer:
         backbone_config, backbone = init.build(size, channels)
         width, flops = measure_backbone(backbone, size, channels)
 
-        # The images, and with them every setting that is left.
         spec = DecodeSpec(cached_size(size, headers.side), channels, options.fit, options.reading)
         images = decode_for_training(cache, spec)
-        digests = torch.from_numpy(np.asarray(images.index.digests))
-        if checkpoint:
-            require_same_images(self.run, checkpoint.images, digests, images.ids)
-        self.config = config = resolve_config(
+        if checkpoint := self.request.checkpoint:
+            require_same_images(self.run, checkpoint.images, images.index.digests, images.ids)
+        config = resolve_config(
             options,
             self.method,
             init,
             device,
             image_size=size,
-            images=len(digests),
+            images=len(images.pixels),
             forward_flops=flops,
-            processes=distributed.world_size,
+            processes=self.distributed.world_size,
         )
 
-        # The encoder, and what feeds it.
         widths = [width, *config.projector]
         shape = config.views, config.batch_size, widths[-1]
         self.method.check_outputs(torch.randn(shape, generator=torch.Generator()).to(device))
         preprocessing = init.preprocessing(images, size)
-        self.encoder = Encoder(backbone, backbone_config, widths, preprocessing, self.run).to(
-            device
-        )
-        init.restore_projector(self.encoder)
-        self.loader = BatchLoader(
-            images.pixels, config.batch_size, config.seed, device, distributed
-        )
-        self.make_views = Views(augmentation, device, distributed)
-        whole_views = Views(augmentation, device)  # For work that the main process does alone.
-        if transform is not None:
-            first = self.encoder.to_unit(self.loader.whole_batch(0))
-            whole_views(first, 1, size, np.random.default_rng(0))
-        distributed.require_same(
-            {"their images": hashlib.sha256(images.index.digests).hexdigest()}
-            | {name: value for name, value in asdict(config).items() if name not in _LOCAL_OPTIONS}
-        )
-
-        # Where the run stands, and what goes on round the steps.
-        self.origin = checkpoint or Checkpoint(config.to_dict(), request.asked, digests)
-        state, per_epoch = self.origin.state, self.loader.steps_per_epoch
-        self.steps, self.progress = state.steps, state.progress
-        self.schedule = LearningRateSchedule.choose(
-            config.schedule, config.budget, per_epoch, is_pretrained=bool(config.init)
-        )
-        self.unlogged = TermsBuffer(state.unrecorded)
-        self.calibrator = Calibrator(self.encoder, self.loader, whole_views, config)
-        self.checkpointer = Checkpointer(self.run, config.checkpoint_minutes, bool(checkpoint))
-        self.metrics = MetricsLogger(self.run, config, per_epoch, state)
-        draw_sample = partial(Sample.draw, self.encoder, images, whole_views, config)
-        self.monitor = Monitor(
-            self.encoder, config, draw_sample, self.metrics.log_check, distributed.world_size
-        )
+        encoder = Encoder(backbone, backbone_config, widths, preprocessing, self.run).to(device)
+        init.restore_projector(encoder)
+        return images, config, encoder
 
     def train(self, folder: RunFolder, started: float) -> None:
         """Take each stage in turn. A budget in minutes counts from `started`."""
-        config, distributed = self.config, self.distributed
-        augment = self.request.options.augment
-        log_config(config, self.encoder, len(self.loader.pixels), augment, distributed.world_size)
+        distributed, augment = self.distributed, self.request.options.augment
+        log_config(
+            self.config, self.encoder, len(self.images.pixels), augment, distributed.world_size
+        )
         with self.metrics:
             closing_seconds = distributed.on_main(lambda: self.begin(folder))
             self.prepare_steps()
             stop_signal = self.take_steps(time.monotonic() - started + closing_seconds)
-
-            if distributed.is_main and not stop_signal:
-                self.finalise()
-                epochs, seconds = (
-                    self.steps / self.loader.steps_per_epoch,
-                    time.monotonic() - started,
-                )
-                logger.info(
-                    f"Trained to step {self.steps:,} ({epochs:,.1f} epochs) in {seconds:,.0f} s."
-                )
+            if stop_signal:
+                self.interrupt(stop_signal)
+            elif distributed.is_main:
+                self.recalibrate()
+                self.level()
+                self.metrics.log_end(self.steps, time.monotonic() - started)
                 self.report(is_finished=True)
                 self.mark_finished()
-            elif distributed.is_main:
-                self.interrupt(stop_signal)
-        if stop_signal:
-            exit_by_signal(stop_signal)
 
     # Before the first step.
 
     def begin(self, folder: RunFolder) -> float:
         """Start the run or resume it. Return the seconds to set aside for the last stages."""
         if self.request.checkpoint:
-            folder.rewind(self.origin.state.lines)
-            start = time.monotonic()
+            folder.rewind(self.initial.state.lines)
+            began = time.monotonic()
             logger.info(f"Resuming after step {self.steps:,}, at {self.progress:.0%}.")
             checks = read_records(self.run / CHECKS_FILE)
             self.monitor.resume(checks, load_untrained(self.encoder), self.progress)
         else:
-            folder.start(self.origin.options)
-            start = time.monotonic()
+            folder.start(self.initial.options)
+            began = time.monotonic()
             self.calibrate()
             save_encoder(self.encoder, self.run / UNTRAINED_FILE)
             self.monitor.check(0)
         self.metrics.start_clock()
         self.checkpointer.start_clock()
         # The last calibration, save and check take as long as the first ones.
-        return time.monotonic() - start + self.calibrator.levelling_seconds()
+        return time.monotonic() - began + self.calibrator.levelling_seconds()
 
     @timed("Calibration")
     def calibrate(self) -> None:
@@ -332,7 +328,7 @@ class Trainer:
     def snapshot(self) -> Checkpoint:
         seconds, lines = self.metrics.seconds, self.metrics.line_counts()
         return replace(
-            self.origin,
+            self.initial,
             state=TrainState(self.steps, self.progress, seconds, self.unlogged.read(), lines),
             encoder=EncoderState.of(self.encoder),
             optimizers=self.optimizers.state_dict(),
@@ -350,8 +346,8 @@ class Trainer:
 
     # After the last step.
 
-    def finalise(self) -> None:
-        """Calibrate again, level the features, order the harmonics, and store the encoder."""
+    def recalibrate(self) -> None:
+        """Training left BatchNorm with the statistics of views, and users embed whole images."""
         self._log_steps()
         if self.steps and not self.metrics.line_counts()[METRICS_FILE]:
             raise DivergedError(f"none of its {self.steps} steps was finite.")
@@ -361,6 +357,9 @@ class Trainer:
         drop_stale_probe(self.run)
         save_encoder(self.encoder, self.run / ENCODER_FILE)  # In case of a kill in what follows.
         self.monitor.check(self.steps)  # Before levelling, which would hide a collapse.
+
+    def level(self) -> None:
+        """Level the features and order the harmonics, then store the encoder."""
         self.calibrator.level(self.steps)
         self.calibrator.order_harmonics(self.steps)
         save_encoder(self.encoder, self.run / ENCODER_FILE)
@@ -378,19 +377,22 @@ class Trainer:
 
     def mark_finished(self) -> None:
         """The last checkpoint keeps only what tells `--resume` that this is the same run."""
-        state, origin = TrainState(self.steps, 1.0, self.metrics.seconds), self.origin
+        state, initial = TrainState(self.steps, 1.0, self.metrics.seconds), self.initial
         self.checkpointer.save(
-            Checkpoint(origin.options, origin.asked, origin.images, state, finished=True)
+            Checkpoint(initial.options, initial.asked, initial.images, state, finished=True)
         )
 
-    def interrupt(self, stop_signal: int) -> None:
-        kept = "Pass --resume to go on" if self.checkpointer.has_saved else "Nothing was saved"
+    def interrupt(self, stop_signal: int) -> NoReturn:
+        can_resume = self.checkpointer.has_saved
+        kept = "Pass --resume to go on" if can_resume else "Nothing was saved"
         logger.warning(f"Stopped after step {self.steps:,}. {kept}.")
         # SIGTERM comes from a scheduler, which will not wait for more than the checkpoint.
-        if stop_signal == signal.SIGINT and self.checkpointer.has_saved:
-            self.finalise()
+        if stop_signal == signal.SIGINT and can_resume and self.distributed.is_main:
+            self.recalibrate()
+            self.level()
             logger.info(f"Saved the encoder as it stands, in {self.run}.")
             self.report(is_finished=False)
+        exit_by_signal(stop_signal)
 
     def _require_finite_outputs(self) -> None:
         if not self.calibrator.gives_finite_outputs():

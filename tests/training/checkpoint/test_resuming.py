@@ -17,6 +17,7 @@ from torch import nn
 import neural_harmonics as nh
 from neural_harmonics import cli
 from neural_harmonics.display.page import write_report
+from neural_harmonics.methods import METHODS
 from neural_harmonics.training.checkpoint.checkpointer import Checkpoint
 from neural_harmonics.training.config.options import TrainOptions
 
@@ -117,8 +118,9 @@ def test_gradient_accumulation_is_not_offered(tmp_path):
     assert not [name for name in vars(TrainOptions()) if "accum" in name]
 
 
-def test_a_predictor_and_lars_resume_too(stopped, tmp_path):
-    options = {"method": "simsiam", "optimizer": "lars", "schedule": "cosine"}
+@pytest.mark.parametrize("method", METHODS)
+def test_every_method_and_lars_resume_too(method, stopped, tmp_path):
+    options = {"method": method, "optimizer": "lars", "schedule": "cosine", "projector": [16, 4]}
     resumed = train(stopped(tmp_path / "run", **options), **options).run
     assert weights(resumed) == weights(train(tmp_path / "whole", **options).run)
 

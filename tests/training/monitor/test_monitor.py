@@ -94,7 +94,8 @@ def test_checks_change_no_weight_and_their_failure_ends_no_run(
     watched = features("watched")
     assert [check["step"] for check in checks(tmp_path / "watched")] == [0, 1, 2, 3, 4, 4]
     *_, during, after = checks(tmp_path / "watched")
-    assert during["backbone"] == pytest.approx(after["backbone"], rel=0.02)
+    for name in ("effective_rank", "nesum", "coherence", "partner_accuracy"):
+        assert during["backbone"][name] == pytest.approx(after["backbone"][name], rel=0.02)
     monkeypatch.setattr(monitor, "measure", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         features("strict")

@@ -1,0 +1,77 @@
+site_name: neural-harmonics
+site_description: Self-supervised image encoders, by Laplacian spectral embedding
+
+# A link to a missing page, heading or picture fails the build.
+strict: true
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+use_directory_urls: false
+exclude_docs: |
+  *.py
+  __pycache__/
+
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.footer, navigation.sections]
+
+hooks: [docs/hooks.py]
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            heading_level: 3
+            merge_init_into_class: true
+            separate_signature: true
+            show_bases: false
+            show_root_full_path: false
+            show_root_heading: true
+            show_source: false
+            docstring_section_style: list
+            docstring_options: { ignore_init_summary: true }
+
+markdown_extensions:
+  - toc: { permalink: true }
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - pymdownx.snippets: { check_paths: true }
+
+nav:
+  - Start:
+      - Overview: index.md
+      - tutorial.md
+      - glossary.md
+  - Data:
+      - images.md
+      - labels.md
+      - tables.md
+  - Training:
+      - training.md
+      - augmentation.md
+      - losses.md
+      - resuming.md
+      - scaling.md
+      - weights.md
+  - Results:
+      - checking.md
+      - using.md
+      - runs.md
+  - The mathematics:
+      - paper.md
+      - eigenmaps.md
+      - completion.md
+  - Reference:
+      - reference/commands.md
+      - reference/python.md
+      - examples.md
+      - benchmarks.md
+  - Developing:
+      - architecture.md
+      - methods.md
