@@ -17,7 +17,7 @@ lint: .venv/installed
 	$(BIN)/lint-imports
 
 docs: .venv/installed
-	$(BIN)/mkdocs build
+	$(BIN)/zensical build --clean --strict
 
 format: .venv/installed
 	$(BIN)/ruff check --fix

@@ -1,27 +1,16 @@
+# Zensical builds the manual from this file. `make docs` fails on a broken link.
 site_name: neural-harmonics
 site_description: Self-supervised image encoders, by Laplacian spectral embedding
 
-# A link to a missing page, heading or picture fails the build.
-strict: true
-validation:
-  omitted_files: warn
-  absolute_links: warn
-  unrecognized_links: warn
-  anchors: warn
 use_directory_urls: false
-exclude_docs: |
-  *.py
-  __pycache__/
 
 theme:
-  name: material
   font: false
   features: [content.code.copy, navigation.footer, navigation.sections]
 
-hooks: [docs/hooks.py]
-
 plugins:
   - search
+  - markdown-exec
   - mkdocstrings:
       handlers:
         python:

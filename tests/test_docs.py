@@ -31,6 +31,10 @@ def test_links_outside_the_manual_lead_somewhere(page):
 def test_the_reference_lists_every_public_name():
     page = (ROOT / "docs" / "reference" / "python.md").read_text(encoding="utf-8")
     assert set(re.findall(r"(?m)^::: neural_harmonics\.(\w+)$", page)) == set(nh.__all__)
+    # A loss has the name of its module, so the page must name each one.
+    assert set(re.findall(r"::: neural_harmonics\.losses\.\w+\.(\w+)", page)) == set(
+        nh.losses.__all__
+    )
 
 
 @pytest.mark.parametrize("page", ["architecture.md", "methods.md"])
