@@ -85,7 +85,7 @@ def compare_speed(other: Path, data: str, scratch: Path) -> None:
         for words in ("--help", "train --help")
     }
     # The second is so small a step that any cost of the loop itself would show.
-    for options in ("--steps 60 --image-size 32", "--steps 400 --image-size 16 --batch-size 4"):
+    for options in ("--steps 20 --image-size 32", "--steps 300 --image-size 16 --batch-size 4"):
         measure = partial(steps_per_second, data=data, run=scratch, options=options)
         measures[f"`train {options}`, steps a second"] = (5, measure)
     print("| Median and range | This checkout | The other |\n|---|---|---|")

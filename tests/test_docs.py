@@ -43,4 +43,6 @@ def test_the_pages_about_the_code_name_real_files_and_definitions(page):
     for path in re.findall(r"`(\w+/[\w/.]*)`", text):
         assert (source / path).exists() or (ROOT / path).exists(), path
     for name, path in re.findall(r"`(\w+)`,? in\s`([\w/]+\.py)`", text):
-        assert re.search(rf"(?m)^ *(def |class )?{name}\b", (source / path).read_text("utf-8")), name
+        assert re.search(rf"(?m)^ *(def |class )?{name}\b", (source / path).read_text("utf-8")), (
+            name
+        )

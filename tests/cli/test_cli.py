@@ -65,6 +65,7 @@ def test_a_shortened_demo_already_beats_pixels(capsys, monkeypatch):
     ("arguments", "cause"),
     [
         ("trian", "train"),
+        ("--quiet train", "The command comes first"),
         ("train {data}", "required: --out"),
         ("predict", "required: RUN, DATA, --out"),
         ("plan --images 9 --classes 2 --quiet --verbose", "not both"),

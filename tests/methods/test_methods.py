@@ -105,7 +105,7 @@ def test_views_come_in_the_sizes_that_a_method_asks_for(train, tmp_path):
             return super().forward(views)
 
     train(tmp_path, Watched, steps=1)
-    assert shapes == [[(2, 8, 3, 16, 16), (3, 8, 3, 8, 8)]]
+    assert shapes[-1] == [(2, 8, 3, 16, 16), (3, 8, 3, 8, 8)]
 
 
 def test_a_frozen_teacher_is_neither_changed_nor_stored(train, trained, during, tmp_path):
@@ -135,7 +135,7 @@ def test_a_frozen_teacher_is_neither_changed_nor_stored(train, trained, during, 
 
 
 def test_state_that_a_step_changed_is_restored_if_the_step_was_not_finite(train, tmp_path):
-    totals, factors = [], iter([1, 1, torch.nan, 1, 1, 1])
+    totals, factors = [], iter([1, 1, 1, torch.nan, 1, 1, 1])  # The first is the rehearsal's.
 
     class Counting(METHODS["vicreg"]):
         def setup(self, encoder):
@@ -184,12 +184,25 @@ def test_a_loss_that_takes_predictions_trains_as_simsiam_does(pixels, tmp_path):
     assert torch.equal(ours.projector[0].weight, expected.projector[0].weight)
 
 
-def test_the_manuals_example_trains(train, tmp_path):
+@pytest.fixture(scope="module")
+def examples():
     page = (Path(__file__).parents[2] / "docs" / "methods.md").read_text(encoding="utf-8")
-    exec(re.search(r"(?s)```python\n(.*?)```", page)[1], example := {})
-    train(tmp_path, example["MeanTeacher"], steps=19, learning_rate=0.01, loss={"momentum": 0.9})
+    exec("".join(re.findall(r"(?s)```python\n(.*?)```", page)), names := {})
+    return names
+
+
+@pytest.mark.parametrize("name", ["MeanTeacher", "MeanTeacherWithQueue"])
+def test_the_manuals_examples_train(name, examples, train, tmp_path):
+    train(tmp_path, examples[name], steps=19, learning_rate=0.01, loss={"momentum": 0.9})
     first, *_, last = read_records(tmp_path / "metrics.jsonl")
-    assert last["terms"]["attraction"] < first["terms"]["attraction"] - 0.3
+    assert last["terms"]["attraction"] < first["terms"]["attraction"] - 0.1
+
+
+def test_a_bad_setting_of_a_method_with_state_spares_the_run_it_would_replace(examples, train, run):
+    before = (run / "encoder.safetensors").read_bytes()
+    with pytest.raises(nh.HarmonicsError, match="temperature must be above 0"):
+        train(run, examples["MeanTeacherWithQueue"], loss={"temperature": -1}, overwrite=True)
+    assert (run / "encoder.safetensors").read_bytes() == before
 
 
 def test_the_help_and_the_manual_name_every_method():

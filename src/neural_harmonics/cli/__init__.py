@@ -78,6 +78,8 @@ def overview() -> str:
 def parser_for(name: str) -> Any:
     from neural_harmonics.cli.parser import Parser
 
+    if name.startswith("-"):
+        raise HarmonicsError(f"The command comes first, as in: harmonics COMMAND {name}")
     if name not in COMMANDS:
         raise unknown("command", name, COMMANDS)
     return Parser(name, COMMANDS[name].required, has_json=COMMANDS[name].json is not None)

@@ -23,7 +23,7 @@ def plan(
     side_coherence: float = 20.0,
     c0: float = 5.0,
 ) -> dict[str, Any]:
-    """Set the pairs that augmentation shows against those that theory asks for.
+    """Compare how many pairs augmentation gives with how many theory asks for.
 
     The theory assumes uniform sampling and leaves c0 open, so this shows trends and no more.
 

@@ -1,5 +1,6 @@
 """What the trainer asks of a method. docs/methods.md shows how to write one."""
 
+import copy
 import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self, get_args
@@ -7,7 +8,10 @@ from typing import Any, ClassVar, Self, get_args
 import torch
 from torch import Tensor, nn
 
-from neural_harmonics.losses.terms import Terms, evaluate
+from neural_harmonics.errors import require
+from neural_harmonics.hardware import fork_rng
+from neural_harmonics.logs import logger
+from neural_harmonics.losses.terms import LOSS_TERM, Terms, evaluate
 from neural_harmonics.models.backbones.base import BackboneTraits
 from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.options import keywords, validate
@@ -77,8 +81,33 @@ class Method(nn.Module):
         # Outputs far wider than the batch cannot be decorrelated, and collapse would score better.
         return backbone.projector_width, _HIDDEN_WIDTH, min(_WIDEST_OUTPUT, 4 * batch_size)
 
-    def check_outputs(self, views: Tensor) -> None:
-        """Refuse, or warn of, outputs that are shaped like these random `views` (a, B, d)."""
+    def rehearse(self, encoder: Encoder, views: int, batch_size: int) -> None:
+        """Try a copy of the method, so that it fails, if it will, before any file is touched.
+
+        Two images give the shapes of the outputs, and the loss gets random ones for a whole batch.
+        """
+        how, device = encoder.preprocessing, encoder.device
+        with fork_rng(device):
+            trial = copy.deepcopy(self)
+            trial.setup(copy.deepcopy(encoder).train())
+            shapes = [
+                (n, 2, how.channels, side, side) for n, side in self.view_sizes(views, how.size)
+            ]
+            with torch.no_grad():
+                outputs = trial.to(device)([torch.rand(shape, device=device) for shape in shapes])
+            terms = trial.loss(
+                {
+                    name: torch.randn(len(x), batch_size, *x.shape[2:], device=device)
+                    for name, x in outputs.items()
+                }
+            )
+        shape = tuple(terms["loss"].shape)
+        require(shape == (), "The shape of the loss", shape, "(), a scalar")
+        if LOSS_TERM in terms:
+            logger.warning(
+                'All of a loss\'s terms are summed, and the one named "loss" is logged as '
+                f"{LOSS_TERM}. If that one is their total, leave it out."
+            )
 
     @classmethod
     def default_settings(cls, backbone: BackboneTraits) -> dict[str, Any]:
@@ -118,7 +147,7 @@ class Method(nn.Module):
         return {n: p for n, p in of_loss if Tensor not in get_args(p.annotation)} | keywords(cls)
 
     def _check_settings(self) -> None:
-        """A loss refuses a bad value when it is called, which should be before any decoding."""
+        """A loss that needs only views can refuse a bad value now, before any image is decoded."""
         function = type(self).loss_function
         if len(inspect.signature(function).parameters) == len(keywords(function)) + 1:
             self._evaluate(torch.eye(2)[..., None])

@@ -3,13 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-from torch import Tensor
-
 from neural_harmonics import losses
 from neural_harmonics.logs import logger
 from neural_harmonics.losses.rqmin import DEFAULT_GAMMA
 from neural_harmonics.methods.base import Method
 from neural_harmonics.models.backbones.base import BackboneTraits
+from neural_harmonics.models.encoder import Encoder
 
 
 class RQMin(Method):
@@ -30,8 +29,9 @@ class RQMin(Method):
     def implied_settings(cls, settings: Mapping[str, Any]) -> dict[str, Any]:
         return {"gamma": DEFAULT_GAMMA.get(str(settings.get("penalty", "logarithmic")))}
 
-    def check_outputs(self, views: Tensor) -> None:
-        rows, width = views.flatten(0, 1).shape
+    def rehearse(self, encoder: Encoder, views: int, batch_size: int) -> None:
+        super().rehearse(encoder, views, batch_size)
+        rows, width = views * batch_size, encoder.num_outputs
         if rows < width:
             logger.warning(
                 f"{rows} views cannot make {width} outputs orthogonal: the quadratic penalty "

@@ -1,7 +1,5 @@
 """The methods that are a loss on the projector's outputs, with no heads or state of their own."""
 
-from torch import Tensor
-
 from neural_harmonics import losses
 from neural_harmonics.methods.base import Method
 from neural_harmonics.models.backbones.base import BackboneTraits
@@ -60,6 +58,3 @@ class WMSE(Method):
     def default_projector(self, backbone: BackboneTraits, batch_size: int) -> tuple[int, ...]:
         *hidden, _ = super().default_projector(backbone, batch_size)
         return *hidden, min(_WIDEST_WHITENED, batch_size // 2)
-
-    def check_outputs(self, views: Tensor) -> None:
-        self.loss({"views": views})

@@ -56,7 +56,7 @@ from neural_harmonics.training.cuda_graph import CudaGraphStep
 from neural_harmonics.training.ddp import all_gather_batch, wrap_ddp
 from neural_harmonics.training.failures import DivergedError
 from neural_harmonics.training.guard import NonFiniteGuard, TermsBuffer
-from neural_harmonics.training.init import choose_initial_weights
+from neural_harmonics.training.initialisation import choose_initial_weights
 from neural_harmonics.training.loader import (
     BatchLoader,
     decode_for_training,
@@ -110,6 +110,7 @@ class Trainer:
         self.images, self.config, self.encoder = self._load(data, init)
 
         config, pixels = self.config, self.images.pixels
+        self.method.rehearse(self.encoder, config.views, config.batch_size)
         self.loader = BatchLoader(pixels, config.batch_size, config.seed, self.device, distributed)
         self.make_views = Views(augmentation, self.device, distributed)
         unsharded = Views(augmentation, self.device)  # For what the main process does alone.
@@ -167,8 +168,6 @@ class Trainer:
         )
 
         widths = [width, *config.projector]
-        shape = config.views, config.batch_size, widths[-1]
-        self.method.check_outputs(torch.randn(shape, generator=torch.Generator()).to(device))
         preprocessing = init.preprocessing(images, size)
         encoder = Encoder(backbone, backbone_config, widths, preprocessing, self.run).to(device)
         init.restore_projector(encoder)

@@ -9,7 +9,7 @@ from neural_harmonics.methods import METHODS, find_method
 from neural_harmonics.models.initial_weights import RandomWeights
 from neural_harmonics.training.config import defaults
 from neural_harmonics.training.config.options import TrainOptions
-from neural_harmonics.training.init import choose_initial_weights
+from neural_harmonics.training.initialisation import choose_initial_weights
 from neural_harmonics.training.schedule import Budget
 
 CPU = torch.device("cpu")

@@ -23,7 +23,7 @@ from neural_harmonics.runs.folder import RunFolder
 from neural_harmonics.training.checkpoint.checkpointer import Checkpoint
 from neural_harmonics.training.config.merging import gather_options, merge_options
 from neural_harmonics.training.config.options import RUNTIME_OPTIONS, TrainOptions
-from neural_harmonics.training.init import require_apart
+from neural_harmonics.training.initialisation import require_apart
 
 
 class ResumeError(HarmonicsError):
