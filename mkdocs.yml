@@ -36,6 +36,7 @@ nav:
   - Start:
       - Overview: index.md
       - tutorial.md
+      - published.md
       - glossary.md
   - Data:
       - images.md

@@ -6,8 +6,10 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import timm
 import torch
 from PIL import Image
+from timm.models._hub import save_for_hf
 
 import neural_harmonics as nh
 from neural_harmonics.models.backbones.swift import design_swift
@@ -127,3 +129,19 @@ def narrow_network(trained):
 def run(trained, tmp_path_factory):
     """A test's own copy of a short run on `colours`."""
     return shutil.copytree(trained, tmp_path_factory.mktemp("run"), dirs_exist_ok=True)
+
+
+@pytest.fixture(scope="session")
+def timm_folder(tmp_path_factory):
+    """A tiny published model, whose makers resize to 40 px and keep the middle 32."""
+    torch.manual_seed(0)
+    model, folder = timm.create_model("test_resnet", num_classes=5), tmp_path_factory.mktemp("timm")
+    resizing = {"input_size": (3, 32, 32), "crop_pct": 0.8, "interpolation": "bicubic"}
+    model.pretrained_cfg = {
+        **model.pretrained_cfg,
+        **resizing,
+        "mean": (0.2, 0.4, 0.6),
+        "std": (0.3, 0.2, 0.1),
+    }
+    save_for_hf(model, folder, safe_serialization=True)
+    return folder

@@ -18,7 +18,7 @@ from .commands.train import train as train
 from .completion.completer import MatrixCompleter as MatrixCompleter
 from .errors import HarmonicsError as HarmonicsError
 from .models.encoder import Encoder as Encoder
-from .models.storage import load as load
+from .models.opening import load as load
 from .spectral.estimators import DiffusionMap as DiffusionMap
 from .spectral.estimators import LaplacianEigenmaps as LaplacianEigenmaps
 from .training.eigenmaps import NeuralEigenmaps as NeuralEigenmaps

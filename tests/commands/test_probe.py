@@ -5,6 +5,9 @@ import pytest
 from sklearn.neighbors import KNeighborsClassifier
 
 import neural_harmonics as nh
+from neural_harmonics.cli import main
+from neural_harmonics.display.page import write_report
+from neural_harmonics.display.scores import advice
 
 pytestmark = pytest.mark.usefixtures("no_report", "narrow_network")
 
@@ -92,3 +95,76 @@ def test_copies_across_splits_are_reported(run, colours, tmp_path, capsys):
     shutil.copy(data / "train" / "red" / "03.png", data / "test" / "red" / "copy.png")
     assert nh.probe(run, data)["duplicates_across_splits"] == 1
     assert "test/red/copy.png is train/red/03.png" in capsys.readouterr().err
+
+
+def test_a_published_model_keeps_a_classifier_only_in_a_run_of_its_own(
+    timm_folder, colours, tmp_path, monkeypatch, capsys
+):
+    before, run = sorted(timm_folder.iterdir()), tmp_path / "run"
+    scores = nh.probe(timm_folder, colours, precision="float32")
+    assert (list(scores["baselines"]), sorted(timm_folder.iterdir())) == (["pixels"], before)
+    assert "add --out" in capsys.readouterr().err
+    with pytest.raises(nh.HarmonicsError, match="probe --out"):
+        nh.predict(timm_folder, colours)
+
+    monkeypatch.setattr("neural_harmonics.commands.probe.write_report", write_report)
+    assert (
+        nh.probe(timm_folder, colours, out=run, precision="float32")
+        == scores
+        == nh.probe(run, colours)
+    )
+    assert nh.predict(run, colours / "test")["labels"] == ["blue"] * 4 + ["green"] * 4 + ["red"] * 4
+    assert nh.report(run)[0]["verdict"] == "unchanged"
+    assert "ntrained" not in (run / "report.html").read_text(encoding="utf-8")
+    for options, message in [
+        ({"out": run}, "--overwrite"),
+        ({"out": run, "against": run, "overwrite": True}, "itself"),
+    ]:
+        with pytest.raises(nh.HarmonicsError, match=message):
+            nh.probe(timm_folder, colours, **options)
+
+
+def test_that_run_keeps_the_scale_of_deep_images(timm_folder, rng, tmp_path):
+    labels = np.arange(40) % 2
+    images = (
+        1000 + 2000 * labels[:, None, None, None] + rng.integers(0, 99, (40, 16, 16, 5))
+    ).astype(np.uint16)
+    nh.probe(timm_folder, {"images": images, "labels": labels}, out=tmp_path)
+    assert nh.predict(tmp_path, images[1::2])["labels"] == ["1"] * 20
+
+
+def test_against_adds_the_models_own_scores(run, timm_folder, rng, capsys):
+    labels = np.arange(200) % 2
+    images = rng.integers(0, 200, (200, 16, 16, 3)) + 4 * np.eye(3, dtype=int)[labels, None, None]
+    data = {"images": images.astype(np.uint8), "labels": labels}
+    alone, theirs = nh.probe(run, data), nh.probe(timm_folder, data, image_size=24)
+    both = nh.probe(run, data, against=timm_folder, image_size=24)
+    expected = {key: theirs[key] for key in ("linear", "knn", "few_labels")}
+    assert both["baselines"].pop("against") == {**expected, "name": str(timm_folder)}
+    assert both == alone
+    assert theirs["few_labels"] != alone["few_labels"]
+
+
+@pytest.mark.parametrize(
+    ("theirs", "words"),
+    [
+        (0.5, "Use this encoder: it is 30.0 ± 6.4 points above dino."),
+        (0.82, "Use whichever is faster: this encoder and dino differ by only 2.0 ± 5.5 points."),
+        (0.9, "Use dino: it is 10.0 ± 5.0 points above this encoder."),
+    ],
+)
+def test_the_last_line_says_which_encoder_to_use(theirs, words):
+    baselines = {"against": {"name": "dino", "linear": {"top1": theirs}}}
+    assert advice({"test_images": 400, "linear": {"top1": 0.8}, "baselines": baselines}).startswith(
+        words
+    )
+
+
+def test_a_published_start_is_never_called_untrained(timm_folder, colours, tmp_path, capsys):
+    nh.train(colours, tmp_path, init=timm_folder, steps=1, image_size=32, batch_size=4)
+    assert main(["probe", str(tmp_path), str(colours)]) == 0
+    printed = capsys.readouterr().out
+    assert "Before training" in printed
+    assert "--against" in printed.splitlines()[-1]
+    nh.report(tmp_path)
+    assert "ntrained" not in printed + (tmp_path / "report.html").read_text(encoding="utf-8")

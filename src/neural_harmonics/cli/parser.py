@@ -103,7 +103,11 @@ def _is_positional(parameter: Parameter) -> bool:
 
 def _spelling(parameter: Parameter) -> str:
     if _is_positional(parameter):
-        return parameter.name.removesuffix("s").upper()
+        return (
+            "ENCODER"
+            if parameter.annotation == "EncoderLike"
+            else parameter.name.removesuffix("s").upper()
+        )
     return "--" + parameter.name.replace("_", "-")
 
 

@@ -1,24 +1,29 @@
 """`harmonics embed`."""
 
+from typing import Any
+
 from neural_harmonics.array_types import Features
 from neural_harmonics.data.dataset import Data, open_dataset
 from neural_harmonics.data.formats.common import StackAs
+from neural_harmonics.data.resizing import Fit
 from neural_harmonics.data.sources.lazy import LazySequence
 from neural_harmonics.distributed import process_group
+from neural_harmonics.embeddings.cache import cache_for
 from neural_harmonics.embeddings.extraction import FeatureExtractor, Layer
+from neural_harmonics.embeddings.precision import Precision
 from neural_harmonics.embeddings.writing import EMBEDDING_SUFFIXES, write_embeddings
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.files import PathLike, fingerprint, nearest_existing
 from neural_harmonics.logs import logger
-from neural_harmonics.models.encoder import Encoder
-from neural_harmonics.models.storage import load, weights_digest
+from neural_harmonics.models.opening import EncoderLike, as_encoder
+from neural_harmonics.models.storage import weights_digest
 from neural_harmonics.options import validate_arguments
 from neural_harmonics.tables.writing import output_path
 
 
 @validate_arguments
 def embed(
-    run: PathLike | Encoder,
+    run: EncoderLike,
     data: Data,
     out: PathLike,
     *,
@@ -28,11 +33,15 @@ def embed(
     overwrite: bool = False,
     stack: StackAs | None = None,
     max_megapixels: float | None = None,
+    image_size: int | None = None,
+    fit: Fit | None = None,
+    precision: Precision | None = None,
 ) -> Features:
     """Write an embedding of each image, with its id and any label.
 
     Args:
-        run: A folder that train wrote. From Python, also an encoder that is already open.
+        run: A run's folder, or a published model: a timm name, a Hugging Face repository or a
+            folder laid out like one. From Python, also an encoder that is already open.
         data: A folder of images, a table of paths, a .npy, .npz or Parquet file, or cifar10,
             cifar100 or fashion-mnist. Every split is embedded.
         out: A .npz, .npy, .parquet or .csv file.
@@ -42,21 +51,25 @@ def embed(
         overwrite: Replace `out` if it exists.
         stack: What a file's pages or frames are: bands or images. By default, as in training.
         max_megapixels: The largest image to read. By default, as in training.
+        image_size: For a published model, the side of the images that it sees. By default, its own.
+        fit: For a published model, how images become square in place of its makers' way: stretch,
+            crop or pad.
+        precision: float32, or bfloat16 where the hardware has it and the features agree. By default
+            a run has float32, and a published model bfloat16.
 
     Returns:
         The embeddings, mapped from the disk. Under torchrun every process makes the same call, and
             all but the first get an empty array.
     """
-    with process_group() as distributed:
+    with process_group() as distributed, cache_for(run) as cache:
         path = distributed.on_main(lambda: output_path(out, EMBEDDING_SUFFIXES, overwrite))
-        encoder = (
-            run if isinstance(run, Encoder) else load(run, device=str(distributed.device(device)))
-        )
-        extractor = FeatureExtractor(
-            encoder, layer, dims, stack=stack, max_megapixels=max_megapixels
-        )
+        encoder = as_encoder(run, str(distributed.device(device)), image_size, fit)
         source = open_dataset(data).whole()
-        labels = source.labels()
+        reading: dict[str, Any] = {"stack": stack, "max_megapixels": max_megapixels}
+        labels, encoder = source.labels(), encoder.for_images(source, **reading)
+        extractor = FeatureExtractor(
+            encoder, layer, dims, precision=precision, cache=cache, **reading
+        )
         if distributed.world_size > 1:
             facts = {
                 "their encoder": weights_digest(encoder),

@@ -3,12 +3,13 @@
 from pathlib import Path
 from typing import Literal
 
+from neural_harmonics.data.resizing import Fit
 from neural_harmonics.exporting.to_onnx import export_onnx
 from neural_harmonics.exporting.to_timm import export_timm
 from neural_harmonics.files import PathLike
 from neural_harmonics.logs import logger
-from neural_harmonics.models.encoder import Encoder
-from neural_harmonics.models.storage import EncoderState, load
+from neural_harmonics.models.opening import EncoderLike, as_encoder
+from neural_harmonics.models.storage import EncoderState
 from neural_harmonics.options import validate_arguments
 
 _EXPORTERS = {"timm": export_timm, "onnx": export_onnx}
@@ -16,32 +17,35 @@ _EXPORTERS = {"timm": export_timm, "onnx": export_onnx}
 
 @validate_arguments
 def export(
-    run: PathLike | Encoder,
+    run: EncoderLike,
     out: PathLike,
     *,
     format: Literal["timm", "onnx"],
     overwrite: bool = False,
+    image_size: int | None = None,
+    fit: Fit | None = None,
 ) -> Path:
-    """Write a run's backbone for timm or for ONNX runtimes.
+    """Write an encoder's backbone for timm or for ONNX runtimes.
 
     The export needs nothing of this package. It is opened again and compared with the encoder
     before it is kept.
 
     Args:
-        run: A folder that train wrote. From Python, also an encoder that is already open.
+        run: A run's folder, or a published model: a timm name, a Hugging Face repository or a
+            folder laid out like one. From Python, also an encoder that is already open.
         out: A folder for timm, or a .onnx file.
-        format: timm, for a run whose backbone is a timm model, or onnx, which suits any backbone.
+        format: timm, for a backbone that is a timm model, or onnx, which suits any backbone.
         overwrite: Replace an export that `out` already holds.
+        image_size: For a published model, the side of the images that it sees. By default, its own.
+        fit: For a published model, how images become square in place of its makers' way: stretch,
+            crop or pad.
 
     Returns:
         The path of the export.
     """
-    # Exporting changes the memory layout, so an encoder that is already open is copied.
-    encoder = (
-        EncoderState.of(run).build_like(run)
-        if isinstance(run, Encoder)
-        else load(run, device="cpu")
-    )
+    encoder = as_encoder(run, "cpu", image_size, fit)
+    if encoder is run:  # Exporting changes its device and memory layout.
+        encoder = EncoderState.of(encoder).build_like(encoder)
     path = Path(out).expanduser()
     usage = _EXPORTERS[format](encoder, path, overwrite)
     logger.info(f"Wrote {path}. {usage}")

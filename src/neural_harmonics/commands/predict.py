@@ -6,13 +6,15 @@ import numpy as np
 
 from neural_harmonics.data.dataset import Data, open_dataset
 from neural_harmonics.data.formats.common import StackAs
+from neural_harmonics.embeddings.cache import cache_for
 from neural_harmonics.embeddings.extraction import FeatureExtractor
 from neural_harmonics.embeddings.writing import PREDICTION_SUFFIXES, write_columns
 from neural_harmonics.evaluation.classifier import Classifier
 from neural_harmonics.files import PathLike
 from neural_harmonics.logs import logger
 from neural_harmonics.models.encoder import Encoder
-from neural_harmonics.models.storage import as_encoder, run_of, weights_digest
+from neural_harmonics.models.opening import as_encoder
+from neural_harmonics.models.storage import run_of, weights_digest
 from neural_harmonics.options import validate_arguments
 from neural_harmonics.tables.writing import output_path
 
@@ -31,7 +33,7 @@ def predict(
     """Classify images with the classifier that probe saved.
 
     Args:
-        run: A folder that train wrote. From Python, also an encoder that is already open.
+        run: A folder that train or probe wrote. From Python, also an encoder that is already open.
         data: A folder of images, a table of paths, a .npy, .npz or Parquet file, or cifar10,
             cifar100 or fashion-mnist. Every split is classified.
         out: A .csv or .parquet file: id, label, confidence, and a probability for each class.
@@ -47,8 +49,11 @@ def predict(
     path = None if out is None else output_path(out, PREDICTION_SUFFIXES, overwrite)
     encoder = as_encoder(run, device)
     classifier = Classifier.load(run_of(encoder), weights_digest(encoder))
-    extractor = FeatureExtractor(encoder, stack=stack, max_megapixels=max_megapixels)
-    found = extractor.extract(open_dataset(data).whole())
+    with cache_for(run) as cache:
+        extractor = FeatureExtractor(
+            encoder, cache=cache, stack=stack, max_megapixels=max_megapixels
+        )
+        found = extractor.extract(open_dataset(data).whole())
 
     ids, classes = list(found.ids), classifier.classes
     probabilities = classifier.probabilities(found.features).astype(np.float32)

@@ -98,6 +98,6 @@ def train(
                 trainer.train(folder, started)
         # Only the main process has levelled its encoder, so the others take a copy of it.
         state = distributed.on_main(lambda: EncoderState.of(trainer.encoder))
-    return (
-        trainer.encoder if distributed.is_main else state.build(run, custom.backbone).to(device)
-    ).eval()
+    if distributed.is_main:
+        return trainer.encoder.eval()
+    return state.build(run, custom.backbone).to(device)

@@ -9,7 +9,7 @@ import numpy as np
 
 from neural_harmonics.data.formats.common import Header, Pixels, ReadOptions, UnreadableError
 from neural_harmonics.data.formats.opening import RawImage, opened
-from neural_harmonics.data.resizing import Fit, make_square
+from neural_harmonics.data.resizing import EvalTransform, Fit, make_square
 
 # The lowest and highest value of each depth.
 Ranges = Mapping[str, Sequence[float]]
@@ -37,6 +37,7 @@ class DecodeSpec:
     fit: Fit = "stretch"
     reading: ReadOptions = field(default_factory=ReadOptions)
     ranges: Ranges = field(default_factory=dict)
+    transform: EvalTransform | None = None
 
 
 class DecodedImage(NamedTuple):
@@ -105,7 +106,7 @@ def _prepare(pixels: Pixels, depth: str, spec: DecodeSpec) -> DecodedImage:
     digest.update(pixels.data)
     extremes = float(np.fmin.reduce(pixels, None)), float(np.fmax.reduce(pixels, None))
 
-    pixels = make_square(pixels, spec.size, spec.fit)
+    pixels = make_square(pixels, spec.size, spec.fit, spec.transform)
     if spec.ranges:
         low, high = spec.ranges[depth]
         pixels = (pixels - low) / (high - low or 1)

@@ -1,6 +1,6 @@
 """How pixels become a network's input. It is measured once and stored with the encoder."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from neural_harmonics.data.cache import CachedImages
 from neural_harmonics.data.decoding import DecodeSpec, Ranges
 from neural_harmonics.data.formats.common import EIGHT_BIT, Pixels, ReadOptions
-from neural_harmonics.data.resizing import Fit
+from neural_harmonics.data.resizing import EvalTransform, Fit
 from neural_harmonics.data.streaming import StreamedPixels
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.options import validate
@@ -29,6 +29,7 @@ class Preprocessing:
     Attributes:
         ranges: The values that training saw in each depth. Where there are several, decoding
             first scales each to [0, 1].
+        transform: Only for a published model that is used as it is.
     """
 
     size: int
@@ -39,6 +40,7 @@ class Preprocessing:
     high: list[float]
     mean: list[float]
     std: list[float]
+    transform: EvalTransform | None = None
 
     @classmethod
     def measure(cls, images: CachedImages, size: int) -> Self:
@@ -55,12 +57,18 @@ class Preprocessing:
                 mean[band], std[band] = scaled.mean(), scaled.std()
         std = np.where(std > _SMALLEST_STD, std, 1.0)
         ranges = {depth: [*span] for depth, span in (spec.ranges or images.index.ranges).items()}
-        statistics = (values.tolist() for values in (low, high, mean, std))
-        return cls(size, spec.fit, spec.reading, ranges, *statistics)
+        statistics = low.tolist(), high.tolist(), mean.tolist(), std.tolist()
+        return cls(size, spec.fit, spec.reading, ranges, *statistics, spec.transform)
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        return cls(**{**stored, "reading": ReadOptions(**stored["reading"])})
+        transform = EvalTransform(**stored["transform"]) if "transform" in stored else None
+        return cls(
+            **{**stored, "reading": ReadOptions(**stored["reading"]), "transform": transform}
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if value is not None}
 
     @property
     def channels(self) -> int:
@@ -76,7 +84,7 @@ class Preprocessing:
         given = {name: value for name, value in reading.items() if value is not None}
         chosen = replace(self.reading, **validate(ReadOptions, given, "option"))
         ranges = self.ranges if len(self.ranges) > 1 else {}
-        return DecodeSpec(self.size, self.channels, self.fit, chosen, ranges)
+        return DecodeSpec(self.size, self.channels, self.fit, chosen, ranges, self.transform)
 
     def require_scale(self, found: Ranges, name: str) -> None:
         """Refuse values on another scale, such as 0–1 for 0–255: they would embed as blanks."""

@@ -1,5 +1,6 @@
 """Making an image square."""
 
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -8,15 +9,48 @@ from PIL import Image
 from neural_harmonics.data.formats.common import Pixels
 
 Fit = Literal["stretch", "crop", "pad"]
+Box = tuple[float, float, float, float]
 
 
-def make_square(pixels: Pixels, size: int, fit: Fit) -> Pixels:
+@dataclass(frozen=True)
+class EvalTransform:
+    """How a published model's makers resize an image: to `size / crop_pct`, then keep the middle.
+
+    Attributes:
+        interpolation: The name of one of Pillow's filters.
+        offset: How an odd margin is halved. transformers rounds down, and torchvision to even.
+            Most networks notice a shift of one pixel.
+    """
+
+    crop_pct: float
+    interpolation: str
+    offset: Literal["floor", "round"]
+
+    def box(self, width: int, height: int, size: int, fit: Fit) -> Box:
+        """The part of the image that they keep, in its own pixels."""
+        side = int(size / self.crop_pct + 1e-6)
+
+        def kept(length: int) -> tuple[float, float]:
+            resized = int(side * length / min(width, height)) if fit == "crop" else side
+            start = (resized - size) // 2 if self.offset == "floor" else round((resized - size) / 2)
+            return start * length / resized, min((start + size) * length / resized, length)
+
+        (left, right), (top, bottom) = kept(width), kept(height)
+        return left, top, right, bottom
+
+
+def make_square(
+    pixels: Pixels, size: int, fit: Fit, transform: EvalTransform | None = None
+) -> Pixels:
     """Resize uint8 or float32 pixels, antialiased. Padding is 0 in uint8 and −∞ in floats."""
     height, width, _ = pixels.shape
-    if height == width == size:
+    if height == width == size and (transform is None or transform.crop_pct == 1):
         return pixels
+    resampling = Image.Resampling[transform.interpolation.upper() if transform else "BILINEAR"]
     box, target = (0.0, 0.0, float(width), float(height)), (size, size)
-    if fit == "crop":
+    if transform and fit != "pad":
+        box = transform.box(width, height, size, fit)
+    elif fit == "crop":
         side = min(height, width)
         box = ((width - side) / 2, (height - side) / 2, (width + side) / 2, (height + side) / 2)
     elif fit == "pad":
@@ -27,9 +61,7 @@ def make_square(pixels: Pixels, size: int, fit: Fit) -> Pixels:
         # Pillow holds 8-bit RGB as one image, and anything else only a band at a time.
         is_rgb = values.dtype == np.uint8 and values.shape[2] == 3
         planes = map(Image.fromarray, [values] if is_rgb else np.moveaxis(values, 2, 0))
-        return np.dstack(
-            [np.asarray(p.resize(target, Image.Resampling.BILINEAR, box)) for p in planes]
-        )
+        return np.dstack([np.asarray(p.resize(target, resampling, box)) for p in planes])
 
     is_float = pixels.dtype.kind == "f"
     if is_float and (missing := np.isnan(pixels)).any():

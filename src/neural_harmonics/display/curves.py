@@ -70,7 +70,11 @@ def comparison_charts(runs: Mapping[str, RunHistory]) -> list[Chart]:
 
 
 def spectrum_charts(gallery: Record) -> list[Chart]:
-    spectra = {name: [*enumerate(values, 1)] for name, values in gallery["singular_values"].items()}
+    # The network at step 0 may be a published one.
+    spectra = {
+        name.replace("untrained backbone", "backbone at step 0"): [*enumerate(values, 1)]
+        for name, values in gallery["singular_values"].items()
+    }
     note = "Each as a share of the largest. A slow fall means that many dimensions carry something."
     charts = [_lines("Singular values", note, spectra, xlabel="rank", scale="log")]
     if len(eigenvalues := np.array(gallery["eigenvalues"][:_EIGENVALUES_SHOWN])) > 1:

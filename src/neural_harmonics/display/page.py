@@ -7,7 +7,9 @@ from typing import Any
 import jinja2
 
 from neural_harmonics.display import curves
+from neural_harmonics.display.scores import advice, column_title
 from neural_harmonics.files import atomic_write
+from neural_harmonics.runs.files import Record
 from neural_harmonics.runs.history import RunHistory
 
 _TEMPLATES = jinja2.Environment(
@@ -26,6 +28,8 @@ def write_report(path: Path, run: RunHistory) -> None:
         "run.html",
         run=run,
         gallery=gallery,
+        columns=_probe_columns(run),
+        advice=run.probe and "against" in run.probe["baselines"] and advice(run.probe),
         curves=curves.training_charts(run),
         spectra=gallery and curves.spectrum_charts(gallery),
         scatter=gallery and curves.map_chart(gallery),
@@ -36,6 +40,15 @@ def write_comparison(path: Path, runs: Sequence[RunHistory]) -> None:
     names = [run.name for run in runs]
     named = {run.name if names.count(run.name) == 1 else str(run.folder): run for run in runs}
     _write(path, "comparison.html", runs=named, curves=curves.comparison_charts(named))
+
+
+def _probe_columns(run: RunHistory) -> list[tuple[str, Record]]:
+    if not (scores := run.probe):
+        return []
+    titles = {key: column_title(scores, key) for key in scores["baselines"]}
+    if run.options.get("init"):  # An older probe does not say so itself.
+        titles["untrained"] = "Before training"
+    return [("Encoder", scores), *((titles[key], s) for key, s in scores["baselines"].items())]
 
 
 def _write(path: Path, template: str, **values: Any) -> None:

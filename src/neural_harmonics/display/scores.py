@@ -10,11 +10,37 @@ from neural_harmonics.evaluation.probes import Scores
 _PROBES = {"linear": "Linear", "knn": "kNN"}
 
 
+def column_title(scores: Scores, key: str) -> str:
+    """A network that began from trained weights is not "untrained" at step 0."""
+    name = scores["baselines"].get(key, {}).get("name")
+    if key == "untrained" and name:
+        return "Before training"
+    return name or key.capitalize()
+
+
+def advice(scores: Scores) -> str:
+    """Which of the two encoders to use, by the linear probe with all the labels."""
+    if "against" not in scores["baselines"]:
+        return "To compare it with a published model, add --against facebook/dinov2-small."
+    rival, (_, lead, noise) = column_title(scores, "against"), margin(scores, "linear", "against")
+    gap = f"{100 * abs(lead):.1f} ± {100 * noise:.1f} points"
+    if abs(lead) <= noise:
+        return f"Use whichever is faster: this encoder and {rival} differ by only {gap}."
+    if lead > 0:
+        return f"Use this encoder: it is {gap} above {rival}."
+    return f"Use {rival}: it is {gap} above this encoder. Probe it with --out to keep a classifier."
+
+
 def print_scores(scores: Scores) -> None:
+    _print_table(scores)
+    print(advice(scores))
+
+
+def _print_table(scores: Scores) -> None:
     columns = {"encoder": scores, **scores["baselines"]}
     table = Table("Probe", "Labels", box=box.SIMPLE_HEAD)
     for name in columns:
-        table.add_column(name.capitalize(), justify="right")
+        table.add_column(column_title(scores, name), justify="right", overflow="fold")
     for probe, title in _PROBES.items():
         for level, few in enumerate(scores["few_labels"]):
             draws = [column["few_labels"][level][probe] for column in columns.values()]
@@ -36,7 +62,10 @@ def print_scores(scores: Scores) -> None:
     )
     out.print(table)
     for probe, title in _PROBES.items():
-        baseline, lead, noise = margin(scores, probe)
+        best, lead, noise = margin(scores, probe)
+        baseline = (
+            column_title(scores, best) if best == "against" else column_title(scores, best).lower()
+        )
         doubt = ", which is within the noise" if abs(lead) <= noise else ""
         out.print(
             f"{title}, all labels: {100 * abs(lead):.1f} points {'below' if lead < 0 else 'above'} "
@@ -49,7 +78,7 @@ def print_scores(scores: Scores) -> None:
 
 
 def print_demo(scores: Scores) -> None:
-    print_scores(scores)
+    _print_table(scores)
     encoder, pixels = (
         100 * column["few_labels"][0]["knn"]["top1"]
         for column in (scores, scores["baselines"]["pixels"])

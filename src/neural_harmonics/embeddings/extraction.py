@@ -1,8 +1,10 @@
 """The one path from images to features: decode, batch, run the encoder, check the scale."""
 
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import timedelta
 from itertools import islice
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, Literal, get_args
@@ -16,9 +18,11 @@ from neural_harmonics.data.index import ImageIndex
 from neural_harmonics.data.scan import log_findings, scan_pixels
 from neural_harmonics.data.sources.base import Source, Subset
 from neural_harmonics.distributed import Distributed
+from neural_harmonics.embeddings.cache import FeatureCache
+from neural_harmonics.embeddings.precision import CheckedForward, Precision
 from neural_harmonics.errors import HarmonicsError, require, unknown
 from neural_harmonics.hardware import tuned_for_throughput
-from neural_harmonics.logs import timed
+from neural_harmonics.logs import logger, timed
 from neural_harmonics.options import convert
 
 if TYPE_CHECKING:
@@ -29,7 +33,10 @@ Layer = Literal["backbone", "projector", "harmonics"]
 BatchFunction = Callable[[Pixels], Features]
 
 _PIXELS_PER_BATCH = 256 * 32 * 32
-_SMALLEST_BATCH = 32
+# A CPU is faster while a batch's activations stay in its cache.
+_SMALLEST_BATCH, _SMALLEST_ON_A_CPU = 32, 8
+_SECONDS_BEFORE_ESTIMATE, _SECONDS_WORTH_SAYING = 3, 20
+_SMALLEST_TO_HALVE = 128
 _BYTES_PER_MESSAGE = 2**24
 
 
@@ -50,11 +57,19 @@ class Extraction:
 class FeatureExtractor:
     """An encoder, the layer that is wanted of it, and how files are to be read for it.
 
-    `reading` holds any read options that replace those stored with the encoder.
+    `precision` is by default bfloat16 for a published model, and float32 for a run, whose features
+    must keep their values. `reading` holds read options to use in place of the encoder's own.
     """
 
     def __init__(
-        self, encoder: "Encoder", layer: Layer = "backbone", dims: int | None = None, **reading: Any
+        self,
+        encoder: "Encoder",
+        layer: Layer = "backbone",
+        dims: int | None = None,
+        *,
+        precision: Precision | None = None,
+        cache: FeatureCache | None = None,
+        **reading: Any,
     ) -> None:
         if layer not in get_args(Layer):
             raise unknown("layer", layer, get_args(Layer))
@@ -64,8 +79,12 @@ class FeatureExtractor:
             require(
                 1 <= dims <= stored, "dims", dims, f"from 1 to the {stored} harmonics of this run"
             )
-        self.encoder, self.layer, self.dims = encoder, layer, dims
+        self.encoder, self.layer, self.dims, self._cache = encoder, layer, dims, cache
         self.spec = encoder.preprocessing.decode_spec(**reading)
+        self._forward = CheckedForward(encoder, layer, precision)
+        about = f"{layer} {dims} {self._forward} {encoder.device.type}"
+        self._identity = f"{encoder.fingerprint()} {about}" if cache else ""
+        self._computed, self._seconds = 0, 0.0
 
     def extract(
         self,
@@ -106,15 +125,18 @@ class FeatureExtractor:
                 features = np.asarray(np.memmap(file, np.float32, "c")).reshape(len(index.rows), -1)
         return Extraction(source, index, features)
 
-    @torch.no_grad()
     def embed_batch(self, pixels: Pixels) -> Features:
-        """Embed in float32 and evaluation mode, so that batching changes nothing."""
-        encoder, was_training = self.encoder, self.encoder.training
-        try:
-            outputs = encoder.eval()(encoder.to_unit(torch.from_numpy(pixels)), self.layer)
-        finally:
-            encoder.train(was_training)
-        return np.ascontiguousarray(outputs[:, : self.dims].float().cpu().numpy())
+        if self._cache is None:
+            return self._compute(pixels)
+        return self._cache.features(self._identity, pixels, self._compute)
+
+    def _compute(self, pixels: Pixels) -> Features:
+        start = time.monotonic()
+        outputs = self._forward(self.encoder.to_unit(torch.from_numpy(pixels)))
+        features = np.ascontiguousarray(outputs[:, : self.dims].cpu().numpy())
+        self._computed += len(pixels)
+        self._seconds += time.monotonic() - start
+        return features
 
     def check(self, source: Source, index: ImageIndex, must_line_up: bool = False) -> None:
         """Refuse decoded images that do not suit the encoder, and warn of what was done to them."""
@@ -132,18 +154,32 @@ class FeatureExtractor:
 
     def _batches(self, source: Source, index: ImageIndex) -> Iterator[Pixels]:
         images = scan_pixels(source, self.spec, index, "Embedding")
-        batch_size = max(_SMALLEST_BATCH, _PIXELS_PER_BATCH // self.spec.size**2)
+        smallest = _SMALLEST_ON_A_CPU if self.encoder.device.type == "cpu" else _SMALLEST_BATCH
+        batch_size = max(smallest, _PIXELS_PER_BATCH // self.spec.size**2)
+        self._computed, self._seconds, has_estimated = 0, 0.0, False
         with timed(f"Embedding {source.name}"), tuned_for_throughput(self.encoder.device):
             while batch := list(islice(images, batch_size)):
                 yield np.stack(batch)
+                if self._seconds > _SECONDS_BEFORE_ESTIMATE and not has_estimated:
+                    self._log_estimate(len(source.ids) - index.rows[-1] - 1)
+                    has_estimated = True
+        logger.debug(f"The network ran on {self._computed:,} of {len(index.rows):,} images.")
+
+    def _log_estimate(self, left: int) -> None:
+        seconds, size = left * self._seconds / self._computed, self.spec.size
+        if seconds < _SECONDS_WORTH_SAYING:
+            return
+        message = f"The other {left:,} images will take about {timedelta(seconds=round(seconds))}."
+        if self.encoder.is_published and size >= _SMALLEST_TO_HALVE:
+            message += f" --image-size {size // 2} would take about a quarter of that."
+        logger.info(message)
 
 
 def _append_to_main(file: IO[bytes], sender: int, distributed: Distributed) -> None:
     is_sender = distributed.rank == sender
     if is_sender:
         file.seek(0)
-    while part := distributed.broadcast(
-        sender, file.read(_BYTES_PER_MESSAGE) if is_sender else b""
-    ):
+    size = _BYTES_PER_MESSAGE if is_sender else 0
+    while part := distributed.broadcast(sender, file.read(size)):
         if distributed.is_main:
             file.write(part)

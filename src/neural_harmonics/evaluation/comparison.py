@@ -37,9 +37,11 @@ def compare(task: Task, features: Mapping[str, Callable[[], Features]], seed: in
     }
 
 
-def margin(scores: Scores, probe: str) -> tuple[str, float, float]:
-    """The best baseline, the encoder's lead over it, and two standard errors of that lead."""
-    name = max(scores["baselines"], key=lambda name: scores["baselines"][name][probe]["top1"])
+def margin(scores: Scores, probe: str, name: str | None = None) -> tuple[str, float, float]:
+    """A baseline, by default the best; the encoder's lead over it; and two standard errors."""
+    name = name or max(
+        scores["baselines"], key=lambda name: scores["baselines"][name][probe]["top1"]
+    )
     ours, theirs = scores[probe]["top1"], scores["baselines"][name][probe]["top1"]
     variance = (ours * (1 - ours) + theirs * (1 - theirs)) / scores["test_images"]
     return name, ours - theirs, 2 * math.sqrt(variance)

@@ -1,4 +1,4 @@
-"""What a probe compares: features from the encoder, from its untrained self, and raw pixels."""
+"""What a probe compares: the encoder's features, and those of the baselines."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -23,21 +23,35 @@ _MOST_PIXEL_VALUES = 4096
 
 @dataclass(frozen=True)
 class LabelledFeatures:
-    """`features` has the keys encoder, untrained and pixels."""
+    """`features` has the keys encoder and pixels, and perhaps untrained and against."""
 
     examples: list[Example]
     features: dict[str, Features]
 
     @classmethod
-    def compute(cls, extractor: FeatureExtractor, untrained: Encoder, source: Source) -> Self:
+    def compute(
+        cls,
+        source: Source,
+        extractor: FeatureExtractor,
+        untrained: FeatureExtractor | None,
+        against: FeatureExtractor | None,
+    ) -> Self:
         """Only images that have a label are read."""
-        baselines: dict[str, BatchFunction] = {
-            "untrained": FeatureExtractor(untrained).embed_batch,
-            "pixels": partial(_thumbnails, extractor.encoder),
-        }
+        baselines: dict[str, BatchFunction] = (
+            {"untrained": untrained.embed_batch} if untrained else {}
+        )
+        baselines["pixels"] = partial(_thumbnails, extractor.encoder)
         found = extractor.extract(labelled_part(source), baselines)
-        examples = examples_of(found.source, found.index)
-        return cls(examples, {"encoder": found.features, **found.baselines})
+        features = {"encoder": found.features, **found.baselines}
+        if against:  # It sees images in its own way, so it needs a pass of its own.
+            theirs = against.extract(found.source)
+            if theirs.index.rows != found.index.rows:
+                raise HarmonicsError(
+                    f"The two encoders cannot use the same images of {source.name}, so their "
+                    "scores could not be compared. Leave out the files that were skipped."
+                )
+            features["against"] = theirs.features
+        return cls(examples_of(found.source, found.index), features)
 
 
 def labelled_part(source: Source) -> Source:

@@ -15,7 +15,15 @@ _TOLERANCE = 1e-3
 
 def description(encoder: Encoder) -> dict[str, Any]:
     how = encoder.preprocessing
-    about = {"format": _FORMAT, "size": how.size, "fit": how.fit, "low": how.low, "high": how.high}
+    about: dict[str, Any] = {
+        "format": _FORMAT,
+        "size": how.size,
+        "fit": how.fit,
+        "low": how.low,
+        "high": how.high,
+    }
+    if how.transform:
+        about |= {"crop_pct": how.transform.crop_pct, "interpolation": how.transform.interpolation}
     return about | ({"ranges": how.ranges} if len(how.ranges) > 1 else {})
 
 

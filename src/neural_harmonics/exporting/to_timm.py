@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from neural_harmonics.data.resizing import EvalTransform
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.exporting.checking import description, require_same_features
 from neural_harmonics.files import HEADER_KEY, atomic_write, require_writable
@@ -69,19 +70,20 @@ def export_timm(encoder: Encoder, folder: Path, overwrite: bool) -> str:
 def _hub_config(encoder: Encoder, config: TimmConfig, enlargement: int) -> dict[str, Any]:
     how = encoder.preprocessing
     side, is_enlarged = how.size * enlargement, enlargement > 1
+    resize = how.transform or EvalTransform(1.0, "nearest" if is_enlarged else "bilinear", "round")
     return {
         "architecture": config.name,
         "num_classes": 0,
         "num_features": encoder.num_features,
         "model_args": {
-            **config.options,
+            **{name: value for name, value in config.options.items() if name != "num_classes"},
             **({"replace_stem_pool": True} if is_enlarged else {}),
         },
         "pretrained_cfg": {
             "input_size": [how.channels, side, side],
             "fixed_input_size": "img_size" in config.options,
-            "interpolation": "nearest" if is_enlarged else "bilinear",
-            "crop_pct": 1.0,
+            "interpolation": resize.interpolation,
+            "crop_pct": resize.crop_pct,
             "crop_mode": _CROP_MODES[how.fit],
             "mean": how.mean,
             "std": how.std,

@@ -86,7 +86,7 @@ def _both(first: Check, last: Check, measure: str) -> tuple[float, float]:
 
 def _class_changes(first: Check, last: Check, probe: Check | None) -> Iterator[_Change]:
     """The more trusted first."""
-    if probe:
+    if probe and "untrained" in probe["baselines"]:
         before, after = (s["linear"]["top1"] for s in (probe["baselines"]["untrained"], probe))
         yield _Change("A linear probe is right", before, after, probe["test_images"])
     if last["labelled"]:

@@ -1,9 +1,11 @@
 """A network together with its preprocessing."""
 
+import hashlib
+import json
 from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 import numpy as np
 import torch
@@ -14,6 +16,7 @@ from neural_harmonics.array_types import Features, Matrix
 from neural_harmonics.data.dataset import Data, open_dataset
 from neural_harmonics.data.formats.common import StackAs
 from neural_harmonics.data.preprocessing import Preprocessing
+from neural_harmonics.data.sources.base import Source
 from neural_harmonics.embeddings.extraction import FeatureExtractor, Layer
 from neural_harmonics.errors import HarmonicsError, unknown
 from neural_harmonics.models.backbones.base import BackboneConfig, pooled
@@ -30,7 +33,7 @@ class Encoder(nn.Module):
     Attributes:
         backbone: The network that gives the features. It takes standardised images.
         projector: The head whose output the loss saw.
-        run: The folder that the encoder is stored in.
+        run: The folder that the encoder is stored in, or None for a published model.
     """
 
     def __init__(
@@ -80,8 +83,10 @@ class Encoder(nn.Module):
         Raises:
             HarmonicsError: If an image cannot be read, or does not suit the encoder.
         """
-        extractor = FeatureExtractor(self, layer, dims, stack=stack, max_megapixels=max_megapixels)
-        return extractor.extract(open_dataset(images).whole(), must_line_up=True).features
+        source = open_dataset(images).whole()
+        reading: dict[str, Any] = {"stack": stack, "max_megapixels": max_megapixels}
+        extractor = FeatureExtractor(self.for_images(source, **reading), layer, dims, **reading)
+        return extractor.extract(source, must_line_up=True).features
 
     @property
     def eigenvalues(self) -> Matrix:
@@ -102,6 +107,29 @@ class Encoder(nn.Module):
     def num_outputs(self) -> int:
         """The width of the projector's output."""
         return self.widths[-1]
+
+    @property
+    def name(self) -> str:
+        """What messages call it."""
+        return str(self.run or "This encoder")
+
+    @property
+    def is_published(self) -> bool:
+        return False
+
+    def fingerprint(self) -> str:
+        """A digest of all that decides the outputs for given pixels, as far as it is not code."""
+        about = [self.backbone_config.to_json(), self.widths, self.preprocessing.to_json()]
+        digest = hashlib.sha256(json.dumps(about).encode())
+        for tensor in self.state_dict().values():
+            digest.update(tensor.cpu().flatten().view(torch.uint8).numpy().data)
+        for values in vars(self.harmonics).values() if self.harmonics else ():
+            digest.update(values.tobytes())
+        return digest.hexdigest()
+
+    def for_images(self, source: Source, **reading: Any) -> "Encoder":
+        """The encoder to use on `source`. A trained one sees all images as it did in training."""
+        return self
 
     def to_unit(self, pixels: Tensor) -> Tensor:
         """From stored pixels (N, H, W, C) to images (N, C, H, W) in [0, 1], on the device."""
@@ -125,9 +153,7 @@ class Encoder(nn.Module):
         if layer != "harmonics":
             raise unknown("layer", layer, get_args(Layer))
         if not (self.harmonics and len(self.eigenvalues)):
-            raise HarmonicsError(
-                f"{self.run or 'This encoder'} has no harmonics. Use another layer."
-            )
+            raise HarmonicsError(f"{self.name} has no harmonics. Use another layer.")
         outputs = self.projector(features)
         mean, rotation = map(outputs.new_tensor, (self.harmonics.mean, self.harmonics.rotation))
         return (outputs - mean) @ rotation

@@ -10,6 +10,7 @@ from neural_harmonics.data.cache import CachedImages
 from neural_harmonics.data.decoding import are_compatible
 from neural_harmonics.data.preprocessing import Preprocessing
 from neural_harmonics.errors import HarmonicsError
+from neural_harmonics.logs import logger
 from neural_harmonics.models.backbones import CustomConfig, backbone_config
 from neural_harmonics.models.backbones.base import BackboneConfig
 from neural_harmonics.models.encoder import Encoder
@@ -38,7 +39,10 @@ class InitialWeights(ABC):
         return found
 
     def preprocessing(self, images: CachedImages, size: int) -> Preprocessing:
-        return Preprocessing.measure(images, size)
+        measured = Preprocessing.measure(images, size)
+        if bands := ", ".join(map(str, measured.constant_bands)):
+            logger.warning(f"These bands are constant, and the network sees zeros: {bands}.")
+        return measured
 
     def restore_projector(self, encoder: Encoder) -> None:  # noqa: B027
         """Most weights come with none, and leave the new projector random."""
@@ -90,7 +94,7 @@ class RunWeights(InitialWeights):
             # Images of mixed depths are scaled by their own ranges, so the old scale is moot.
             return replace(Preprocessing.measure(images, size), mean=known.mean, std=known.std)
         known.require_scale(images.index.ranges, images.source.name)
-        return replace(known, size=size, fit=spec.fit, reading=spec.reading)
+        return replace(known, size=size, fit=spec.fit, reading=spec.reading, transform=None)
 
     def restore_projector(self, encoder: Encoder) -> None:
         if encoder.widths == self._earlier.widths:

@@ -1,26 +1,29 @@
 """Initial weights from elsewhere: timm's, a transformers model's, or those in a file."""
 
-import json
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import replace
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 import timm
-from huggingface_hub import hf_hub_download
+from timm.data.config import resolve_data_config
 from torch import nn
 
 from neural_harmonics.data.cache import CachedImages
 from neural_harmonics.data.decoding import are_compatible
 from neural_harmonics.data.preprocessing import Preprocessing
-from neural_harmonics.errors import HarmonicsError, unknown
+from neural_harmonics.data.resizing import EvalTransform, Fit
+from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.files import HEADER_KEY
 from neural_harmonics.logs import logger
 from neural_harmonics.models.backbones import backbone_config
 from neural_harmonics.models.backbones.base import BackboneConfig
 from neural_harmonics.models.backbones.hugging_face import TransformersBackbone
 from neural_harmonics.models.backbones.timm_models import TimmConfig, has_small_stem
+from neural_harmonics.models.hub import MissingFileError, read_model_file, translate_hub_errors
+from neural_harmonics.models.image_processor import ImageProcessor
 from neural_harmonics.models.initial_weights import InitialWeights, ModuleWeights
 from neural_harmonics.models.state_dicts import load_weights, read_weights
 
@@ -39,26 +42,40 @@ class _Pretrained(InitialWeights):
         return min(max(side, _SMALLEST_SIZE), _LARGEST_SIZE)
 
     def preprocessing(self, images: CachedImages, size: int) -> Preprocessing:
-        measured, channels = Preprocessing.measure(images, size), images.spec.channels
-        if len(self.mean) != channels:
-            return measured
-        return replace(measured, mean=list(self.mean), std=list(self.std))
+        if len(self.mean) != images.spec.channels:
+            return super().preprocessing(images, size)
+        return replace(
+            Preprocessing.measure(images, size), mean=list(self.mean), std=list(self.std)
+        )
 
     def channels(self, found: int) -> int:
         """Grey images become RGB, which the weights know."""
         return len(self.mean) if are_compatible(found, len(self.mean)) else found
 
 
-class _TimmWeights(_Pretrained):
+class PublishedWeights(_Pretrained):
+    """A model that its makers published together with its preprocessing."""
+
+    @abstractmethod
+    def resizing(self) -> tuple[int, Fit, EvalTransform | None]:
+        """The makers' image size, and how they reach it. The transform is None if we cannot."""
+
+
+class _TimmWeights(PublishedWeights):
     def __init__(self, source: str, options: dict[str, Any], size: int | None = None) -> None:
-        with _fetching(source):
+        with translate_hub_errors(source):
             about: Any = timm.create_model(source, pretrained=False).pretrained_cfg
-        self.config, self.mean, self.std = (
-            TimmConfig(about["architecture"]),
-            about["mean"],
-            about["std"],
-        )
+        self.config, self._about = TimmConfig(about["architecture"]), about
+        self.mean, self.std = about["mean"], about["std"]
         self._source, self._options, self._size = source, options, size
+
+    def resizing(self) -> tuple[int, Fit, EvalTransform | None]:
+        about = resolve_data_config(pretrained_cfg=self._about)
+        _, height, width = about["input_size"]
+        is_ours = height == width and about["crop_mode"] != "border" and about["crop_pct"] <= 1
+        transform = EvalTransform(about["crop_pct"], about["interpolation"], "round")
+        fit: Fit = "stretch" if about["crop_mode"] == "squash" else "crop"
+        return min(height, width), fit, transform if is_ours else None
 
     def default_size(self, side: int) -> int | None:
         return self._size or super().default_size(side)
@@ -66,7 +83,7 @@ class _TimmWeights(_Pretrained):
     def build(self, size: int, channels: int) -> tuple[BackboneConfig, nn.Module]:
         options = TimmConfig(self.config.name).for_images(size, channels).options
         # With its classifier, timm loads strictly. Without, it would let a missing tensor pass.
-        with _fetching(self._source):
+        with translate_hub_errors(self._source):
             published = timm.create_model(self._source, pretrained=True, **options)
         config = TimmConfig(self.config.name, self._options | options)
         backbone = config.build()
@@ -74,20 +91,29 @@ class _TimmWeights(_Pretrained):
         return config, backbone
 
 
-class _TransformersWeights(_Pretrained):
+class _TransformersWeights(PublishedWeights):
     def __init__(self, source: str, preprocessor: dict[str, Any]) -> None:
-        with _fetching(source):
-            self._backbone = TransformersBackbone.pretrained(source)
+        declared = [preprocessor.get(key) or () for key in ("image_mean", "image_std")]
+        is_grey = isinstance(declared[0], list) and len(declared[0]) == 1
+        self._processor = processor = None if is_grey else ImageProcessor(source)
+        self.mean, self.std = (processor.mean, processor.std) if processor else declared
+        with translate_hub_errors(source):
+            self._backbone = TransformersBackbone.pretrained(
+                source, bool(processor and processor.is_bgr)
+            )
         self.config = self._backbone.backbone_config()
-        if preprocessor.get("do_normalize", True):
-            self.mean, self.std = (preprocessor.get(key, ()) for key in ("image_mean", "image_std"))
+
+    def resizing(self) -> tuple[int, Fit, EvalTransform | None]:
+        return self._processor.resizing() if self._processor else (_LARGEST_SIZE, "stretch", None)
 
     def default_size(self, side: int) -> int | None:
         has_patches = hasattr(self._backbone.model.config, "patch_size")
         return _LARGEST_SIZE if has_patches else super().default_size(side)
 
     def build(self, size: int, channels: int) -> tuple[BackboneConfig, nn.Module]:
-        return self.config, self._backbone
+        if channels == len(self.mean):
+            return self.config, self._backbone
+        return with_channels(self.config, self._backbone, channels)
 
 
 class FileWeights(_Pretrained):
@@ -114,27 +140,45 @@ class FileWeights(_Pretrained):
         return config, backbone
 
 
-def published_weights(name: str) -> InitialWeights:
+def published_weights(name: str) -> PublishedWeights:
     """For a timm name, a Hugging Face repository, or a folder laid out like one."""
     source = name.removeprefix("hf-hub:").removeprefix("hf_hub:").removeprefix("local-dir:")
     folder = Path(source).expanduser()
     if "/" not in source and not folder.is_dir():
         known = timm.list_pretrained()
         if not any(source in (model, model.partition(".")[0]) for model in known):
-            raise unknown("pretrained model or file", name, known)
+            close = " or ".join(get_close_matches(source, known))
+            raise HarmonicsError(
+                f"{name} is not a finished run, a file or a timm model. "
+                + (
+                    f"Did you mean {close}?"
+                    if close
+                    else "A Hugging Face name has the form owner/model."
+                )
+            )
         return _TimmWeights(source, {})
 
-    def read(file: str) -> dict[str, Any]:
-        with _fetching(name):
-            path = folder / file if folder.is_dir() else Path(hf_hub_download(source, file))
-            return json.loads(path.read_bytes())
-
-    config = read("config.json")
+    config = read_model_file(source, "config.json")
     if "architecture" in config:
         place = f"local-dir:{folder}" if folder.is_dir() else f"hf-hub:{source}"
         return _TimmWeights(place, config.get("model_args", {}), _exported_size(name, config))
-    place = str(folder) if folder.is_dir() else source
-    return _TransformersWeights(place, read("preprocessor_config.json"))
+    try:
+        preprocessor = read_model_file(source, "preprocessor_config.json")
+    except MissingFileError as error:
+        raise HarmonicsError(
+            f"{name} is a {config.get('model_type', 'model')} with no preprocessor_config.json, "
+            "so it is not for images. Choose a vision model, such as facebook/dinov2-small."
+        ) from error
+    return _TransformersWeights(str(folder) if folder.is_dir() else source, preprocessor)
+
+
+def with_channels(
+    config: BackboneConfig, backbone: nn.Module, channels: int
+) -> tuple[BackboneConfig, nn.Module]:
+    """A copy of a network for RGB, whose first filters are repeated across `channels` bands."""
+    widened = (config := config.for_channels(channels)).build()
+    load_weights(widened, backbone.state_dict(), config.name)
+    return config, widened
 
 
 def _exported_size(name: str, config: dict[str, Any]) -> int | None:
@@ -145,19 +189,6 @@ def _exported_size(name: str, config: dict[str, Any]) -> int | None:
     if is_enlarged or {*about["low"], *about["high"]} != {0, 255}:
         raise HarmonicsError(
             f"{name} expects images that are {'enlarged' if is_enlarged else 'scaled'} in a way "
-            "of its own. Give --init the run that it was exported from."
+            "of its own. Give the run that it was exported from."
         )
     return about["size"]
-
-
-@contextmanager
-def _fetching(name: str) -> Iterator[None]:
-    try:
-        yield
-    except HarmonicsError:
-        raise
-    except Exception as error:  # The hub, its HTTP client and each library have types of their own.
-        reason = " ".join(str(error).split())[:200]
-        raise HarmonicsError(
-            f"Cannot open {name}. Check the name, the path and the connection.\nIt said: {reason}"
-        ) from error

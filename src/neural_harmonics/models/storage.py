@@ -4,7 +4,6 @@ import copy
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -14,14 +13,14 @@ from torch import Tensor, nn
 
 from neural_harmonics.data.preprocessing import Preprocessing
 from neural_harmonics.errors import HarmonicsError
-from neural_harmonics.files import HEADER_KEY, PathLike, atomic_write, read_tensors, require_format
-from neural_harmonics.hardware import pick_device
+from neural_harmonics.files import HEADER_KEY, atomic_write, read_tensors, require_format
 from neural_harmonics.models.backbones import backbone_config_from_json
 from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.runs.files import ENCODER_FILE, UNTRAINED_FILE
 from neural_harmonics.spectral.ritz import Harmonics
 
-_FORMAT = 1
+# Format 2 adds what published models need. A file has the oldest format that can hold it.
+_FORMAT = 2
 _HARMONICS = "harmonics."
 
 
@@ -34,10 +33,10 @@ class EncoderState(NamedTuple):
     @classmethod
     def of(cls, encoder: Encoder) -> Self:
         header = {
-            "format": _FORMAT,
+            "format": 2 if encoder.preprocessing.transform else encoder.backbone_config.format,
             "backbone": encoder.backbone_config.to_json(),
             "widths": encoder.widths,
-            "preprocessing": asdict(encoder.preprocessing),
+            "preprocessing": encoder.preprocessing.to_json(),
         }
         tensors = cpu_copies(encoder.state_dict())
         for key, values in vars(encoder.harmonics).items() if encoder.harmonics else ():
@@ -93,27 +92,12 @@ class EncoderState(NamedTuple):
         return self.build(encoder.run, module)
 
 
-def load(run: PathLike, *, backbone: nn.Module | None = None, device: str = "auto") -> Encoder:
-    """Open the encoder of a run.
-
-    Args:
-        run: A folder that `train` wrote.
-        backbone: For a run trained on your own torch module, a module of the same architecture.
-            A run holds weights and no code. The module itself is left unchanged.
-        device: auto, cpu, cuda or cuda:N.
-    """
-    folder, place = Path(run).expanduser(), pick_device(device)
-    return EncoderState.read(folder / ENCODER_FILE).build(folder, backbone).to(place)
-
-
-def as_encoder(run: PathLike | Encoder, device: str) -> Encoder:
-    return run if isinstance(run, Encoder) else load(run, device=device)
-
-
 def run_of(encoder: Encoder) -> Path:
     """For work that needs the other files of the encoder's run."""
     if encoder.run is None:
-        raise HarmonicsError("This encoder belongs to no run. Give one that train wrote.")
+        raise HarmonicsError(
+            f"{encoder.name} belongs to no run. Give one that train or probe --out wrote."
+        )
     return encoder.run
 
 

@@ -37,7 +37,7 @@ class RunHistory:
     def read(cls, run: PathLike) -> Self:
         folder = Path(run).expanduser()
         options = read_config(folder / CONFIG_FILE) if (folder / CONFIG_FILE).is_file() else {}
-        if not options.keys() >= {"method", "backbone", "image_size"}:
+        if not options.keys() >= {"backbone", "image_size"}:
             raise HarmonicsError(
                 f"{folder} is not a run: it has no {CONFIG_FILE} that train wrote. "
                 "Give the folder that train's --out named."
@@ -57,7 +57,15 @@ class RunHistory:
         return self.folder.resolve().name
 
     @property
+    def was_trained(self) -> bool:
+        """False for a run in which `probe` only stored an encoder with its classifier."""
+        return "method" in self.options
+
+    @property
     def verdict(self) -> Verdict:
+        if not self.was_trained:
+            reason = f"This run holds {self.options.get('init')} as it was, with a classifier."
+            return Verdict("unchanged", reason, "Use it with predict or export.")
         verdict = judge(self.checks, self.probe)
         if self.is_finished or verdict.word in ("collapsed", "worse than the start"):
             return verdict

@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 from neural_harmonics.errors import HarmonicsError
+from neural_harmonics.models.hub import names_a_path
 from neural_harmonics.models.initial_weights import (
     InitialWeights,
     ModuleWeights,
@@ -49,7 +50,7 @@ def choose_initial_weights(
         if backbone is None:
             raise HarmonicsError(f"Say with --backbone which network {path} holds the weights of.")
         weights = FileWeights(path, backbone)
-    elif not path.is_dir() and (path.suffix in _WEIGHT_SUFFIXES or _is_a_path(options.init)):
+    elif not path.is_dir() and (path.suffix in _WEIGHT_SUFFIXES or names_a_path(options.init)):
         raise HarmonicsError(f"No such file or folder: {options.init}.")
     else:
         weights = published_weights(options.init)
@@ -84,14 +85,3 @@ def _from_run(path: Path, module: nn.Module | None) -> RunWeights:
 
 def _is_in_a_run(path: Path) -> bool:
     return (path.parent / UNTRAINED_FILE).exists()
-
-
-def _is_a_path(name: str) -> bool:
-    """A repository's name is owner/model, so nothing else with a slash is sent to the hub."""
-    if ":" in name:
-        return False
-    return (
-        name.startswith((".", "~", "/"))
-        or name.count("/") > 1
-        or ("/" in name and Path(name).parent.is_dir())
-    )

@@ -190,8 +190,6 @@ def log_config(
         f"Device    {device}{threads}, {config.precision}{', compiled' * config.compile}{each}"
     )
     logger.debug(f"Every setting: {config.to_dict()}")
-    if bands := ", ".join(map(str, encoder.preprocessing.constant_bands)):
-        logger.warning(f"These bands are constant, and the network sees zeros: {bands}.")
 
 
 def _scalars(prefix: str, record: Record) -> Iterator[tuple[str, float]]:

@@ -76,6 +76,10 @@ class BackboneConfig(ABC):
         """Change whatever must follow weights that were trained elsewhere."""
         return self
 
+    def for_channels(self, channels: int) -> Self:
+        """The same network with another number of inputs, for a published one."""
+        raise HarmonicsError(f"{self.name} cannot take images of {channels} bands.")
+
     def published_statistics(self) -> tuple[Sequence[float], Sequence[float]]:
         """The mean and deviation that published weights of this network expect, if any exist."""
         return (), ()
@@ -84,6 +88,11 @@ class BackboneConfig(ABC):
     def option(self) -> str:
         """The value of `backbone` in a run's config."""
         return CUSTOM if self.needs_module else self.name
+
+    @property
+    def format(self) -> int:
+        """The oldest format of an encoder's file that can hold this config."""
+        return 1
 
     def to_json(self) -> dict[str, Any]:
         return {"kind": self.kind, **asdict(self)}

@@ -2,7 +2,9 @@
 
 import inspect
 import json
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from types import ModuleType
 from typing import Any, Self
 
@@ -10,7 +12,10 @@ import torch
 from torch import Tensor, nn
 
 from neural_harmonics.errors import HarmonicsError, missing_extra
+from neural_harmonics.logs import shows_bars
 from neural_harmonics.models.backbones.base import BackboneConfig, BackboneTraits
+
+_CLASS_TOKENS = ("cls_token", "class_embedding")
 
 
 @dataclass(frozen=True)
@@ -25,56 +30,102 @@ class TransformersConfig(BackboneConfig):
     def build(self) -> nn.Module:
         return TransformersBackbone.rebuilt(**self.shape)
 
+    def for_channels(self, channels: int) -> Self:
+        shape = {name: value for name, value in self.shape.items() if name != "is_bgr"}
+        return replace(self, shape=shape | {"config": shape["config"] | {"num_channels": channels}})
+
+    @property
+    def format(self) -> int:
+        return 1 if self.shape.keys() == {"config", "has_pooler"} else 2
+
 
 class TransformersBackbone(nn.Module):
-    """Gives the model's pooled output or, where it has no pooler, its class token."""
+    """Gives the model's pooled output, or else its class token, or else the mean of its tokens."""
 
-    def __init__(self, model: Any, has_pooler: bool) -> None:
+    def __init__(
+        self, model: Any, has_pooler: bool, averages_tokens: bool = False, is_bgr: bool = False
+    ) -> None:
         super().__init__()
         self.model, self._has_pooler = model, has_pooler
+        self._averages_tokens, self._is_bgr = averages_tokens, is_bgr
         if not has_pooler:
             model.pooler = None
-        can_resize = "interpolate_pos_encoding" in inspect.signature(model.forward).parameters
+        arguments = inspect.signature(model.forward).parameters
+        can_resize = "interpolate_pos_encoding" in arguments
         self._settings = {"interpolate_pos_encoding": True} if can_resize else {}
+        # A masked autoencoder shuffles its patches and drops most of them, even in evaluation.
+        self._shuffles = "noise" in arguments and hasattr(model.config, "mask_ratio")
+        if self._shuffles:
+            model.config.mask_ratio = 0.0
 
     @classmethod
-    def pretrained(cls, source: str) -> Self:
-        model, loading = _library().AutoModel.from_pretrained(
-            source, output_loading_info=True, trust_remote_code=False, dtype=torch.float32
-        )
+    def pretrained(cls, source: str, is_bgr: bool) -> Self:
+        with _quietly():
+            model, loading = transformers_library().AutoModel.from_pretrained(
+                source, output_loading_info=True, trust_remote_code=False, dtype=torch.float32
+            )
         if model.main_input_name != "pixel_values":
             raise HarmonicsError(
-                f"{source} is a {type(model).__name__}, not a model of images alone."
+                f"{source} is a {type(model).__name__}, not a model of images alone. "
+                "Choose a vision model, or timm's copy of this one's image tower."
             )
         # A classifier's checkpoint has no pooler, and the library would make up a random one.
         if lacking := [key for key in loading["missing_keys"] if not key.startswith("pooler.")]:
             raise HarmonicsError(f"{source} lacks the tensor {min(lacking)}.")
-        return cls(model, has_pooler=not loading["missing_keys"])
+        has_pooler = not loading["missing_keys"]
+        pools = has_pooler and getattr(model, "pooler", None) is not None
+        has_token = any(name.endswith(_CLASS_TOKENS) for name, _ in model.named_parameters())
+        return cls(model, has_pooler, not (pools or has_token), is_bgr)
 
     @classmethod
-    def rebuilt(cls, config: dict[str, Any], has_pooler: bool) -> Self:
-        library = _library()
+    def rebuilt(cls, config: dict[str, Any], **settings: bool) -> Self:
+        library = transformers_library()
         return cls(
-            library.AutoModel.from_config(library.AutoConfig.for_model(**config)), has_pooler
+            library.AutoModel.from_config(library.AutoConfig.for_model(**config)), **settings
         )
 
     def backbone_config(self) -> TransformersConfig:
         config = json.loads(self.model.config.to_json_string(use_diff=False))
         unused = ("id2label", "label2id", "_name_or_path")
         kept = {key: value for key, value in config.items() if key not in unused}
-        shape = {"config": kept, "has_pooler": self._has_pooler}
+        rare = {"averages_tokens": self._averages_tokens, "is_bgr": self._is_bgr}
+        shape = {"config": kept, "has_pooler": self._has_pooler} | {
+            k: v for k, v in rare.items() if v
+        }
         return TransformersConfig(self.model.config.model_type, shape)
 
     def forward(self, images: Tensor) -> Tensor:
-        output = self.model(pixel_values=images, **self._settings)
+        settings: dict[str, Any] = {**self._settings}
+        if self._shuffles:
+            patches = (images.shape[-1] // self.model.config.patch_size) ** 2
+            order = torch.arange(patches, device=images.device)
+            settings["noise"] = order.expand(images.shape[0], -1)
+        output = self.model(pixel_values=images.flip(1) if self._is_bgr else images, **settings)
         features = getattr(output, "pooler_output", None)
         if features is not None:
             return features.flatten(1)
         hidden = output.last_hidden_state
-        return hidden[:, 0] if hidden.ndim == 3 else hidden
+        return hidden[:, 0] if hidden.ndim == 3 and not self._averages_tokens else hidden
 
 
-def _library() -> ModuleType:
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The library would warn of the heads and the pooler that are left out on purpose."""
+    logs = transformers_library().utils.logging
+    verbosity = logs.get_verbosity()
+    hides_bars = logs.is_progress_bar_enabled() and not shows_bars()
+    logs.set_verbosity_error()
+    if hides_bars:
+        logs.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logs.set_verbosity(verbosity)
+        if hides_bars:
+            logs.enable_progress_bar()
+
+
+def transformers_library() -> ModuleType:
     try:
         import transformers
     except ImportError:

@@ -36,6 +36,9 @@ class TimmConfig(BackboneConfig):
     def for_weights(self, weights: Mapping[str, Tensor]) -> Self:
         return replace(self, small_stem=self._is_resnet and has_small_stem(weights))
 
+    def for_channels(self, channels: int) -> Self:
+        return replace(self, options=self.options | {"in_chans": channels})
+
     def published_statistics(self) -> tuple[Sequence[float], Sequence[float]]:
         published = timm.models.get_pretrained_cfg(self.name)
         return (published.mean, published.std) if published else ((), ())

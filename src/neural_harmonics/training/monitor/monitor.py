@@ -112,12 +112,8 @@ class Monitor:
 
     @torch.no_grad()
     def _outputs(self, encoder: Encoder, is_calibrated: bool) -> SampleOutputs:
-        images, network, features, projections = (
-            self._sample().images,
-            copy.deepcopy(encoder),
-            [],
-            [],
-        )
+        images, network = self._sample().images, copy.deepcopy(encoder)
+        features, projections = [], []
         with self._config.autocast():
             if not is_calibrated:
                 whole = images[0, : self._batch_size].to(network.device).float()
