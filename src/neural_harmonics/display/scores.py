@@ -40,7 +40,8 @@ def _print_table(scores: Scores) -> None:
     columns = {"encoder": scores, **scores["baselines"]}
     table = Table("Probe", "Labels", box=box.SIMPLE_HEAD)
     for name in columns:
-        table.add_column(column_title(scores, name), justify="right", overflow="fold")
+        title = column_title(scores, name).rstrip("/").rpartition("/")[2]  # Without its owner.
+        table.add_column(title, justify="right", overflow="fold")
     for probe, title in _PROBES.items():
         for level, few in enumerate(scores["few_labels"]):
             draws = [column["few_labels"][level][probe] for column in columns.values()]
