@@ -1,7 +1,8 @@
 """Runs that releases stored, with narrow networks. They are never regenerated.
 
-Each folder has a finished run with a classifier, and a stopped one. Those of 0.1 are compact and
-RQMin. In 0.1-swift-simsiam the finished one is a levelled swift, and the stopped one is SimSiam.
+0.1 has a finished run with a classifier and a stopped run, both of compact and RQMin. In
+0.1-swift-simsiam the finished one is a levelled swift, and the stopped one is SimSiam.
+encoder-format-2 has a published model that `probe --out` stored.
 """
 
 import shutil
@@ -13,7 +14,8 @@ import pytest
 
 import neural_harmonics as nh
 
-RELEASES = sorted(Path(__file__).parent.glob("stored/*"))
+STORED = Path(__file__).with_name("stored")
+RELEASES = sorted(STORED.glob("0.1*"))
 
 
 @pytest.fixture(params=RELEASES, ids=lambda path: path.name)
@@ -55,3 +57,14 @@ def test_the_report_is_rebuilt_whole_and_the_config_trains(stored, tmp_path):
     assert all(part in page for part in ("Chart: Loss", "Unusual images", "All, balanced"))
     again = nh.train(expected["images"], tmp_path / "again", config=run / "config.yaml")
     assert again.embed(expected["images"], layer="projector").shape == (12, 4)
+
+
+def test_a_published_model_keeps_its_resizing_its_channel_order_and_its_pooling(tmp_path):
+    run = shutil.copytree(STORED / "encoder-format-2" / "run", tmp_path / "run")
+    expected = np.load(STORED / "encoder-format-2" / "expected.npz")
+    images = expected["images"]
+    np.testing.assert_allclose(nh.load(run).embed(images), expected["backbone"], atol=1e-3)
+    np.testing.assert_allclose(
+        nh.predict(run, images)["confidences"], expected["confidence"], atol=1e-3
+    )
+    assert nh.report(run)[0]["verdict"] == "unchanged"

@@ -17,7 +17,7 @@ def pages(tmp_path_factory, colours, trained):
         folder.mkdir(parents=True, exist_ok=True)
         shutil.copy(path, folder / f"{MARKUP}{index}.png")
     nh.train(root / "images", root / MARKUP, steps=3, image_size=16)
-    nh.probe(root / MARKUP, root / "images")
+    nh.probe(root / MARKUP, root / "images", against=trained)
     nh.report([root / MARKUP, trained], out=root / "both.html")
     return {"run": root / MARKUP / "report.html", "comparison": root / "both.html"}
 
