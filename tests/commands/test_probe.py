@@ -149,7 +149,7 @@ def test_against_adds_the_models_own_scores(run, timm_folder, rng, capsys):
     ("theirs", "words"),
     [
         (0.5, "Use this encoder: it is 30.0 ± 6.4 points above dino."),
-        (0.82, "Use whichever is faster: this encoder and dino differ by only 2.0 ± 5.5 points."),
+        (0.82, "Neither is clearly better: this encoder and dino differ by 2.0 ± 5.5 points."),
         (0.9, "Use dino: it is 10.0 ± 5.0 points above this encoder."),
     ],
 )
@@ -168,3 +168,10 @@ def test_a_published_start_is_never_called_untrained(timm_folder, colours, tmp_p
     assert "--against" in printed.splitlines()[-1]
     nh.report(tmp_path)
     assert "ntrained" not in printed + (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def test_training_from_such_a_run_gets_a_projector(timm_folder, colours, tmp_path, capsys):
+    nh.probe(timm_folder, colours, out=tmp_path / "stored")
+    encoder = nh.train(colours, tmp_path / "run", init=tmp_path / "stored", steps=1, batch_size=4)
+    assert encoder.widths[1:] == [512, 512, 16]
+    assert "the new run will use --fit stretch" in capsys.readouterr().err

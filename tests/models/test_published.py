@@ -1,8 +1,12 @@
 """Published models against their makers' own pipelines. They are tiny, and made here."""
 
+import json
+import re
 import shutil
+from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
 import timm
 import torch
@@ -191,3 +195,21 @@ def test_a_run_wins_over_a_model_of_its_name(trained, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(trained, "resnet18")
     assert nh.load("resnet18").run == tmp_path / "resnet18"
+
+
+def test_sharp_edges_do_not_widen_the_range_of_deep_images(timm_folder, rng):
+    images = 65535 * rng.integers(0, 2, (4, 16, 16), dtype=np.uint16)
+    scale = nh.load(timm_folder).for_images(open_dataset(images).whole()).preprocessing
+    assert (scale.low, scale.high) == ([0] * 3, [65535] * 3)
+
+
+def test_the_manuals_resizing_gives_an_onnx_export_the_same_features(timm_folder, photos, tmp_path):
+    page = (Path(__file__).parents[2] / "docs" / "weights.md").read_text(encoding="utf-8")
+    exec(re.search(r"(?s)```python\n(def prepare.*?)```", page)[1], snippet := {"Image": Image})
+    session = onnxruntime.InferenceSession(
+        nh.export(timm_folder, tmp_path / "m.onnx", format="onnx")
+    )
+    about = json.loads(session.get_modelmeta().custom_metadata_map["neural_harmonics"])
+    images = np.stack([snippet["prepare"](Image.open(path), about) for path in photos])
+    (found,) = session.run(None, {"images": np.moveaxis(images, 3, 1).astype(np.float32) / 255})
+    assert_alike(found, nh.embed(timm_folder, photos, tmp_path / "e.npy", precision="float32"))

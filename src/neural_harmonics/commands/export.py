@@ -49,4 +49,8 @@ def export(
     path = Path(out).expanduser()
     usage = _EXPORTERS[format](encoder, path, overwrite)
     logger.info(f"Wrote {path}. {usage}")
+    if encoder.preprocessing.transform:
+        logger.info(
+            "Resize and crop images as its makers do. The manual's page on exporting shows how."
+        )
     return path

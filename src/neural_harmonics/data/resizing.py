@@ -70,6 +70,9 @@ def make_square(
         resized = resize(np.nan_to_num(pixels)) / np.where(present >= 0.5, present, np.nan)
     else:
         resized = resize(pixels)
+    if is_float and transform:
+        # A cubic filter overshoots at edges, which would widen the range that is measured.
+        resized = resized.clip(np.nanmin(pixels), np.nanmax(pixels))
     if fit != "pad":
         return resized
     margins = [((size - side) // 2, (size - side + 1) // 2) for side in resized.shape[:2]]

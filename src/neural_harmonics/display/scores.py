@@ -25,7 +25,10 @@ def advice(scores: Scores) -> str:
     rival, (_, lead, noise) = column_title(scores, "against"), margin(scores, "linear", "against")
     gap = f"{100 * abs(lead):.1f} ± {100 * noise:.1f} points"
     if abs(lead) <= noise:
-        return f"Use whichever is faster: this encoder and {rival} differ by only {gap}."
+        return (
+            f"Neither is clearly better: this encoder and {rival} differ by {gap}. "
+            "Use the faster, or test on more images."
+        )
     if lead > 0:
         return f"Use this encoder: it is {gap} above {rival}."
     return f"Use {rival}: it is {gap} above this encoder. Probe it with --out to keep a classifier."

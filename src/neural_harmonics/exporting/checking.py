@@ -1,6 +1,7 @@
 """What every export says of its input, and the proof that it computes what the encoder does."""
 
 from collections.abc import Callable
+from dataclasses import asdict
 from typing import Any
 
 import torch
@@ -23,7 +24,7 @@ def description(encoder: Encoder) -> dict[str, Any]:
         "high": how.high,
     }
     if how.transform:
-        about |= {"crop_pct": how.transform.crop_pct, "interpolation": how.transform.interpolation}
+        about |= asdict(how.transform)
     return about | ({"ranges": how.ranges} if len(how.ranges) > 1 else {})
 
 

@@ -70,9 +70,11 @@ class ModuleWeights(InitialWeights):
 class RunWeights(InitialWeights):
     """An earlier run's network, which goes on seeing images as it did then."""
 
-    def __init__(self, earlier: Encoder) -> None:
+    def __init__(self, earlier: Encoder, was_trained: bool = True) -> None:
         self._earlier, self.config = earlier, earlier.backbone_config
-        self.projector = tuple(earlier.widths[1:])
+        # A published model that `probe` stored has no projector only because it never needed one.
+        widths = tuple(earlier.widths[1:])
+        self.projector = widths if widths or was_trained else None
 
     def build(self, size: int, channels: int) -> tuple[BackboneConfig, nn.Module]:
         return self.config, self._earlier.backbone
@@ -90,6 +92,11 @@ class RunWeights(InitialWeights):
 
     def preprocessing(self, images: CachedImages, size: int) -> Preprocessing:
         known, spec = self._earlier.preprocessing, images.spec
+        if known.transform:
+            logger.warning(
+                f"{self._earlier.name} resizes images as its makers do, and the new run will use "
+                f"--fit {spec.fit}. To compare the two as they are, use probe --against."
+            )
         if {d: list(span) for d, span in spec.ranges.items()} != known.decode_spec().ranges:
             # Images of mixed depths are scaled by their own ranges, so the old scale is moot.
             return replace(Preprocessing.measure(images, size), mean=known.mean, std=known.std)

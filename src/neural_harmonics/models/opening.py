@@ -103,7 +103,10 @@ def load(
     name, place = os.fspath(run), pick_device(device)
     if names_a_model(run) and backbone is None:
         return _open_published(name, image_size, fit).to(place)
-    folder = Path(run).expanduser()
+    if not (folder := Path(run).expanduser()).exists():
+        raise HarmonicsError(
+            f"{folder} is not a finished run or a model's folder: it does not exist."
+        )
     encoder = EncoderState.read(folder / ENCODER_FILE).build(folder, backbone)
     _refuse_resizing(encoder, image_size, fit)
     return encoder.to(place)

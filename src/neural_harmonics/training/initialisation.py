@@ -80,7 +80,7 @@ def _from_run(path: Path, module: nn.Module | None) -> RunWeights:
         state = EncoderState.read(path.with_name(ENCODER_FILE))
     else:
         state = checkpoint.encoder
-    return RunWeights(state.build(path.parent, module))
+    return RunWeights(state.build(path.parent, module), was_trained=_is_in_a_run(path))
 
 
 def _is_in_a_run(path: Path) -> bool:
