@@ -12,6 +12,7 @@ from PIL import Image
 from timm.models._hub import save_for_hf
 
 import neural_harmonics as nh
+from neural_harmonics.files import cache_root
 from neural_harmonics.models.backbones.swift import design_swift
 from neural_harmonics.training.trainer import Trainer
 
@@ -34,6 +35,13 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HARMONICS_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def no_cached_features(private_cache):
+    """Those of an earlier test came from other batches, and may differ in their last digit."""
+    for file in cache_root().glob("features-*"):
+        file.unlink()
 
 
 @pytest.fixture
