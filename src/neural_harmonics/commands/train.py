@@ -96,8 +96,9 @@ def train(
                 return request.checkpoint.encoder.build(run, custom.backbone).to(device)
             with translate_errors(run, trainer.config), tuned_for_throughput(device):
                 trainer.train(folder, started)
-        # Only the main process has levelled its encoder, so the others take a copy of it.
-        state = distributed.on_main(lambda: EncoderState.of(trainer.encoder))
-    if distributed.is_main:
-        return trainer.encoder.eval()
-    return state.build(run, custom.backbone).to(device)
+        if distributed.world_size > 1:
+            # Only the main process has levelled its encoder, so the others take a copy of it.
+            state = distributed.on_main(lambda: EncoderState.of(trainer.encoder))
+            if not distributed.is_main:
+                return state.build(run, custom.backbone).to(device)
+    return trainer.encoder.eval()

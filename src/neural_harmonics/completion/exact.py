@@ -117,8 +117,8 @@ class _Subspaces:
         live = s > 1e-10 * s[0]
         self._inverse, self._directions = u[:, live] / s[live], vt[live]
         self._targets = self._inverse.T @ cells.values
-        translate_errors = u[:, live] @ (s[live] * self._targets)
-        misfit = np.linalg.norm(translate_errors - cells.values) / np.linalg.norm(cells.values)
+        explained = u[:, live] @ (s[live] * self._targets)
+        misfit = np.linalg.norm(explained - cells.values) / np.linalg.norm(cells.values)
         if misfit > _LARGEST_MISFIT:
             raise HarmonicsError(
                 f"No matrix in those spaces holds the observed values: the best misses them by "

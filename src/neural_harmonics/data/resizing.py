@@ -7,8 +7,10 @@ import numpy as np
 from PIL import Image
 
 from neural_harmonics.data.formats.common import Pixels
+from neural_harmonics.options import Range
 
 Fit = Literal["stretch", "crop", "pad"]
+IMAGE_SIZES = Range(8, 1024)
 Box = tuple[float, float, float, float]
 
 

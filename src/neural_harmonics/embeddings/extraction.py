@@ -79,7 +79,7 @@ class FeatureExtractor:
             require(
                 1 <= dims <= stored, "dims", dims, f"from 1 to the {stored} harmonics of this run"
             )
-        self.encoder, self.layer, self.dims, self._cache = encoder, layer, dims, cache
+        self.encoder, self.dims, self._cache = encoder, dims, cache
         self.spec = encoder.preprocessing.decode_spec(**reading)
         self._forward = CheckedForward(encoder, layer, precision)
         about = f"{layer} {dims} {self._forward} {encoder.device.type}"

@@ -20,7 +20,6 @@ class ImageProcessor:
     """The `mean` and `std` are for red, green and blue in [0, 1], whatever the model's order."""
 
     def __init__(self, source: str) -> None:
-        self._source = source
         with translate_hub_errors(source):
             auto = transformers_library().AutoImageProcessor
             self._processor = auto.from_pretrained(source, trust_remote_code=False)

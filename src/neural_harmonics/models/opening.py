@@ -13,7 +13,7 @@ from neural_harmonics.data.cache import ImageCache
 from neural_harmonics.data.decoding import are_compatible
 from neural_harmonics.data.formats.common import EIGHT_BIT, ReadOptions
 from neural_harmonics.data.preprocessing import Preprocessing
-from neural_harmonics.data.resizing import Fit
+from neural_harmonics.data.resizing import IMAGE_SIZES, Fit
 from neural_harmonics.data.scan import require_few_skipped
 from neural_harmonics.data.sources.base import Source
 from neural_harmonics.errors import HarmonicsError, require
@@ -25,12 +25,10 @@ from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.models.hub import names_a_path
 from neural_harmonics.models.pretrained import published_weights, with_channels
 from neural_harmonics.models.storage import EncoderState
-from neural_harmonics.options import Range, validate_arguments
+from neural_harmonics.options import validate_arguments
 from neural_harmonics.runs.files import ENCODER_FILE
 
 EncoderLike = PathLike | Encoder
-
-_SIZES = Range(8, 1024)
 
 
 class PublishedEncoder(Encoder):
@@ -70,12 +68,12 @@ class PublishedEncoder(Encoder):
             f"{self.name} is made for 8-bit pictures, so {source.name} is scaled by its own range. "
             "Features of another set will have another scale. probe --out keeps this one."
         )
-        config, backbone = self.backbone_config, copy.deepcopy(self.backbone).cpu()
         if has_own_bands:
+            config, backbone = self.backbone_config, copy.deepcopy(self.backbone).cpu()
             measured = replace(measured, mean=known.mean, std=known.std)
         else:
             with torch.random.fork_rng(devices=[]):
-                config, backbone = with_channels(config, backbone, channels)
+                config, backbone = with_channels(self.backbone_config, self.backbone, channels)
         return PublishedEncoder(self.name, backbone, config, measured).to(self.device)
 
 
@@ -132,7 +130,8 @@ def names_a_model(run: EncoderLike) -> bool:
 
 
 def _open_published(name: str, image_size: int | None, fit: Fit | None) -> PublishedEncoder:
-    require(image_size is None or image_size in _SIZES, "image_size", image_size, str(_SIZES))
+    if image_size is not None:
+        require(image_size in IMAGE_SIZES, "image_size", image_size, str(IMAGE_SIZES))
     # Building draws initial weights, which must not move the caller's random state.
     with torch.random.fork_rng(devices=[]), timed(f"Opening {name}"):
         weights = published_weights(name)

@@ -125,8 +125,8 @@ def neighbour_graph(
         bandwidth: σ. By default it is the larger of the two points' distances to their last
             neighbour or, with a radius, the median length of an edge.
     """
-    validate = check_array(points, dtype=np.float64, ensure_min_samples=2)
-    return PointGraph(validate, n_neighbors, radius, affinity, bandwidth).weights
+    checked = check_array(points, dtype=np.float64, ensure_min_samples=2)
+    return PointGraph(checked, n_neighbors, radius, affinity, bandwidth).weights
 
 
 def augmentation_graph(images: int, views: int) -> Graph:

@@ -8,6 +8,7 @@ from torch import nn
 from neural_harmonics.augment.presets import resolve_augmentation
 from neural_harmonics.augment.views import Transform
 from neural_harmonics.data.formats.common import ReadOptions
+from neural_harmonics.data.resizing import IMAGE_SIZES
 from neural_harmonics.errors import HarmonicsError, require
 from neural_harmonics.methods.base import LossFunction
 from neural_harmonics.options import CUSTOM, Range, require_ranges
@@ -63,7 +64,7 @@ class TrainOptions(ReadOptions):
     steps: Annotated[int | None, Range(1)] = None
     minutes: Annotated[float | None, Range(0, excludes_low=True)] = None
     batch_size: Annotated[int | None, Range(2)] = None
-    image_size: Annotated[int | None, Range(8, 1024)] = None
+    image_size: Annotated[int | None, IMAGE_SIZES] = None
     augment: str | dict[str, Any] = "photos"
     seed: Annotated[int, Range(0, 2**63 - 1)] = 0
     device: str = "auto"
