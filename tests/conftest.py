@@ -47,7 +47,7 @@ def no_cached_features(private_cache):
 @pytest.fixture
 def no_report(monkeypatch):
     """Drawing a report takes longer than a tiny run does."""
-    for module in ("training.trainer", "commands.probe"):
+    for module in ("display.page", "commands.probe"):
         monkeypatch.setattr(f"neural_harmonics.{module}.write_report", lambda *_: None)
 
 

@@ -2,6 +2,7 @@ from . import completion as completion
 from . import losses as losses
 from . import metrics as metrics
 from . import spectral as spectral
+from .commands.adapt import adapt as adapt
 from .commands.complete import complete as complete
 from .commands.demo import demo as demo
 from .commands.diagnose import diagnose as diagnose

@@ -96,6 +96,13 @@ PRESETS = {
     "text": _WRITING,
 }
 
+# What `adapt` tries. A published model already ignores much, and stronger views only lose classes.
+MILD = {
+    "framing": replace(_ANY_WAY_UP, crop_area=0.75, quarter_turns=0.0),
+    "orientation": Augmentation(horizontal_flip=0.5, quarter_turns=1.0),
+    "colour": Augmentation(jitter=1.0, grey=0.1),
+}
+
 # What each preset teaches the encoder to ignore.
 IGNORED = {
     "photos": "framing, mirroring, lighting and colour",

@@ -34,6 +34,7 @@ class Command(NamedTuple):
 COMMANDS = {
     "demo": Command("scores:print_demo"),
     "inspect": Command("summary:print_summary", json={"draw": False}),
+    "adapt": Command(),
     "train": Command(),
     "embed": Command(),
     "probe": Command("scores:print_scores", json={}),

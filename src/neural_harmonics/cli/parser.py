@@ -12,7 +12,7 @@ from neural_harmonics.errors import HarmonicsError, unknown
 from neural_harmonics.options import PARSER_MODE
 
 # A required parameter with one of these names is given without a flag.
-_POSITIONAL = {"data", "experiment", "files", "run", "runs", "table"}
+_POSITIONAL = {"data", "experiment", "files", "model", "run", "runs", "table"}
 _LISTS = {"files", "runs"}
 # By the first type that an annotation names.
 _METAVARS = {"Data": "DATA", "PathLike": "PATH", "int": "N", "float": "X", "bool": "BOOL"}

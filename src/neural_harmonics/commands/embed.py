@@ -55,7 +55,7 @@ def embed(
         fit: For a published model, how images become square in place of its makers' way: stretch,
             crop or pad.
         precision: float32, or bfloat16 where the hardware has it and the features agree. By default
-            a run has float32, and a published model bfloat16.
+            a trained run has float32, and a published or adapted model bfloat16.
 
     Returns:
         The embeddings, mapped from the disk. Under torchrun every process makes the same call, and

@@ -16,7 +16,7 @@ from neural_harmonics.display.page import write_report
 from neural_harmonics.embeddings.cache import cache_for
 from neural_harmonics.embeddings.extraction import FeatureExtractor
 from neural_harmonics.embeddings.precision import Precision
-from neural_harmonics.errors import HarmonicsError, abbreviate, require
+from neural_harmonics.errors import abbreviate, require
 from neural_harmonics.evaluation.classifier import Classifier
 from neural_harmonics.evaluation.comparison import compare
 from neural_harmonics.evaluation.features import LabelledFeatures
@@ -27,10 +27,17 @@ from neural_harmonics.evaluation.task import make_task
 from neural_harmonics.files import PathLike
 from neural_harmonics.logs import logger, silenced, warn_on_failure
 from neural_harmonics.models.encoder import Encoder
-from neural_harmonics.models.opening import EncoderLike, as_encoder, names_a_model
+from neural_harmonics.models.opening import (
+    EncoderLike,
+    as_encoder,
+    claim_run,
+    names_a_model,
+    start_run,
+)
 from neural_harmonics.models.storage import load_untrained, run_of, save_encoder, weights_digest
 from neural_harmonics.options import validate_arguments
 from neural_harmonics.runs.files import (
+    ADAPTATION_FILE,
     CONFIG_FILE,
     ENCODER_FILE,
     PROBE_FILE,
@@ -39,7 +46,6 @@ from neural_harmonics.runs.files import (
     read_config,
     write_record,
 )
-from neural_harmonics.runs.folder import RunFolder
 from neural_harmonics.runs.history import RunHistory
 
 
@@ -87,14 +93,14 @@ def probe(
         fit: For a published model, how images become square in place of its makers' way: stretch,
             crop or pad.
         precision: float32, or bfloat16 where the hardware has it and the features agree. By default
-            a run has float32, and a published model bfloat16.
+            a trained run has float32, and a published or adapted model bfloat16.
 
     Returns:
         What `--json` prints. `["linear"]["top1"]` and `["knn"]["top1"]` are fractions.
     """
     require(sgd_epochs is None or sgd_epochs >= 1, "sgd_epochs", sgd_epochs, "1 or more")
     require(seed >= 0, "seed", seed, "0 or more")
-    folder = None if out is None else _claim(Path(out).expanduser(), overwrite, run, against)
+    folder = None if out is None else claim_run(out, overwrite, run, against)
     encoder, rival = _open(run, against, device, image_size, fit)
     training, testing = split_sources(data, test, labels)
 
@@ -119,8 +125,8 @@ def probe(
         return np.concatenate([part.features[name] for part in parts])
 
     scores = compare(task, {name: partial(joined, name) for name in parts[0].features}, seed)
-    if untrained and (init := _started_from(run_of(encoder))):
-        scores["baselines"]["untrained"]["name"] = init
+    if untrained:
+        scores["baselines"]["untrained"] |= _describe_start(run_of(encoder))
     if theirs:
         scores["baselines"]["against"]["name"] = theirs.encoder.name
     if sgd_epochs:
@@ -138,7 +144,9 @@ def probe(
         parts[0].features["encoder"], task.labels[:count], task.groups[:count], task.classes, seed
     )
     with folder or nullcontext():
-        home = _new_run(folder, encoder) if folder else run_of(encoder)
+        home = start_run(folder, encoder) if folder else run_of(encoder)
+        if folder:
+            save_encoder(encoder, home / ENCODER_FILE)
         _save(home, encoder, classifier, count, scores)
     return scores
 
@@ -160,26 +168,12 @@ def _open(
     return encoder, as_encoder(against, device, image_size, fit)
 
 
-def _claim(path: Path, overwrite: bool, *encoders: EncoderLike | None) -> RunFolder:
-    """Refuse `--out` now, and not after the work."""
-    for encoder in encoders:
-        source = encoder.run if isinstance(encoder, Encoder) else encoder
-        if source and Path(source).expanduser().resolve() == path.resolve():
-            raise HarmonicsError(f"That would replace {source} itself. Choose another --out.")
-    with RunFolder(path, overwrite=overwrite, resume=False) as folder:
-        folder.open()
-    return folder
-
-
-def _new_run(folder: RunFolder, encoder: Encoder) -> Path:
-    about = {"backbone": encoder.backbone_config.option, "image_size": encoder.preprocessing.size}
-    folder.start({"init": encoder.name, **about})
-    save_encoder(encoder, folder.path / ENCODER_FILE)
-    return folder.path.absolute()
-
-
-def _started_from(run: Path) -> str | None:
-    return read_config(run / CONFIG_FILE).get("init") if (run / CONFIG_FILE).exists() else None
+def _describe_start(run: Path) -> dict[str, Any]:
+    """What the "untrained" baseline is, if it is not a network with random weights."""
+    init = read_config(run / CONFIG_FILE).get("init") if (run / CONFIG_FILE).exists() else None
+    if not init:
+        return {}
+    return {"name": init} | ({"unadapted": True} if (run / ADAPTATION_FILE).exists() else {})
 
 
 def _save(run: Path, encoder: Encoder, classifier: Classifier, labels: int, scores: Scores) -> None:

@@ -69,10 +69,11 @@ def comparison_charts(runs: Mapping[str, RunHistory]) -> list[Chart]:
     return [chart for chart in charts if chart]
 
 
-def spectrum_charts(gallery: Record) -> list[Chart]:
-    # The network at step 0 may be a published one.
+def spectrum_charts(gallery: Record, was_trained: bool) -> list[Chart]:
+    # The network that a run starts with may be a published one.
+    start = "backbone at step 0" if was_trained else "backbone before"
     spectra = {
-        name.replace("untrained backbone", "backbone at step 0"): [*enumerate(values, 1)]
+        name.replace("untrained backbone", start): [*enumerate(values, 1)]
         for name, values in gallery["singular_values"].items()
     }
     note = "Each as a share of the largest. A slow fall means that many dimensions carry something."

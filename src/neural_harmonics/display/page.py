@@ -7,9 +7,10 @@ from typing import Any
 import jinja2
 
 from neural_harmonics.display import curves
-from neural_harmonics.display.scores import advice, column_title
+from neural_harmonics.display.scores import advice, column_title, rival_of
 from neural_harmonics.files import atomic_write
-from neural_harmonics.runs.files import Record
+from neural_harmonics.logs import logger
+from neural_harmonics.runs.files import REPORT_FILE, Record
 from neural_harmonics.runs.history import RunHistory
 
 _TEMPLATES = jinja2.Environment(
@@ -21,6 +22,13 @@ _TEMPLATES = jinja2.Environment(
 )
 
 
+def conclude(run: RunHistory) -> None:
+    """End a run: say its verdict, and write its report."""
+    logger.info("Verdict: {}. {}\nNext: {}".format(*run.verdict))
+    write_report(run.folder / REPORT_FILE, run)
+    logger.info(f"The report is {run.folder / REPORT_FILE}")
+
+
 def write_report(path: Path, run: RunHistory) -> None:
     gallery = run.gallery
     _write(
@@ -29,9 +37,9 @@ def write_report(path: Path, run: RunHistory) -> None:
         run=run,
         gallery=gallery,
         columns=_probe_columns(run),
-        advice=run.probe and "against" in run.probe["baselines"] and advice(run.probe),
+        advice=run.probe and rival_of(run.probe) and advice(run.probe),
         curves=curves.training_charts(run),
-        spectra=gallery and curves.spectrum_charts(gallery),
+        spectra=gallery and curves.spectrum_charts(gallery, run.was_trained),
         scatter=gallery and curves.map_chart(gallery),
     )
 
@@ -46,7 +54,7 @@ def _probe_columns(run: RunHistory) -> list[tuple[str, Record]]:
     if not (scores := run.probe):
         return []
     titles = {key: column_title(scores, key) for key in scores["baselines"]}
-    if run.options.get("init"):  # An older probe does not say so itself.
+    if run.was_trained and run.options.get("init"):  # An older probe does not say so itself.
         titles["untrained"] = "Before training"
     return [("Encoder", scores), *((titles[key], s) for key, s in scores["baselines"].items())]
 

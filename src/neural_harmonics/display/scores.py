@@ -12,17 +12,24 @@ _PROBES = {"linear": "Linear", "knn": "kNN"}
 
 def column_title(scores: Scores, key: str) -> str:
     """A network that began from trained weights is not "untrained" at step 0."""
-    name = scores["baselines"].get(key, {}).get("name")
-    if key == "untrained" and name:
+    baseline = scores["baselines"].get(key, {})
+    if key == "untrained" and "name" in baseline and not baseline.get("unadapted"):
         return "Before training"
-    return name or key.capitalize()
+    return baseline.get("name") or key.capitalize()
+
+
+def rival_of(scores: Scores) -> str | None:
+    """The baseline that the user could take in the encoder's place, if there is one."""
+    if "against" in scores["baselines"]:
+        return "against"
+    return "untrained" if scores["baselines"].get("untrained", {}).get("unadapted") else None
 
 
 def advice(scores: Scores) -> str:
     """Which of the two encoders to use, by the linear probe with all the labels."""
-    if "against" not in scores["baselines"]:
+    if (key := rival_of(scores)) is None:
         return "To compare it with a published model, add --against facebook/dinov2-small."
-    rival, (_, lead, noise) = column_title(scores, "against"), margin(scores, "linear", "against")
+    rival, (_, lead, noise) = column_title(scores, key), margin(scores, "linear", key)
     gap = f"{100 * abs(lead):.1f} ± {100 * noise:.1f} points"
     if abs(lead) <= noise:
         return (
@@ -67,9 +74,9 @@ def _print_table(scores: Scores) -> None:
     out.print(table)
     for probe, title in _PROBES.items():
         best, lead, noise = margin(scores, probe)
-        baseline = (
-            column_title(scores, best) if best == "against" else column_title(scores, best).lower()
-        )
+        baseline = column_title(scores, best)
+        if baseline != scores["baselines"][best].get("name"):
+            baseline = baseline.lower()
         doubt = ", which is within the noise" if abs(lead) <= noise else ""
         out.print(
             f"{title}, all labels: {100 * abs(lead):.1f} points {'below' if lead < 0 else 'above'} "

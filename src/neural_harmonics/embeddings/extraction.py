@@ -57,8 +57,7 @@ class Extraction:
 class FeatureExtractor:
     """An encoder, the layer that is wanted of it, and how files are to be read for it.
 
-    `precision` is by default bfloat16 for a published model, and float32 for a run, whose features
-    must keep their values. `reading` holds read options to use in place of the encoder's own.
+    `precision`, and the read options in `reading`, replace the encoder's own.
     """
 
     def __init__(
@@ -84,7 +83,7 @@ class FeatureExtractor:
         self._forward = CheckedForward(encoder, layer, precision)
         about = f"{layer} {dims} {self._forward} {encoder.device.type}"
         self._identity = f"{encoder.fingerprint()} {about}" if cache else ""
-        self._computed, self._seconds = 0, 0.0
+        self._estimate = TimeEstimate(encoder)
 
     def extract(
         self,
@@ -134,8 +133,7 @@ class FeatureExtractor:
         start = time.monotonic()
         outputs = self._forward(self.encoder.to_unit(torch.from_numpy(pixels)))
         features = np.ascontiguousarray(outputs[:, : self.dims].cpu().numpy())
-        self._computed += len(pixels)
-        self._seconds += time.monotonic() - start
+        self._estimate.add(len(pixels), time.monotonic() - start)
         return features
 
     def check(self, source: Source, index: ImageIndex, must_line_up: bool = False) -> None:
@@ -154,25 +152,40 @@ class FeatureExtractor:
 
     def _batches(self, source: Source, index: ImageIndex) -> Iterator[Pixels]:
         images = scan_pixels(source, self.spec, index, "Embedding")
-        smallest = _SMALLEST_ON_A_CPU if self.encoder.device.type == "cpu" else _SMALLEST_BATCH
-        batch_size = max(smallest, _PIXELS_PER_BATCH // self.spec.size**2)
-        self._computed, self._seconds, has_estimated = 0, 0.0, False
+        batch_size, self._estimate = batch_size_for(self.encoder), TimeEstimate(self.encoder)
         with timed(f"Embedding {source.name}"), tuned_for_throughput(self.encoder.device):
             while batch := list(islice(images, batch_size)):
                 yield np.stack(batch)
-                if self._seconds > _SECONDS_BEFORE_ESTIMATE and not has_estimated:
-                    self._log_estimate(len(source.ids) - index.rows[-1] - 1)
-                    has_estimated = True
-        logger.debug(f"The network ran on {self._computed:,} of {len(index.rows):,} images.")
+                self._estimate.log_once(len(source.ids) - index.rows[-1] - 1)
+        logger.debug(f"The network ran on {self._estimate.images:,} of {len(index.rows):,} images.")
 
-    def _log_estimate(self, left: int) -> None:
-        seconds, size = left * self._seconds / self._computed, self.spec.size
+
+class TimeEstimate:
+    """Says how long a job will take, once its first seconds have shown the speed."""
+
+    def __init__(self, encoder: "Encoder") -> None:
+        self._encoder, self._is_settled = encoder, False
+        self.images, self._seconds = 0, 0.0
+
+    def add(self, images: int, seconds: float) -> None:
+        self.images, self._seconds = self.images + images, self._seconds + seconds
+
+    def log_once(self, left: int) -> None:
+        if self._is_settled or self._seconds <= _SECONDS_BEFORE_ESTIMATE:
+            return
+        self._is_settled = True
+        seconds, size = left * self._seconds / self.images, self._encoder.preprocessing.size
         if seconds < _SECONDS_WORTH_SAYING:
             return
         message = f"The other {left:,} images will take about {timedelta(seconds=round(seconds))}."
-        if self.encoder.is_published and size >= _SMALLEST_TO_HALVE:
+        if self._encoder.is_published and size >= _SMALLEST_TO_HALVE:
             message += f" --image-size {size // 2} would take about a quarter of that."
         logger.info(message)
+
+
+def batch_size_for(encoder: "Encoder") -> int:
+    smallest = _SMALLEST_ON_A_CPU if encoder.device.type == "cpu" else _SMALLEST_BATCH
+    return max(smallest, _PIXELS_PER_BATCH // encoder.preprocessing.size**2)
 
 
 def _append_to_main(file: IO[bytes], sender: int, distributed: Distributed) -> None:

@@ -23,7 +23,7 @@ class CheckedForward:
 
     def __init__(self, encoder: "Encoder", layer: "Layer", precision: Precision | None) -> None:
         self._encoder, self._layer = encoder, layer
-        is_wanted = precision == "bfloat16" or (precision is None and encoder.is_published)
+        is_wanted = (precision or encoder.default_precision) == "bfloat16"
         self._is_reduced = is_wanted and has_bfloat16(encoder.device)
         self._is_checked = not self._is_reduced
         if precision == "bfloat16" and not self._is_reduced:

@@ -16,6 +16,7 @@ from neural_harmonics.data.resizing import EvalTransform
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.exporting.checking import description, require_same_features
 from neural_harmonics.files import HEADER_KEY, atomic_write, require_writable
+from neural_harmonics.models.backbones.levelled import LevelledConfig
 from neural_harmonics.models.backbones.timm_models import TimmConfig
 from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.models.storage import cpu_copies
@@ -29,6 +30,8 @@ _STOCK_STRIDE = 4
 def export_timm(encoder: Encoder, folder: Path, overwrite: bool) -> str:
     """Return a line on how to use it."""
     config, weights = encoder.backbone_config, cpu_copies(encoder.backbone.state_dict())
+    if isinstance(config, LevelledConfig):
+        raise HarmonicsError(f"timm cannot build a levelled {config.name}. Use --format onnx.")
     has_small_stem = isinstance(config, TimmConfig) and config.small_stem
     if not isinstance(config, TimmConfig) or (has_small_stem and "conv1.weight" not in weights):
         raise HarmonicsError(

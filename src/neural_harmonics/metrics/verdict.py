@@ -1,4 +1,4 @@
-"""Whether a run is learning, from its first and latest checks and any probe."""
+"""Whether a run is learning, or an adapted model has improved, from its checks and any probe."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -28,6 +28,7 @@ class _Change(NamedTuple):
     before: float
     after: float
     trials: int
+    start: str = "at step 0"
 
     @property
     def direction(self) -> int:
@@ -37,7 +38,8 @@ class _Change(NamedTuple):
         return (self.after > self.before + noise) - (self.after < self.before - noise)
 
     def __str__(self) -> str:
-        return f"{self.subject} {self.after:.1%} of the time, against {self.before:.1%} at step 0."
+        shares = f"{self.after:.1%} of the time, against {self.before:.1%}"
+        return f"{self.subject} {shares} {self.start}."
 
 
 def judge(checks: Sequence[Check], probe: Check | None = None) -> Verdict:
@@ -80,15 +82,51 @@ def judge(checks: Sequence[Check], probe: Check | None = None) -> Verdict:
     return Verdict("stalled", f"{reason} That is within the noise.", remedy)
 
 
+def judge_adaptation(model: str, adaptation: Check, probe: Check | None = None) -> Verdict:
+    first, chosen = (adaptation["candidates"][index] for index in (0, adaptation["choice"]))
+    is_labelled = first["accuracy"] is not None
+    use = "Use it with embed or predict." if probe else "Measure it with probe."
+    if chosen is first:
+        reason = f"No levelling was shown to help, so this run holds {model} as it was."
+        if not is_labelled:
+            use += " With labels, adapt can find gains that it cannot see without."
+        return Verdict("unchanged", reason, use)
+
+    reasons, direction = ["It has {strength} levelling, over {views} views.".format_map(chosen)], 0
+    if is_labelled:
+        reasons.append(
+            f"A few labels a class give {chosen['accuracy']:.1%} on the other labelled images, "
+            f"against {first['accuracy']:.1%} before."
+        )
+        direction = chosen["accuracy"] - first["accuracy"] > _STANDARD_ERRORS * chosen["error"]
+    for tested in _probe_changes(probe):
+        reasons.append(str(tested._replace(start="before")))
+        direction = tested.direction or direction
+    if direction < 0:
+        return Verdict("worse than the start", " ".join(reasons), f"Use {model} as it is.")
+    if direction > 0:
+        return Verdict("improved", " ".join(reasons), use)
+    if chosen["leakage"] is not None and chosen["leakage"] < first["leakage"]:
+        fall = 1 - chosen["leakage"] / first["leakage"]
+        reasons.append(f"The clusters of its neighbour graph leak {fall:.0%} less.")
+    if is_labelled or probe:
+        return Verdict("promising", " ".join(reasons), f"More labels would settle it. {use}")
+    return Verdict("promising", " ".join(reasons), _after_learning(None, is_probed=False))
+
+
 def _both(first: Check, last: Check, measure: str) -> tuple[float, float]:
     return first["backbone"][measure], last["backbone"][measure]
 
 
-def _class_changes(first: Check, last: Check, probe: Check | None) -> Iterator[_Change]:
-    """The more trusted first."""
+def _probe_changes(probe: Check | None) -> Iterator[_Change]:
     if probe and "untrained" in probe["baselines"]:
         before, after = (s["linear"]["top1"] for s in (probe["baselines"]["untrained"], probe))
         yield _Change("A linear probe is right", before, after, probe["test_images"])
+
+
+def _class_changes(first: Check, last: Check, probe: Check | None) -> Iterator[_Change]:
+    """The more trusted first."""
+    yield from _probe_changes(probe)
     if last["labelled"]:
         subject = "An image's neighbours name its class"
         yield _Change(subject, *_both(first, last, "knn_accuracy"), last["labelled"])

@@ -18,6 +18,7 @@ from neural_harmonics.data.formats.common import StackAs
 from neural_harmonics.data.preprocessing import Preprocessing
 from neural_harmonics.data.sources.base import Source
 from neural_harmonics.embeddings.extraction import FeatureExtractor, Layer
+from neural_harmonics.embeddings.precision import Precision
 from neural_harmonics.errors import HarmonicsError, unknown
 from neural_harmonics.models.backbones.base import BackboneConfig, pooled
 from neural_harmonics.models.scaling import Scaling
@@ -52,6 +53,7 @@ class Encoder(nn.Module):
         self.harmonics: Harmonics | None = None
         self.backbone_config, self.widths = backbone_config, list(widths)
         self.preprocessing, self.run = preprocessing, run
+        self.default_precision: Precision = "float32"
         for module in self.modules():
             if isinstance(module, nn.Conv2d):
                 module.to(memory_format=torch.channels_last)

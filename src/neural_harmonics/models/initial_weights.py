@@ -72,7 +72,7 @@ class RunWeights(InitialWeights):
 
     def __init__(self, earlier: Encoder, was_trained: bool = True) -> None:
         self._earlier, self.config = earlier, earlier.backbone_config
-        # A published model that `probe` stored has no projector only because it never needed one.
+        # An encoder that was not trained here has no projector only because it never needed one.
         widths = tuple(earlier.widths[1:])
         self.projector = widths if widths or was_trained else None
 

@@ -15,10 +15,10 @@ _WEIGHT_OF_VIEWS = 0.1
 
 
 class Moments:
-    """Running sums over the summaries (n, d) of images, and of one view of each."""
+    """Running sums over the summaries (n, d) of images, and of one view of each of the first."""
 
     def __init__(self) -> None:
-        self.count, self._sums = 0, list[Tensor]()
+        self.count, self.views, self._sums = 0, 0, list[Tensor]()
 
     def add(self, of_images: Tensor, of_views: Tensor) -> None:
         if not self.count:
@@ -27,23 +27,29 @@ class Moments:
         total, squares, moves = self._sums
         total += of_images.sum(0)
         squares.addmm_(of_images.T, of_images)
-        moves.addmm_((moved := of_views - of_images).T, moved)
-        self.count += len(of_images)
+        moves.addmm_((moved := of_views - of_images[: len(of_views)]).T, moved)
+        self.count, self.views = self.count + len(of_images), self.views + len(of_views)
 
     def means(self) -> tuple[Tensor, Tensor, Tensor]:
         """The images' mean (1, d) and covariance, and the graph's Laplacian in their basis."""
-        mean, squares, laplacian = (each.cpu() / self.count for each in self._sums)
-        return mean, squares - mean.T @ mean, laplacian
+        total, squares, moves = (each.cpu() for each in self._sums)
+        mean = total / self.count
+        return mean, squares / self.count - mean.T @ mean, moves / self.views
 
 
-def solve_levelling(moments: Moments, width: int, read: Tensor) -> tuple[Tensor, Tensor]:
+def solve_levelling(
+    moments: Moments, width: int, read: Tensor, floor: float | None = None
+) -> tuple[Tensor, Tensor]:
     """Return a matrix (d, width) from summaries to features, and one from those to `read`.
 
     This is a commute-time embedding, with a floor. The columns of `read` (d, k) are what the
     projector takes from the summaries, and the features keep all of that.
     """
     mean, covariance, laplacian = moments.means()
-    root = torch.linalg.cholesky(_floored(laplacian, mean, moments.count))
+    if floor is None:
+        # Few rows say little about the directions, so the floor rises until all are treated alike.
+        floor = _FLOOR + (len(laplacian) / moments.views) ** 2
+    root = torch.linalg.cholesky(_floored(laplacian, mean, floor))
     whitening = torch.linalg.solve_triangular(root.T, torch.eye(len(root)), upper=True)
     spread = whitening.T @ (covariance + _WEIGHT_OF_VIEWS * laplacian) @ whitening
     basis = _widest_directions(spread, width, read := root.T @ read)
@@ -54,12 +60,10 @@ def solve_levelling(moments: Moments, width: int, read: Tensor) -> tuple[Tensor,
     return whitening @ basis, basis.T @ read
 
 
-def _floored(laplacian: Tensor, mean: Tensor, count: int) -> Tensor:
+def _floored(laplacian: Tensor, mean: Tensor, floor: float) -> Tensor:
     variance = laplacian.diagonal().mean().clamp_min(_LEAST_VARIANCE)
     # The mean is played down too, or it would outweigh what is left.
     of_mean = mean.T @ mean / variance.clamp_min(mean.square().sum() / _LARGEST_SHARE)
-    # Few rows say little about the directions, so the floor rises until all are treated alike.
-    floor = _FLOOR + (len(laplacian) / count) ** 2
     return laplacian / variance + of_mean + floor * torch.eye(len(laplacian))
 
 

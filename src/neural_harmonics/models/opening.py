@@ -27,6 +27,7 @@ from neural_harmonics.models.pretrained import published_weights, with_channels
 from neural_harmonics.models.storage import EncoderState
 from neural_harmonics.options import validate_arguments
 from neural_harmonics.runs.files import ENCODER_FILE
+from neural_harmonics.runs.folder import RunFolder
 
 EncoderLike = PathLike | Encoder
 
@@ -39,7 +40,7 @@ class PublishedEncoder(Encoder):
     ) -> None:
         width, _ = measure_backbone(backbone, preprocessing.size, preprocessing.channels)
         super().__init__(backbone, config, [width], preprocessing)
-        self._source = source
+        self._source, self.default_precision = source, "bfloat16"
         self.eval()
 
     @property
@@ -127,6 +128,24 @@ def names_a_model(run: EncoderLike) -> bool:
     if path.exists():
         return (path / "config.json").is_file() and not (path / ENCODER_FILE).exists()
     return isinstance(run, str) and not names_a_path(run)
+
+
+def claim_run(out: PathLike, overwrite: bool, *encoders: EncoderLike | None) -> RunFolder:
+    """For a run that will be made from `encoders` without training. Refuse it before the work."""
+    path = Path(out).expanduser()
+    for encoder in encoders:
+        source = encoder.run if isinstance(encoder, Encoder) else encoder
+        if source and Path(source).expanduser().resolve() == path.resolve():
+            raise HarmonicsError(f"That would replace {source} itself. Choose another --out.")
+    with RunFolder(path, overwrite=overwrite, resume=None) as folder:
+        folder.open()
+    return folder
+
+
+def start_run(folder: RunFolder, origin: Encoder) -> Path:
+    about = {"backbone": origin.backbone_config.option, "image_size": origin.preprocessing.size}
+    folder.start({"init": origin.name, **about})
+    return folder.path.absolute()
 
 
 def _open_published(name: str, image_size: int | None, fit: Fit | None) -> PublishedEncoder:

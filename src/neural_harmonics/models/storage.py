@@ -19,8 +19,9 @@ from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.runs.files import ENCODER_FILE, UNTRAINED_FILE
 from neural_harmonics.spectral.ritz import Harmonics
 
-# Format 2 adds what published models need. A file has the oldest format that can hold it.
-_FORMAT = 2
+# Format 2 adds what published models need, and 3 their levelled form. A file has the oldest format
+# that can hold it.
+_FORMAT = 3
 _HARMONICS = "harmonics."
 
 
@@ -32,12 +33,16 @@ class EncoderState(NamedTuple):
 
     @classmethod
     def of(cls, encoder: Encoder) -> Self:
-        header = {
-            "format": 2 if encoder.preprocessing.transform else encoder.backbone_config.format,
+        header: dict[str, Any] = {
+            "format": max(
+                2 if encoder.preprocessing.transform else 1, encoder.backbone_config.format
+            ),
             "backbone": encoder.backbone_config.to_json(),
             "widths": encoder.widths,
             "preprocessing": encoder.preprocessing.to_json(),
         }
+        if encoder.default_precision != "float32":
+            header["precision"] = encoder.default_precision
         tensors = cpu_copies(encoder.state_dict())
         for key, values in vars(encoder.harmonics).items() if encoder.harmonics else ():
             tensors[_HARMONICS + key] = torch.from_numpy(values.copy())
@@ -74,6 +79,7 @@ class EncoderState(NamedTuple):
             encoder = Encoder(
                 backbone, config, header["widths"], preprocessing, run and run.absolute()
             )
+        encoder.default_precision = header.get("precision", "float32")
         if keys := [key for key in tensors if key.startswith(_HARMONICS)]:
             arrays = {key.removeprefix(_HARMONICS): tensors.pop(key).numpy() for key in keys}
             encoder.harmonics = Harmonics(**arrays)
@@ -96,7 +102,7 @@ def run_of(encoder: Encoder) -> Path:
     """For work that needs the other files of the encoder's run."""
     if encoder.run is None:
         raise HarmonicsError(
-            f"{encoder.name} belongs to no run. Give one that train or probe --out wrote."
+            f"{encoder.name} belongs to no run. Give one that train, adapt or probe --out wrote."
         )
     return encoder.run
 

@@ -15,6 +15,7 @@ from neural_harmonics.options import read_yaml
 
 RUN_FILES = (
     CONFIG_FILE := "config.yaml",
+    ADAPTATION_FILE := "adaptation.json",
     UNTRAINED_FILE := "untrained.safetensors",
     METRICS_FILE := "metrics.jsonl",
     CHECKS_FILE := "checks.jsonl",
@@ -42,6 +43,11 @@ def is_finished(run: Path) -> bool:
     return read_tensors(run / CHECKPOINT_FILE, "np", CHECKPOINT_FORMAT, names=())[0]["finished"]
 
 
+def was_trained(options: Mapping[str, Any]) -> bool:
+    """From a run's config. It is false for a run that `adapt` or `probe --out` made."""
+    return "method" in options
+
+
 def read_config(path: Path) -> dict[str, Any]:
     """The options in a run's config.yaml, or in a file like it that a user wrote."""
     try:
@@ -56,8 +62,15 @@ def read_config(path: Path) -> dict[str, Any]:
         raise HarmonicsError(f"{place} is not valid YAML: {problem}.") from error
     if not isinstance(values, dict):
         raise HarmonicsError(f"{path} must hold lines of the form 'option: value'.")
-    require_format(path, values.pop("format", _CONFIG_FORMAT), _CONFIG_FORMAT)
-    return values
+    if "format" not in values:
+        return values
+    require_format(path, values.pop("format"), _CONFIG_FORMAT)
+    return migrated(values)
+
+
+def migrated(options: dict[str, Any]) -> dict[str, Any]:
+    """A run's stored options, with those added since set to what that run did."""
+    return {"last_blocks": "all", **options} if was_trained(options) else options
 
 
 def write_config(path: Path, options: Mapping[str, Any]) -> None:

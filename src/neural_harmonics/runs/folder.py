@@ -10,6 +10,7 @@ from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.files import LOCK_FILE, remove_partial_writes, require_writable
 from neural_harmonics.logs import logger
 from neural_harmonics.runs.files import (
+    ADAPTATION_FILE,
     CHECKPOINT_FILE,
     CLASSIFIER_FILE,
     CONFIG_FILE,
@@ -26,7 +27,8 @@ from neural_harmonics.runs.files import (
 class RunFolder:
     """The system releases the lock when its process ends, so a killed run leaves none behind."""
 
-    def __init__(self, path: Path, *, overwrite: bool, resume: bool) -> None:
+    def __init__(self, path: Path, *, overwrite: bool, resume: bool | None) -> None:
+        """`resume` is None for a command that has no such option."""
         if overwrite and resume:
             raise HarmonicsError("Give --resume or --overwrite, not both.")
         self.path, self._overwrite, self.resume = path, overwrite, resume
@@ -47,11 +49,12 @@ class RunFolder:
         # Without a run's first two files, what bears our names is somebody else's.
         is_ours = UNTRAINED_FILE in taken or (taken == [CONFIG_FILE] and self._has_our_config())
         if taken and not (self._overwrite or (self.resume and is_ours)):
+            may_resume = is_ours and self.resume is not None and ADAPTATION_FILE not in taken
             raise HarmonicsError(
                 f"{self.path} already holds a run ({taken[0]}). Choose another --out, or pass "
-                f"{'--resume to continue it or ' * is_ours}--overwrite to replace it."
+                f"{'--resume to continue it or ' * may_resume}--overwrite to replace it."
             )
-        return self.resume and (CHECKPOINT_FILE in taken or ENCODER_FILE in taken)
+        return bool(self.resume) and (CHECKPOINT_FILE in taken or ENCODER_FILE in taken)
 
     def start(self, options: Mapping[str, Any]) -> None:
         """Begin a new run. Files in the folder that are not a run's are left alone."""

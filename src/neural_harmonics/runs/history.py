@@ -6,8 +6,9 @@ from typing import Any, Self
 
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.files import PathLike
-from neural_harmonics.metrics.verdict import Verdict, judge
+from neural_harmonics.metrics.verdict import Verdict, judge, judge_adaptation
 from neural_harmonics.runs.files import (
+    ADAPTATION_FILE,
     CHECKS_FILE,
     CONFIG_FILE,
     GALLERY_FILE,
@@ -18,6 +19,7 @@ from neural_harmonics.runs.files import (
     read_config,
     read_record,
     read_records,
+    was_trained,
 )
 
 
@@ -31,6 +33,7 @@ class RunHistory:
     checks: list[Record]
     gallery: Record | None
     probe: Record | None
+    adaptation: Record | None
     is_finished: bool
 
     @classmethod
@@ -49,6 +52,7 @@ class RunHistory:
             read_records(folder / CHECKS_FILE),
             read_record(folder / GALLERY_FILE),
             read_record(folder / PROBE_FILE),
+            read_record(folder / ADAPTATION_FILE),
             is_finished(folder),
         )
 
@@ -58,11 +62,12 @@ class RunHistory:
 
     @property
     def was_trained(self) -> bool:
-        """False for a run in which `probe` only stored an encoder with its classifier."""
-        return "method" in self.options
+        return was_trained(self.options)
 
     @property
     def verdict(self) -> Verdict:
+        if self.adaptation and not self.was_trained:
+            return judge_adaptation(self.options["init"], self.adaptation, self.probe)
         if not self.was_trained:
             reason = f"This run holds {self.options.get('init')} as it was, with a classifier."
             return Verdict("unchanged", reason, "Use it with predict or export.")

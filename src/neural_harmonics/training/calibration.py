@@ -8,13 +8,23 @@ import torch
 from torch import Tensor, nn
 from torch.optim.swa_utils import update_bn
 
+from neural_harmonics.augment.presets import MILD
 from neural_harmonics.augment.views import Views
+from neural_harmonics.data.cache import CachedImages
+from neural_harmonics.evaluation.selection import NO_LABELS
 from neural_harmonics.logs import logger, timed
 from neural_harmonics.methods.base import project
 from neural_harmonics.models.backbones.base import FittedLayer, Levellable
 from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.models.levelling import Moments, solve_levelling
 from neural_harmonics.spectral.ritz import Harmonics
+from neural_harmonics.training.adaptation import (
+    FEWEST_IMAGES,
+    MOST_IMAGES,
+    Adaptation,
+    Summaries,
+    distinct_rows,
+)
 from neural_harmonics.training.config.resolved import ResolvedConfig
 from neural_harmonics.training.loader import BatchLoader
 
@@ -28,6 +38,8 @@ _STEPS_WORTH_LEVELLING = 20
 _STEPS_PER_BATCH_TO_LEVEL, _FEWEST_TO_LEVEL, _MOST_TO_LEVEL = 10, 24, 512
 # That takes these seconds and this share of a run's time, and a further share for each map.
 _LEVELLING_SECONDS, _LEVELLING_SHARE, _SHARE_PER_MAP = 2, 0.05, 0.01
+# A published transformer is levelled on this share of the views that training saw.
+_SHARE_TO_ADAPT, _FEWEST_TO_ADAPT, _ADAPTING_SECONDS = 0.1, 256, 8
 
 
 @dataclass(frozen=True)
@@ -35,6 +47,7 @@ class Calibrator:
     """It changes the encoder in place, and reads the same images on any number of processes."""
 
     encoder: Encoder
+    images: CachedImages
     loader: BatchLoader
     make_views: Views
     config: ResolvedConfig
@@ -54,10 +67,16 @@ class Calibrator:
     @torch.no_grad()
     def level(self, steps: int) -> None:
         """Solve for the backbone's last layer, in a way that leaves the projector's outputs."""
-        encoder, config = self.encoder.eval(), self.config
-        if not (backbone := self._levellable) or steps < _STEPS_WORTH_LEVELLING:
+        if steps < _STEPS_WORTH_LEVELLING:
             return
-        rng, moments = np.random.default_rng([config.seed, _LEVELLING_STREAM]), Moments()
+        rng = np.random.default_rng([self.config.seed, _LEVELLING_STREAM])
+        if backbone := self._levellable:
+            self._level_own(backbone, steps, rng)
+        elif self._adapts:
+            self._adapt(steps, rng)
+
+    def _level_own(self, backbone: Levellable, steps: int, rng: np.random.Generator) -> None:
+        encoder, config, moments = self.encoder.eval(), self.config, Moments()
         batches = np.clip(steps // _STEPS_PER_BATCH_TO_LEVEL, _FEWEST_TO_LEVEL, _MOST_TO_LEVEL)
         for step in range(batches):
             images = self._batch(step)
@@ -73,8 +92,28 @@ class Calibrator:
         weight.copy_(read.T)
         logger.info(f"Levelled the features, from {moments.count:,} views.")
 
+    def _adapt(self, steps: int, rng: np.random.Generator) -> None:
+        """Level a published transformer as `adapt` would, except that no label is used."""
+        encoder, config = self.encoder, self.config
+        affordable = _SHARE_TO_ADAPT * steps * config.views * config.batch_size / 2
+        count = int(np.clip(affordable, _FEWEST_TO_ADAPT, MOST_IMAGES))
+        rows = distinct_rows(self.images, rng)[:count]
+        kinds = {name: Views(augmentation, encoder.device) for name, augmentation in MILD.items()}
+        if len(rows) < FEWEST_IMAGES:
+            return
+        summaries = Summaries.compute(encoder, self.images, rows, kinds, config.precision, rng)
+        adaptation = Adaptation.solve(encoder, summaries, NO_LABELS, config.seed)
+        adaptation.apply(encoder)
+        logger.info(
+            f"Levelled the features, from {len(rows):,} views."
+            if adaptation.choice
+            else "No levelling was shown to help, so the features are as training left them."
+        )
+
     def levelling_seconds(self) -> float:
         """What a budget in minutes sets aside for `level`."""
+        if self.config.minutes and self._adapts:
+            return _SHARE_TO_ADAPT * 60 * self.config.minutes + _ADAPTING_SECONDS
         if not (self.config.minutes and (backbone := self._levellable)):
             return 0.0
         share = _LEVELLING_SHARE + _SHARE_PER_MAP * backbone.summarised
@@ -101,6 +140,12 @@ class Calibrator:
 
     def _batch(self, step: int) -> Tensor:
         return self.encoder.to_unit(self.loader.whole_batch(step))
+
+    @property
+    def _adapts(self) -> bool:
+        encoder, is_partly_trained = self.encoder, isinstance(self.config.last_blocks, int)
+        may_be_wrapped = encoder.backbone_config.traits.may_be_wrapped
+        return is_partly_trained and may_be_wrapped and bool(encoder.projector)
 
     @property
     def _levellable(self) -> Levellable | None:

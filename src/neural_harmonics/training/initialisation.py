@@ -22,6 +22,8 @@ from neural_harmonics.runs.files import (
     RUN_FILES,
     UNTRAINED_FILE,
     is_finished,
+    read_config,
+    was_trained,
 )
 from neural_harmonics.training.checkpoint.checkpointer import Checkpoint
 from neural_harmonics.training.config.defaults import default_backbone
@@ -80,7 +82,9 @@ def _from_run(path: Path, module: nn.Module | None) -> RunWeights:
         state = EncoderState.read(path.with_name(ENCODER_FILE))
     else:
         state = checkpoint.encoder
-    return RunWeights(state.build(path.parent, module), was_trained=_is_in_a_run(path))
+    config = path.with_name(CONFIG_FILE)
+    is_trained = not config.exists() or was_trained(read_config(config))
+    return RunWeights(state.build(path.parent, module), is_trained)
 
 
 def _is_in_a_run(path: Path) -> bool:

@@ -178,6 +178,8 @@ def log_config(
     ignored = f", which teaches it to ignore {IGNORED[preset]}" if preset in IGNORED else ""
     threads = f" ({torch.get_num_threads()} threads)" if device.type == "cpu" else ""
     origin = f" from {config.init}" if config.init else ""
+    if isinstance(config.last_blocks, int):
+        origin += f" (training its last {config.last_blocks} blocks)"
     each = f", in each of {processes} processes" * (processes > 1)
     logger.info(
         f"Data      {images:,} images, {config.image_size} px, "

@@ -18,13 +18,14 @@ from neural_harmonics.data.cache import CachedImages, ImageCache
 from neural_harmonics.data.dataset import Data, open_dataset
 from neural_harmonics.data.decoding import DecodeSpec
 from neural_harmonics.data.formats.common import ReadOptions
-from neural_harmonics.display.page import write_report
+from neural_harmonics.display.page import conclude
 from neural_harmonics.distributed import SINGLE_PROCESS, Distributed
 from neural_harmonics.hardware import seed_torch
 from neural_harmonics.logs import logger, timed, warn_on_failure
 from neural_harmonics.losses.terms import Terms
 from neural_harmonics.methods import find_method
 from neural_harmonics.models.backbones.base import measure_backbone
+from neural_harmonics.models.backbones.blocks import parameters_before, transformer_blocks
 from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.models.initial_weights import InitialWeights, RunWeights
 from neural_harmonics.models.storage import EncoderState, cpu_copies, load_untrained, save_encoder
@@ -34,7 +35,6 @@ from neural_harmonics.runs.files import (
     ENCODER_FILE,
     GALLERY_FILE,
     METRICS_FILE,
-    REPORT_FILE,
     UNTRAINED_FILE,
     read_records,
     write_record,
@@ -130,7 +130,7 @@ class Trainer:
             config.schedule, config.budget, per_epoch, is_pretrained=bool(config.init)
         )
         self.unlogged = TermsBuffer(state.unrecorded)
-        self.calibrator = Calibrator(self.encoder, self.loader, unsharded, config)
+        self.calibrator = Calibrator(self.encoder, self.images, self.loader, unsharded, config)
         self.checkpointer = Checkpointer(self.run, config.checkpoint_minutes, bool(checkpoint))
         self.metrics = MetricsLogger(self.run, config, per_epoch, state)
         draw_sample = partial(Sample.draw, self.encoder, self.images, unsharded, config)
@@ -165,6 +165,7 @@ class Trainer:
             images=len(images.pixels),
             forward_flops=flops,
             processes=self.distributed.world_size,
+            blocks=len(transformer_blocks(backbone)),
         )
 
         widths = [width, *config.projector]
@@ -227,6 +228,9 @@ class Trainer:
         self.encoder.train()
         if config.batch_norm == "frozen":
             freeze_batch_norm(self.encoder.backbone)
+        if isinstance(config.last_blocks, int):
+            for parameter in parameters_before(self.encoder.backbone, config.last_blocks):
+                parameter.requires_grad_(False)
         seed_torch(config.seed + 1, self.device)
         method.setup(self.encoder)
         method.to(self.device)
@@ -359,6 +363,8 @@ class Trainer:
 
     def level(self) -> None:
         """Level the features and order the harmonics, then store the encoder."""
+        if isinstance(self.config.last_blocks, int):
+            self.encoder.requires_grad_()  # The caller may go on to train all of it.
         self.calibrator.level(self.steps)
         self.calibrator.order_harmonics(self.steps)
         save_encoder(self.encoder, self.run / ENCODER_FILE)
@@ -369,10 +375,7 @@ class Trainer:
             if gallery := self.monitor.gallery():
                 write_record(self.run / GALLERY_FILE, gallery)
         with warn_on_failure("Writing the report"):
-            history = replace(RunHistory.read(self.run), is_finished=is_finished)
-            logger.info("Verdict: {}. {}\nNext: {}".format(*history.verdict))
-            write_report(self.run / REPORT_FILE, history)
-            logger.info(f"The report is {self.run / REPORT_FILE}")
+            conclude(replace(RunHistory.read(self.run), is_finished=is_finished))
 
     def mark_finished(self) -> None:
         """The last checkpoint keeps only what tells `--resume` that this is the same run."""

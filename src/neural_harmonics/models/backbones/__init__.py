@@ -11,6 +11,7 @@ from neural_harmonics.errors import HarmonicsError, unknown
 from neural_harmonics.models.backbones.base import BackboneConfig, BackboneTraits
 from neural_harmonics.models.backbones.compact import CompactConfig
 from neural_harmonics.models.backbones.hugging_face import TransformersConfig
+from neural_harmonics.models.backbones.levelled import LevelledConfig
 from neural_harmonics.models.backbones.swift import SwiftConfig
 from neural_harmonics.models.backbones.timm_models import TimmConfig
 from neural_harmonics.options import CUSTOM
@@ -34,7 +35,14 @@ class CustomConfig(BackboneConfig):
         raise HarmonicsError(f"{self.name} is your own module. Pass it, as backbone=module.")
 
 
-_FAMILIES = (CompactConfig, CustomConfig, SwiftConfig, TimmConfig, TransformersConfig)
+_FAMILIES = (
+    CompactConfig,
+    CustomConfig,
+    LevelledConfig,
+    SwiftConfig,
+    TimmConfig,
+    TransformersConfig,
+)
 
 
 def backbone_config(name: str) -> BackboneConfig:
@@ -55,4 +63,7 @@ def backbone_config(name: str) -> BackboneConfig:
 
 def backbone_config_from_json(stored: Mapping[str, Any]) -> BackboneConfig:
     family = {family.kind: family for family in _FAMILIES}[stored["kind"]]
-    return family(**{name: value for name, value in stored.items() if name != "kind"})
+    fields = {name: value for name, value in stored.items() if name != "kind"}
+    if "network" in fields:
+        fields["network"] = backbone_config_from_json(fields["network"])
+    return family(**fields)

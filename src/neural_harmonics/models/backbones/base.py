@@ -26,6 +26,7 @@ class BackboneTraits:
         fixed_size: The usual image size, if the network takes only one size once it is built.
         supports_cuda_graph: Its forward pass never branches on a value.
         may_skip_parameters: Its forward pass may leave some parameters without a gradient.
+        may_be_wrapped: No export needs it bare, so training may end by levelling it.
         may_shrink_to_a_point: It may convolve a 1 × 1 map, if the image is small.
     """
 
@@ -37,6 +38,7 @@ class BackboneTraits:
     fixed_size: int | None = None
     supports_cuda_graph: bool = False
     may_skip_parameters: bool = False
+    may_be_wrapped: bool = False
     may_shrink_to_a_point: bool = True
 
 
@@ -79,6 +81,10 @@ class BackboneConfig(ABC):
     def for_channels(self, channels: int) -> Self:
         """The same network with another number of inputs, for a published one."""
         raise HarmonicsError(f"{self.name} cannot take images of {channels} bands.")
+
+    def intermediates(self, network: nn.Module, images: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """The network's output, and its maps or tokens at each depth, if it can give them."""
+        return network(images), []
 
     def published_statistics(self) -> tuple[Sequence[float], Sequence[float]]:
         """The mean and deviation that published weights of this network expect, if any exist."""

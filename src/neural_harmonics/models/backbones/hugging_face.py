@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from neural_harmonics.errors import HarmonicsError, missing_extra
 from neural_harmonics.logs import shows_bars
@@ -23,7 +24,7 @@ class TransformersConfig(BackboneConfig):
     """`name` is the model's type, and `shape` is what `TransformersBackbone.rebuilt` takes."""
 
     kind = "transformers"
-    traits = BackboneTraits(may_skip_parameters=True)
+    traits = BackboneTraits(may_skip_parameters=True, may_be_wrapped=True)
 
     shape: dict[str, Any]
 
@@ -33,6 +34,15 @@ class TransformersConfig(BackboneConfig):
     def for_channels(self, channels: int) -> Self:
         shape = {name: value for name, value in self.shape.items() if name != "is_bgr"}
         return replace(self, shape=shape | {"config": shape["config"] | {"num_channels": channels}})
+
+    def intermediates(self, network: Any, images: Tensor) -> tuple[Tensor, list[Tensor]]:
+        output = network.run(images, output_hidden_states=True)
+        # A few tokens are far longer than the rest, and would be all that a mean shows.
+        maps = [
+            functional.layer_norm(state, state.shape[-1:]) if state.ndim == 3 else state
+            for state in output.hidden_states or ()
+        ]
+        return network.features_of(output), maps
 
     @property
     def format(self) -> int:
@@ -95,12 +105,17 @@ class TransformersBackbone(nn.Module):
         return TransformersConfig(self.model.config.model_type, shape)
 
     def forward(self, images: Tensor) -> Tensor:
-        settings: dict[str, Any] = {**self._settings}
+        return self.features_of(self.run(images))
+
+    def run(self, images: Tensor, **settings: Any) -> Any:
+        settings |= self._settings
         if self._shuffles:
             patches = (images.shape[-1] // self.model.config.patch_size) ** 2
             order = torch.arange(patches, device=images.device)
             settings["noise"] = order.expand(images.shape[0], -1)
-        output = self.model(pixel_values=images.flip(1) if self._is_bgr else images, **settings)
+        return self.model(pixel_values=images.flip(1) if self._is_bgr else images, **settings)
+
+    def features_of(self, output: Any) -> Tensor:
         features = getattr(output, "pooler_output", None)
         if features is not None:
             return features.flatten(1)

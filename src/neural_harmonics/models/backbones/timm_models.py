@@ -43,6 +43,12 @@ class TimmConfig(BackboneConfig):
         published = timm.models.get_pretrained_cfg(self.name)
         return (published.mean, published.std) if published else ((), ())
 
+    def intermediates(self, network: Any, images: Tensor) -> tuple[Tensor, list[Tensor]]:
+        if not hasattr(network, "forward_intermediates"):
+            return super().intermediates(network, images)
+        last, maps = network.forward_intermediates(images, norm=True)
+        return network.forward_head(last), maps
+
     def build(self) -> nn.Module:
         if not timm.is_model(self.name):
             raise unknown("backbone", self.name, timm.list_models())

@@ -11,7 +11,7 @@ from torch import Tensor
 from neural_harmonics.files import read_tensors
 from neural_harmonics.logs import timed
 from neural_harmonics.models.storage import EncoderState, write_tensors
-from neural_harmonics.runs.files import CHECKPOINT_FILE, CHECKPOINT_FORMAT
+from neural_harmonics.runs.files import CHECKPOINT_FILE, CHECKPOINT_FORMAT, migrated
 
 _IMAGES, _ENCODER, _OPTIMIZERS = "images", "encoder.", "optimizers."
 
@@ -78,7 +78,7 @@ class Checkpoint:
             return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
 
         return cls(
-            header["options"],
+            migrated(header["options"]),
             header["asked"],
             tensors[_IMAGES],
             TrainState(**header["position"]),

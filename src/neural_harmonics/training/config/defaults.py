@@ -4,8 +4,8 @@ Defaults that belong to one method or one backbone are with that method, or in i
 """
 
 import math
-from dataclasses import asdict
-from typing import Any
+from dataclasses import asdict, replace
+from typing import Any, Literal
 
 import torch
 
@@ -30,6 +30,9 @@ _SMALLEST_TO_SHRINK = 32
 _FROM_RANDOM = {"adamw": (1e-3, 0.05), "lars": (0.3, 1e-4)}
 _FROM_TRAINED = {"muon": (0.01, 0.01), "adamw": (1e-4, 0.05), "lars": (0.003, 1e-4)}
 _LARS_BATCH = 256
+_LAST_BLOCKS = 2
+# Levelling must keep what the projector's first layer reads, so a narrow one leaves it room.
+_WIDTH_FOR_LEVELLING = 128
 _EPOCHS = 200
 _MINUTES_WORTH_DEPTH, _STEPS_WORTH_DEPTH = 5, 1500
 _MOST_MINUTES = {"cpu": 10.0, "cuda": 60.0}
@@ -69,8 +72,12 @@ def resolve_config(
     images: int,
     forward_flops: int,
     processes: int = 1,
+    blocks: int = 0,
 ) -> ResolvedConfig:
-    backbone = init.config.traits
+    """`blocks` counts those of the backbone, if it is a transformer."""
+    backbone, last_blocks = init.config.traits, _choose_last_blocks(options, init, blocks)
+    if isinstance(last_blocks, int) and backbone.may_be_wrapped:
+        backbone = replace(backbone, projector_width=_WIDTH_FOR_LEVELLING)
     views = options.views or method.default_views
     batch_size = _choose_batch_size(options, device, image_size, views, images, processes)
     bfloat16 = _uses_bfloat16(options, device, backbone, image_size)
@@ -96,6 +103,7 @@ def resolve_config(
         "learning_rate": rate * (batch_size / _LARS_BATCH if optimizer == "lars" else 1),
         "weight_decay": decay,
         "batch_norm": "frozen" if options.init else "live",
+        "last_blocks": last_blocks,
     }
     given = {name: value for name, value in asdict(options).items() if value is not None}
     # These replace what was given: they spell it out, or are what the machine allows.
@@ -111,6 +119,16 @@ def resolve_config(
         "compile": _compiles(options, device, minutes, processes),
     }
     return ResolvedConfig(**defaults | given | settled)
+
+
+def _choose_last_blocks(
+    options: TrainOptions, init: InitialWeights, blocks: int
+) -> int | Literal["all"]:
+    if isinstance(options.last_blocks, int) and not (options.init and blocks):
+        raise HarmonicsError("--last-blocks is for a transformer that --init names. Leave it out.")
+    # A user's own module comes with whatever they chose to freeze.
+    is_gentle = options.init and blocks and not init.config.needs_module
+    return options.last_blocks or (_LAST_BLOCKS if is_gentle else "all")
 
 
 def _compiles(options: TrainOptions, device: torch.device, minutes: float, processes: int) -> bool:

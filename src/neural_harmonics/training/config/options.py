@@ -49,6 +49,8 @@ class TrainOptions(ReadOptions):
         weight_decay: The optimizer's weight decay.
         batch_norm: frozen (the default with init) keeps the backbone's statistics, and live
             updates them.
+        last_blocks: With init, how many of a transformer's blocks are trained, or all for the
+            whole network. The default is 2.
         precision: bfloat16, which is used only where the hardware has it, or float32.
         compile: Whether to use torch.compile: true or false. By default, only in long runs.
         checkpoint_minutes: The time between checkpoints.
@@ -79,6 +81,7 @@ class TrainOptions(ReadOptions):
     learning_rate: Annotated[float | None, Range(0)] = None
     weight_decay: Annotated[float | None, Range(0)] = None
     batch_norm: Literal["live", "frozen"] | None = None
+    last_blocks: int | Literal["all"] | None = None
     precision: Literal["bfloat16", "float32"] | None = None
     compile: bool | None = None
     checkpoint_minutes: Annotated[float, Range(0)] = 2.0
@@ -90,6 +93,8 @@ class TrainOptions(ReadOptions):
         require_ranges(self)
         if len(budgets := [name for name in BUDGETS if getattr(self, name) is not None]) > 1:
             raise HarmonicsError(f"Give one budget, not {' and '.join(budgets)}.")
+        if isinstance(blocks := self.last_blocks, int):
+            require(blocks >= 1, "last_blocks", blocks, "1 or more, or all")
         if widths := self.projector:
             require(min(widths) >= 1, "projector", list(widths), "widths of 1 or more")
         if self.augment != CUSTOM:

@@ -26,6 +26,7 @@ class ResolvedConfig(TrainOptions):
     learning_rate: float
     weight_decay: float
     batch_norm: Literal["live", "frozen"]
+    last_blocks: int | Literal["all"]
     precision: Literal["bfloat16", "float32"]
     compile: bool
 

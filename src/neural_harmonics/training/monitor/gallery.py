@@ -19,7 +19,7 @@ from neural_harmonics.training.monitor.measures import SampleOutputs
 from neural_harmonics.training.monitor.sample import Sample
 
 _PAIRS, _QUERIES, _NEIGHBOURS, _HARMONICS, _AT_EACH_END, _UNUSUAL = 8, 8, 6, 6, 6, 12
-_LARGEST_SIDE = 96
+LARGEST_PICTURE = 96
 
 
 def build_gallery(
@@ -58,7 +58,7 @@ def build_gallery(
         "eigenvalues": encoder.harmonics.eigenvalues.round(5).tolist() if encoder.harmonics else [],
         "singular_values": {
             "backbone": _shares(cloud),
-            "projector": _shares(Cloud(last.projector[0])),
+            "projector": _shares(Cloud(last.projector[0])) if encoder.projector else [],
             "untrained backbone": _shares(Cloud(first.backbone[0])),
         },
     }
@@ -71,6 +71,6 @@ def _shares(cloud: Cloud) -> list[float]:
 
 def _encoded(pixels: NDArray[Any]) -> str:
     picture, file = Image.fromarray(pixels), io.BytesIO()
-    picture.thumbnail((_LARGEST_SIDE, _LARGEST_SIDE))
+    picture.thumbnail((LARGEST_PICTURE, LARGEST_PICTURE))
     picture.save(file, "WEBP", quality=92, method=1)
     return base64.b64encode(file.getvalue()).decode()

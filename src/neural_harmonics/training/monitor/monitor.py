@@ -18,7 +18,7 @@ from neural_harmonics.training.calibration import fit_batch_norm
 from neural_harmonics.training.config.resolved import ResolvedConfig
 from neural_harmonics.training.monitor.gallery import build_gallery
 from neural_harmonics.training.monitor.measures import SampleOutputs, measure
-from neural_harmonics.training.monitor.sample import Sample
+from neural_harmonics.training.monitor.sample import Sample, usable_classes
 
 _SHARE_OF_TIME = 0.04
 _LEAST_INTERVAL = 0.1
@@ -93,7 +93,7 @@ class Monitor:
             outputs = self._outputs(self._encoder, is_calibrated)
             # NumPy's threads would fight torch's, which still spin.
             with _THREADS.limit(limits=1, user_api="blas"):
-                measured = measure(outputs, *self._sample().classes())
+                measured = measure(outputs, *usable_classes(self._sample().labels))
             self._schedule.spend(seconds := time.monotonic() - start)
             self._checks.append({"step": steps, "seconds": round(seconds, 2), **measured})
             self._log(self._checks[-1])

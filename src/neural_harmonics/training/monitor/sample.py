@@ -7,17 +7,19 @@ from typing import Self
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from neural_harmonics.augment.views import Views
 from neural_harmonics.data.cache import CachedImages
+from neural_harmonics.data.sources.base import Source, Texts
 from neural_harmonics.evaluation.splits import Labels, Rows
-from neural_harmonics.logs import logger
+from neural_harmonics.logs import logger, silenced
 from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.training.config.resolved import ResolvedConfig
 
 _SAMPLE_STREAM = 2
 _FEWEST_IMAGES, _MOST_IMAGES = 256, 1024
-_FEWEST_LABELS = 20
+FEWEST_LABELS = 20
 
 
 @dataclass(frozen=True)
@@ -36,35 +38,60 @@ class Sample:
     def draw(
         cls, encoder: Encoder, cached: CachedImages, make_views: Views, config: ResolvedConfig
     ) -> Self:
-        rng, labels = np.random.default_rng([config.seed, _SAMPLE_STREAM]), _labels_of(cached)
+        rng, by_row = (
+            np.random.default_rng([config.seed, _SAMPLE_STREAM]),
+            labels_if_readable(cached.source),
+        )
         # Tied to the size of a step, so that a check costs a few steps whatever the network.
         count = min(max(2 * config.views * config.batch_size, _FEWEST_IMAGES), _MOST_IMAGES)
-        order = rng.permutation(len(labels))
-        scarce = order[[labels[row] is not None for row in order]][: count // 2]
-        rows = np.concatenate([scarce, order[~np.isin(order, scarce)]])[:count]
+        rows = draw_rows([by_row[row] for row in cached.index.rows], count, rng)
+        return cls.of_rows(
+            encoder, cached, rows, make_views, config.image_size, config.batch_size, rng
+        )
 
+    @classmethod
+    def of_rows(
+        cls,
+        encoder: Encoder,
+        cached: CachedImages,
+        rows: Rows,
+        make_views: Views,
+        size: int,
+        batch_size: int,
+        rng: np.random.Generator,
+    ) -> Self:
         parts, ids = [], cached.ids
-        for part in np.array_split(rows, -(-len(rows) // config.batch_size)):
+        for part in np.array_split(rows, -(-len(rows) // batch_size)):
             images = encoder.to_unit(torch.from_numpy(cached.pixels[part]))
-            views = make_views(images, 2, config.image_size, rng)
-            parts.append(torch.cat([encoder.resize(images)[None], views]).half().cpu())
-        return cls(torch.cat(parts, 1), [ids[row] for row in rows], [labels[row] for row in rows])
-
-    def classes(self) -> tuple[Rows, Labels]:
-        """The rows of the classes that occur twice, numbered. There are none if they are few."""
-        counts = Counter(filter(None, self.labels))
-        names = {name: i for i, name in enumerate(sorted(n for n in counts if counts[n] > 1))}
-        pairs = [(row, names[name]) for row, name in enumerate(self.labels) if name in names]
-        enough = len(names) > 1 and len(pairs) >= _FEWEST_LABELS
-        rows, classes = np.array(pairs if enough else [], np.intp).reshape(-1, 2).T
-        return rows, classes
+            whole = functional.interpolate(images, size, mode="bilinear", antialias=True)
+            parts.append(torch.cat([whole[None], make_views(images, 2, size, rng)]).half().cpu())
+        with silenced():  # Whoever drew the rows has warned of labels that cannot be read.
+            by_row = labels_if_readable(cached.source)
+        labels = [by_row[cached.index.rows[row]] for row in rows]
+        return cls(torch.cat(parts, 1), [ids[row] for row in rows], labels)
 
 
-def _labels_of(cached: CachedImages) -> list[str | None]:
-    """Training needs no labels, so those that cannot be read are only warned of."""
+def draw_rows(labels: Texts, count: int, rng: np.random.Generator) -> Rows:
+    """At random, except that labelled rows, which may be scarce, have first claim on half."""
+    order = rng.permutation(len(labels))
+    scarce = order[[labels[row] is not None for row in order]][: count // 2]
+    return np.concatenate([scarce, order[~np.isin(order, scarce)]])[:count]
+
+
+def usable_classes(labels: Texts) -> tuple[Rows, Labels]:
+    """The rows of the classes that occur twice, numbered. There are none if they are few."""
+    counts = Counter(filter(None, labels))
+    names = {name: i for i, name in enumerate(sorted(n for n in counts if counts[n] > 1))}
+    pairs = [(row, names[name]) for row, name in enumerate(labels) if name in names]
+    enough = len(names) > 1 and len(pairs) >= FEWEST_LABELS
+    rows, classes = np.array(pairs if enough else [], np.intp).reshape(-1, 2).T
+    return rows, classes
+
+
+def labels_if_readable(source: Source) -> Texts:
+    """For work that needs no labels, so that those that cannot be read are only warned of."""
     try:
-        by_row = cached.source.labels()
+        return [label or None for label in source.labels()]
     except ValueError as error:
         logger.warning(f"The run is watched without labels. {error}")
-        return [None] * len(cached.pixels)
-    return [by_row[row] or None for row in cached.index.rows]
+        return [None] * len(source.ids)

@@ -1,0 +1,181 @@
+"""`harmonics adapt`."""
+
+import copy
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from neural_harmonics.augment.presets import MILD, resolve_augmentation
+from neural_harmonics.augment.views import Views
+from neural_harmonics.data.cache import CachedImages, ImageCache
+from neural_harmonics.data.dataset import Data, open_dataset
+from neural_harmonics.data.formats.common import StackAs
+from neural_harmonics.data.labels.joining import apply_labels
+from neural_harmonics.data.resizing import Fit
+from neural_harmonics.data.sources.base import Source, Subset
+from neural_harmonics.display.page import conclude
+from neural_harmonics.embeddings.extraction import FeatureExtractor
+from neural_harmonics.embeddings.precision import Precision
+from neural_harmonics.errors import HarmonicsError, require
+from neural_harmonics.evaluation.selection import Labelled
+from neural_harmonics.evaluation.splits import Rows, linked
+from neural_harmonics.files import PathLike
+from neural_harmonics.hardware import fork_rng, tuned_for_throughput
+from neural_harmonics.logs import logger, silenced, warn_on_failure
+from neural_harmonics.models.encoder import Encoder
+from neural_harmonics.models.opening import EncoderLike, as_encoder, claim_run, start_run
+from neural_harmonics.models.storage import EncoderState, save_encoder, write_tensors
+from neural_harmonics.options import validate_arguments
+from neural_harmonics.runs.files import (
+    ADAPTATION_FILE,
+    ENCODER_FILE,
+    GALLERY_FILE,
+    UNTRAINED_FILE,
+    write_record,
+)
+from neural_harmonics.runs.history import RunHistory
+from neural_harmonics.training.adaptation import (
+    FEWEST_IMAGES,
+    MOST_IMAGES,
+    Adaptation,
+    Summaries,
+    distinct_rows,
+)
+from neural_harmonics.training.monitor.gallery import LARGEST_PICTURE, build_gallery
+from neural_harmonics.training.monitor.sample import (
+    FEWEST_LABELS,
+    Sample,
+    draw_rows,
+    labels_if_readable,
+    usable_classes,
+)
+
+_IMAGES_SHOWN, _PICTURES_AT_ONCE = 320, 32
+
+
+@validate_arguments
+def adapt(
+    model: EncoderLike,
+    data: Data,
+    out: PathLike,
+    *,
+    labels: PathLike | None = None,
+    augment: str | dict[str, Any] | None = None,
+    overwrite: bool = False,
+    seed: int = 0,
+    device: str = "auto",
+    stack: StackAs | None = None,
+    max_megapixels: float | None = None,
+    image_size: int | None = None,
+    fit: Fit | None = None,
+    precision: Precision | None = None,
+) -> Encoder:
+    """Adapt a published model to your images, by one exact solve and no training.
+
+    It tries several kinds of view and strengths of levelling, and keeps the best. If none is shown
+    to help, the run holds the model as it was.
+
+    Args:
+        model: A timm name, a Hugging Face repository, a folder laid out like one, or a run's
+            folder. From Python, also an encoder that is already open, which is left unchanged.
+        data: Images in any form that train takes. They need no labels. Of a large set, a random
+            2,048 are read, and none from a test split.
+        out: The run's folder, for the encoder and its report.
+        labels: A table with a path and a label column, which may cover only some of the images.
+            Labels, from here or from the data, serve only to choose among the candidates.
+        augment: A preset, or a mapping of strengths, as for train. Only its views are then tried.
+        overwrite: Replace a run that `out` already holds.
+        seed: Fixes which images are read, and their views.
+        device: auto, cpu, cuda or cuda:N.
+        stack: What a file's pages or frames are: bands or images.
+        max_megapixels: The largest image to read.
+        image_size: The side of the images that a published model sees. By default, its own.
+        fit: How images become square in place of the makers' way: stretch, crop or pad.
+        precision: float32, or bfloat16 where the hardware has it and the features agree. The run
+            keeps it as its default. By default, the model's.
+
+    Returns:
+        The adapted encoder, whose features are as wide as the model's.
+    """
+    require(seed >= 0, "seed", seed, "0 or more")
+    name = augment if isinstance(augment, str) else "custom"
+    augmentations = MILD if augment is None else {name: resolve_augmentation(augment)}
+    folder, dataset = claim_run(out, overwrite, model), open_dataset(data)
+    source = (dataset if labels is None else apply_labels(labels, dataset)[0]).for_training()
+    reading: dict[str, Any] = {"stack": stack, "max_megapixels": max_megapixels}
+    start = as_encoder(model, device, image_size, fit).for_images(source, **reading)
+    start = copy.deepcopy(start) if start is model else start
+    encoder, rng = _backbone_of(start, precision, reading), np.random.default_rng(seed)
+    before = EncoderState.of(encoder)
+
+    images, rows = _read_sample(encoder, source, rng)
+    labelled = _labelled(images, rows)
+    if labels is not None and not len(labelled.rows):
+        logger.warning(
+            f"The labels are too few to choose by. That takes {FEWEST_LABELS}, in classes of two "
+            "images or more."
+        )
+    logger.info(
+        f"Adapting {start.name} at {encoder.preprocessing.size} px to {len(rows):,} images, "
+        f"with {len(labelled.rows) or 'no'} labels."
+    )
+    kinds = {name: Views(strength, encoder.device) for name, strength in augmentations.items()}
+    with fork_rng(encoder.device), tuned_for_throughput(encoder.device):
+        summaries = Summaries.compute(start, images, rows, kinds, precision, rng)
+    adaptation = Adaptation.solve(encoder, summaries, labelled, seed)
+    adaptation.apply(encoder)
+    encoder.harmonics = adaptation.harmonics()
+
+    with folder:
+        encoder.run = run = start_run(folder, start)
+        write_record(run / ADAPTATION_FILE, adaptation.to_record())
+        save_encoder(encoder, run / ENCODER_FILE)
+        if adaptation.choice:
+            write_tensors(run / UNTRAINED_FILE, *before)
+        with warn_on_failure("Choosing the report's pictures"), fork_rng(encoder.device):
+            shown, views = rows[:_IMAGES_SHOWN], kinds[adaptation.chosen.views]
+            side = min(encoder.preprocessing.size, LARGEST_PICTURE)
+            sample = Sample.of_rows(encoder, images, shown, views, side, _PICTURES_AT_ONCE, rng)
+            gallery = build_gallery(encoder, sample, *adaptation.outputs(len(shown)))
+            write_record(run / GALLERY_FILE, gallery)
+        with warn_on_failure("Writing the report"):
+            conclude(RunHistory.read(run))
+    return encoder
+
+
+def _backbone_of(start: Encoder, precision: Precision | None, reading: dict[str, Any]) -> Encoder:
+    """The same network with no projector. It remembers how these images are read."""
+    if start.backbone_config.needs_module:
+        raise HarmonicsError(f"{start.name} is your own module, and adapt could not store it.")
+    how = start.preprocessing
+    how = replace(how, reading=how.decode_spec(**reading).reading)
+    encoder = Encoder(start.backbone, start.backbone_config, [start.num_features], how)
+    encoder.default_precision = precision or start.default_precision
+    return encoder.to(start.device).eval()
+
+
+def _read_sample(
+    encoder: Encoder, source: Source, rng: np.random.Generator
+) -> tuple[CachedImages, Rows]:
+    """Decode some of the files. Return their images, and the distinct ones in random order."""
+    part = Subset.of_rows(source, draw_rows(labels_if_readable(source), MOST_IMAGES, rng))
+    extractor = FeatureExtractor(encoder)
+    images = ImageCache(part).decode(extractor.spec)
+    extractor.check(part, images.index)
+    distinct = distinct_rows(images, rng)
+    if len(distinct) < FEWEST_IMAGES:
+        raise HarmonicsError(
+            f"adapt needs at least {FEWEST_IMAGES} different images, and {source.name} has "
+            f"{len(distinct)}. Use the model as it is."
+        )
+    return images, distinct[:MOST_IMAGES]
+
+
+def _labelled(images: CachedImages, rows: Rows) -> Labelled:
+    with silenced():  # `_read_sample` has warned of labels that cannot be read.
+        labels = labels_if_readable(images.source)
+    files = np.asarray(images.index.rows)[rows].tolist()
+    known, classes = usable_classes([labels[file] for file in files])
+    groups = images.source.groups()
+    return Labelled(known, classes, linked([groups[file] for file in files], files)[known])

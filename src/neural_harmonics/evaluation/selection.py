@@ -1,0 +1,116 @@
+"""Choosing among several sets of features for the same images, with few labels or with none."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.linear_model import Ridge
+from sklearn.preprocessing import normalize
+
+from neural_harmonics.array_types import Features, Matrix
+from neural_harmonics.evaluation.linear import scaling
+from neural_harmonics.evaluation.splits import Labels, Rows, hold_out, per_class
+from neural_harmonics.spectral.eigensolver import lowest_eigenpairs
+from neural_harmonics.spectral.graphs import neighbour_graph
+from neural_harmonics.spectral.laplacians import symmetric_form
+
+_NEIGHBOURS = _EIGENVALUES = 10
+_FEWEST_FOR_A_GRAPH = 100
+# To replace the first candidate, another must lower the leakage by this share.
+_LEAST_FALL = 0.05
+_DRAWS, _LABELS_PER_CLASS = 24, 10
+# For each feature, once they are standardised.
+_RIDGE_PENALTY = 0.3
+
+
+class Labelled(NamedTuple):
+    """The rows that have a label, with their classes and groups, both numbered."""
+
+    rows: Rows
+    classes: Labels
+    groups: Labels
+
+
+NO_LABELS = Labelled(*np.empty((3, 0), np.intp))
+
+
+class Evidence(NamedTuple):
+    """What is known of one candidate. A measure is None if there was too little to make it.
+
+    Attributes:
+        accuracy: Of a linear classifier, from a few labels a class, on the other labelled images.
+        error: The standard error of that accuracy's lead over the first candidate's.
+    """
+
+    leakage: float | None
+    accuracy: float | None
+    error: float | None
+
+
+def select(
+    candidates: Sequence[Features], labelled: Labelled, seed: int
+) -> tuple[int, list[Evidence]]:
+    """Return the index of the best candidate, which is 0 unless another is shown to be better.
+
+    This is the one-standard-error rule: the labels rule out what they can, and the graph of
+    neighbours decides among the rest. So the more labels there are, the more they decide.
+    """
+    has_graph = len(candidates[0]) >= _FEWEST_FOR_A_GRAPH
+    leakages = [leakage(features) if has_graph else None for features in candidates]
+    hits, groups = _hits(candidates, labelled, seed)
+    if len(np.unique(groups)) > 1:
+        accuracies = hits.mean(1)
+        best = hits[accuracies.argmax()]
+        behind = [(best - own).mean() > _standard_error(best - own, groups) for own in hits]
+        errors = [_standard_error(own - hits[0], groups) for own in hits]
+        evidence = [*map(Evidence, leakages, accuracies.tolist(), errors)]
+    else:
+        behind, evidence = [False] * len(candidates), [Evidence(x, None, None) for x in leakages]
+
+    def rank(index: int) -> tuple[bool, float, bool, float]:
+        found, handicap = evidence[index], 1 if index else 1 - _LEAST_FALL
+        return behind[index], handicap * (found.leakage or 0), index > 0, -(found.accuracy or 0)
+
+    return min(range(len(candidates)), key=rank), evidence
+
+
+def leakage(features: Features) -> float:
+    """The mean of the lowest eigenvalues of the Laplacian of the graph of nearest neighbours.
+
+    By Cheeger's inequalities, it is small exactly when the graph has clusters that few edges leave.
+    Levelling never sees this graph, and so does not lower it by construction.
+    """
+    directions = normalize(features - features.mean(0))
+    graph = neighbour_graph(directions, n_neighbors=_NEIGHBOURS, affinity="connectivity")
+    laplacian, masses = symmetric_form(graph, "symmetric")
+    spectrum = lowest_eigenpairs(laplacian, masses, _EIGENVALUES, np.random.default_rng(0))
+    return float(spectrum.values.mean())
+
+
+def _hits(candidates: Sequence[Features], labelled: Labelled, seed: int) -> tuple[Matrix, Labels]:
+    """How often each candidate classes each image rightly, and the groups of the images tested."""
+    rows, classes, groups = labelled
+    right, tested = np.zeros((len(candidates), len(rows))), np.zeros(len(rows))
+    standard = [_standardised(features)[rows] for features in candidates]
+    for draw in range(seed, seed + _DRAWS) if len(rows) else ():
+        kept, held = hold_out(classes, 0.5, draw, groups)
+        if not len(held):
+            continue
+        kept = kept[per_class(classes[kept], _LABELS_PER_CLASS, draw)]
+        targets = np.eye(classes.max() + 1, dtype=np.float32)[classes[kept]]
+        for counts, features in zip(right, standard, strict=True):
+            ridge = Ridge(_RIDGE_PENALTY * features.shape[1]).fit(features[kept], targets)
+            counts[held] += ridge.predict(features[held]).argmax(1) == classes[held]
+        tested[held] += 1
+    return right[:, tested > 0] / tested[tested > 0], groups[tested > 0]
+
+
+def _standardised(features: Features) -> Features:
+    mean, std = scaling(features)
+    return (features - mean) / std
+
+
+def _standard_error(values: Matrix, groups: Labels) -> float:
+    """Of the mean of `values`, where those of one group may all err alike."""
+    count, sums = len(np.unique(groups)), np.bincount(groups, values - values.mean())
+    return float(np.sqrt(np.square(sums).sum() * count / (count - 1)) / len(values))
