@@ -15,6 +15,7 @@ from neural_harmonics.data.labels.joining import apply_labels
 from neural_harmonics.data.resizing import Fit
 from neural_harmonics.data.sources.base import Source, Subset
 from neural_harmonics.display.page import conclude
+from neural_harmonics.embeddings.cache import cache_for
 from neural_harmonics.embeddings.extraction import FeatureExtractor
 from neural_harmonics.embeddings.precision import Precision
 from neural_harmonics.errors import HarmonicsError, require
@@ -25,7 +26,7 @@ from neural_harmonics.hardware import fork_rng, tuned_for_throughput
 from neural_harmonics.logs import logger, silenced, warn_on_failure
 from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.models.opening import EncoderLike, as_encoder, claim_run, start_run
-from neural_harmonics.models.storage import EncoderState, save_encoder, write_tensors
+from neural_harmonics.models.storage import save_encoder
 from neural_harmonics.options import validate_arguments
 from neural_harmonics.runs.files import (
     ADAPTATION_FILE,
@@ -107,7 +108,6 @@ def adapt(
     start = as_encoder(model, device, image_size, fit).for_images(source, **reading)
     start = copy.deepcopy(start) if start is model else start
     encoder, rng = _backbone_of(start, precision, reading), np.random.default_rng(seed)
-    before = EncoderState.of(encoder)
 
     images, rows = _read_sample(encoder, source, rng)
     labelled = _labelled(images, rows)
@@ -117,22 +117,22 @@ def adapt(
             "images or more."
         )
     logger.info(
-        f"Adapting {start.name} at {encoder.preprocessing.size} px to {len(rows):,} images, "
-        f"with {len(labelled.rows) or 'no'} labels."
+        f"Adapting {start.name} at {encoder.preprocessing.size} px to {len(rows):,} images"
+        + (f", of which {len(labelled.rows):,} have a label." if len(labelled.rows) else ".")
     )
     kinds = {name: Views(strength, encoder.device) for name, strength in augmentations.items()}
-    with fork_rng(encoder.device), tuned_for_throughput(encoder.device):
-        summaries = Summaries.compute(start, images, rows, kinds, precision, rng)
+    with cache_for(model) as cache, fork_rng(encoder.device), tuned_for_throughput(encoder.device):
+        summaries = Summaries.compute(start, images, rows, kinds, precision, rng, cache)
     adaptation = Adaptation.solve(encoder, summaries, labelled, seed)
-    adaptation.apply(encoder)
-    encoder.harmonics = adaptation.harmonics()
 
     with folder:
         encoder.run = run = start_run(folder, start)
         write_record(run / ADAPTATION_FILE, adaptation.to_record())
-        save_encoder(encoder, run / ENCODER_FILE)
         if adaptation.choice:
-            write_tensors(run / UNTRAINED_FILE, *before)
+            save_encoder(encoder, run / UNTRAINED_FILE)
+        adaptation.apply(encoder)
+        encoder.harmonics = adaptation.harmonics()
+        save_encoder(encoder, run / ENCODER_FILE)
         with warn_on_failure("Choosing the report's pictures"), fork_rng(encoder.device):
             shown, views = rows[:_IMAGES_SHOWN], kinds[adaptation.chosen.views]
             side = min(encoder.preprocessing.size, LARGEST_PICTURE)

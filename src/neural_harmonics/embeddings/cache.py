@@ -62,9 +62,7 @@ class FeatureCache:
         """Give `compute(pixels)`, calling it only for images that `identity` has not seen."""
         if self._database is None:
             return compute(pixels)
-        prefix = f"{identity} {pixels.dtype} {pixels.shape[1:]}".encode()
-        keys = [hashlib.sha256(prefix + image.tobytes()).digest()[:16] for image in pixels]
-        rows = self._read(keys)
+        rows = self._read(keys := _keys(identity, pixels))
         if missing := [image for image, key in enumerate(keys) if key not in rows]:
             computed = compute(pixels[missing])
             fresh = {
@@ -77,6 +75,11 @@ class FeatureCache:
         return np.frombuffer(b"".join(map(rows.__getitem__, keys)), np.float32).reshape(
             len(keys), -1
         )
+
+    def add(self, identity: str, pixels: Pixels, features: Features) -> None:
+        if self._database:
+            rows = map(np.ndarray.tobytes, features)
+            self._unwritten.update(zip(_keys(identity, pixels), rows, strict=True))
 
     def _read(self, keys: list[bytes]) -> dict[bytes, bytes]:
         rows = {key: self._unwritten[key] for key in keys if key in self._unwritten}
@@ -109,6 +112,11 @@ class FeatureCache:
             if self._database:
                 self._database.close()
             self._database = None
+
+
+def _keys(identity: str, pixels: Pixels) -> list[bytes]:
+    prefix = f"{identity} {pixels.dtype} {pixels.shape[1:]}".encode()
+    return [hashlib.sha256(prefix + image.tobytes()).digest()[:16] for image in pixels]
 
 
 def _bytes_in_use(database: sqlite3.Connection) -> int:

@@ -80,10 +80,12 @@ class FeatureExtractor:
             )
         self.encoder, self.dims, self._cache = encoder, dims, cache
         self.spec = encoder.preprocessing.decode_spec(**reading)
-        self._forward = CheckedForward(encoder, layer, precision)
-        about = f"{layer} {dims} {self._forward} {encoder.device.type}"
-        self._identity = f"{encoder.fingerprint()} {about}" if cache else ""
-        self._estimate = TimeEstimate(encoder)
+        # Features are cached before they are levelled, so all levellings of a network share them.
+        network, self._levelled = encoder.split_levelling(layer)
+        self._forward = CheckedForward(network, layer, precision)
+        about = f"{layer} {self._forward} {encoder.device.type}"
+        self._identity = f"{network.fingerprint(layer)} {about}" if cache else ""
+        self.estimate = TimeEstimate(encoder)
 
     def extract(
         self,
@@ -125,16 +127,29 @@ class FeatureExtractor:
         return Extraction(source, index, features)
 
     def embed_batch(self, pixels: Pixels) -> Features:
-        if self._cache is None:
-            return self._compute(pixels)
-        return self._cache.features(self._identity, pixels, self._compute)
+        """From stored pixels (N, H, W, C)."""
+        features = self.summarise(pixels)
+        if self._levelled:
+            features = (torch.tensor(features) @ self._levelled.levelling.cpu()).numpy()
+        return np.ascontiguousarray(features[:, : self.dims])
 
-    def _compute(self, pixels: Pixels) -> Features:
-        start = time.monotonic()
-        outputs = self._forward(self.encoder.to_unit(torch.from_numpy(pixels)))
-        features = np.ascontiguousarray(outputs[:, : self.dims].cpu().numpy())
-        self._estimate.add(len(pixels), time.monotonic() - start)
-        return features
+    def summarise(self, batch: Pixels, are_views: bool = False) -> Features:
+        """The outputs before any levelling. Views are (N, C, H, W), and already in [0, 1]."""
+        encoder, cache = self.encoder, self._cache
+        identity = f"{self._identity} {'views' if are_views else 'pixels'}"
+        taps = self._levelled.summariser.taps if self._levelled else []
+
+        def compute(part: Pixels) -> Features:
+            start, images = time.monotonic(), torch.from_numpy(part)
+            images = images.to(encoder.device) if are_views else encoder.to_unit(images)
+            outputs = self._forward(encoder.resize(images)).cpu().numpy()
+            self.estimate.add(len(part), time.monotonic() - start)
+            if cache and taps and not are_views:
+                # Summaries start with the bare network's features, which a probe compares with.
+                cache.add(f"{identity} []", part, outputs[:, : encoder.num_features])
+            return outputs
+
+        return cache.features(f"{identity} {taps}", batch, compute) if cache else compute(batch)
 
     def check(self, source: Source, index: ImageIndex, must_line_up: bool = False) -> None:
         """Refuse decoded images that do not suit the encoder, and warn of what was done to them."""
@@ -152,12 +167,12 @@ class FeatureExtractor:
 
     def _batches(self, source: Source, index: ImageIndex) -> Iterator[Pixels]:
         images = scan_pixels(source, self.spec, index, "Embedding")
-        batch_size, self._estimate = batch_size_for(self.encoder), TimeEstimate(self.encoder)
+        batch_size, self.estimate = batch_size_for(self.encoder), TimeEstimate(self.encoder)
         with timed(f"Embedding {source.name}"), tuned_for_throughput(self.encoder.device):
             while batch := list(islice(images, batch_size)):
                 yield np.stack(batch)
-                self._estimate.log_once(len(source.ids) - index.rows[-1] - 1)
-        logger.debug(f"The network ran on {self._estimate.images:,} of {len(index.rows):,} images.")
+                self.estimate.log_once(len(source.ids) - index.rows[-1] - 1)
+        logger.debug(f"The network ran on {self.estimate.images:,} of {len(index.rows):,} images.")
 
 
 class TimeEstimate:
@@ -177,9 +192,11 @@ class TimeEstimate:
         seconds, size = left * self._seconds / self.images, self._encoder.preprocessing.size
         if seconds < _SECONDS_WORTH_SAYING:
             return
-        message = f"The other {left:,} images will take about {timedelta(seconds=round(seconds))}."
+        message = f"The rest will take about {timedelta(seconds=round(seconds))}."
         if self._encoder.is_published and size >= _SMALLEST_TO_HALVE:
-            message += f" --image-size {size // 2} would take about a quarter of that."
+            message += (
+                f" --image-size {size // 2} would take about a quarter of that, and lose accuracy."
+            )
         logger.info(message)
 
 

@@ -21,6 +21,7 @@ from neural_harmonics.embeddings.extraction import FeatureExtractor, Layer
 from neural_harmonics.embeddings.precision import Precision
 from neural_harmonics.errors import HarmonicsError, unknown
 from neural_harmonics.models.backbones.base import BackboneConfig, pooled
+from neural_harmonics.models.backbones.levelled import LevelledNet
 from neural_harmonics.models.scaling import Scaling
 from neural_harmonics.spectral.ritz import Harmonics
 
@@ -119,15 +120,29 @@ class Encoder(nn.Module):
     def is_published(self) -> bool:
         return False
 
-    def fingerprint(self) -> str:
-        """A digest of all that decides the outputs for given pixels, as far as it is not code."""
+    def fingerprint(self, layer: Layer) -> str:
+        """A digest of all that decides a layer's outputs for given pixels, other than code."""
         about = [self.backbone_config.to_json(), self.widths, self.preprocessing.to_json()]
         digest = hashlib.sha256(json.dumps(about).encode())
         for tensor in self.state_dict().values():
             digest.update(tensor.cpu().flatten().view(torch.uint8).numpy().data)
-        for values in vars(self.harmonics).values() if self.harmonics else ():
+        for values in (
+            vars(self.harmonics).values() if self.harmonics and layer == "harmonics" else ()
+        ):
             digest.update(values.tobytes())
         return digest.hexdigest()
+
+    def with_backbone(self, backbone: nn.Module, config: BackboneConfig) -> "Encoder":
+        """An encoder that reads images as this one does, and has no projector."""
+        other = Encoder(backbone, config, [self.num_features], self.preprocessing)
+        other.default_precision = self.default_precision
+        return other.to(self.device).train(backbone.training)
+
+    def split_levelling(self, layer: Layer) -> tuple["Encoder", LevelledNet | None]:
+        """An encoder that stops before any levelling, and has the bare network's fingerprint."""
+        if layer != "backbone" or not isinstance(backbone := self.backbone, LevelledNet):
+            return self, None
+        return self.with_backbone(backbone.summariser, backbone.summariser.config), backbone
 
     def for_images(self, source: Source, **reading: Any) -> "Encoder":
         """The encoder to use on `source`. A trained one sees all images as it did in training."""
@@ -139,7 +154,8 @@ class Encoder(nn.Module):
 
     def resize(self, images: Tensor) -> Tensor:
         """Bring whole images to the size that the backbone sees."""
-        size = self.preprocessing.size
+        if images.shape[-1] == (size := self.preprocessing.size):
+            return images
         return functional.interpolate(images, size, mode="bilinear", antialias=True)
 
     def standardise(self, images: Tensor) -> Tensor:

@@ -4,7 +4,6 @@ One pass gives the summaries of each image and of one view of it. Each kind of v
 strength then costs only a solve, and the best of them is kept, unless none beats the network as is.
 """
 
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -15,8 +14,9 @@ from torch import Tensor, nn
 
 from neural_harmonics.augment.views import Views
 from neural_harmonics.data.cache import CachedImages
-from neural_harmonics.embeddings.extraction import TimeEstimate, batch_size_for
-from neural_harmonics.embeddings.precision import CheckedForward, Precision
+from neural_harmonics.embeddings.cache import FeatureCache
+from neural_harmonics.embeddings.extraction import FeatureExtractor, TimeEstimate, batch_size_for
+from neural_harmonics.embeddings.precision import Precision
 from neural_harmonics.evaluation.selection import Evidence, Labelled, select
 from neural_harmonics.evaluation.splits import Rows
 from neural_harmonics.logs import progress_bar, timed
@@ -60,34 +60,33 @@ class Summaries:
         kinds: Mapping[str, Views],
         precision: Precision | None,
         rng: np.random.Generator,
+        cache: FeatureCache | None = None,
     ) -> Self:
         """The kinds of view take turns among `rows`, which should be in random order."""
-        network, config, how = (
-            encoder.eval().backbone,
-            encoder.backbone_config,
-            encoder.preprocessing,
-        )
-
-        def read(part: Rows) -> Tensor:
-            return encoder.to_unit(torch.from_numpy(images.pixels[rows[part]]))
-
-        trial = encoder.standardise(encoder.resize(read(np.arange(2))))
+        network, config = encoder.eval().backbone, encoder.backbone_config
+        trial = encoder.to_unit(torch.from_numpy(images.pixels[rows[:2]]))
+        trial = encoder.standardise(encoder.resize(trial))
         summariser = Summariser(network, config, choose_taps(network, config, trial))
-        reader = Encoder(summariser, config, [summariser(trial).shape[1]], how).to(encoder.device)
-        forward = CheckedForward(reader.eval(), "backbone", precision or encoder.default_precision)
+        with torch.no_grad():
+            width = summariser(trial).shape[1]
+        unchanged = LevelledNet(summariser, torch.eye(width, encoder.num_features)).eval()
+        reader = encoder.with_backbone(unchanged, unchanged.backbone_config())
+        extractor = FeatureExtractor(reader, precision=precision, cache=cache)
+        extractor.estimate = estimate = TimeEstimate(encoder)
 
         shares = {name: np.arange(i, len(rows), len(kinds)) for i, name in enumerate(kinds)}
-        of_images, of_views = torch.empty(2, len(rows), reader.num_features)
-        size, estimate, left = batch_size_for(encoder), TimeEstimate(encoder), len(rows)
+        of_images, of_views = torch.empty(2, len(rows), width)
+        size, side, left = batch_size_for(encoder), encoder.preprocessing.size, 2 * len(rows)
         with progress_bar() as bar:
             counter = bar.add_task("Embedding images and views", total=len(rows))
             for name, share in shares.items():
                 for part in np.split(share, range(size, len(share), size)):
-                    start, batch = time.monotonic(), read(part)
-                    of_images[part] = forward(encoder.resize(batch)).cpu()
-                    of_views[part] = forward(kinds[name](batch, 1, how.size, rng)[0]).cpu()
-                    estimate.add(len(part), time.monotonic() - start)
-                    estimate.log_once(left := left - len(part))
+                    pixels = images.pixels[rows[part]]
+                    batch = encoder.to_unit(torch.from_numpy(pixels))
+                    views = kinds[name](batch, 1, side, rng)[0].cpu().numpy()
+                    of_images[part] = torch.tensor(extractor.summarise(pixels))
+                    of_views[part] = torch.tensor(extractor.summarise(views, are_views=True))
+                    estimate.log_once(left := left - 2 * len(part))
                     bar.advance(counter, len(part))
         return cls(summariser, of_images, of_views, shares)
 

@@ -103,12 +103,11 @@ class Calibrator:
             return
         summaries = Summaries.compute(encoder, self.images, rows, kinds, config.precision, rng)
         adaptation = Adaptation.solve(encoder, summaries, NO_LABELS, config.seed)
-        adaptation.apply(encoder)
-        logger.info(
-            f"Levelled the features, from {len(rows):,} views."
-            if adaptation.choice
-            else "No levelling was shown to help, so the features are as training left them."
-        )
+        if adaptation.choice:
+            adaptation.apply(encoder)
+            logger.info(f"Levelled the features, from {len(rows):,} views.")
+        else:
+            logger.info("No levelling was shown to help, so the features are as trained.")
 
     def levelling_seconds(self) -> float:
         """What a budget in minutes sets aside for `level`."""

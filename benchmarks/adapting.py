@@ -1,0 +1,129 @@
+"""What `adapt` gains with ten labels a class, and what it costs.
+
+    python benchmarks/adapting.py accuracy DATA... --out FOLDER
+    python benchmarks/adapting.py training DATA --out FOLDER --image-size 112
+    python benchmarks/adapting.py cost DATA --out FOLDER --image-size 112
+
+`pools.py` says what DATA may be. For `cost` it is a folder of at least 4,000 JPEG files.
+"""
+
+import argparse
+import logging
+import os
+import time
+from pathlib import Path
+
+import numpy as np
+from measuring import measured_alone
+from pools import Part, lay_out, logistic_regression
+
+import neural_harmonics as nh
+from neural_harmonics.evaluation.splits import per_class
+from neural_harmonics.logs import logger
+from neural_harmonics.runs.history import RunHistory
+
+DRAWS, LABELS_PER_CLASS = 5, 10
+# Every encoder gets the one that suits it best, judged on the pool's other images.
+C_VALUES = (0.001, 0.01, 0.1, 1.0, 10.0)
+
+
+def draws_of(pool: Part) -> list[np.ndarray]:
+    classes = np.unique(pool.labels, return_inverse=True)[1]
+    return [per_class(classes, LABELS_PER_CLASS, seed) for seed in range(DRAWS)]
+
+
+def accuracies(
+    encoder: object, parts: tuple[Part, Part], draws: list[np.ndarray], **options: object
+) -> list[float]:
+    pool, tests = parts
+    of_pool, of_tests = (
+        nh.embed(encoder, part.folder, part.folder.with_suffix(".npy"), overwrite=True, **options)
+        for part in parts
+    )
+    found = []
+    for rows in draws:
+        others = np.setdiff1d(np.arange(len(of_pool)), rows)
+        models = [logistic_regression(of_pool, rows, pool.labels, c) for c in C_VALUES]
+        best = max(models, key=lambda model: model.score(of_pool[others], pool.labels[others]))
+        found.append(100 * best.score(of_tests, tests.labels))
+    return found
+
+
+def choice_of(run: Path) -> str:
+    record = RunHistory.read(run).adaptation
+    chosen = record["candidates"][record["choice"]]
+    return "{strength} {views}".format_map(chosen) if record["choice"] else "unchanged"
+
+
+def gain(after: list[float], before: list[float]) -> str:
+    gains = np.subtract(after, before)
+    return f"{np.mean(after):.1f} ({gains.mean():+.1f} ± {gains.std(ddof=1):.1f})"
+
+
+def accuracy(model: str, data: str, out: Path, size: int | None) -> None:
+    parts = pool, _ = lay_out(data, out)
+    draws, settings = draws_of(pool), {"image_size": size, "overwrite": True}
+    nh.adapt(model, pool.folder, out / "adapted", **settings)
+    unaided, aided, choices = accuracies(out / "adapted", parts, draws), [], []
+    for rows in draws:
+        table = pool.write_labels(rows, out / "labels.csv")
+        nh.adapt(model, pool.folder, out / "aided", labels=table, **settings)
+        aided += accuracies(out / "aided", parts, [rows])
+        choices.append(choice_of(out / "aided"))
+    frozen = accuracies(model, parts, draws, image_size=size)
+    row = [out.name, f"{np.mean(frozen):.1f}", gain(unaided, frozen), gain(aided, frozen)]
+    print("|", " | ".join([*row, choice_of(out / "adapted"), ", ".join(choices)]), "|", flush=True)
+
+
+def training(model: str, data: str, out: Path, size: int | None) -> None:
+    """`train --init`, with the time that `adapt` takes and with ten minutes."""
+    os.environ["HARMONICS_FEATURES_GB"] = "0"
+    parts = pool, _ = lay_out(data, out)
+    draws, settings = draws_of(pool), {"image_size": size, "overwrite": True}
+
+    def measure(name: str, function: object, *arguments: object, **options: object) -> float:
+        start = time.perf_counter()
+        function(*arguments, out / "run", **settings, **options)
+        seconds, found = time.perf_counter() - start, accuracies(out / "run", parts, draws)
+        print(f"| {name} | {seconds:.0f} s | {gain(found, frozen)} |", flush=True)
+        return seconds
+
+    frozen = accuracies(model, parts, draws, image_size=size)
+    print(f"| Frozen | 0 s | {np.mean(frozen):.1f} |")
+    seconds = measure("adapt", nh.adapt, model, pool.folder)
+    for minutes in (seconds / 60, 10):
+        measure(
+            "train --init", nh.train, pool.folder, init=model, minutes=minutes, augment="overhead"
+        )
+
+
+def cost(model: str, data: str, out: Path, size: int | None) -> None:
+    os.environ["HARMONICS_FEATURES_GB"] = "0"
+    paths = np.random.default_rng(0).permutation(sorted(Path(data).rglob("*.jpg"))).tolist()
+    jobs = [("embed", 8), ("embed", 4000), *(("adapt", count) for count in (500, 1000, 2000, 4000))]
+    for command, count in jobs:
+        _, seconds, peak = measured_alone(call, command, model, paths[:count], out, size)
+        print(f"| {command} | {count:,} | {seconds:.0f} s | {peak:,.0f} MB |", flush=True)
+
+
+def call(command: str, model: str, paths: list[Path], out: Path, size: int | None) -> None:
+    logger.setLevel(logging.WARNING)
+    if command == "embed":
+        nh.embed(model, paths, out / "features.npy", image_size=size, overwrite=True)
+    else:
+        nh.adapt(model, paths, out / "run", image_size=size, overwrite=True)
+
+
+if __name__ == "__main__":
+    measures = {function.__name__: function for function in (accuracy, training, cost)}
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("measure", choices=measures)
+    parser.add_argument("data", nargs="+")
+    parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--model", default="facebook/dinov2-small")
+    parser.add_argument("--image-size", type=int)
+    given = parser.parse_args()
+    logger.setLevel(logging.WARNING)
+    for each in given.data:
+        (folder := given.out / Path(each).name).mkdir(parents=True, exist_ok=True)
+        measures[given.measure](given.model, each, folder, given.image_size)

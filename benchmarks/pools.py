@@ -1,0 +1,107 @@
+"""Data sets as a user with few labels has them: a flat folder of images, and labels held back."""
+
+import gzip
+import io
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image, ImageDraw
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from neural_harmonics.data.dataset import open_dataset
+from neural_harmonics.evaluation.splits import hold_out
+
+POOL, TESTS = 2048, 1000
+SPOTS = "spots"
+
+
+class Part(NamedTuple):
+    """`labels` are in the order of the files' names."""
+
+    folder: Path
+    labels: np.ndarray
+
+    def write_labels(self, rows: Iterable[int], path: Path) -> Path:
+        lines = (f"{row:05}.png,{self.labels[row]}\n" for row in rows)
+        path.write_text("path,label\n" + "".join(lines))
+        return path
+
+
+def lay_out(data: str, folder: Path) -> tuple[Part, Part]:
+    """Write a random pool and test set.
+
+    `data` is `spots`, a folder of Fashion-MNIST's files, a folder with train and test, or one with
+    only classes, of which two fifths become the test set.
+    """
+    path, rng = Path(data), np.random.default_rng(0)
+    if data == SPOTS:
+        splits = [_spots(count, rng) for count in (600, 400)]
+    elif (path / "t10k-images-idx3-ubyte.gz").exists():
+        splits = [_idx(path, name) for name in ("train", "t10k")]
+    elif (path / "test").exists():
+        splits = [_stored(path / name) for name in ("train", "test")]
+    else:
+        images, labels = _stored(path)
+        halves = hold_out(np.unique(labels, return_inverse=True)[1], 0.4, seed=0)
+        splits = [([images[row] for row in rows], labels[rows]) for rows in halves]
+    pool, tests = (
+        _write(images, labels, rng.permutation(len(labels))[:most], folder / name)
+        for (images, labels), name, most in zip(
+            splits, ("pool", "test"), (POOL, TESTS), strict=True
+        )
+    )
+    return pool, tests
+
+
+def logistic_regression(pool: np.ndarray, rows: np.ndarray, labels: np.ndarray, c: float) -> object:
+    """Fitted to the labelled `rows`, on features that are standardised over the whole pool."""
+    scaler = StandardScaler().fit(pool)
+    model = LogisticRegression(C=c, max_iter=2000).fit(scaler.transform(pool[rows]), labels[rows])
+    return make_pipeline(scaler, model)
+
+
+def _stored(path: Path) -> tuple[list, np.ndarray]:
+    source = open_dataset(path).whole()
+    return list(source.images()), np.array(source.labels())
+
+
+def _idx(folder: Path, name: str) -> tuple[np.ndarray, np.ndarray]:
+    images, labels = (
+        np.frombuffer(gzip.decompress((folder / f"{name}-{kind}-ubyte.gz").read_bytes()), np.uint8)
+        for kind in ("images-idx3", "labels-idx1")
+    )
+    return images[16:].reshape(-1, 28, 28), labels[8:].astype(str)
+
+
+def _spots(count: int, rng: np.random.Generator) -> tuple[list, np.ndarray]:
+    """Mottled backgrounds. The class is the kind of one spot, 6 px wide in an image of 96."""
+    images, kinds = [], rng.choice(["none", "dark", "bright", "ring"], count)
+    for kind in kinds:
+        blotches = rng.normal(rng.uniform(100, 160, 3), 18, (*rng.integers(4, 12, 2), 3))
+        image = Image.fromarray(blotches.astype(np.uint8)).resize((96, 96), Image.BICUBIC)
+        left, top = rng.integers(6, 85, 2)
+        colours = {
+            "dark": {"fill": "#555"},
+            "bright": {"fill": "#bbb"},
+            "ring": {"outline": "#555"},
+        }
+        if kind in colours:
+            ImageDraw.Draw(image).ellipse((left, top, left + 5, top + 5), **colours[kind])
+        images.append((np.asarray(image) + rng.normal(0, 12, (96, 96, 3))).clip(0, 255).astype("B"))
+    return images, kinds
+
+
+def _write(images: Sequence, labels: np.ndarray, rows: np.ndarray, folder: Path) -> Part:
+    folder.mkdir(parents=True, exist_ok=True)
+    for number, row in enumerate(rows):
+        if isinstance(stored := images[row], np.ndarray):
+            image = Image.fromarray(stored)
+        else:
+            image = Image.open(io.BytesIO(stored) if isinstance(stored, bytes) else stored)
+        if not (path := folder / f"{number:05}.png").exists():
+            image.save(path)
+    return Part(folder, labels[rows])
