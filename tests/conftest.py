@@ -8,10 +8,12 @@ import numpy as np
 import pytest
 import timm
 import torch
+import transformers
 from PIL import Image
 from timm.models._hub import save_for_hf
 
 import neural_harmonics as nh
+from neural_harmonics.embeddings.precision import CheckedForward
 from neural_harmonics.files import cache_root
 from neural_harmonics.models.backbones.swift import design_swift
 from neural_harmonics.training.trainer import Trainer
@@ -47,7 +49,8 @@ def no_cached_features(private_cache):
 @pytest.fixture
 def no_report(monkeypatch):
     """Drawing a report takes longer than a tiny run does."""
-    for module in ("display.page", "commands.probe"):
+    assert nh.report  # If it were first imported later, it would keep the stand-in for good.
+    for module in ("commands.probe", "display.page"):
         monkeypatch.setattr(f"neural_harmonics.{module}.write_report", lambda *_: None)
 
 
@@ -70,6 +73,22 @@ def during(monkeypatch):
 
     monkeypatch.setattr(Trainer, "train_step", eventful)
     return events.__setitem__
+
+
+@pytest.fixture
+def computed(monkeypatch):
+    """Counts the images that go through a network, and starts again each time that it is asked."""
+    counts, call = [], CheckedForward.__call__
+    monkeypatch.setattr(
+        CheckedForward, "__call__", lambda *given: counts.append(len(given[1])) or call(*given)
+    )
+    return lambda: (sum(counts), counts.clear())[0]
+
+
+@pytest.fixture
+def without_bfloat16(monkeypatch):
+    """For exact comparisons of a published model, whatever the hardware."""
+    monkeypatch.setattr("neural_harmonics.embeddings.precision.has_bfloat16", lambda _: False)
 
 
 @pytest.fixture
@@ -153,3 +172,27 @@ def timm_folder(tmp_path_factory):
     }
     save_for_hf(model, folder, safe_serialization=True)
     return folder
+
+
+@pytest.fixture(scope="session")
+def vit_folder(tmp_path_factory):
+    """A tiny published transformer, with four blocks."""
+    torch.manual_seed(0)
+    folder, sizes = tmp_path_factory.mktemp("vit"), {"image_size": 32, "patch_size": 8}
+    config = transformers.Dinov2Config(
+        hidden_size=32, num_hidden_layers=4, num_attention_heads=2, initializer_range=0.1, **sizes
+    )
+    transformers.AutoModel.from_config(config).save_pretrained(folder)
+    transformers.ViTImageProcessor(size={"height": 32, "width": 32}).save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def stripes():
+    """The class is the direction of faint stripes. Lighting and colour differ far more."""
+    rng, count = np.random.default_rng(0), 240
+    labels, wave = np.arange(count) % 2, np.tile([1.0, 1, -1, -1], 8) * np.ones((32, 1))
+    patterns = np.stack([wave, wave.T])[labels, ..., None]
+    light = rng.uniform(70, 170, (count, 1, 1, 1)) + rng.uniform(-25, 25, (count, 1, 1, 3))
+    images = light + 3 * patterns + rng.normal(0, 3, (count, 32, 32, 3))
+    return {"images": images.astype(np.uint8), "labels": labels}

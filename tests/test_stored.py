@@ -2,7 +2,8 @@
 
 0.1 has a finished run with a classifier and a stopped run, both of compact and RQMin. In
 0.1-swift-simsiam the finished one is a levelled swift, and the stopped one is SimSiam.
-encoder-format-2 has a published model that `probe --out` stored.
+encoder-format-2 has a published model that `probe --out` stored, and encoder-format-3 one that
+`adapt` levelled.
 """
 
 import shutil
@@ -68,3 +69,13 @@ def test_a_published_model_keeps_its_resizing_its_channel_order_and_its_pooling(
         nh.predict(run, images)["confidences"], expected["confidence"], atol=1e-3
     )
     assert nh.report(run)[0]["verdict"] == "unchanged"
+
+
+@pytest.mark.usefixtures("without_bfloat16")
+def test_an_adapted_model_keeps_its_levelling_and_its_report(tmp_path):
+    run = shutil.copytree(STORED / "encoder-format-3" / "run", tmp_path / "run")
+    expected = np.load(STORED / "encoder-format-3" / "expected.npz")
+    for layer in ("backbone", "harmonics"):
+        found = nh.load(run).embed(expected["images"], layer=layer)
+        np.testing.assert_allclose(found, expected[layer], atol=1e-3, rtol=1e-3)
+    assert nh.report(run)[0]["verdict"] == "improved"

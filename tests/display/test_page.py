@@ -10,7 +10,7 @@ MARKUP = '"><img src=x onerror=alert(1)><b>&amp;'
 
 
 @pytest.fixture(scope="module")
-def pages(tmp_path_factory, colours, trained):
+def pages(tmp_path_factory, colours, trained, vit_folder, stripes):
     root = tmp_path_factory.mktemp("pages")
     for index, path in enumerate(sorted(colours.glob("train/*/*.png"))):
         folder = root / "images" / f"{path.parent.name}{MARKUP}"
@@ -18,8 +18,10 @@ def pages(tmp_path_factory, colours, trained):
         shutil.copy(path, folder / f"{MARKUP}{index}.png")
     nh.train(root / "images", root / MARKUP, steps=3, image_size=16)
     nh.probe(root / MARKUP, root / "images", against=trained)
-    nh.report([root / MARKUP, trained], out=root / "both.html")
-    return {"run": root / MARKUP / "report.html", "comparison": root / "both.html"}
+    nh.adapt(vit_folder, stripes, adapted := root / f"adapted {MARKUP}")
+    nh.report([root / MARKUP, trained, adapted], out=root / "all.html")
+    reports = {"run": root / MARKUP / "report.html", "adapted": adapted / "report.html"}
+    return reports | {"comparison": root / "all.html"}
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +33,7 @@ def browser():
 
 
 @pytest.mark.parametrize("width", [360, 1280])
-@pytest.mark.parametrize("kind", ["run", "comparison"])
+@pytest.mark.parametrize("kind", ["run", "adapted", "comparison"])
 def test_a_page_is_whole_offline_and_keeps_names_as_text(browser, pages, kind, width):
     page, events = browser.new_page(viewport={"width": width, "height": 800}), []
     for event in ("console", "pageerror", "dialog"):
@@ -49,6 +51,8 @@ def test_a_page_is_whole_offline_and_keeps_names_as_text(browser, pages, kind, w
         assert page.inner_text("h1") in {"Learning", "Stalled", "Worse than the start"}
         assert f"{MARKUP}/{MARKUP}" in page.inner_text(".named")
         assert "Linear probe" in page.inner_text("main")
+    if kind == "adapted":
+        assert page.inner_text(".chosen").split()[0] == "colour"
 
 
 def test_a_report_is_rebuilt_from_a_moved_folder_alone(trained, tmp_path):

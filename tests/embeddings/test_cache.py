@@ -10,7 +10,6 @@ import neural_harmonics as nh
 from neural_harmonics.embeddings import cache as cache_module
 from neural_harmonics.embeddings.cache import FeatureCache
 from neural_harmonics.embeddings.extraction import FeatureExtractor
-from neural_harmonics.embeddings.precision import CheckedForward
 from neural_harmonics.files import cache_root
 
 pytestmark = pytest.mark.usefixtures("no_report")
@@ -19,16 +18,6 @@ pytestmark = pytest.mark.usefixtures("no_report")
 @pytest.fixture(autouse=True)
 def own_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("HARMONICS_CACHE", str(tmp_path / "cache"))
-
-
-@pytest.fixture
-def computed(monkeypatch):
-    """Counts the images that go through a network, and starts again each time that it is asked."""
-    counts, call = [], CheckedForward.__call__
-    monkeypatch.setattr(
-        CheckedForward, "__call__", lambda *given: counts.append(len(given[1])) or call(*given)
-    )
-    return lambda: (sum(counts), counts.clear())[0]
 
 
 def sums(pixels):
@@ -84,15 +73,13 @@ def test_whatever_changes_the_features_changes_the_key(
         embeds(timm_folder, image_size=40),
     ] == [24] * 4
     layers = [{"layer": "projector"}, {"layer": "harmonics"}, {"layer": "harmonics", "dims": 2}]
-    assert [embeds(run, **layer) for layer in layers] == [24] * 3
+    assert [embeds(run, **layer) for layer in layers] == [24, 24, 0]
     assert [embeds(shutil.move(run, tmp_path / "moved")), embeds(nh.load(other))] == [0, 24]
 
 
 def test_a_stopped_embed_goes_on_from_where_it_was(run, rng, tmp_path, computed, monkeypatch):
-    images, compute = (
-        rng.integers(0, 256, (1100, 16, 16, 3), dtype=np.uint8),
-        FeatureExtractor._compute,
-    )
+    images = rng.integers(0, 256, (1100, 16, 16, 3), dtype=np.uint8)
+    compute = FeatureExtractor.embed_batch
 
     def stopping(self, pixels):
         if len(pixels) < 1024:
@@ -100,7 +87,7 @@ def test_a_stopped_embed_goes_on_from_where_it_was(run, rng, tmp_path, computed,
         return compute(self, pixels)
 
     with monkeypatch.context() as patch:
-        patch.setattr(FeatureExtractor, "_compute", stopping)
+        patch.setattr(FeatureExtractor, "embed_batch", stopping)
         with pytest.raises(KeyboardInterrupt):
             nh.embed(run, images, tmp_path / "e.npy")
     assert computed() == 1024

@@ -48,6 +48,6 @@ def test_a_long_job_says_how_long_and_what_a_smaller_size_would_save(
     encoder.backbone.register_forward_pre_hook(take_two_seconds_an_image)
     FeatureExtractor(encoder, precision="float32").extract(open_dataset(pixels).whole())
     assert capsys.readouterr().err.splitlines() == [
-        "The other 16 images will take about 0:00:32. "
-        "--image-size 96 would take about a quarter of that."
+        "The rest will take about 0:00:32. "
+        "--image-size 96 would take about a quarter of that, and lose accuracy."
     ]

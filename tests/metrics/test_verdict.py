@@ -1,6 +1,6 @@
 import pytest
 
-from neural_harmonics.metrics.verdict import judge
+from neural_harmonics.metrics.verdict import judge, judge_adaptation
 
 
 def check(partner, knn=None, rank=200, nesum=9):
@@ -41,3 +41,26 @@ def test_the_verdict_and_its_next_step(checks, scores, word, advice):
 def test_either_layer_can_collapse_alone(layer):
     verdict = judge([check(0.1), check(0.4) | {layer: check(0.4, rank=3)[layer]}])
     assert (verdict.word, verdict.reason.split()[1]) == ("collapsed", f"{layer}'s")
+
+
+def adaptation(before=None, after=None, choice=1):
+    first = {"views": None, "strength": None, "leakage": 0.05, "accuracy": before, "error": 0}
+    other = {"views": "colour", "strength": "gentle", "leakage": 0.04, "accuracy": after}
+    return {"candidates": [first, other | {"error": 0.02}], "choice": choice}
+
+
+@pytest.mark.parametrize(
+    ("record", "scores", "word", "advice"),
+    [
+        (adaptation(choice=0), None, "unchanged", "With labels"),
+        (adaptation(), None, "promising", "Only labels can show"),
+        (adaptation(0.7, 0.72), None, "promising", "More labels"),
+        (adaptation(0.7, 0.8), None, "improved", "probe"),
+        (adaptation(), probe(0.8, 0.7), "improved", "embed or predict"),
+        (adaptation(0.7, 0.8), probe(0.6, 0.7), "worse than the start", "Use dino as it is"),
+    ],
+)
+def test_only_labels_can_show_that_an_adapted_model_has_improved(record, scores, word, advice):
+    verdict = judge_adaptation("dino", record, scores)
+    assert verdict.word == word
+    assert advice in verdict.next_step

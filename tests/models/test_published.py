@@ -15,8 +15,9 @@ from PIL import Image
 
 import neural_harmonics as nh
 from neural_harmonics.data.dataset import open_dataset
-from neural_harmonics.embeddings.extraction import FeatureExtractor
 from neural_harmonics.models.storage import EncoderState, load_untrained
+
+pytestmark = pytest.mark.usefixtures("without_bfloat16")
 
 SMALL = {
     "hidden_size": 16,
@@ -104,11 +105,7 @@ def test_a_transformers_model_gives_its_makers_features(name, photos, tmp_path, 
     with torch.no_grad():
         expected = take(model(**processor()([*map(Image.open, photos)], return_tensors="pt")))
     encoder = nh.load(tmp_path, device="cpu")
-    features = (
-        FeatureExtractor(encoder, precision="float32")
-        .extract(open_dataset(photos).whole())
-        .features
-    )
+    features = encoder.embed(photos)
     assert_alike(features, expected)
     np.testing.assert_array_equal(encoder.embed(photos), encoder.embed(photos))
     np.testing.assert_allclose(EncoderState.of(encoder).build().embed(photos), features, atol=1e-5)
@@ -158,8 +155,7 @@ def test_fit_and_image_size_replace_the_makers_but_not_a_runs(timm_folder, train
 
 
 @pytest.mark.parametrize("library", ["timm", "transformers"])
-def test_grey_deep_and_many_band_images(library, timm_folder, rng, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("neural_harmonics.embeddings.precision.has_bfloat16", lambda _: False)
+def test_grey_deep_and_many_band_images(library, timm_folder, rng, tmp_path, capsys):
     folder = (
         timm_folder
         if library == "timm"

@@ -190,3 +190,49 @@ def test_a_transformers_classifier_gives_its_class_token(pixels, tmp_path):
     np.testing.assert_allclose(
         at_step_0(pixels, tmp_path / "run", init=hub), tokens[:, 0], 1e-4, 1e-4
     )
+
+
+@pytest.mark.parametrize(
+    ("last_blocks", "expected"), [(None, {2, 3}), (1, {3}), ("all", {0, 1, 2, 3})]
+)
+def test_only_a_transformers_last_blocks_are_trained(
+    vit_folder, pixels, tmp_path, last_blocks, expected
+):
+    encoder = nh.train(pixels, tmp_path, init=vit_folder, last_blocks=last_blocks, **QUICK)
+    before, after = (e.backbone.state_dict() for e in (load_untrained(encoder), encoder))
+    moved = " ".join(name for name in before if not torch.equal(before[name], after[name]))
+    assert {block for block in range(4) if f"layer.{block}." in moved} == expected
+    assert ("embeddings" in moved) == (last_blocks == "all")
+    assert all(parameter.requires_grad for parameter in encoder.parameters())
+
+
+def test_last_blocks_is_refused_for_a_network_that_has_none(timm_folder, pixels, tmp_path):
+    with pytest.raises(nh.HarmonicsError, match="is for a transformer"):
+        nh.train(pixels, tmp_path, init=timm_folder, last_blocks=2, **QUICK)
+
+
+def test_a_config_from_before_last_blocks_still_trains_the_whole_network(
+    vit_folder, pixels, tmp_path
+):
+    nh.train(pixels, tmp_path / "old", init=vit_folder, **QUICK)
+    config = tmp_path / "old" / "config.yaml"
+    config.write_text(config.read_text().replace("last_blocks: 2\n", ""))
+    nh.train(pixels, tmp_path / "again", config=config)
+    assert "last_blocks: all" in (tmp_path / "again" / "config.yaml").read_text()
+
+
+def test_levelling_a_trained_transformer_leaves_its_projectors_outputs(
+    vit_folder, stripes, tmp_path, monkeypatch
+):
+    level, images, outputs = Trainer.level, stripes["images"], []
+
+    def watched(self):
+        outputs.append([self.encoder.embed(images, layer=n) for n in ("backbone", "projector")])
+        level(self)
+
+    monkeypatch.setattr(Trainer, "level", watched)
+    monkeypatch.setattr("neural_harmonics.training.adaptation.select", lambda *_: (-1, []))
+    nh.train(images, tmp_path, init=vit_folder, **QUICK | {"steps": 20, "precision": "float32"})
+    encoder, ((features, projected),) = nh.load(tmp_path), outputs
+    assert not np.allclose(encoder.embed(images), features, atol=0.1)
+    np.testing.assert_allclose(encoder.embed(images, layer="projector"), projected, atol=1e-3)
