@@ -37,6 +37,7 @@ nav:
       - Overview: index.md
       - tutorial.md
       - published.md
+      - adapting.md
       - glossary.md
   - Data:
       - images.md

@@ -129,9 +129,12 @@ def speed(paths: list[Path], scratch: Path) -> None:
 
 
 def own(data: str, run: Path, scratch: Path) -> None:
-    encoder, images = nh.load(run, device="cpu"), len(open_dataset(data).whole().ids)
+    encoder, source = nh.load(run, device="cpu"), open_dataset(data).whole()
+    spec, images = encoder.preprocessing.decode_spec(), len(source.ids)
+    decoded = np.stack([decode(image, spec)[0].pixels for image in source.images()])
     contenders = {
-        "embed": partial(through_the_cache, encoder, data, scratch, False),
+        "embed, from files": partial(through_the_cache, encoder, data, scratch, False),
+        "embed, from an array": partial(encoder.embed, decoded),
         "The bare network": bare(encoder, images, 256 * 32 * 32 // encoder.preprocessing.size**2),
     }
     race(contenders, images)
