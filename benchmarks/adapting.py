@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 from measuring import measured_alone
-from pools import Part, lay_out, logistic_regression
+from pools import Part, lay_out, tuned_regression
 
 import neural_harmonics as nh
 from neural_harmonics.evaluation.splits import per_class
@@ -23,8 +23,6 @@ from neural_harmonics.logs import logger
 from neural_harmonics.runs.history import RunHistory
 
 DRAWS, LABELS_PER_CLASS = 5, 10
-# Every encoder gets the one that suits it best, judged on the pool's other images.
-C_VALUES = (0.001, 0.01, 0.1, 1.0, 10.0)
 
 
 def draws_of(pool: Part) -> list[np.ndarray]:
@@ -40,13 +38,8 @@ def accuracies(
         nh.embed(encoder, part.folder, part.folder.with_suffix(".npy"), overwrite=True, **options)
         for part in parts
     )
-    found = []
-    for rows in draws:
-        others = np.setdiff1d(np.arange(len(of_pool)), rows)
-        models = [logistic_regression(of_pool, rows, pool.labels, c) for c in C_VALUES]
-        best = max(models, key=lambda model: model.score(of_pool[others], pool.labels[others]))
-        found.append(100 * best.score(of_tests, tests.labels))
-    return found
+    models = (tuned_regression(of_pool, rows, pool.labels) for rows in draws)
+    return [100 * model.score(of_tests, tests.labels) for model in models]
 
 
 def choice_of(run: Path) -> str:
@@ -76,7 +69,7 @@ def accuracy(model: str, data: str, out: Path, size: int | None) -> None:
 
 
 def training(model: str, data: str, out: Path, size: int | None) -> None:
-    """`train --init`, with the time that `adapt` takes and with ten minutes."""
+    """`train --init`, with the time that `adapt` takes and with five minutes."""
     os.environ["HARMONICS_FEATURES_GB"] = "0"
     parts = pool, _ = lay_out(data, out)
     draws, settings = draws_of(pool), {"image_size": size, "overwrite": True}
@@ -91,7 +84,7 @@ def training(model: str, data: str, out: Path, size: int | None) -> None:
     frozen = accuracies(model, parts, draws, image_size=size)
     print(f"| Frozen | 0 s | {np.mean(frozen):.1f} |")
     seconds = measure("adapt", nh.adapt, model, pool.folder)
-    for minutes in (seconds / 60, 10):
+    for minutes in (seconds / 60, 5):
         measure(
             "train --init", nh.train, pool.folder, init=model, minutes=minutes, augment="overhead"
         )

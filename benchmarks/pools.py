@@ -17,6 +17,7 @@ from neural_harmonics.evaluation.splits import hold_out
 
 POOL, TESTS = 2048, 1000
 SPOTS = "spots"
+C_VALUES = (0.001, 0.01, 0.1, 1.0, 10.0)
 
 
 class Part(NamedTuple):
@@ -31,11 +32,12 @@ class Part(NamedTuple):
         return path
 
 
-def lay_out(data: str, folder: Path) -> tuple[Part, Part]:
+def lay_out(data: str, folder: Path, is_uneven: bool = False) -> tuple[Part, Part]:
     """Write a random pool and test set.
 
     `data` is `spots`, a folder of Fashion-MNIST's files, a folder with train and test, or one with
-    only classes, of which two fifths become the test set.
+    only classes, of which two fifths become the test set. If `is_uneven`, both are thinned so that
+    the classes fall evenly in size, from 20 to 1.
     """
     path, rng = Path(data), np.random.default_rng(0)
     if data == SPOTS:
@@ -48,20 +50,27 @@ def lay_out(data: str, folder: Path) -> tuple[Part, Part]:
         images, labels = _stored(path)
         halves = hold_out(np.unique(labels, return_inverse=True)[1], 0.4, seed=0)
         splits = [([images[row] for row in rows], labels[rows]) for rows in halves]
-    pool, tests = (
-        _write(images, labels, rng.permutation(len(labels))[:most], folder / name)
-        for (images, labels), name, most in zip(
-            splits, ("pool", "test"), (POOL, TESTS), strict=True
-        )
+    parts = []
+    for (images, labels), name, most in zip(splits, ("pool", "test"), (POOL, TESTS), strict=True):
+        rows = rng.permutation(len(labels))[:most]
+        if is_uneven:
+            names, classes = np.unique(labels[rows], return_inverse=True)
+            chances = np.random.default_rng(2).permutation(np.geomspace(1, 1 / 20, len(names)))
+            rows = rows[np.random.default_rng(3).random(len(rows)) < chances[classes]]
+        parts.append(_write(images, labels, rows, folder / name))
+    return parts[0], parts[1]
+
+
+def tuned_regression(pool: np.ndarray, rows: np.ndarray, labels: np.ndarray) -> object:
+    """Fitted to the labelled `rows`, with the C that does best on the pool's other images."""
+    scaler, others = StandardScaler().fit(pool), np.setdiff1d(np.arange(len(pool)), rows)
+    standard = scaler.transform(pool)
+    models = [
+        LogisticRegression(C=c, max_iter=2000).fit(standard[rows], labels[rows]) for c in C_VALUES
+    ]
+    return make_pipeline(
+        scaler, max(models, key=lambda x: x.score(standard[others], labels[others]))
     )
-    return pool, tests
-
-
-def logistic_regression(pool: np.ndarray, rows: np.ndarray, labels: np.ndarray, c: float) -> object:
-    """Fitted to the labelled `rows`, on features that are standardised over the whole pool."""
-    scaler = StandardScaler().fit(pool)
-    model = LogisticRegression(C=c, max_iter=2000).fit(scaler.transform(pool[rows]), labels[rows])
-    return make_pipeline(scaler, model)
 
 
 def _stored(path: Path) -> tuple[list, np.ndarray]:

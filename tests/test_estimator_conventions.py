@@ -21,7 +21,9 @@ pytestmark = pytest.mark.filterwarnings("ignore:The graph falls into")
         nh.DiffusionMap(),
         nh.MatrixCompleter(),
         nh.NeuralEigenmaps(n_steps=3, hidden=(8,)),
-    ]
+        nh.LabelCompleter(),
+    ],
+    expected_failed_checks=lambda _: {"check_classifiers_classes": "It uses -1 as a class."},
 )
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
@@ -46,6 +48,7 @@ import sys, numpy as np, neural_harmonics as nh
 points = np.random.default_rng(0).normal(size=(50, 3))
 for estimator in (nh.LaplacianEigenmaps(), nh.DiffusionMap(), nh.MatrixCompleter()):
     estimator.fit(points).transform(points + 1)
+nh.LabelCompleter().fit(points, [0, 1, *[-1] * 48]).predict(points)
 np.savetxt("points.csv", points, delimiter=",")
 from neural_harmonics.cli import main
 assert main(["eigenmap", "points.csv", "--out", "map.csv"]) == 0

@@ -15,6 +15,7 @@ from .commands.predict import predict as predict
 from .commands.probe import probe as probe
 from .commands.report import report as report
 from .commands.reproduce import reproduce as reproduce
+from .commands.suggest import suggest as suggest
 from .commands.train import train as train
 from .completion.completer import MatrixCompleter as MatrixCompleter
 from .errors import HarmonicsError as HarmonicsError
@@ -22,6 +23,7 @@ from .models.encoder import Encoder as Encoder
 from .models.opening import load as load
 from .spectral.estimators import DiffusionMap as DiffusionMap
 from .spectral.estimators import LaplacianEigenmaps as LaplacianEigenmaps
+from .spectral.label_completion import LabelCompleter as LabelCompleter
 from .training.eigenmaps import NeuralEigenmaps as NeuralEigenmaps
 
 __version__: str

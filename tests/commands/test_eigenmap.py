@@ -55,3 +55,13 @@ def test_an_existing_plot_is_not_replaced_unasked(table, tmp_path):
     (tmp_path / "map.png").write_text("mine")
     with pytest.raises(nh.HarmonicsError, match=r"map\.png exists"):
         nh.eigenmap(table, tmp_path / "map.csv")
+
+
+def test_clusters_follow_rings_that_k_means_would_cut(rng, tmp_path):
+    rings, angles = np.repeat([1, 2, 3], [300, 200, 100]), rng.uniform(0, 2 * np.pi, 600)
+    points = (10 - 3 * rings + rng.normal(0, 0.1, 600)) * [np.cos(angles), np.sin(angles)]
+    np.save(tmp_path / "rings.npy", points.T)
+    nh.eigenmap(tmp_path / "rings.npy", tmp_path / "map.csv", clusters=3)
+    assert pandas.read_csv(tmp_path / "map.csv")["cluster"].tolist() == rings.tolist()
+    with pytest.raises(nh.HarmonicsError, match="at most the 600"):
+        nh.eigenmap(tmp_path / "rings.npy", tmp_path / "more.csv", clusters=601)

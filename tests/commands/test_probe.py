@@ -141,6 +141,8 @@ def test_against_adds_the_models_own_scores(run, timm_folder, rng, capsys):
     both = nh.probe(run, data, against=timm_folder, image_size=24)
     expected = {key: theirs[key] for key in ("linear", "knn", "few_labels")}
     assert both["baselines"].pop("against") == {**expected, "name": str(timm_folder)}
+    rival = both["classifier"]["regressions"].pop("against")
+    assert rival["accuracy"] == theirs["classifier"]["accuracy"]
     assert both == alone
     assert theirs["few_labels"] != alone["few_labels"]
 

@@ -3,6 +3,7 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 from neural_harmonics.evaluation.comparison import compare
+from neural_harmonics.evaluation.features import FeatureSets
 from neural_harmonics.evaluation.linear import LogisticSolver, fit_linear, predict
 from neural_harmonics.evaluation.probes import score_features
 from neural_harmonics.evaluation.task import Example, make_task
@@ -57,7 +58,9 @@ def test_test_rows_do_not_shape_the_probe(rng):
 def test_six_labels_of_two_classes():
     task = make_task([*map(Example, "aaabbb")], [*map(Example, "aaab")], seed=0)
     apart = np.eye(2, dtype=np.float32)[task.labels]
-    scores = compare(task, {"encoder": lambda: apart, "blank": lambda: 0 * apart}, seed=0)
+    scores = compare(
+        task, FeatureSets(*({"encoder": x, "blank": 0 * x} for x in (apart[:6], apart[6:]))), seed=0
+    )
     assert scores["knn"] == {"top1": 1, "balanced": 1, "k": 3}
     assert scores["linear"] == {"top1": 1, "balanced": 1}
     assert scores["majority"] == 0.75

@@ -37,6 +37,7 @@ COMMANDS = {
     "adapt": Command(),
     "train": Command(),
     "embed": Command(),
+    "suggest": Command(),
     "probe": Command("scores:print_scores", json={}),
     "predict": Command(required=("out",)),
     "export": Command(),

@@ -15,6 +15,7 @@ from neural_harmonics.data.labels.joining import apply_labels
 from neural_harmonics.data.resizing import Fit
 from neural_harmonics.data.sources.base import Source, Subset
 from neural_harmonics.display.page import conclude
+from neural_harmonics.display.pictures import LARGEST_PICTURE
 from neural_harmonics.embeddings.cache import cache_for
 from neural_harmonics.embeddings.extraction import FeatureExtractor
 from neural_harmonics.embeddings.precision import Precision
@@ -43,7 +44,7 @@ from neural_harmonics.training.adaptation import (
     Summaries,
     distinct_rows,
 )
-from neural_harmonics.training.monitor.gallery import LARGEST_PICTURE, build_gallery
+from neural_harmonics.training.monitor.gallery import build_gallery
 from neural_harmonics.training.monitor.sample import (
     FEWEST_LABELS,
     Sample,

@@ -9,10 +9,11 @@ from neural_harmonics.array_types import Matrix
 from neural_harmonics.display.eigenmap import write_eigenmap_plot
 from neural_harmonics.embeddings.reading import Vectors, read_vectors
 from neural_harmonics.embeddings.writing import write_columns
-from neural_harmonics.errors import HarmonicsError, require
+from neural_harmonics.errors import HarmonicsError, abbreviate, require
 from neural_harmonics.files import PathLike
 from neural_harmonics.logs import logger, warnings_to_log
 from neural_harmonics.options import validate_arguments
+from neural_harmonics.spectral.clustering import spectral_clusters
 from neural_harmonics.spectral.estimators import DiffusionMap, LaplacianEigenmaps
 from neural_harmonics.spectral.graphs import fingerprints
 from neural_harmonics.tables.numeric import TableOptions
@@ -29,6 +30,7 @@ def eigenmap(
     out: PathLike,
     *,
     dims: int = 2,
+    clusters: int | None = None,
     neighbours: int = 15,
     method: Literal["laplacian", "diffusion"] = "laplacian",
     distance: Literal["euclidean", "standardised", "cosine"] = "euclidean",
@@ -41,6 +43,7 @@ def eigenmap(
         table: A CSV, TSV, xlsx or Parquet table, or a .npy, .npz or .safetensors file.
         out: A .csv or .parquet file, for the text columns and then h1, h2, and so on.
         dims: Coordinates for each row.
+        clusters: Also divide the rows into this many clusters, in a column named cluster.
         neighbours: Each row is joined to this many of its nearest.
         method: laplacian for Laplacian eigenmaps, or diffusion for a diffusion map.
         distance: euclidean; standardised, for columns in different units; or cosine, for
@@ -53,25 +56,34 @@ def eigenmap(
     """
     require(dims >= 1, "dims", dims, "1 or more")
     require(neighbours >= 1, "neighbours", neighbours, "1 or more")
+    require(clusters is None or clusters >= 2, "clusters", clusters, "2 or more")
     path = output_path(out, [".csv", ".parquet"], overwrite)
     plot = output_path(path.with_suffix(".png"), [".png"], overwrite)
     if path.resolve() == Path(table).expanduser().resolve():
         raise HarmonicsError("That would replace the table itself. Choose another --out.")
     vectors = read_vectors(table, reading)
     names = [f"h{k}" for k in range(1, dims + 1)]
-    if taken := set(names) & set(vectors.texts):
+    if taken := {*names, *(["cluster"] if clusters else [])} & set(vectors.texts):
         raise HarmonicsError(f"{table} has a column {taken.pop()}, as the output will. Rename it.")
 
     points = _points(table, vectors, distance)
+    distinct, wanted = len(set(fingerprints(points))), clusters or 1
+    require(wanted <= distinct, "clusters", clusters, f"at most the {distinct:,} distinct rows")
     model = (LaplacianEigenmaps if method == "laplacian" else DiffusionMap)(
-        max(dims, min(_EIGENVALUES_PLOTTED, len(set(fingerprints(points))) // 2)),
+        max(dims, wanted - 1, min(_EIGENVALUES_PLOTTED, distinct // 2)),
         n_neighbors=neighbours,
         affinity="von_mises_fisher" if distance == "cosine" else "gaussian",
     )
     with warnings_to_log():
-        coordinates = model.fit_transform(points)[:, :dims]
-    write_columns(path, vectors.texts, names, coordinates)
-    write_eigenmap_plot(plot, coordinates, model.eigenvalues_, vectors.texts)
+        embedding = model.fit_transform(points)
+    coordinates, texts = embedding[:, :dims], {**vectors.texts}
+    if clusters:
+        numbers = spectral_clusters(embedding, clusters)
+        texts["cluster"] = [str(number + 1) for number in numbers]
+        logger.info(f"The clusters have {abbreviate(np.bincount(numbers).tolist(), 20)} rows.")
+    write_columns(path, texts, names, coordinates)
+    shown = {"cluster": texts["cluster"]} if clusters else texts
+    write_eigenmap_plot(plot, coordinates, model.eigenvalues_, shown)
     logger.info(
         f"Wrote {dims} coordinates of {len(coordinates):,} rows to {path}, and a plot to {plot}."
     )

@@ -4,15 +4,15 @@ from pathlib import Path
 from typing import Literal
 
 from neural_harmonics.data.resizing import Fit
+from neural_harmonics.errors import require
+from neural_harmonics.evaluation.classifier import Classifier
 from neural_harmonics.exporting.to_onnx import export_onnx
 from neural_harmonics.exporting.to_timm import export_timm
 from neural_harmonics.files import PathLike
 from neural_harmonics.logs import logger
 from neural_harmonics.models.opening import EncoderLike, as_encoder
-from neural_harmonics.models.storage import EncoderState
+from neural_harmonics.models.storage import EncoderState, run_of, weights_digest
 from neural_harmonics.options import validate_arguments
-
-_EXPORTERS = {"timm": export_timm, "onnx": export_onnx}
 
 
 @validate_arguments
@@ -21,11 +21,12 @@ def export(
     out: PathLike,
     *,
     format: Literal["timm", "onnx"],
+    classifier: bool = False,
     overwrite: bool = False,
     image_size: int | None = None,
     fit: Fit | None = None,
 ) -> Path:
-    """Write an encoder's backbone for timm or for ONNX runtimes.
+    """Write an encoder's backbone for timm or ONNX, or a whole classifier for ONNX.
 
     The export needs nothing of this package. It is opened again and compared with the encoder
     before it is kept.
@@ -35,6 +36,7 @@ def export(
             folder laid out like one. From Python, also an encoder that is already open.
         out: A folder for timm, or a .onnx file.
         format: timm, for a backbone that is a timm model, or onnx, which suits any backbone.
+        classifier: With onnx, add the classifier that probe saved, to give `probabilities`.
         overwrite: Replace an export that `out` already holds.
         image_size: For a published model, the side of the images that it sees. By default, its own.
         fit: For a published model, how images become square in place of its makers' way: stretch,
@@ -43,11 +45,16 @@ def export(
     Returns:
         The path of the export.
     """
+    require(format == "onnx" or not classifier, "format", format, "onnx to hold a classifier")
     encoder = as_encoder(run, "cpu", image_size, fit)
+    head = Classifier.load(run_of(encoder), weights_digest(encoder)) if classifier else None
     if encoder is run:  # Exporting changes its device and memory layout.
         encoder = EncoderState.of(encoder).build_like(encoder)
     path = Path(out).expanduser()
-    usage = _EXPORTERS[format](encoder, path, overwrite)
+    if format == "onnx":
+        usage = export_onnx(encoder, path, overwrite, head)
+    else:
+        usage = export_timm(encoder, path, overwrite)
     logger.info(f"Wrote {path}. {usage}")
     if encoder.preprocessing.transform:
         logger.info(

@@ -1,15 +1,19 @@
 """`harmonics predict`."""
 
+import logging
 from typing import Any
 
 import numpy as np
 
+from neural_harmonics.array_types import Matrix
 from neural_harmonics.data.dataset import Data, open_dataset
 from neural_harmonics.data.formats.common import StackAs
 from neural_harmonics.embeddings.cache import cache_for
 from neural_harmonics.embeddings.extraction import FeatureExtractor
-from neural_harmonics.embeddings.writing import PREDICTION_SUFFIXES, write_columns
+from neural_harmonics.embeddings.writing import PREDICTION_SUFFIXES
 from neural_harmonics.evaluation.classifier import Classifier
+from neural_harmonics.evaluation.novelty import UNUSUAL
+from neural_harmonics.evaluation.predictions import write_predictions
 from neural_harmonics.files import PathLike
 from neural_harmonics.logs import logger
 from neural_harmonics.models.encoder import Encoder
@@ -36,15 +40,17 @@ def predict(
         run: A folder that train or probe wrote. From Python, also an encoder that is already open.
         data: A folder of images, a table of paths, a .npy, .npz or Parquet file, or cifar10,
             cifar100 or fashion-mnist. Every split is classified.
-        out: A .csv or .parquet file: id, label, confidence, and a probability for each class.
+        out: A .csv or .parquet file: id, label, confidence, a probability for each class, and
+            novelty. For a number, it has id, value and novelty.
         device: auto, cpu, cuda or cuda:N.
         overwrite: Replace `out` if it exists.
         stack: What a file's pages or frames are: bands or images. By default, as in training.
         max_megapixels: The largest image to read. By default, as in training.
 
     Returns:
-        `ids`, `labels` and `confidences`, with one entry an image, and `probabilities`, an array
-            with a column for each of `classes`.
+        `ids`, `labels`, `confidences` and `novelty`, with one entry an image, and `probabilities`,
+            an array with a column for each of `classes`. For a number, `ids`, `values` and
+            `novelty`.
     """
     path = None if out is None else output_path(out, PREDICTION_SUFFIXES, overwrite)
     encoder = as_encoder(run, device)
@@ -55,18 +61,30 @@ def predict(
         )
         found = extractor.extract(open_dataset(data).whole())
 
-    ids, classes = list(found.ids), classifier.classes
-    probabilities = classifier.probabilities(found.features).astype(np.float32)
-    labels, confidences = [classes[i] for i in probabilities.argmax(1)], probabilities.max(1)
+    ids, target = list(found.ids), classifier.target
+    outputs, novelty = classifier.outputs(found.features), classifier.novelties(found.features)
     if path:
-        names = ["confidence", *(f"p_{name}" for name in classes)]
-        numbers = np.column_stack([confidences, probabilities])
-        write_columns(path, {"id": ids, "label": labels}, names, numbers)
-        logger.info(f"Wrote {len(ids):,} predictions to {path}.")
+        write_predictions(path, target, {"id": ids}, outputs, novelty=novelty)
+    _log_novelty(novelty)
+    if target.kind == "number":
+        return {"ids": ids, "values": target.decide(outputs), "novelty": novelty}
     return {
         "ids": ids,
-        "labels": labels,
-        "confidences": confidences,
-        "classes": classes,
-        "probabilities": probabilities,
+        "labels": target.spell(target.decide(outputs)),
+        "confidences": target.confidences(outputs).astype(np.float32),
+        "classes": target.names,
+        "probabilities": outputs.astype(np.float32),
+        "novelty": novelty,
     }
+
+
+def _log_novelty(novelty: Matrix) -> None:
+    if np.isnan(novelty).any():
+        logger.info("This classifier is too old to tell novel images. Run probe again for that.")
+        return
+    unusual, expected = int((novelty > UNUSUAL).sum()), (1 - UNUSUAL) * len(novelty)
+    logger.log(
+        logging.WARNING if unusual > 3 * expected + 2 else logging.INFO,
+        f"{unusual:,} of the {len(novelty):,} images are unlike the run's own, with a novelty "
+        f"above {UNUSUAL}. Of images like its own, about {1 - UNUSUAL:.0%} would be.",
+    )

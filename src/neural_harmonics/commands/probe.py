@@ -1,31 +1,33 @@
 """`harmonics probe`."""
 
 from contextlib import nullcontext
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from neural_harmonics.array_types import Features
 from neural_harmonics.data.dataset import Data
 from neural_harmonics.data.formats.common import StackAs
 from neural_harmonics.data.labels.joining import split_sources
 from neural_harmonics.data.resizing import Fit
+from neural_harmonics.display.mistakes import gallery_of_mistakes
 from neural_harmonics.display.page import write_report
 from neural_harmonics.embeddings.cache import cache_for
 from neural_harmonics.embeddings.extraction import FeatureExtractor
 from neural_harmonics.embeddings.precision import Precision
-from neural_harmonics.errors import abbreviate, require
+from neural_harmonics.embeddings.writing import PREDICTION_SUFFIXES
+from neural_harmonics.errors import HarmonicsError, abbreviate, require
+from neural_harmonics.evaluation.assessment import Assessment
 from neural_harmonics.evaluation.classifier import Classifier
 from neural_harmonics.evaluation.comparison import compare
-from neural_harmonics.evaluation.features import LabelledFeatures
+from neural_harmonics.evaluation.features import Extractors, FeatureSets, by_name, examples_of
 from neural_harmonics.evaluation.labelled_images import LabelledImages
+from neural_harmonics.evaluation.learners import MOST_FEW_LABELS
+from neural_harmonics.evaluation.predictions import write_predictions
 from neural_harmonics.evaluation.probes import Scores
 from neural_harmonics.evaluation.sgd_probe import SgdProbe
+from neural_harmonics.evaluation.targets import Kind
 from neural_harmonics.evaluation.task import make_task
-from neural_harmonics.files import PathLike
-from neural_harmonics.logs import logger, silenced, warn_on_failure
+from neural_harmonics.files import PathLike, atomic_write
+from neural_harmonics.logs import logger, silenced, timed, warn_on_failure
 from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.models.opening import (
     EncoderLike,
@@ -38,15 +40,20 @@ from neural_harmonics.models.storage import load_untrained, run_of, save_encoder
 from neural_harmonics.options import validate_arguments
 from neural_harmonics.runs.files import (
     ADAPTATION_FILE,
+    CLASSIFIER_FILE,
     CONFIG_FILE,
     ENCODER_FILE,
+    MISTAKES_FILE,
     PROBE_FILE,
     REPORT_FILE,
     UNTRAINED_FILE,
     read_config,
     write_record,
 )
+from neural_harmonics.runs.folder import RunFolder, keep_replaced_classifier
 from neural_harmonics.runs.history import RunHistory
+from neural_harmonics.tables.numbers import Mark
+from neural_harmonics.tables.writing import output_path
 
 
 @validate_arguments
@@ -56,8 +63,12 @@ def probe(
     *,
     test: Data | None = None,
     labels: PathLike | None = None,
+    target: Kind | None = None,
+    decimal: Mark | None = None,
     against: EncoderLike | None = None,
     out: PathLike | None = None,
+    predictions: PathLike | None = None,
+    max_images: int = 5000,
     overwrite: bool = False,
     seed: int = 0,
     sgd_epochs: int | None = None,
@@ -68,22 +79,29 @@ def probe(
     fit: Fit | None = None,
     precision: Precision | None = None,
 ) -> Scores:
-    """Measure an encoder with labelled images, and save a classifier.
+    """Fit a classifier to some labels, score it with an interval, and save it.
 
-    Its scores stand beside those of raw pixels and, for a run, of the same network before training.
+    A few labels are completed over the images that have none. The encoder's scores stand beside
+    those of raw pixels and, for a run, of the same network before training.
 
     Args:
         run: A run's folder, or a published model: a timm name, a Hugging Face repository or a
             folder laid out like one. From Python, also an encoder that is already open.
-        data: Labelled images to fit the probes on, in any form that train takes. From Python,
+        data: Images, of which some have labels, in any form that train takes. From Python,
             arrays go in as `{"images": x, "labels": y}`.
-        test: Labelled images to score on. By default the test split of `data`, or else a fifth.
+        test: Labelled images to score on. By default the test split of `data`. With neither, the
+            labels are cross-validated or, of more than 2,000, a fifth is held out.
         labels: A CSV, TSV, xlsx or Parquet table with a path and a label column, and perhaps a
             group and a split column. It may cover only some of the images.
+        target: What a label is: classes, tags or number. By default classes, unless the table has a
+            column for each tag.
+        decimal: The decimal mark of numbers, . or , if the labels leave it in doubt.
         against: A published model or a run to compare with, such as facebook/dinov2-small.
         out: A folder for a new run that holds the encoder and its classifier. Without it, the
             classifier is saved in the encoder's own run, and that of a published model is not kept.
-        overwrite: Replace a run that `out` already holds.
+        predictions: A .csv or .parquet file for the predictions that the score comes from.
+        max_images: Use the unlabelled images among a random sample of at most this many.
+        overwrite: Replace a run that `out` already holds, and `predictions`.
         seed: Fixes which labels are drawn and held out.
         sgd_epochs: Also train the paper's SGD probe, for this many epochs. The paper's is 100.
         device: auto, cpu, cuda or cuda:N.
@@ -96,10 +114,13 @@ def probe(
             a trained run has float32, and a published or adapted model bfloat16.
 
     Returns:
-        What `--json` prints. `["linear"]["top1"]` and `["knn"]["top1"]` are fractions.
+        What `--json` prints. `["classifier"]["accuracy"]` has the `value`, `low` and `high` of the
+            saved classifier, as fractions.
     """
     require(sgd_epochs is None or sgd_epochs >= 1, "sgd_epochs", sgd_epochs, "1 or more")
     require(seed >= 0, "seed", seed, "0 or more")
+    require(max_images >= 0, "max_images", max_images, "0 or more")
+    table = _claim_predictions(predictions, overwrite, data, test, labels)
     folder = None if out is None else claim_run(out, overwrite, run, against)
     encoder, rival = _open(run, against, device, image_size, fit)
     training, testing = split_sources(data, test, labels)
@@ -114,17 +135,21 @@ def probe(
         if rival:
             rival = rival.for_images(training, **reading)
             theirs = FeatureExtractor(rival, precision=precision, cache=rival_cache, **reading)
-        sources = filter(None, (training, testing))
-        parts = [
-            LabelledFeatures.compute(source, extractor, untrained, theirs) for source in sources
-        ]
-    task = make_task(parts[0].examples, parts[1].examples if testing else None, seed)
-    logger.info(f"The classes are: {abbreviate(task.classes, 20)}.")
+        extractors = Extractors(extractor, untrained, theirs)
+        parts = [extractors.labelled(source) for source in (training, testing) if source]
+        examples = [examples_of(part.source, part.index) for part in parts]
+        task = make_task(examples[0], examples[1] if testing else None, seed, target, decimal)
+        if (kind := task.target.kind) != "number":
+            logger.info(f"The {kind} are: {abbreviate(task.target.names, 20)}.")
+        require(kind == "classes" or not sgd_epochs, "target", kind, "classes for the SGD probe")
+        wanted = max_images if len(examples[0]) <= MOST_FEW_LABELS else 0
+        unlabelled = extractors.unlabelled(training, wanted, seed, parts)
 
-    def joined(name: str) -> Features:
-        return np.concatenate([part.features[name] for part in parts])
-
-    scores = compare(task, {name: partial(joined, name) for name in parts[0].features}, seed)
+    sets = FeatureSets(*map(by_name, parts))
+    scores = compare(task, sets, seed)
+    with timed("Fitting the classifier"):
+        assessment = Assessment.of(task, sets, unlabelled, seed)
+    scores["classifier"] = assessment.summary
     if untrained:
         scores["baselines"]["untrained"] |= _describe_start(run_of(encoder))
     if theirs:
@@ -134,21 +159,32 @@ def probe(
             images = LabelledImages.prepare(extractor, training, testing, seed)
         found = SgdProbe(encoder, ["backbone"], sgd_epochs, seed).score(images)
         scores["sgd"] = {**found["backbone"], "epochs": sgd_epochs}
+    if table:
+        ids, rows = [example.id for part in examples for example in part], assessment.rows
+        texts = {"id": [ids[row] for row in rows], "truth": task.target.spell(task.labels[rows])}
+        write_predictions(table, task.target, texts, assessment.outputs)
 
     if folder is None and encoder.run is None:
         logger.info("No classifier was saved. To keep one for predict, add --out RUN.")
         return scores
-    # Labels that were held out only to measure the probe go back into the classifier.
-    count = len(parts[0].examples)
-    classifier = Classifier.fit(
-        parts[0].features["encoder"], task.labels[:count], task.groups[:count], task.classes, seed
-    )
     with folder or nullcontext():
-        home = start_run(folder, encoder) if folder else run_of(encoder)
-        if folder:
-            save_encoder(encoder, home / ENCODER_FILE)
-        _save(home, encoder, classifier, count, scores)
+        if home := _save(folder, encoder, assessment.classifier):
+            with warn_on_failure("Updating the report"):
+                write_record(home / PROBE_FILE, scores)
+                mistakes = gallery_of_mistakes(task, assessment, parts[-1], extractor)
+                write_record(home / MISTAKES_FILE, mistakes)
+                write_report(home / REPORT_FILE, RunHistory.read(home))
     return scores
+
+
+def _claim_predictions(out: PathLike | None, overwrite: bool, *inputs: object) -> Path | None:
+    if out is None:
+        return None
+    path = Path(out).expanduser()
+    files = [Path(given).expanduser() for given in inputs if isinstance(given, str | Path)]
+    if path.resolve() in map(Path.resolve, files):
+        raise HarmonicsError(f"That would replace {out} itself. Choose another --predictions.")
+    return output_path(path, PREDICTION_SUFFIXES, overwrite, "--predictions")
 
 
 def _open(
@@ -176,13 +212,20 @@ def _describe_start(run: Path) -> dict[str, Any]:
     return {"name": init} | ({"unadapted": True} if (run / ADAPTATION_FILE).exists() else {})
 
 
-def _save(run: Path, encoder: Encoder, classifier: Classifier, labels: int, scores: Scores) -> None:
+def _save(folder: RunFolder | None, encoder: Encoder, classifier: Classifier) -> Path | None:
+    """Return the run that now holds the classifier, which is the encoder's unless `folder` is."""
+    content = classifier.to_bytes(weights_digest(encoder))
+    if folder:
+        keep_replaced_classifier(folder.path, content)
+        save_encoder(encoder, (run := start_run(folder, encoder)) / ENCODER_FILE)
+    else:
+        run = run_of(encoder)
     try:
-        classifier.save(run, weights_digest(encoder))
-        logger.info(f"Saved a classifier, fitted to {labels:,} labels, in {run}.")
+        keep_replaced_classifier(run, content)
+        with atomic_write(run / CLASSIFIER_FILE) as scratch:
+            scratch.write_bytes(content)
     except OSError as error:
         logger.warning(f"The classifier cannot be saved in {run}: {error.strerror}.")
-        return
-    with warn_on_failure("Updating the report"):
-        write_record(run / PROBE_FILE, scores)
-        write_report(run / REPORT_FILE, RunHistory.read(run))
+        return None
+    logger.info(f"Saved the classifier in {run}.")
+    return run

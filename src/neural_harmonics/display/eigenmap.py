@@ -22,7 +22,7 @@ def write_eigenmap_plot(
     second = np.arange(len(coordinates)) if is_flat else coordinates[:, 1]
     with figure(11, 4.8) as drawn, atomic_write(path) as scratch:
         points, spectrum = drawn.subplots(1, 2, width_ratios=(5, 2), gridspec_kw={"wspace": 0.08})
-        classes = texts.get("label") or next(few, ())
+        classes = texts.get("label") or texts.get("cluster") or next(few, ())
         if legend := draw_points(points, np.column_stack([coordinates[:, 0], second]), classes):
             keys = [points.scatter([], [], 30, colour, linewidths=0) for colour in legend.values()]
             names = [name[:_LONGEST_NAME] + "…" * (len(name) > _LONGEST_NAME) for name in legend]

@@ -7,7 +7,14 @@ from typing import Any
 import jinja2
 
 from neural_harmonics.display import curves
-from neural_harmonics.display.scores import advice, column_title, rival_of
+from neural_harmonics.display.classifier import class_rows, sentences
+from neural_harmonics.display.scores import (
+    advice,
+    column_title,
+    has_probes,
+    regression_rows,
+    rival_of,
+)
 from neural_harmonics.files import atomic_write
 from neural_harmonics.logs import logger
 from neural_harmonics.runs.files import REPORT_FILE, Record
@@ -30,12 +37,16 @@ def conclude(run: RunHistory) -> None:
 
 
 def write_report(path: Path, run: RunHistory) -> None:
-    gallery = run.gallery
+    gallery, classifier = run.gallery, (run.probe or {}).get("classifier")
     _write(
         path,
         "run.html",
         run=run,
         gallery=gallery,
+        classifier=classifier,
+        sentences=classifier and sentences(classifier),
+        class_rows=classifier and class_rows(classifier),
+        regression_rows=run.probe and regression_rows(run.probe),
         columns=_probe_columns(run),
         advice=run.probe and rival_of(run.probe) and advice(run.probe),
         curves=curves.training_charts(run),
@@ -51,7 +62,7 @@ def write_comparison(path: Path, runs: Sequence[RunHistory]) -> None:
 
 
 def _probe_columns(run: RunHistory) -> list[tuple[str, Record]]:
-    if not (scores := run.probe):
+    if not (scores := run.probe) or not has_probes(scores):
         return []
     titles = {key: column_title(scores, key) for key in scores["baselines"]}
     if run.was_trained and run.options.get("init"):  # An older probe does not say so itself.

@@ -1,11 +1,23 @@
 """Showing images of any depth and band count."""
 
+import base64
+import io
+from collections.abc import Sequence
+
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from PIL import Image
 from torch import Tensor
 
 from neural_harmonics.data.formats.common import EIGHT_BIT
+from neural_harmonics.data.index import ImageIndex
 from neural_harmonics.data.preprocessing import Preprocessing
+from neural_harmonics.data.scan import scan_pixels
+from neural_harmonics.data.sources.base import Source, Subset
+from neural_harmonics.embeddings.extraction import FeatureExtractor
+
+LARGEST_PICTURE = 96
 
 _DEVIATIONS_SHOWN = 3
 
@@ -23,3 +35,25 @@ def as_rgb(images: Tensor, preprocessing: Preprocessing) -> NDArray[np.uint8]:
         values = (values - low) / (high - low)
     bands = np.linspace(0, channels - 1, 3).round().astype(int)
     return (255 * values[..., bands].clip(0, 1)).round().astype(np.uint8)
+
+
+def as_webp(pixels: NDArray[np.uint8]) -> str:
+    """Small, and in base64, for a page."""
+    picture, file = Image.fromarray(pixels), io.BytesIO()
+    picture.thumbnail((LARGEST_PICTURE, LARGEST_PICTURE))
+    picture.save(file, "WEBP", quality=92, method=1)
+    return base64.b64encode(file.getvalue()).decode()
+
+
+def read_pictures(
+    extractor: FeatureExtractor, source: Source, index: ImageIndex, images: Sequence[int]
+) -> list[NDArray[np.uint8]]:
+    """Decode some of the images of `index` again, as the encoder saw them."""
+    places = [(index.rows[image], index.frame(image)) for image in images]
+    wanted, rows = set(places), sorted({row for row, _ in places})
+    encoder, found, pictures = extractor.encoder, ImageIndex(), {}
+    for pixels in scan_pixels(Subset.of_rows(source, rows), extractor.spec, found, "Reading"):
+        if (place := (rows[found.rows[-1]], found.frame(len(found.rows) - 1))) in wanted:
+            unit = encoder.to_unit(torch.tensor(pixels[None]))
+            pictures[place] = as_rgb(unit[0], encoder.preprocessing)
+    return [pictures[place] for place in places]

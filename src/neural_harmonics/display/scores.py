@@ -1,11 +1,13 @@
 """A probe's results, laid out for a terminal."""
 
+import math
+
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from neural_harmonics.evaluation.comparison import margin
-from neural_harmonics.evaluation.probes import Scores
+from neural_harmonics.display.classifier import class_rows, sentences, spelled
+from neural_harmonics.runs.files import Record as Scores
 
 _PROBES = {"linear": "Linear", "knn": "kNN"}
 
@@ -25,24 +27,80 @@ def rival_of(scores: Scores) -> str | None:
     return "untrained" if scores["baselines"].get("untrained", {}).get("unadapted") else None
 
 
+def margin(scores: Scores, probe: str, name: str | None = None) -> tuple[str, float, float]:
+    """A baseline, by default the best; the encoder's lead over it; and two standard errors."""
+    name = name or max(
+        scores["baselines"], key=lambda name: scores["baselines"][name][probe]["top1"]
+    )
+    ours, theirs = scores[probe]["top1"], scores["baselines"][name][probe]["top1"]
+    variance = (ours * (1 - ours) + theirs * (1 - theirs)) / scores["test_images"]
+    return name, ours - theirs, 2 * math.sqrt(variance)
+
+
+def regression_rows(scores: Scores) -> list[list[str]]:
+    """The encoder and its baselines on the classifier's own folds, below a header."""
+    if not (regressions := scores.get("classifier", {}).get("regressions")):
+        return []
+    is_share = "accuracy" in regressions["encoder"]
+    key, title = ("accuracy", "Accuracy (%)") if is_share else ("error", "Mean absolute error")
+    return [["Regression alone, on", title, "The encoder's lead"]] + [
+        [
+            column_title(scores, name),
+            spelled(found[key], is_share),
+            spelled(found["lead"], is_share) if "lead" in found else "",
+        ]
+        for name, found in regressions.items()
+    ]
+
+
+def has_probes(scores: Scores) -> bool:
+    """Where the classifier has its own comparison, the probes' fifth is too small, or leaks."""
+    return "linear" in scores and not regression_rows(scores)
+
+
 def advice(scores: Scores) -> str:
-    """Which of the two encoders to use, by the linear probe with all the labels."""
+    """Which of the two encoders to use, by regression on all the labels."""
     if (key := rival_of(scores)) is None:
         return "To compare it with a published model, add --against facebook/dinov2-small."
-    rival, (_, lead, noise) = column_title(scores, key), margin(scores, "linear", key)
-    gap = f"{100 * abs(lead):.1f} ± {100 * noise:.1f} points"
+    rival = column_title(scores, key)
+    if regression_rows(scores):
+        found = scores["classifier"]["regressions"][key]
+        lead, low, high = (found["lead"][end] for end in ("value", "low", "high"))
+        noise = lead - low if lead > 0 else high - lead
+    elif "linear" in scores:
+        found, (_, lead, noise) = {}, margin(scores, "linear", key)
+    else:
+        return f"The labels are too few to compare this encoder with {rival}."
+    gap, side = f"{100 * abs(lead):.1f} ± {100 * noise:.1f} points", "above"
+    if "error" in found:
+        gap, side = f"{abs(lead):.4g} ± {noise:.4g}", "nearer the truth than"
     if abs(lead) <= noise:
         return (
             f"Neither is clearly better: this encoder and {rival} differ by {gap}. "
             "Use the faster, or test on more images."
         )
     if lead > 0:
-        return f"Use this encoder: it is {gap} above {rival}."
-    return f"Use {rival}: it is {gap} above this encoder. Probe it with --out to keep a classifier."
+        return f"Use this encoder: it is {gap} {side} {rival}."
+    return (
+        f"Use {rival}: it is {gap} {side} this encoder. Probe it with --out to keep a classifier."
+    )
 
 
 def print_scores(scores: Scores) -> None:
-    _print_table(scores)
+    print(*sentences(scores["classifier"]), sep="\n")
+    out = Console(markup=False, emoji=False, highlight=False)
+    for header, *rows in filter(None, (class_rows(scores["classifier"]), regression_rows(scores))):
+        table = Table(box=box.SIMPLE_HEAD)
+        for place, title in enumerate(header):
+            table.add_column(title, justify="right" if place else "left", overflow="fold")
+        for row in rows:
+            table.add_row(*row)
+        out.print(table)
+    if has_probes(scores):
+        _print_table(scores)
+    if sgd := scores.get("sgd"):
+        tops = [f"{100 * sgd[top]:.1f}% top-{top[-1]}" for top in ("top1", "top5") if top in sgd]
+        print(f"The paper's probe, {sgd['epochs']} epochs of SGD: {', '.join(tops)}.")
     print(advice(scores))
 
 
@@ -79,13 +137,10 @@ def _print_table(scores: Scores) -> None:
             baseline = baseline.lower()
         doubt = ", which is within the noise" if abs(lead) <= noise else ""
         out.print(
-            f"{title}, all labels: {100 * abs(lead):.1f} points {'below' if lead < 0 else 'above'} "
-            f"the best baseline ({baseline}){doubt}.",
+            f"{title}, all labels: {100 * abs(lead):.1f} ± {100 * noise:.1f} points "
+            f"{'below' if lead < 0 else 'above'} the best baseline ({baseline}){doubt}.",
             soft_wrap=True,
         )
-    if sgd := scores.get("sgd"):
-        tops = [f"{100 * sgd[top]:.1f}% top-{top[-1]}" for top in ("top1", "top5") if top in sgd]
-        out.print(f"The paper's probe, {sgd['epochs']} epochs of SGD: {', '.join(tops)}.")
 
 
 def print_demo(scores: Scores) -> None:

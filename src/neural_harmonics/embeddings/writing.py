@@ -48,7 +48,10 @@ def write_columns(
             pq.write_table(pa.table({**texts, **dict(zip(names, numbers.T, strict=True))}), scratch)
             return
         rows = zip(numbers, *texts.values(), strict=True)
-        lines = ([*cells, *values.astype(str).tolist()] for values, *cells in rows)
+        lines = (
+            [*cells, *np.where(np.isnan(values), "", values.astype(str)).tolist()]
+            for values, *cells in rows
+        )
         write_delimited(scratch, chain([[*texts, *names]], lines))
 
 

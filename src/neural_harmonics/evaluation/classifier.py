@@ -1,48 +1,51 @@
-"""The linear probe as a classifier that is kept in a run."""
+"""The classifier that is kept in a run: one linear layer, and what tells it of novel images."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 import safetensors.numpy
-from numpy.typing import NDArray
 
-from neural_harmonics.array_types import Features
+from neural_harmonics.array_types import Features, Matrix
 from neural_harmonics.errors import HarmonicsError
-from neural_harmonics.evaluation.linear import Weights, fit_linear, predict, scaling
-from neural_harmonics.evaluation.splits import Labels
-from neural_harmonics.files import HEADER_KEY, atomic_write, read_tensors
+from neural_harmonics.evaluation.linear import Weights, logits_of
+from neural_harmonics.evaluation.novelty import Novelty
+from neural_harmonics.evaluation.targets import TARGETS, Target
+from neural_harmonics.files import HEADER_KEY, read_tensors
 from neural_harmonics.runs.files import CLASSIFIER_FILE
 
-_FORMAT = 1
+_FORMAT = 2
 _ARRAYS = ("mean", "std", "weights")
 
 
 @dataclass(frozen=True)
 class Classifier:
-    classes: list[str]
+    """One of format 1 has no `novelty`."""
+
+    target: Target
     mean: Features
     std: Features
     weights: Weights
+    novelty: Novelty | None = None
 
-    @classmethod
-    def fit(
-        cls, features: Features, labels: Labels, groups: Labels, classes: list[str], seed: int
-    ) -> Self:
-        mean, std = scaling(features)
-        weights = fit_linear((features - mean) / std, labels, len(classes), seed, groups)
-        return cls(classes, mean, std, weights)
+    def outputs(self, features: Features) -> Matrix:
+        """Probabilities, or for a number its one column."""
+        return self.target.activate(logits_of(self.weights, (features - self.mean) / self.std))
 
-    def probabilities(self, features: Features) -> NDArray[np.float64]:
-        return np.exp(predict(self.weights, (features - self.mean) / self.std))
+    def novelties(self, features: Features) -> Matrix:
+        if self.novelty is None:
+            return np.full(len(features), np.nan)
+        return self.novelty((features - self.mean) / self.std)
 
-    def save(self, run: Path, encoder_digest: str) -> None:
-        header = {"format": _FORMAT, "classes": self.classes, "encoder": encoder_digest}
-        arrays = {key: np.ascontiguousarray(getattr(self, key)) for key in _ARRAYS}
-        with atomic_write(run / CLASSIFIER_FILE) as scratch:
-            scratch.write_bytes(safetensors.numpy.save(arrays, {HEADER_KEY: json.dumps(header)}))
+    def to_bytes(self, encoder_digest: str) -> bytes:
+        about = {"target": self.target.kind, "classes": self.target.names}
+        header = json.dumps({"format": _FORMAT, **about, "encoder": encoder_digest})
+        arrays = {key: getattr(self, key) for key in _ARRAYS}
+        arrays |= asdict(self.novelty) if self.novelty else {}
+        contiguous = {key: np.ascontiguousarray(array) for key, array in arrays.items()}
+        return safetensors.numpy.save(contiguous, {HEADER_KEY: header})
 
     @classmethod
     def load(cls, run: Path, encoder_digest: str) -> Self:
@@ -52,4 +55,6 @@ class Classifier:
         header, arrays = read_tensors(path, "numpy", _FORMAT)
         if header["encoder"] != encoder_digest:
             raise HarmonicsError(f"{path} was fitted to other weights. Run harmonics probe again.")
-        return cls(header["classes"], **arrays)
+        target = TARGETS[header.get("target", "classes")](header["classes"])
+        mean, std, weights = (arrays.pop(key) for key in _ARRAYS)
+        return cls(target, mean, std, weights, Novelty(**arrays) if arrays else None)

@@ -1,9 +1,10 @@
-"""What a probe compares: the encoder's features, and those of the baselines."""
+"""The features that a probe uses: the encoder's and the baselines', with labels and without."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch.nn import functional
 
@@ -11,8 +12,9 @@ from neural_harmonics.array_types import Features
 from neural_harmonics.data.formats.common import Pixels
 from neural_harmonics.data.index import ImageIndex
 from neural_harmonics.data.sources.base import Source, Subset
-from neural_harmonics.embeddings.extraction import BatchFunction, FeatureExtractor
+from neural_harmonics.embeddings.extraction import BatchFunction, Extraction, FeatureExtractor
 from neural_harmonics.errors import HarmonicsError
+from neural_harmonics.evaluation.splits import Rows
 from neural_harmonics.evaluation.task import Example
 from neural_harmonics.logs import logger
 from neural_harmonics.models.encoder import Encoder
@@ -21,37 +23,64 @@ _LARGEST_PIXEL_BASELINE = 32
 _MOST_PIXEL_VALUES = 4096
 
 
+class FeatureSets(NamedTuple):
+    """Each has the keys encoder and pixels, and perhaps untrained and against."""
+
+    training: dict[str, Features]
+    testing: dict[str, Features] | None = None
+
+
 @dataclass(frozen=True)
-class LabelledFeatures:
-    """`features` has the keys encoder and pixels, and perhaps untrained and against."""
+class Extractors:
+    encoder: FeatureExtractor
+    untrained: FeatureExtractor | None
+    against: FeatureExtractor | None
 
-    examples: list[Example]
-    features: dict[str, Features]
-
-    @classmethod
-    def compute(
-        cls,
-        source: Source,
-        extractor: FeatureExtractor,
-        untrained: FeatureExtractor | None,
-        against: FeatureExtractor | None,
-    ) -> Self:
-        """Only images that have a label are read."""
+    def labelled(self, source: Source) -> Extraction:
+        """Only images that have a label are read. The pixels are (N, C, side, side)."""
         baselines: dict[str, BatchFunction] = (
-            {"untrained": untrained.embed_batch} if untrained else {}
+            {"untrained": self.untrained.embed_batch} if self.untrained else {}
         )
-        baselines["pixels"] = partial(_thumbnails, extractor.encoder)
-        found = extractor.extract(labelled_part(source), baselines)
-        features = {"encoder": found.features, **found.baselines}
-        if against:  # It sees images in its own way, so it needs a pass of its own.
-            theirs = against.extract(found.source)
-            if theirs.index.rows != found.index.rows:
-                raise HarmonicsError(
-                    f"The two encoders cannot use the same images of {source.name}, so their "
-                    "scores could not be compared. Leave out the files that were skipped."
-                )
-            features["against"] = theirs.features
-        return cls(examples_of(found.source, found.index), features)
+        baselines["pixels"] = partial(_thumbnails, self.encoder.encoder)
+        found = self.encoder.extract(labelled_part(source), baselines)
+        if not self.against:
+            return found
+        # It sees images in its own way, so it needs a pass of its own.
+        theirs = self.against.extract(found.source)
+        if theirs.index.rows != found.index.rows:
+            raise HarmonicsError(
+                f"The two encoders cannot use the same images of {source.name}, so their "
+                "scores could not be compared. Leave out the files that were skipped."
+            )
+        return replace(found, baselines=found.baselines | {"against": theirs.features})
+
+    def unlabelled(self, source: Source, most: int, seed: int, known: list[Extraction]) -> Features:
+        """From a sample of `source`, without copies of each other or of the `known` images."""
+        labels = source.labels()
+        rows = [row for row in sample_rows(source, most, seed).tolist() if not labels[row]]
+        if not rows:
+            return known[0].features[:0]
+        try:
+            found = self.encoder.extract(Subset.of_rows(source, rows))
+        except HarmonicsError as error:  # The labelled images make a classifier without them.
+            logger.warning(f"The images that have no label are not used. {error}")
+            return known[0].features[:0]
+        digests, firsts = np.unique(found.index.digests, return_index=True)
+        is_new = ~np.isin(digests, np.concatenate([part.index.digests for part in known]))
+        return found.features[np.sort(firsts[is_new])]
+
+
+def by_name(found: Extraction) -> dict[str, Features]:
+    return {"encoder": found.features, **found.baselines}
+
+
+def sample_rows(source: Source, most: int, seed: int) -> Rows:
+    """`suggest` and `probe` read the same sample, so that the second finds it in the cache."""
+    if len(source.ids) > most > 0:
+        logger.info(
+            f"Reading a random {most:,} of the {len(source.ids):,} images, as --max-images says."
+        )
+    return np.random.default_rng(seed).permutation(len(source.ids))[:most]
 
 
 def labelled_part(source: Source) -> Source:
@@ -70,9 +99,9 @@ def labelled_part(source: Source) -> Source:
 
 
 def examples_of(source: Source, index: ImageIndex) -> list[Example]:
-    labels, groups = source.labels(), source.groups()
+    labels, groups, chosen = source.labels(), source.groups(), source.chosen()
     return [
-        Example(str(labels[row]), image_id, groups[row], (source.name, row), digest)
+        Example(labels[row] or "", image_id, groups[row], (source.name, row), digest, chosen[row])
         for row, image_id, digest in zip(index.rows, index.ids(source), index.digests, strict=True)
     ]
 
@@ -82,4 +111,5 @@ def _thumbnails(encoder: Encoder, pixels: Pixels) -> Features:
     _, channels, size, _ = images.shape
     side = min(size, _LARGEST_PIXEL_BASELINE, int((_MOST_PIXEL_VALUES / channels) ** 0.5))
     small = functional.interpolate(images, side, mode="bilinear", antialias=True)
-    return small.flatten(1).cpu().numpy()
+    # These are the largest features by far, and half precision holds more than 8 bits.
+    return small.half().contiguous().cpu().numpy()

@@ -11,6 +11,7 @@ from neural_harmonics.data.cache import CachedImages, ImageCache
 from neural_harmonics.data.formats.common import Pixels
 from neural_harmonics.data.sources.base import Source
 from neural_harmonics.embeddings.extraction import FeatureExtractor
+from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.evaluation.features import examples_of, labelled_part
 from neural_harmonics.evaluation.splits import Labels, Rows
 from neural_harmonics.evaluation.task import Task, make_task
@@ -42,7 +43,13 @@ class LabelledImages:
             parts.append(decoded := ImageCache(labelled).decode(stored))
             extractor.check(labelled, decoded.index)
             examples.append(examples_of(labelled, decoded.index))
-        return cls(parts, make_task(examples[0], examples[1] if testing else None, seed), size)
+        task = make_task(examples[0], examples[1] if testing else None, seed)
+        if not len(task.test):
+            raise HarmonicsError(
+                "Each class has one image or one group, so none is left to test on. "
+                "Label more, or pass --test."
+            )
+        return cls(parts, task, size)
 
     def batches(self, rows: Rows, batch_size: int) -> Iterator[tuple[Pixels, Labels]]:
         """Stored pixels and their labels. The `rows` are all for training, or all for testing."""

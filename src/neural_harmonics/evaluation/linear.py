@@ -1,4 +1,4 @@
-"""The linear probe: multinomial logistic regression with an L2 penalty.
+"""The linear probe: logistic regression with an L2 penalty, for classes or for tags.
 
 scikit-learn minimises the same convex objective. Learned features and pixels are so correlated
 that L-BFGS crawls on them as they are, so this solver works in whitened coordinates.
@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize
-from scipy.special import log_softmax
+from scipy.special import expit, log_softmax
 from threadpoolctl import ThreadpoolController
 
 from neural_harmonics.array_types import Features
-from neural_harmonics.evaluation.splits import Labels, hold_out
+from neural_harmonics.evaluation.splits import Labels, Rows, hold_out, strata_of
 
-Weights = NDArray[np.float64]  # (d + 1, classes); the last row is the bias
+Weights = NDArray[np.float64]  # (d + 1, outputs); the last row is the bias
+# A class for each row or, for tags, a row of booleans.
+Answers = NDArray[Any]
 
 # The penalty is 1 / C in scikit-learn's terms. Strongest first, so each fit warms up the next.
 _PENALTIES = (1e5, 1e4, 1e3, 1e2, 1e1, 1e0, 1e-1, 1e-2)
@@ -23,6 +25,7 @@ _UNTUNED_PENALTY = 1.0
 _FEWEST_ROWS_TO_TUNE = 20
 _SMALLEST_RELATIVE_STD = 0.01
 _TYPICAL_CURVATURE = 0.05  # of the softmax; it affects the speed and not the answer
+_VALUES_AT_ONCE = 2**19
 _THREADS = ThreadpoolController()
 
 
@@ -41,7 +44,7 @@ class LogisticSolver:
         self._variances = energy.astype(np.float64) / rows
 
     def fit(
-        self, features: Features, labels: Labels, penalty: float, start: Weights | None = None
+        self, features: Features, labels: Answers, penalty: float, start: Weights | None = None
     ) -> Weights:
         """Minimise the summed cross-entropy plus penalty · ‖W‖² / 2. The bias is not penalised."""
         rows, basis = len(labels), self._basis
@@ -53,13 +56,10 @@ class LogisticSolver:
 
         def objective(point: NDArray[Any]) -> tuple[float, NDArray[Any]]:
             rotated = point.reshape(-1, self.classes) * step
-            log_probabilities = predict(weights(rotated), features)
-            residual = np.exp(log_probabilities)
-            residual[np.arange(rows), labels] -= 1
-            slope = (residual.T.astype(np.float32) @ features @ basis).T + penalty * rotated[:-1]
-            gradient = np.vstack([slope, residual.sum(0)]) * step / rows
-            ridge = penalty / 2 * np.square(rotated[:-1]).sum() / rows
-            return _cross_entropy(log_probabilities, labels) + ridge, gradient.ravel()
+            loss, residual = _cross_entropy(logits_of(weights(rotated), features), labels)
+            slope = (residual.T @ features @ basis).T + penalty * rotated[:-1]
+            gradient = np.vstack([slope, residual.sum(0, dtype=np.float64)]) * step / rows
+            return loss + penalty / 2 * np.square(rotated[:-1]).sum() / rows, gradient.ravel()
 
         first = np.zeros((len(step), self.classes))
         if start is not None:
@@ -73,34 +73,69 @@ class LogisticSolver:
 
 def scaling(features: Features) -> tuple[Features, Features]:
     """The mean and deviation that standardise `features`."""
-    mean, std = features.mean(0, dtype=np.float64).astype(np.float32), features.std(0)
+    mean = features.mean(0, dtype=np.float64).astype(np.float32)
+    parts = np.array_split(features, 1 + features.size // _VALUES_AT_ONCE)
+    squares = sum(np.square(part - mean).sum(0, dtype=np.float64) for part in parts)
+    std = np.sqrt(squares / len(features)).astype(np.float32)
     # A feature that barely varies is noise, and standardising must not blow it up.
     return mean, np.maximum(std, _SMALLEST_RELATIVE_STD * std.mean() + 1e-12)
 
 
+def standardised(features: Features, mean: Features, std: Features, rows: Rows) -> Features:
+    """Those rows, in float32. It takes no more memory than its result."""
+    result = np.empty((len(rows), features.shape[1]), np.float32)
+    for start in range(0, len(rows), step := 1 + _VALUES_AT_ONCE // features.shape[1]):
+        result[start : start + step] = (features[rows[start : start + step]] - mean) / std
+    return result
+
+
 def fit_linear(
-    features: Features, labels: Labels, classes: int, seed: int, groups: Labels | None = None
+    features: Features,
+    labels: Answers,
+    classes: int,
+    seed: int,
+    groups: Labels | None = None,
+    scale: tuple[Any, Any] = (0, 1),
 ) -> Weights:
-    """Fit with the penalty that gives the least cross-entropy on a fifth of these same rows."""
+    """Fit with the penalty that gives the least cross-entropy on a fifth of these same rows.
+
+    The weights are for features that are standardised by `scale`, a mean and a deviation.
+    """
+    kept, held = hold_out(strata_of(labels), 0.2, seed, groups)
+    order, cut = np.append(kept, held), len(kept)
+    features, labels = standardised(features, *scale, order), labels[order]
     solver = LogisticSolver(features, classes)
-    kept, held = hold_out(labels, 0.2, seed, groups)
     if len(held) < _FEWEST_ROWS_TO_TUNE:
         return solver.fit(features, labels, _UNTUNED_PENALTY)
-    kept_features, held_features = features[kept], features[held]
     least, chosen, warm = np.inf, _PENALTIES[0], None
     for penalty in _PENALTIES:
-        weights = solver.fit(kept_features, labels[kept], penalty, warm)
-        error = _cross_entropy(predict(weights, held_features), labels[held])
+        weights = solver.fit(features[:cut], labels[:cut], penalty, warm)
+        error, _ = _cross_entropy(logits_of(weights, features[cut:]), labels[cut:])
         if error > least:
             break
         least, chosen, warm = error, penalty, weights
     return solver.fit(features, labels, chosen, warm)
 
 
-def predict(weights: Weights, features: Features) -> NDArray[np.float64]:
+def logits_of(weights: Weights, features: Features) -> Features:
+    logits = features @ weights[:-1].astype(np.float32)
+    logits += weights[-1].astype(np.float32)
+    return logits
+
+
+def predict(weights: Weights, features: Features) -> Features:
     """The log-probability of each class."""
-    return log_softmax(features @ weights[:-1].astype(np.float32) + weights[-1], axis=1)
+    return log_softmax(logits_of(weights, features), axis=1)
 
 
-def _cross_entropy(log_probabilities: NDArray[np.float64], labels: Labels) -> float:
-    return -float(log_probabilities[np.arange(len(labels)), labels].mean())
+def _cross_entropy(logits: Features, labels: Answers) -> tuple[float, Features]:
+    """Its mean over the rows, and the gradient of its sum. `logits` is overwritten."""
+    if labels.ndim == 2:
+        losses = np.logaddexp(0, np.where(labels, -logits, logits))
+        return float(losses.sum(dtype=np.float64) / len(labels)), expit(logits) - labels
+    rows = np.arange(len(labels))
+    logits -= logits.max(1, keepdims=True)
+    own, totals = logits[rows, labels], np.exp(logits, out=logits).sum(1, keepdims=True)
+    logits /= totals
+    logits[rows, labels] -= 1
+    return float((np.log(totals[:, 0], dtype=np.float64) - own).mean()), logits

@@ -3,17 +3,20 @@
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
-from sklearn.neighbors import KNeighborsClassifier
+from scipy.stats import mode
+from sklearn.preprocessing import normalize
 from threadpoolctl import threadpool_limits
 
 from neural_harmonics.array_types import Features
-from neural_harmonics.evaluation.linear import fit_linear, predict, scaling
+from neural_harmonics.evaluation.linear import fit_linear, logits_of, scaling
 from neural_harmonics.evaluation.splits import Labels, Rows, per_class
 
 Scores = dict[str, Any]
 
 _NEIGHBOURS = 10
+_SIMILARITIES_AT_ONCE = 2**25
 # For each number of labels a class. More labels vary less between draws, and cost more.
 _DRAWS = {1: 10, 10: 10, 100: 3}
 
@@ -32,18 +35,20 @@ def score_features(
     """
     classes = int(train_labels.max()) + 1
     mean, std = scaling(train)
-    standard_test = (test - mean) / std
+    test = test.astype(np.float32, copy=False)
 
     def score(rows: Rows | slice) -> Scores:
         features, labels = train[rows], train_labels[rows]
         weights = fit_linear(
-            (features - mean) / std, labels, classes, seed, None if groups is None else groups[rows]
+            features, labels, classes, seed, None if groups is None else groups[rows], (mean, std)
         )
-        logits = predict(weights, standard_test)
+        weights[:-1] /= std[:, None]
+        weights[-1] -= mean @ weights[:-1]
+        logits = logits_of(weights, test)
         linear = _accuracies(logits.argmax(1), test_labels) | top_accuracies(logits, test_labels)
         # With more neighbours than a class has labels, the right class could not fill the vote.
         k = min(_NEIGHBOURS, int(np.median(np.bincount(labels))))
-        votes = KNeighborsClassifier(k, metric="cosine").fit(features, labels).predict(test)
+        votes = _vote(features, labels, test, k)
         return {"linear": linear, "knn": {**_accuracies(votes, test_labels), "k": k}}
 
     few_labels = []
@@ -58,14 +63,26 @@ def score_features(
 
 def top_accuracies(logits: NDArray[Any], labels: Labels) -> dict[str, float]:
     """`top1` and, with more than five classes, `top5`."""
-    hits = np.argsort(-logits, axis=1, kind="stable") == labels[:, None]
-    tops = (1, 5) if logits.shape[1] > 5 else (1,)
-    return {f"top{k}": float(hits[:, :k].any(1).mean()) for k in tops}
+    own = logits[np.arange(len(labels)), labels, None]
+    # Of equal scores, the earlier class ranks first.
+    is_earlier = np.arange(logits.shape[1]) < labels[:, None]
+    ranks = ((logits > own) | ((logits == own) & is_earlier)).sum(1)
+    return {f"top{k}": float((ranks < k).mean()) for k in ((1, 5) if logits.shape[1] > 5 else (1,))}
+
+
+def _vote(features: Features, labels: Labels, test: Features, k: int) -> Labels:
+    """The commonest class of the k nearest by cosine. A tie goes to the earlier class."""
+    known = normalize(features.astype(np.float32), copy=False)
+    parts = np.array_split(test, 1 + len(test) * len(known) // _SIMILARITIES_AT_ONCE)
+    # NumPy multiplies faster than torch does, and torch selects faster.
+    nearest = torch.cat([torch.from_numpy(part @ known.T).topk(k).indices for part in parts])
+    return mode(labels[nearest.numpy()], axis=1).mode
 
 
 def _accuracies(predicted: NDArray[np.intp], labels: Labels) -> dict[str, float]:
     right = predicted == labels
-    recalls = [right[labels == label].mean() for label in np.unique(labels)]
+    counts = np.bincount(labels)
+    recalls = np.bincount(labels, right)[counts > 0] / counts[counts > 0]
     return {"top1": float(right.mean()), "balanced": float(np.mean(recalls))}
 
 

@@ -8,6 +8,7 @@ from sklearn.linear_model import Ridge
 from sklearn.preprocessing import normalize
 
 from neural_harmonics.array_types import Features, Matrix
+from neural_harmonics.evaluation.intervals import standard_error
 from neural_harmonics.evaluation.linear import scaling
 from neural_harmonics.evaluation.splits import Labels, Rows, hold_out, per_class
 from neural_harmonics.spectral.eigensolver import lowest_eigenpairs
@@ -61,8 +62,8 @@ def select(
     if len(np.unique(groups)) > 1:
         accuracies = hits.mean(1)
         best = hits[accuracies.argmax()]
-        behind = [(best - own).mean() > _standard_error(best - own, groups) for own in hits]
-        errors = [_standard_error(own - hits[0], groups) for own in hits]
+        behind = [(best - own).mean() > standard_error(best - own, groups) for own in hits]
+        errors = [standard_error(own - hits[0], groups) for own in hits]
         evidence = [*map(Evidence, leakages, accuracies.tolist(), errors)]
     else:
         behind, evidence = [False] * len(candidates), [Evidence(x, None, None) for x in leakages]
@@ -108,9 +109,3 @@ def _hits(candidates: Sequence[Features], labelled: Labelled, seed: int) -> tupl
 def _standardised(features: Features) -> Features:
     mean, std = scaling(features)
     return (features - mean) / std
-
-
-def _standard_error(values: Matrix, groups: Labels) -> float:
-    """Of the mean of `values`, where those of one group may all err alike."""
-    count, sums = len(np.unique(groups)), np.bincount(groups, values - values.mean())
-    return float(np.sqrt(np.square(sums).sum() * count / (count - 1)) / len(values))

@@ -56,7 +56,7 @@ class SgdProbe:
         encoder, rows, device = self.encoder.eval(), images.task.train, self.encoder.device
         widths = {"backbone": encoder.num_features, "projector": encoder.num_outputs}
         heads = nn.ModuleList(
-            nn.Linear(widths[layer], len(images.task.classes), device=device)
+            nn.Linear(widths[layer], len(images.task.target.names), device=device)
             for layer in self.layers
         )
         for parameter in heads.parameters():

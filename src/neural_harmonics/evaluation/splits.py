@@ -1,6 +1,7 @@
 """Seeded choices of rows, class by class."""
 
 from collections.abc import Hashable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,9 +25,21 @@ def hold_out(
     return np.flatnonzero(~held), np.flatnonzero(held)
 
 
+def strata_of(answers: NDArray[Any]) -> Labels:
+    """Classes are their own strata. Tags and numbers have only one."""
+    return answers if answers.dtype.kind == "i" else np.zeros(len(answers), np.intp)
+
+
 def per_class(labels: Labels, count: int, seed: int) -> Rows:
     """Return `count` rows of each class, or all the rows of a smaller one."""
     return np.concatenate([rows[:count] for rows in _shuffled_classes(labels, seed)])
+
+
+def assign_folds(labels: Labels, groups: Labels, count: int, seed: int) -> Labels:
+    """Deal whole groups into `count` folds, class by class, so that each class is spread out."""
+    _, firsts, members = np.unique(groups, return_index=True, return_inverse=True)
+    order = np.lexsort((np.random.default_rng(seed).random(len(firsts)), labels[firsts]))
+    return (np.argsort(order) % count)[members]
 
 
 def linked(*columns: Sequence[Hashable | None]) -> Labels:

@@ -5,12 +5,16 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from neural_harmonics.errors import HarmonicsError
-from neural_harmonics.evaluation.splits import Labels, Rows, hold_out, linked
+from neural_harmonics.evaluation.linear import Answers
+from neural_harmonics.evaluation.splits import Labels, Rows, hold_out, linked, strata_of
+from neural_harmonics.evaluation.targets import Kind, Target, read_target
 from neural_harmonics.logs import logger
+from neural_harmonics.tables.numbers import Mark
 
-_HELD_OUT_SHARE = 0.2
+HELD_OUT_SHARE = 0.2
 
 
 class Example(NamedTuple):
@@ -21,6 +25,7 @@ class Example(NamedTuple):
     group: str | None = None
     file: Hashable | None = None
     digest: Hashable | None = None
+    is_chosen: bool = False
 
 
 @dataclass(frozen=True)
@@ -31,47 +36,32 @@ class Task:
         duplicates: Test images that are exact copies of a training image.
     """
 
-    classes: list[str]
-    labels: Labels
+    target: Target
+    labels: Answers
     groups: Labels
+    is_chosen: NDArray[np.bool_]
     train: Rows
     test: Rows
     duplicates: int = 0
 
 
-def make_task(train: Sequence[Example], test: Sequence[Example] | None, seed: int) -> Task:
-    """Match classes by name. Without `test`, whole groups are held out of `train`."""
-    classes = sorted({example.label for example in train})
-    if len(classes) < 2:
-        raise HarmonicsError(f"A probe needs two classes or more, and the data has only {classes}.")
-    if strangers := sorted({example.label for example in test or ()} - set(classes)):
-        raise HarmonicsError(
-            f"The test set has classes that the training set lacks: {', '.join(strangers[:5])}. "
-            "Classes match by name, so rename or remove them."
-        )
-    examples, index = [*train, *(test or ())], {name: i for i, name in enumerate(classes)}
-    labels = np.array([index[example.label] for example in examples])
+def make_task(
+    train: Sequence[Example],
+    test: Sequence[Example] | None,
+    seed: int,
+    kind: Kind | None = "classes",
+    decimal: Mark | None = None,
+) -> Task:
+    """Without `test`, whole groups are held out of `train`, if any class has two."""
+    examples = [*train, *(test or ())]
+    target, labels = read_target([e.label for e in examples], len(train), kind, decimal)
     groups = linked(*zip(*((e.group, e.file, e.digest) for e in examples), strict=True))
-    if test is not None:
-        _require_whole_groups(train, test)
-        rows = np.split(np.arange(len(labels)), [len(train)])
-        return Task(classes, labels, groups, rows[0], rows[1], _count_duplicates(train, test))
-
-    kept, held = hold_out(labels, _HELD_OUT_SHARE, seed, groups)
-    if not len(held):
-        raise HarmonicsError(
-            "Each class has one image or one group, so none is left to test on. "
-            "Label more, or pass --test."
-        )
-    whole = ", in whole groups" if any(example.group for example in train) else ""
-    logger.info(
-        f"With no test set, {len(held):,} of the {len(labels):,} labels are held out{whole}."
-    )
-    if untested := [classes[label] for label in np.setdiff1d(labels, labels[held])]:
-        logger.warning(
-            f"Too few images or groups to test these classes: {', '.join(untested[:10])}."
-        )
-    return Task(classes, labels, groups, kept, held)
+    about = target, labels, groups, np.array([example.is_chosen for example in examples])
+    if test is None:
+        return Task(*about, *hold_out(strata_of(labels), HELD_OUT_SHARE, seed, groups))
+    _require_whole_groups(train, test)
+    rows = np.split(np.arange(len(labels)), [len(train)])
+    return Task(*about, rows[0], rows[1], _count_duplicates(train, test))
 
 
 def _require_whole_groups(train: Sequence[Example], test: Sequence[Example]) -> None:

@@ -57,6 +57,6 @@ def _regress(
 ) -> dict[str, float]:
     task, (mean, std) = images.task, scaling(seen)
     weights = fit_linear(
-        (seen - mean) / std, task.labels[rows], len(task.classes), 0, task.groups[rows]
+        (seen - mean) / std, task.labels[rows], len(task.target.names), 0, task.groups[rows]
     )
     return top_accuracies(predict(weights, (unseen - mean) / std), task.labels[task.test])

@@ -1,4 +1,4 @@
-"""One ONNX file, from images in [0, 1] to the backbone's features."""
+"""One ONNX file, from images in [0, 1] to the backbone's features, and perhaps to classes."""
 
 import json
 import logging
@@ -7,8 +7,10 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import torch
+from torch import Tensor, nn
 
 from neural_harmonics.errors import HarmonicsError, missing_extra
+from neural_harmonics.evaluation.classifier import Classifier
 from neural_harmonics.exporting.checking import description, require_same_features, trial_images
 from neural_harmonics.files import HEADER_KEY, atomic_write
 from neural_harmonics.models.encoder import Encoder
@@ -18,37 +20,63 @@ _PACKAGES = ("onnx", "onnxruntime", "onnxscript")
 _INPUT, _OUTPUT = "images", "embeddings"
 
 
-def export_onnx(encoder: Encoder, path: Path, overwrite: bool) -> str:
+class _Classifying(nn.Module):
+    def __init__(self, encoder: Encoder, classifier: Classifier) -> None:
+        super().__init__()
+        self.encoder, self._kind = encoder, classifier.target.kind
+        self.mean, self.std, self.weights = (
+            nn.Buffer(torch.tensor(array, dtype=torch.float32))
+            for array in (classifier.mean, classifier.std, classifier.weights)
+        )
+
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        features = self.encoder(images)
+        logits = (features - self.mean) / self.std @ self.weights[:-1] + self.weights[-1]
+        if self._kind == "number":
+            return logits, features
+        return logits.softmax(1) if self._kind == "classes" else logits.sigmoid(), features
+
+
+def export_onnx(
+    encoder: Encoder, path: Path, overwrite: bool, classifier: Classifier | None = None
+) -> str:
     """Return a line on how to use it."""
     if not all(map(find_spec, _PACKAGES)):
         raise missing_extra("ONNX export", "onnx", " ".join(_PACKAGES))
     import onnxruntime
 
     output_path(path, [".onnx"], overwrite)
-    graph = _traced(encoder).model_proto
-    graph.metadata_props.add(key=HEADER_KEY, value=json.dumps(description(encoder)))
+    module: nn.Module = encoder.to(memory_format=torch.contiguous_format)
+    about, outputs = description(encoder), [_OUTPUT]
+    if classifier:
+        module, target = _Classifying(encoder, classifier).eval(), classifier.target
+        about |= {"target": target.kind, "classes": target.names}
+        outputs.insert(0, "values" if target.kind == "number" else "probabilities")
+    graph = _traced(module, trial_images(encoder, 2), outputs).model_proto
+    graph.metadata_props.add(key=HEADER_KEY, value=json.dumps(about))
     for node in graph.graph.node:
         del node.metadata_props[:]  # Stack traces, which name the exporter's own folders.
     content = graph.SerializeToString()
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
-    require_same_features(encoder, lambda x: session.run(None, {_INPUT: x.numpy()})[0], "ONNX")
+    require_same_features(encoder, lambda x: session.run(None, {_INPUT: x.numpy()})[-1], "ONNX")
     with atomic_write(path) as scratch:
         scratch.write_bytes(content)
     shape = ", ".join(map(str, trial_images(encoder, 1).shape[1:]))
-    return f"It takes `{_INPUT}`, float32 (N, {shape}) from 0 to 1, and gives `{_OUTPUT}`."
+    gives = " and ".join(f"`{name}`" for name in outputs)
+    return f"It takes `{_INPUT}`, float32 (N, {shape}) from 0 to 1, and gives {gives}."
 
 
-def _traced(encoder: Encoder) -> torch.onnx.ONNXProgram:
+def _traced(module: nn.Module, images: Tensor, outputs: list[str]) -> torch.onnx.ONNXProgram:
     log = logging.getLogger("torch.onnx")
     level = log.level
     log.setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"):
             program = torch.onnx.export(
-                encoder.to(memory_format=torch.contiguous_format),
-                (trial_images(encoder, 2),),
+                module,
+                (images,),
                 input_names=[_INPUT],
-                output_names=[_OUTPUT],
+                output_names=outputs,
                 dynamic_shapes=({0: "N"},),
                 dynamo=True,
                 verbose=False,

@@ -119,7 +119,14 @@ def _both(first: Check, last: Check, measure: str) -> tuple[float, float]:
 
 
 def _probe_changes(probe: Check | None) -> Iterator[_Change]:
-    if probe and "untrained" in probe["baselines"]:
+    if not probe or "untrained" not in probe["baselines"]:
+        return
+    if regressions := probe.get("classifier", {}).get("regressions"):
+        if "accuracy" in regressions["encoder"]:
+            before, after = (regressions[k]["accuracy"]["value"] for k in ("untrained", "encoder"))
+            images = probe["classifier"]["scored_images"]
+            yield _Change("A linear probe is right", before, after, images)
+    elif "linear" in probe:
         before, after = (s["linear"]["top1"] for s in (probe["baselines"]["untrained"], probe))
         yield _Change("A linear probe is right", before, after, probe["test_images"])
 

@@ -23,10 +23,12 @@ RUN_FILES = (
     ENCODER_FILE := "encoder.safetensors",
     CLASSIFIER_FILE := "classifier.safetensors",
     PROBE_FILE := "probe.json",
+    MISTAKES_FILE := "mistakes.json",
     GALLERY_FILE := "gallery.json",
     REPORT_FILE := "report.html",
 )
-EVENTS_FOLDER = "tensorboard"
+PROBE_FILES = CLASSIFIER_FILE, PROBE_FILE, MISTAKES_FILE
+EVENTS_FOLDER, REPLACED_FOLDER = "tensorboard", "replaced"
 CHECKPOINT_FORMAT = 1
 
 Record = dict[str, Any]

@@ -1,6 +1,8 @@
 """Claiming a folder for a run: one writer at a time, and never overwriting unasked."""
 
+import shutil
 from collections.abc import Mapping
+from itertools import count
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,6 +19,8 @@ from neural_harmonics.runs.files import (
     ENCODER_FILE,
     EVENTS_FOLDER,
     PROBE_FILE,
+    PROBE_FILES,
+    REPLACED_FOLDER,
     RUN_FILES,
     UNTRAINED_FILE,
     keep_records,
@@ -93,5 +97,17 @@ def drop_stale_probe(run: Path) -> None:
     """For when an interrupted run's encoder gives way to a later one."""
     if (run / PROBE_FILE).exists():
         logger.warning("The probe in this run measured the interrupted encoder. Run probe again.")
-    for name in (PROBE_FILE, CLASSIFIER_FILE):
+    for name in PROBE_FILES:
         (run / name).unlink(missing_ok=True)
+
+
+def keep_replaced_classifier(run: Path, successor: bytes) -> None:
+    """Copy the run's classifier and its scores aside, unless `successor` is the same."""
+    if not (run / CLASSIFIER_FILE).exists() or (run / CLASSIFIER_FILE).read_bytes() == successor:
+        return
+    folders = (run / REPLACED_FOLDER / str(number) for number in count(1))
+    (folder := next(folder for folder in folders if not folder.exists())).mkdir(parents=True)
+    for name in PROBE_FILES:
+        if (run / name).exists():
+            shutil.copy2(run / name, folder)
+    logger.info(f"The earlier classifier is kept in {folder}.")

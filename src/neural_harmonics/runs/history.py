@@ -13,6 +13,7 @@ from neural_harmonics.runs.files import (
     CONFIG_FILE,
     GALLERY_FILE,
     METRICS_FILE,
+    MISTAKES_FILE,
     PROBE_FILE,
     Record,
     is_finished,
@@ -33,6 +34,7 @@ class RunHistory:
     checks: list[Record]
     gallery: Record | None
     probe: Record | None
+    mistakes: Record | None
     adaptation: Record | None
     is_finished: bool
 
@@ -52,6 +54,7 @@ class RunHistory:
             read_records(folder / CHECKS_FILE),
             read_record(folder / GALLERY_FILE),
             read_record(folder / PROBE_FILE),
+            read_record(folder / MISTAKES_FILE),
             read_record(folder / ADAPTATION_FILE),
             is_finished(folder),
         )

@@ -12,16 +12,18 @@ from neural_harmonics.files import PathLike, require_writable
 _FORMULA = re.compile(r"(?![+-]([\d.,'\u2019\s]+([eE][+-]?\d+)?)?$)[=+\-@\t\r]")
 
 
-def output_path(out: PathLike, suffixes: Collection[str], overwrite: bool) -> Path:
+def output_path(
+    out: PathLike, suffixes: Collection[str], overwrite: bool, flag: str = "--out"
+) -> Path:
     """Check now, and not after the work, that `out` can be written."""
     path = Path(out).expanduser()
     if path.suffix.lower() not in suffixes:
         raise unknown("output type", path.suffix, suffixes)
     if path.is_dir():
-        raise HarmonicsError(f"{path} is a folder. Give --out a file's name.")
+        raise HarmonicsError(f"{path} is a folder. Give {flag} a file's name.")
     if path.exists() and not overwrite:
-        raise HarmonicsError(f"{path} exists. Choose another --out, or pass --overwrite.")
-    require_writable(path.parent, "Choose another --out.")
+        raise HarmonicsError(f"{path} exists. Choose another {flag}, or pass --overwrite.")
+    require_writable(path.parent, f"Choose another {flag}.")
     return path
 
 

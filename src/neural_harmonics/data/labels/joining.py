@@ -21,6 +21,7 @@ class _Relabelled(Source):
     source: Source
     new_labels: Texts
     new_groups: Texts
+    new_chosen: Sequence[bool]
 
     def images(self) -> Iterator[RawImage]:
         return self.source.images()
@@ -30,6 +31,9 @@ class _Relabelled(Source):
 
     def groups(self) -> Texts:
         return self.new_groups
+
+    def chosen(self) -> Sequence[bool]:
+        return self.new_chosen
 
 
 def split_sources(
@@ -53,12 +57,17 @@ def split_sources(
 def apply_labels(
     labels: PathLike, data: Dataset, test: Source | None = None
 ) -> tuple[Dataset, Source | None]:
+    return apply_table(PathTable(Path(labels).expanduser()), data, test)
+
+
+def apply_table(
+    table: PathTable, data: Dataset, test: Source | None = None
+) -> tuple[Dataset, Source | None]:
     """Give `data` the table's labels, groups and splits in place of its own.
 
     A separate test set takes the table's labels if the table lists any of its images.
     """
-    table = PathTable(Path(labels).expanduser())
-    if "label" not in table.columns:
+    if not table.has_labels:
         raise HarmonicsError(
             f"Cannot tell which column of {table.path} holds the classes: it has {table.names}. "
             "Name that column label."
@@ -66,12 +75,21 @@ def apply_labels(
     sources = [*data.splits.values(), *([test] if test else [])]
     places = _match(table, sources)
     classes, groups = table.by_image("label", places), table.groups(places)
+    chosen = table.chosen(places)
 
     def column(values: dict[Place, str], index: int) -> Texts:
         return [values.get((index, row)) for row in range(len(sources[index].ids))]
 
     relabelled: list[Source] = [
-        _Relabelled(s.name, s.ids, s.files, s, column(classes, i), column(groups, i))
+        _Relabelled(
+            s.name,
+            s.ids,
+            s.files,
+            s,
+            column(classes, i),
+            column(groups, i),
+            [(i, row) in chosen for row in range(len(s.ids))],
+        )
         for i, s in enumerate(sources)
     ]
     if test and any(relabelled[-1].labels()):
@@ -81,6 +99,13 @@ def apply_labels(
         splits = _split_again(splits, [column(given, i) for i in range(len(splits))], data.name)
     unmatched = [path for path, at in zip(table.cells("path"), places, strict=True) if at is None]
     return replace(data, splits=splits, unmatched=unmatched), test
+
+
+def listed_rows(table: PathTable, source: Source) -> set[int]:
+    """The images that the table names, with a label or without."""
+    finder = PathMatcher([source], table.path.parent)
+    listed = {row for path in table.cells("path") if path for _, row in finder.find(path)}
+    return listed | {row for row, label in enumerate(source.labels()) if label}
 
 
 def _match(table: PathTable, sources: Sequence[Source]) -> list[Place | None]:

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Hashable, Sequence
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal, Self, TypeVar
 
 from neural_harmonics.data.sources.base import HELD_OUT_NAMES, TRAIN_NAMES
 from neural_harmonics.data.sources.folders import IMAGE_SUFFIXES
@@ -13,7 +13,7 @@ from neural_harmonics.logs import logger
 from neural_harmonics.tables.reading import Row, plain_name, read_sheet, require_no_overflow
 from neural_harmonics.tables.writing import unguarded
 
-Role = Literal["path", "label", "group", "split"]
+Role = Literal["path", "label", "group", "split", "chosen"]
 Image = TypeVar("Image", bound=Hashable)
 
 # The names that mark each role's column, in order of preference.
@@ -29,12 +29,33 @@ _NAMES: dict[Role, list[str]] = {
         for ending in ("", "id", "no", "nr", "number")
     ],
     "split": ["split", "set", "subset", "partition"],
+    "chosen": ["chosenas"],
 }  # fmt: skip
 _ROWS_SEARCHED_FOR_HEADER = 50
 _SUFFIXES = "|".join(map(re.escape, [*IMAGE_SUFFIXES, ".npy"]))
 _FILE_NAME = re.compile(rf".({_SUFFIXES})\s*$", re.IGNORECASE)
 # What a failed lookup leaves in a spreadsheet.
 _ERROR = re.compile(r"#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NUM!|NULL!)")
+
+_FLAGS = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False}
+
+NO_TAGS = "none"
+# How `suggest` says why it lists an image. A blank counts as random.
+CHOSEN_COLUMN, RANDOM = "chosen_as", "random"
+
+
+class TagList(str):
+    """A label that is surely a list of tags, since the table has a column for each."""
+
+    tags: Sequence[str]
+
+    def __new__(cls, tags: Sequence[str]) -> Self:
+        label = super().__new__(cls, "; ".join(tags) or NO_TAGS)
+        label.tags = tags
+        return label
+
+    def __getnewargs__(self) -> tuple[Sequence[str]]:  # type: ignore[override]
+        return (self.tags,)
 
 
 class PathTable:
@@ -68,14 +89,19 @@ class PathTable:
         others = [column for column in others if column != self.columns["path"]]
         if "label" not in self.columns and len(others) == 1:
             self.columns["label"] = others[0]
+        self._flags = [] if "label" in self.columns else [*filter(self._holds_flags, others)]
+        self.has_labels = "label" in self.columns or len(self._flags) > 1
         used = ", ".join(f'{role} from "{self.names[i]}"' for role, i in self.columns.items())
-        rest = [
-            name for i, name in enumerate(self.names) if name and i not in self.columns.values()
-        ]
+        if self.has_labels and self._flags:
+            used += f", a label from each of {abbreviate([self.names[i] for i in self._flags])}"
+        taken = {*self.columns.values(), *self._flags * self.has_labels}
+        rest = [name for i, name in enumerate(self.names) if name and i not in taken]
         logger.info(f"Reading {path}: {used}." + f" Not used: {abbreviate(rest)}." * bool(rest))
 
     def cells(self, role: Role) -> list[str]:
         """The column that has `role`, or blanks if none has."""
+        if role == "label" and self.has_labels and self._flags:
+            return self._flagged()
         column = self.columns.get(role)
         cells = []
         for line, row in self.rows:
@@ -92,7 +118,10 @@ class PathTable:
         """The value of each image that has one. `images` says which image each row names."""
         values: dict[Image, str] = {}
         lines: dict[Image, int] = {}
-        cells = (unicodedata.normalize("NFC", cell) for cell in self.cells(role))
+        cells = (
+            cell if isinstance(cell, TagList) else unicodedata.normalize("NFC", cell)
+            for cell in self.cells(role)
+        )
         for row, image, cell in zip(self.rows, images, cells, strict=True):
             if image is None or not cell:
                 continue
@@ -106,7 +135,7 @@ class PathTable:
                 raise HarmonicsError(
                     f"{self.path} gives {row.cells[self.columns['path']]} two {role}s: "
                     f"{values[image]!r} on line {lines[image]} and {cell!r} on line {row.line}. "
-                    "Keep one."
+                    "Keep one." + " Tags go in one cell, as in a; b." * (role == "label")
                 )
             lines.setdefault(image, row.line)
         if role == "label":
@@ -123,6 +152,30 @@ class PathTable:
                     "Give every labelled image its group."
                 )
         return groups
+
+    def chosen(self, images: Sequence[Image | None]) -> set[Image]:
+        marks = zip(images, self.cells("chosen"), strict=True)
+        return {i for i, mark in marks if i is not None and mark.casefold() not in ("", RANDOM)}
+
+    def _flag_cells(self, column: int) -> list[str]:
+        return ["".join(row.cells[column : column + 1]).strip().lower() for row in self.rows]
+
+    def _holds_flags(self, column: int) -> bool:
+        cells = set(self._flag_cells(column)) - {""}
+        return bool(cells) and cells <= _FLAGS.keys()
+
+    def _flagged(self) -> list[str]:
+        """Classes if each row that is filled in has exactly one 1, and otherwise tags."""
+        names = [unicodedata.normalize("NFC", self.names[column]) for column in self._flags]
+        lists = [
+            [name for name, cell in zip(names, cells, strict=True) if _FLAGS.get(cell)]
+            if any(cells)
+            else None
+            for cells in zip(*map(self._flag_cells, self._flags), strict=True)
+        ]
+        if all(len(tags) == 1 for tags in lists if tags is not None):
+            return [tags[0] if tags else "" for tags in lists]
+        return ["" if tags is None else TagList(tags) for tags in lists]
 
     def _prefer_file_names(self) -> None:
         """An id that counts rows could match files named by number, and be wrong for each."""

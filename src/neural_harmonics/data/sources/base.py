@@ -57,6 +57,10 @@ class Source(ABC):
         """The patient, slide or scene that each image belongs to."""
         return [None] * len(self.ids)
 
+    def chosen(self) -> Sequence[bool]:
+        """Whether each image was picked for labelling, and so is no random sample."""
+        return [False] * len(self.ids)
+
 
 @dataclass
 class Subset(Source):
@@ -92,6 +96,9 @@ class Subset(Source):
 
     def groups(self) -> Texts:
         return [group for source, mask in self.parts for group in compress(source.groups(), mask)]
+
+    def chosen(self) -> Sequence[bool]:
+        return [mark for source, mask in self.parts for mark in compress(source.chosen(), mask)]
 
 
 def label_text(value: object) -> str | None:

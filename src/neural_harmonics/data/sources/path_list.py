@@ -21,6 +21,9 @@ class PathListSource(FileSource):
     def groups(self) -> Texts:
         return list(map(self.table.groups(_ids(self.table)).get, self.ids))
 
+    def chosen(self) -> list[bool]:
+        return list(map(self.table.chosen(_ids(self.table)).__contains__, self.ids))
+
 
 def open_path_list(path: Path) -> dict[str, Source]:
     """Paths are absolute, or relative to the table's folder. A blank split means train."""

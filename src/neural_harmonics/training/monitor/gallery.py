@@ -1,16 +1,11 @@
 """Choosing the pictures of a run's report, and storing them so that it needs no data to rebuild."""
 
-import base64
-import io
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from neural_harmonics import metrics
 from neural_harmonics.display.mosaic import arrange
-from neural_harmonics.display.pictures import as_rgb
+from neural_harmonics.display.pictures import as_rgb, as_webp
 from neural_harmonics.metrics.cloud import Cloud
 from neural_harmonics.metrics.pairs import nearest_rows
 from neural_harmonics.models.encoder import Encoder
@@ -19,7 +14,6 @@ from neural_harmonics.training.monitor.measures import SampleOutputs
 from neural_harmonics.training.monitor.sample import Sample
 
 _PAIRS, _QUERIES, _NEIGHBOURS, _HARMONICS, _AT_EACH_END, _UNUSUAL = 8, 8, 6, 6, 6, 12
-LARGEST_PICTURE = 96
 
 
 def build_gallery(
@@ -44,7 +38,7 @@ def build_gallery(
     shown = sorted({*paired, *(row for rows in lists.values() for row in rows.ravel().tolist())})
 
     def picture(view: int, row: int) -> str:
-        return _encoded(as_rgb(sample.images[view, row], encoder.preprocessing))
+        return as_webp(as_rgb(sample.images[view, row], encoder.preprocessing))
 
     return {
         "pictures": {
@@ -67,10 +61,3 @@ def build_gallery(
 def _shares(cloud: Cloud) -> list[float]:
     values = cloud.centred.values
     return (values / values.max(initial=1e-300)).round(7).tolist()
-
-
-def _encoded(pixels: NDArray[Any]) -> str:
-    picture, file = Image.fromarray(pixels), io.BytesIO()
-    picture.thumbnail((LARGEST_PICTURE, LARGEST_PICTURE))
-    picture.save(file, "WEBP", quality=92, method=1)
-    return base64.b64encode(file.getvalue()).decode()

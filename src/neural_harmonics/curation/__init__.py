@@ -1,0 +1,1 @@
+"""Choosing images for a person to look at."""

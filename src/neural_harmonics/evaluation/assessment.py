@@ -1,0 +1,139 @@
+"""From labelled and unlabelled features to the classifier that is saved, and its honest score."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from neural_harmonics.array_types import Features, Matrix
+from neural_harmonics.errors import abbreviate
+from neural_harmonics.evaluation.classifier import Classifier
+from neural_harmonics.evaluation.features import FeatureSets
+from neural_harmonics.evaluation.intervals import lead_interval, mean_interval
+from neural_harmonics.evaluation.learners import Learner
+from neural_harmonics.evaluation.near_copies import near_copies
+from neural_harmonics.evaluation.novelty import Novelty
+from neural_harmonics.evaluation.quality import (
+    NOT_SCORED,
+    allowing_for_choice,
+    describe,
+    headline,
+    labels_to_halve,
+)
+from neural_harmonics.evaluation.splits import Labels, Rows, linked, strata_of
+from neural_harmonics.evaluation.task import Task
+from neural_harmonics.evaluation.validation import Validated
+from neural_harmonics.logs import logger
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """`outputs` are predictions for `rows` of the task, each made without that row's label."""
+
+    classifier: Classifier
+    summary: dict[str, Any]
+    rows: Rows
+    outputs: Matrix
+
+    @classmethod
+    def of(cls, task: Task, sets: FeatureSets, unlabelled: Features, seed: int) -> Self:
+        own, target = sets.training["encoder"], task.target
+        groups, copies = task.groups[: len(own)], 0
+        if sets.testing is None:
+            groups, copies = _with_near_copies(task, sets.training)
+        learner = Learner(
+            np.concatenate([own, unlabelled]), target, task.labels[: len(own)], groups, seed
+        )
+        fitted = Validated.of(learner, has_test_set=sets.testing is not None)
+        novelty = Novelty.fit(learner.features, seed)
+        classifier = Classifier(target, learner.mean, learner.std, fitted.weights, novelty)
+        if sets.testing is None:
+            rows, outputs, scored_groups = fitted.rows, fitted.outputs, groups[fitted.rows]
+            scored_on = "cross-validation" if fitted.folds else "held-out labels"
+            if len(rows):
+                part = f"each of {fitted.folds} folds in turn" if fitted.folds else "a fifth"
+                logger.info(f"With no test set, labels are held out: {part}.")
+        else:
+            rows, outputs = task.test, classifier.outputs(sets.testing["encoder"])
+            scored_on, scored_groups = "test set", task.groups[rows]
+
+        is_chosen, answers = task.is_chosen[rows], task.labels[rows]
+        summary = {
+            "target": target.kind,
+            "method": fitted.method,
+            "labels": len(own),
+            "unlabelled": len(unlabelled),
+            "scored_on": scored_on if len(rows) else None,
+            "scored_images": len(rows),
+            "chosen": int(is_chosen.sum()),
+            "near_copies": copies,
+            **(describe(target, outputs, answers, scored_groups) if len(rows) else NOT_SCORED),
+        }
+        if summary["accuracy"] and is_chosen.any():
+            summary["accuracy"] = allowing_for_choice(
+                target.measure(outputs, answers),
+                scored_groups,
+                is_chosen,
+                *map(target.confidences, (outputs, classifier.outputs(unlabelled))),
+            )
+        if summary["accuracy"]:
+            random_labels = len(rows) - summary["chosen"]
+            summary["random_labels_to_halve"] = labels_to_halve(summary["accuracy"], random_labels)
+        # Otherwise the linear probes have been compared on these same images.
+        if len(rows) and (target.kind != "classes" or scored_on == "cross-validation" or copies):
+            summary["regressions"] = _compare(task, sets, groups, scored_groups, seed)
+        _warn_of_rare_classes(task, groups)
+        return cls(classifier, summary, rows, outputs)
+
+
+def _with_near_copies(task: Task, features: Mapping[str, Features]) -> tuple[Labels, int]:
+    """The task's groups, joined wherever they share near copies, and how many joins that took."""
+    copies = near_copies(features["encoder"], features["pixels"], strata_of(task.labels))
+    groups = linked(task.groups.tolist(), copies.tolist())
+    if joins := len(np.unique(task.groups)) - len(np.unique(groups)):
+        logger.info(
+            f"{joins:,} labelled images are near copies of others, and are tested with them."
+        )
+    return groups, joins
+
+
+def _compare(
+    task: Task, sets: FeatureSets, groups: Labels, scored_groups: Labels, seed: int
+) -> dict[str, Any]:
+    """Plain regression on each set of features, over the same folds, and the encoder's lead."""
+    target, found, measures = task.target, {}, {}
+    for name, features in sets.training.items():
+        flat = features.reshape(len(features), -1)
+        learner = Learner(flat, target, task.labels[: len(flat)], groups, seed)
+        fitted = Validated.of(learner, has_test_set=sets.testing is not None)
+        rows, outputs = fitted.rows, fitted.outputs
+        if sets.testing is not None:
+            rows, classifier = (
+                task.test,
+                Classifier(target, learner.mean, learner.std, fitted.weights),
+            )
+            outputs = classifier.outputs(sets.testing[name].reshape(len(rows), -1))
+        found[name] = headline(target, outputs, task.labels[rows], scored_groups)
+        measures[name] = target.measure(outputs, task.labels[rows])
+    ours = measures.pop("encoder")
+    for name, theirs in measures.items():
+        found[name]["lead"] = (
+            mean_interval(theirs - ours, scored_groups)
+            if target.kind == "number"
+            else lead_interval(ours, theirs, scored_groups)
+        )
+    return found
+
+
+def _warn_of_rare_classes(task: Task, groups: Labels) -> None:
+    if task.target.kind == "number":
+        return
+    labels = task.labels[: len(groups)]
+    pairs = np.nonzero(labels) if labels.ndim == 2 else (np.arange(len(labels)), labels)
+    owners = np.unique(np.column_stack([groups[pairs[0]], pairs[1]]), axis=0)[:, 1]
+    if rare := [task.target.names[i] for i in np.flatnonzero(np.bincount(owners) == 1)]:
+        logger.warning(
+            f"These have only one labelled image or group: {abbreviate(rare, 10)}. The classifier "
+            "learns them, but they need a second label to be tested."
+        )

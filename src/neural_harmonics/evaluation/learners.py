@@ -1,0 +1,125 @@
+"""The two ways from labels to one linear layer: regression on them alone, and completion."""
+
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+from scipy import linalg, sparse
+from sklearn.linear_model import RidgeCV
+from sklearn.preprocessing import normalize
+
+from neural_harmonics.array_types import Features
+from neural_harmonics.evaluation.linear import (
+    Answers,
+    LogisticSolver,
+    Weights,
+    fit_linear,
+    logits_of,
+    scaling,
+)
+from neural_harmonics.evaluation.splits import Labels, Rows
+from neural_harmonics.evaluation.targets import Target
+from neural_harmonics.spectral.label_completion import LabelGraph, class_weights
+
+Method = Literal["completion", "regression"]
+
+# Up to here, labels are cross-validated, and completed over the graph.
+MOST_FEW_LABELS = 2000
+
+_FEWEST_UNLABELLED = 50
+# So few labels cannot tune a penalty, and accuracy hardly depends on it.
+_PENALTY = 10.0
+# For each row, on standardised features.
+_RIDGE_PENALTY = 0.1
+_RIDGE_PENALTIES = np.logspace(-2, 6, 17)
+
+
+class Learner:
+    """Fits any subset of the labels, so that a fold never sees the others.
+
+    `features` has a row for each of `answers`, and then one for each unlabelled image.
+    """
+
+    def __init__(
+        self, features: Features, target: Target, answers: Answers, groups: Labels, seed: int
+    ) -> None:
+        self.target, self.answers, self.groups, self.seed = target, answers, groups, seed
+        self.mean, self.std = scaling(features)
+        self.features = self.standardise(features)
+        self.has_few_labels = len(answers) <= MOST_FEW_LABELS
+        self.can_complete = may_complete(target, len(answers), len(features) - len(answers))
+
+    def standardise(self, features: Features) -> Features:
+        centred = features - self.mean
+        centred /= self.std
+        return centred
+
+    def fit(self, rows: Rows) -> dict[Method, Weights]:
+        """A class that has no label among `rows` gets a bias of −∞."""
+        fitted: dict[Method, Weights] = {"regression": self._regress(rows)}
+        if self.can_complete:
+            fitted["completion"] = self._complete(rows, fitted["regression"])
+        return fitted
+
+    @cached_property
+    def graph(self) -> LabelGraph:
+        return LabelGraph(normalize(self.features))
+
+    def _regress(self, rows: Rows) -> Weights:
+        is_whole = len(rows) == len(self.features)
+        features = self.features if is_whole else self.features[rows]
+        answers, outputs = self.answers[rows], len(self.target.names)
+        if self.target.kind == "number":
+            ridge = RidgeCV(_RIDGE_PENALTIES).fit(features.astype(np.float64), answers)
+            return np.append(ridge.coef_, ridge.intercept_)[:, None]
+        if not self.has_few_labels:
+            return fit_linear(features, answers, outputs, self.seed, self.groups[rows])
+        weights = self._solver.fit(features, answers, _PENALTY)
+        if self.target.kind == "classes":
+            counts = np.bincount(answers, minlength=outputs)
+            weights[-1] += np.where(counts, np.log(class_weights(counts)), -np.inf)
+        return weights
+
+    def _complete(self, rows: Rows, regression: Weights) -> Weights:
+        """Label every image by the graph and by `regression` together, and fit to them all.
+
+        The graph alone fails where neighbours differ in the class, as with a small defect.
+        """
+        one_hot = np.eye(len(self.target.names), dtype=np.float32)
+        given = one_hot[self.answers[rows]]
+        counts, sources = given.sum(0), np.zeros((len(self.answers), len(one_hot)), np.float32)
+        sources[rows] = given * class_weights(counts)
+        heat = self._heat @ sources
+        heat /= max(heat.max(1).mean(), np.finfo(np.float32).tiny)
+        votes = heat + self.target.activate(logits_of(regression, self.features))
+        completed = one_hot[np.where(counts, votes, -np.inf).argmax(1)]
+        completed[rows] = given
+        bias = np.where(counts, completed.mean(0), -np.inf)
+        return np.vstack([self._ridge @ completed, bias])
+
+    @cached_property
+    def _solver(self) -> LogisticSolver:
+        return LogisticSolver(self.features[: len(self.answers)], len(self.target.names))
+
+    @cached_property
+    def _heat(self) -> Features:
+        """How far each labelled image reaches each image, beyond the mean. It uses no label."""
+        graph, count = self.graph, len(self.answers)
+        heat = graph.diffuse(sparse.eye_array(len(self.features), count), count)
+        heat -= (graph.degrees / graph.degrees.sum()).astype(np.float32) @ heat
+        return heat
+
+    @cached_property
+    def _ridge(self) -> Features:
+        """From targets for all the images to the weights of ridge regression."""
+        count, width = self.features.shape
+        gram = self.features.T @ self.features + _RIDGE_PENALTY * count * np.eye(width)
+        return linalg.inv(gram).astype(np.float32) @ self.features.T
+
+
+def may_complete(target: Target, labelled: int, unlabelled: int) -> bool:
+    return (
+        target.kind == "classes"
+        and labelled <= MOST_FEW_LABELS
+        and unlabelled >= _FEWEST_UNLABELLED
+    )

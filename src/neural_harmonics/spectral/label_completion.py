@@ -1,0 +1,228 @@
+"""Completing a matrix of labels from a few of its rows, over the graph of nearest neighbours."""
+
+from typing import Any, Literal, Self, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from scipy.optimize import minimize_scalar
+from scipy.sparse.csgraph import dijkstra
+from scipy.special import log_softmax, softmax
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.preprocessing import normalize
+from sklearn.utils import check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from neural_harmonics.array_types import Features, Indices, Matrix
+from neural_harmonics.errors import HarmonicsError, unknown
+from neural_harmonics.spectral.graphs import PointGraph, fingerprints
+from neural_harmonics.spectral.laplacians import rescaled
+from neural_harmonics.spectral.neighbours import NeighbourIndex
+
+Metric = Literal["euclidean", "cosine"]
+
+NEIGHBOURS = 10
+
+# Weights are exp(−4 d² / r²), where r is the distance to a point's last neighbour.
+_SHARPNESS = 4
+# A walk stops at each step with a chance equal to the share of points that have a label.
+_STOPPING_CHANCES = 0.005, 0.5
+_TOLERANCE, _MOST_ITERATIONS = 1e-5, 500
+# The counts of classes say little of their true sizes until they reach about this many labels.
+_PRIOR_COUNT = 30
+# Below this share of the mean, what reaches a point is lost in the solver's error.
+_FAINTEST = 1e-3
+_FOLDS, _MOST_NODES, _ROWS_AT_ONCE = 4, 50_000, 20_000
+
+
+class LabelGraph:
+    """The graph of some distinct points, over which labels spread."""
+
+    def __init__(self, points: NDArray[Any], n_neighbors: int = NEIGHBOURS) -> None:
+        self._graph = PointGraph(points, n_neighbors)
+        self.weights = self._graph.weights.power(_SHARPNESS)
+        self.degrees = self.weights.sum(1)
+
+    def diffuse(self, sources: Any, labelled: int) -> Features:
+        """Solve (D − αW) U = `sources`, which has a row for each point and may be sparse.
+
+        This is the resolvent of the Laplacian. The more points are `labelled`, the lower α is, and
+        the less far each label spreads.
+        """
+        alpha = 1 - np.clip(labelled / len(self.degrees), *_STOPPING_CHANCES)
+        scale = self.degrees**-0.5
+        walk = (alpha * rescaled(self.weights, scale, scale)).astype(np.float32)
+        right = (sparse.diags_array(scale) @ sparse.csr_array(sources)).astype(np.float32)
+        solution = _conjugate_gradients(walk, right.toarray())
+        solution *= scale[:, None]
+        return solution
+
+    def average(self, values: Features, queries: NDArray[Any] | None = None) -> Features:
+        """The weighted mean of `values` over each point's neighbours, or over each query's."""
+        edges = self.weights if queries is None else self._graph.edges_of(queries).power(_SHARPNESS)
+        return normalize(edges, "l1").astype(np.float32) @ values
+
+
+def class_weights(counts: NDArray[Any]) -> Matrix:
+    """What one label of each class counts for. With few labels, all classes weigh about alike."""
+    return 1 + _PRIOR_COUNT / np.maximum(counts, 1)
+
+
+def inverse_temperature(logits: NDArray[Any], labels: Indices) -> float:
+    """The factor that calibrates out-of-fold `logits`. Those of −∞ mark classes that had no label.
+
+    As in Platt's scaling, the targets are softened, so that a few right answers are not certainty.
+    """
+    usable = np.isfinite(logits[np.arange(len(labels)), labels])
+    logits, labels, rows = logits[usable], labels[usable], np.arange(usable.sum())
+    if not len(rows) or not (spread := np.ptp(logits[np.isfinite(logits)])):
+        return 1.0
+    known, doubt = np.isfinite(logits), 1 / (len(rows) + 2)
+
+    def cross_entropy(exponent: float) -> float:
+        found = log_softmax(logits * (np.exp(exponent) / spread), axis=1)
+        return -((1 - doubt) * found[rows, labels].mean() + doubt * found[known].mean())
+
+    return float(np.exp(minimize_scalar(cross_entropy, bounds=(-4, 6)).x) / spread)
+
+
+class LabelCompleter(ClassifierMixin, BaseEstimator):
+    """A semi-supervised classifier, which spreads a few labels over the graph of neighbours.
+
+    In `y`, −1 marks a point with no label. Of more than 50,000 points, the graph holds the labelled
+    ones and a random sample of the others, and the rest are classed as new points are.
+
+    Args:
+        n_neighbors: Each point is joined to this many of its nearest.
+        metric: euclidean, or cosine, which suits embeddings. Cosines are taken about the mean.
+        random_state: Seeds that sample, and the folds that calibrate the probabilities.
+
+    Attributes:
+        classes_: The labels in `y` other than −1, sorted.
+        transduction_: The class of each row of `X`.
+        label_distributions_: The probability of each class, for each row of `X`.
+
+    Example:
+        >>> line = np.r_[0:20, 100:120].reshape(-1, 1)
+        >>> labels = np.r_[0, [-1] * 38, 1]
+        >>> LabelCompleter().fit(line, labels).predict([[25], [90]])
+        array([0, 1])
+    """
+
+    def __init__(
+        self, *, n_neighbors: int = NEIGHBOURS, metric: Metric = "euclidean", random_state: Any = 0
+    ) -> None:
+        self.n_neighbors, self.metric, self.random_state = n_neighbors, metric, random_state
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Complete `y`, which has a class or −1 for each row of `X`."""
+        if self.metric not in get_args(Metric):
+            raise unknown("metric", self.metric, get_args(Metric))
+        X, y = validate_data(self, X, y, dtype=[np.float64, np.float32], ensure_min_samples=2)
+        # In an array of text, NumPy has turned −1 into "-1".
+        is_labelled = y != ("-1" if y.dtype.kind == "U" else -1)
+        if not is_labelled.any():
+            raise HarmonicsError("Every label is -1. Give each class at least one labelled point.")
+        check_classification_targets(y[is_labelled])
+        self.classes_, labels = np.unique(y[is_labelled], return_inverse=True)
+        rng, self._mean = check_random_state(self.random_state), X.mean(0)
+
+        others = rng.permutation(np.flatnonzero(~is_labelled))
+        room = max(_MOST_NODES - len(labels), 0)
+        rows, rest = np.append(np.flatnonzero(is_labelled), others[:room]), others[room:]
+        # Copies would fill each other's neighbour lists, so each distinct row is one node.
+        points = self._placed(X[rows])
+        _, firsts, nodes = np.unique(fingerprints(points), return_index=True, return_inverse=True)
+        if len(firsts) < 2:
+            raise HarmonicsError("All the rows are alike, so no graph can tell classes apart.")
+        self._graph = LabelGraph(points := points[firsts], self.n_neighbors)
+        self._complete(points, nodes[: len(labels)], labels, rng)
+
+        self.label_distributions_ = np.empty((len(X), len(self.classes_)))
+        self.label_distributions_[rows] = self._calibrated(self._shares)[nodes]
+        for part in _in_parts(rest):
+            self.label_distributions_[part] = self._extended(X[part])
+        self.transduction_ = self.classes_[self.label_distributions_.argmax(1)]
+        return self
+
+    def predict_proba(self, X: Any) -> Matrix:
+        """The probability of each of `classes_`, from each row's neighbours in the graph."""
+        check_is_fitted(self, "transduction_")
+        X = validate_data(self, X, dtype=[np.float64, np.float32], reset=False)
+        return np.vstack([self._extended(part) for part in _in_parts(X)])
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """The likeliest class of each row."""
+        likeliest = self.predict_proba(X).argmax(1)
+        return self.classes_[likeliest]
+
+    def _complete(self, points: Matrix, nodes: Indices, labels: Indices, rng: Any) -> None:
+        """Diffusion is linear, so one solve for each fold's labels serves every fold and all."""
+        graph, classes = self._graph, len(self.classes_)
+        order = np.lexsort((rng.random(len(points))[nodes], labels))
+        node_folds = np.zeros(len(points), int)
+        node_folds[nodes[order]] = np.arange(len(nodes)) % _FOLDS
+        folds = node_folds[nodes]
+        columns, shape = folds * classes + labels, (len(points), _FOLDS * classes)
+        sources = sparse.coo_array((np.ones(len(nodes)), (nodes, columns)), shape)
+        heat = graph.diffuse(sources, len(nodes)).clip(0).reshape(len(points), _FOLDS, classes)
+        counts = np.bincount(columns, minlength=shape[1]).reshape(_FOLDS, classes)
+
+        seen = (counts.sum(0) - counts)[folds]
+        unseen = (heat[nodes].sum(1) - heat[nodes, folds]).clip(0) * class_weights(seen)
+        logits = np.where(seen > 0, _logits(normalize(unseen, "l1")), -np.inf)
+        self._factor = inverse_temperature(logits, labels)
+        self._shares = _filled(heat.sum(1) * class_weights(counts.sum(0)), graph, points)
+
+    def _placed(self, X: Matrix) -> Matrix:
+        return normalize(X - self._mean, copy=False) if self.metric == "cosine" else X
+
+    def _extended(self, X: Matrix) -> Matrix:
+        return self._calibrated(self._graph.average(self._shares, self._placed(X)))
+
+    def _calibrated(self, shares: Features) -> Matrix:
+        return softmax(self._factor * _logits(shares), axis=1)
+
+
+def _logits(shares: NDArray[Any]) -> Matrix:
+    return np.log(shares + _FAINTEST, dtype=np.float64)
+
+
+def _filled(heat: Matrix, graph: LabelGraph, points: Matrix) -> Features:
+    """Each class's share of the heat at each point, even where hardly any arrives."""
+    totals, shares = heat.sum(1), normalize(heat, "l1").astype(np.float32)
+    reached = np.flatnonzero(totals >= _FAINTEST * totals.mean())
+    if len(reached) == len(heat):
+        return shares
+    *_, nearest = dijkstra(
+        graph.weights, indices=reached, unweighted=True, min_only=True, return_predecessors=True
+    )
+    if len(cut_off := np.flatnonzero(nearest < 0)):
+        nearest[cut_off] = reached[NeighbourIndex(points[reached]).nearest(points[cut_off], 1)[1].T]
+    shares = shares[nearest]
+    # A piece of the graph with no label may be a class of its own, so its guess is a weak one.
+    shares[cut_off] = 0.1 * shares[cut_off] + 0.9 / shares.shape[1]
+    return shares
+
+
+def _in_parts(rows: NDArray[Any]) -> list[NDArray[Any]]:
+    return [rows[start : start + _ROWS_AT_ONCE] for start in range(0, len(rows), _ROWS_AT_ONCE)]
+
+
+def _conjugate_gradients(walk: Any, residual: Features) -> Features:
+    """Solve (I − walk) X = `residual`. SciPy's solver takes one column at a time, far slower."""
+    solution, direction = np.zeros_like(residual), residual.copy()
+    squares = np.einsum("ij,ij->j", residual, residual)
+    enough, tiny = _TOLERANCE**2 * squares, np.finfo(np.float32).tiny
+    for _ in range(_MOST_ITERATIONS):
+        if not (is_open := squares > enough).any():
+            break
+        image = direction - walk @ direction
+        step = is_open * squares / (np.einsum("ij,ij->j", direction, image) + tiny)
+        solution += step * direction
+        residual -= step * image
+        before, squares = squares, np.einsum("ij,ij->j", residual, residual)
+        direction *= is_open * squares / (before + tiny)
+        direction += residual
+    return solution
