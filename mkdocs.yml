@@ -38,6 +38,7 @@ nav:
       - tutorial.md
       - published.md
       - adapting.md
+      - classifying.md
       - glossary.md
   - Data:
       - images.md

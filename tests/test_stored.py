@@ -3,7 +3,7 @@
 0.1 has a finished run with a classifier and a stopped run, both of compact and RQMin. In
 0.1-swift-simsiam the finished one is a levelled swift, and the stopped one is SimSiam.
 encoder-format-2 has a published model that `probe --out` stored, and encoder-format-3 one that
-`adapt` levelled.
+`adapt` levelled. classifier-format-2 has a classifier of tags, with its novelty and its mistakes.
 """
 
 import shutil
@@ -79,3 +79,23 @@ def test_an_adapted_model_keeps_its_levelling_and_its_report(tmp_path):
         found = nh.load(run).embed(expected["images"], layer=layer)
         np.testing.assert_allclose(found, expected[layer], atol=1e-3, rtol=1e-3)
     assert nh.report(run)[0]["verdict"] == "improved"
+
+
+def test_a_classifier_of_format_1_leaves_the_novelty_blank(stored, tmp_path):
+    run, expected = stored
+    nh.predict(run, expected["images"], tmp_path / "classes.csv")
+    assert all(
+        line.endswith(",") for line in (tmp_path / "classes.csv").read_text().splitlines()[1:]
+    )
+
+
+def test_a_classifier_keeps_its_tags_its_novelty_and_its_report(tmp_path):
+    run = shutil.copytree(STORED / "classifier-format-2" / "run", tmp_path / "run")
+    expected = np.load(STORED / "classifier-format-2" / "expected.npz")
+    found = nh.predict(run, expected["images"])
+    assert found["labels"] == expected["labels"].tolist()
+    np.testing.assert_allclose(found["probabilities"], expected["probabilities"], atol=1e-3)
+    np.testing.assert_allclose(found["novelty"], expected["novelty"], atol=0.03)
+    nh.report(run)
+    page = (run / "report.html").read_text(encoding="utf-8")
+    assert all(part in page for part in ("gets every tag right", "Its worst mistakes"))

@@ -1,0 +1,4 @@
+format: 1
+init: run
+backbone: compact
+image_size: 16
