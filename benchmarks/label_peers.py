@@ -50,7 +50,7 @@ def spreading(points: np.ndarray, given: np.ndarray, k: int = 10, alpha: float =
 
 
 def poisson(
-    points: np.ndarray, given: np.ndarray, k: int = 10, search: str = "annoy"
+    points: np.ndarray, given: np.ndarray, k: int = 10, search: str = "annoy", is_even: bool = True
 ) -> np.ndarray:
     import graphlearning
 
@@ -63,7 +63,8 @@ def poisson(
         nearest = distances.argsort(1)[:, : k + 1]
         neighbours = nearest, np.take_along_axis(distances, nearest, 1)
     graph = graphlearning.weightmatrix.knn(None, k, knn_data=neighbours)
-    return classes[graphlearning.ssl.poisson(graph).fit_predict(rows, labels)]
+    priors = np.full(len(classes), 1 / len(classes)) if is_even else None
+    return classes[graphlearning.ssl.poisson(graph, class_priors=priors).fit_predict(rows, labels)]
 
 
 def accuracy(file: Path) -> None:
@@ -71,8 +72,8 @@ def accuracy(file: Path) -> None:
     points = normalize(features - features.mean(0))
     settings = {
         ours: [()],
-        poisson: [(10, "exact"), (20, "exact")],
-        spreading: [(k, alpha) for k in (10, 20) for alpha in (0.8, 0.95)],
+        poisson: [(k, "exact", is_even) for k in (10, 30) for is_even in (False, True)],
+        spreading: [(k, alpha) for k in (10, 20) for alpha in (0.5, 0.8, 0.95)],
     }
     for count in COUNTS:
         draws = [masked(labels, count, seed) for seed in range(DRAWS)]

@@ -54,6 +54,8 @@ def test_two_rounds_in_a_workbook_give_a_classifier(run, pool, tmp_path, capsys)
         assert label.value == truth[path.value]
     book.save(first)
 
+    with pytest.raises(nh.HarmonicsError, match="8 labels that would be lost"):
+        nh.suggest(run, folder, first, count=6, overwrite=True)
     added = nh.suggest(run, folder, second, count=6, labels=first)
     table = pandas.read_csv(second, dtype=str)
     assert table["path"].str[1:].tolist() == [cell.value for cell in sheet["A"][1:]] + added
@@ -99,6 +101,10 @@ def test_suggest_loses_no_file_and_spares_the_test_split(run, colours, tmp_path,
         nh.suggest(run, colours, tmp_path / "s.csv", count=5)
     with pytest.raises(nh.HarmonicsError, match="None is left"):
         nh.suggest(run, colours, tmp_path / "t.csv", count=5, labels=tmp_path / "s.csv")
+    with pytest.raises(nh.HarmonicsError, match=r"label column .* is empty"):
+        nh.probe(run, colours, labels=tmp_path / "s.csv")
+    with pytest.raises(nh.HarmonicsError, match="itself"):
+        nh.predict(run, tmp_path / "s.csv", tmp_path / "s.csv", overwrite=True)
     with pytest.raises(nh.HarmonicsError, match="another --predictions"):
         nh.probe(
             run, colours, labels=tmp_path / "s.csv", predictions=tmp_path / "s.csv", overwrite=True
@@ -207,3 +213,18 @@ def test_the_manuals_snippet_agrees_with_predict(
     expected = nh.predict(run, "photo.png")
     assert names["about"]["classes"] == expected["classes"]
     np.testing.assert_allclose(names["probabilities"], expected["probabilities"], atol=5e-3)
+
+
+def test_novelty_does_not_favour_the_images_that_a_model_was_adapted_to(
+    vit_folder, stripes, tmp_path, no_report
+):
+    seen = {key: column[:120] for key, column in stripes.items()}
+    nh.adapt(vit_folder, seen, tmp_path / "adapted")
+    assert json.loads((tmp_path / "adapted" / "adaptation.json").read_text())["choice"]
+    nh.probe(tmp_path / "adapted", seen)
+    nh.probe(vit_folder, seen, out=tmp_path / "frozen")
+    adapted, frozen = (
+        nh.predict(tmp_path / name, stripes["images"][120:])["novelty"]
+        for name in ("adapted", "frozen")
+    )
+    np.testing.assert_allclose(adapted, frozen, atol=0.02)

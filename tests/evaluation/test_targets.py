@@ -89,3 +89,15 @@ def test_each_tag_is_scikit_learns_logistic_regression(rng):
     for ours, column in zip(logits.T, tags.T, strict=True):
         reference = LogisticRegression(C=0.5, tol=1e-10).fit(features.astype(float), column)
         np.testing.assert_allclose(ours, reference.decision_function(features), atol=0.02)
+
+
+def test_a_slip_in_such_columns_is_named(tmp_path, capsys):
+    def labels(last):
+        rows = ["path,a,b,c", *(f"{i}.png,{i % 2},{1 - i % 2},0" for i in range(20)), last]
+        (tmp_path / "table.csv").write_text("\n".join(rows))
+        return PathTable(tmp_path / "table.csv").cells("label")
+
+    with pytest.raises(HarmonicsError, match=r"Line 22 .* has 'o' under a"):
+        labels("x.png,O,0,1")
+    assert labels("x.png,0,0,0")[-1] == "none"
+    assert "exactly one 1: 22." in capsys.readouterr().err

@@ -87,6 +87,9 @@ def test_classes_may_be_text(kind):
 def test_mistakes_are_named():
     with pytest.raises(nh.HarmonicsError, match="Every label is -1"):
         nh.LabelCompleter().fit(np.eye(4), [-1] * 4)
+    for blank in ("", None):
+        with pytest.raises(nh.HarmonicsError, match="Mark unlabelled points with -1"):
+            nh.LabelCompleter().fit(np.eye(4), ["a", "b", blank, blank])
     with pytest.raises(nh.HarmonicsError, match="Unknown metric"):
         nh.LabelCompleter(metric="l1").fit(np.eye(4), [0, 1, 0, 1])
 

@@ -52,7 +52,7 @@ def predict(
             an array with a column for each of `classes`. For a number, `ids`, `values` and
             `novelty`.
     """
-    path = None if out is None else output_path(out, PREDICTION_SUFFIXES, overwrite)
+    path = None if out is None else output_path(out, PREDICTION_SUFFIXES, overwrite, inputs=[data])
     encoder = as_encoder(run, device)
     classifier = Classifier.load(run_of(encoder), weights_digest(encoder))
     with cache_for(run) as cache:
@@ -62,7 +62,7 @@ def predict(
         found = extractor.extract(open_dataset(data).whole())
 
     ids, target = list(found.ids), classifier.target
-    outputs, novelty = classifier.outputs(found.features), classifier.novelties(found.features)
+    outputs, novelty = classifier.outputs(found.features), classifier.novelties(found.plain)
     if path:
         write_predictions(path, target, {"id": ids}, outputs, novelty=novelty)
     _log_novelty(novelty)

@@ -1,8 +1,11 @@
 """`harmonics probe`."""
 
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from neural_harmonics.data.dataset import Data
 from neural_harmonics.data.formats.common import StackAs
@@ -14,13 +17,14 @@ from neural_harmonics.embeddings.cache import cache_for
 from neural_harmonics.embeddings.extraction import FeatureExtractor
 from neural_harmonics.embeddings.precision import Precision
 from neural_harmonics.embeddings.writing import PREDICTION_SUFFIXES
-from neural_harmonics.errors import HarmonicsError, abbreviate, require
+from neural_harmonics.errors import abbreviate, require
 from neural_harmonics.evaluation.assessment import Assessment
 from neural_harmonics.evaluation.classifier import Classifier
 from neural_harmonics.evaluation.comparison import compare
 from neural_harmonics.evaluation.features import Extractors, FeatureSets, by_name, examples_of
 from neural_harmonics.evaluation.labelled_images import LabelledImages
 from neural_harmonics.evaluation.learners import MOST_FEW_LABELS
+from neural_harmonics.evaluation.novelty import Novelty
 from neural_harmonics.evaluation.predictions import write_predictions
 from neural_harmonics.evaluation.probes import Scores
 from neural_harmonics.evaluation.sgd_probe import SgdProbe
@@ -120,7 +124,10 @@ def probe(
     require(sgd_epochs is None or sgd_epochs >= 1, "sgd_epochs", sgd_epochs, "1 or more")
     require(seed >= 0, "seed", seed, "0 or more")
     require(max_images >= 0, "max_images", max_images, "0 or more")
-    table = _claim_predictions(predictions, overwrite, data, test, labels)
+    table = None
+    if predictions is not None:
+        inputs = data, test, labels
+        table = output_path(predictions, PREDICTION_SUFFIXES, overwrite, "--predictions", inputs)
     folder = None if out is None else claim_run(out, overwrite, run, against)
     encoder, rival = _open(run, against, device, image_size, fit)
     training, testing = split_sources(data, test, labels)
@@ -143,7 +150,7 @@ def probe(
             logger.info(f"The {kind} are: {abbreviate(task.target.names, 20)}.")
         require(kind == "classes" or not sgd_epochs, "target", kind, "classes for the SGD probe")
         wanted = max_images if len(examples[0]) <= MOST_FEW_LABELS else 0
-        unlabelled = extractors.unlabelled(training, wanted, seed, parts)
+        unlabelled, plain = extractors.unlabelled(training, wanted, seed, parts)
 
     sets = FeatureSets(*map(by_name, parts))
     scores = compare(task, sets, seed)
@@ -167,24 +174,15 @@ def probe(
     if folder is None and encoder.run is None:
         logger.info("No classifier was saved. To keep one for predict, add --out RUN.")
         return scores
+    novelty = Novelty.fit(np.concatenate([parts[0].plain, plain]), seed)
     with folder or nullcontext():
-        if home := _save(folder, encoder, assessment.classifier):
+        if home := _save(folder, encoder, replace(assessment.classifier, novelty=novelty)):
             with warn_on_failure("Updating the report"):
                 write_record(home / PROBE_FILE, scores)
                 mistakes = gallery_of_mistakes(task, assessment, parts[-1], extractor)
                 write_record(home / MISTAKES_FILE, mistakes)
                 write_report(home / REPORT_FILE, RunHistory.read(home))
     return scores
-
-
-def _claim_predictions(out: PathLike | None, overwrite: bool, *inputs: object) -> Path | None:
-    if out is None:
-        return None
-    path = Path(out).expanduser()
-    files = [Path(given).expanduser() for given in inputs if isinstance(given, str | Path)]
-    if path.resolve() in map(Path.resolve, files):
-        raise HarmonicsError(f"That would replace {out} itself. Choose another --predictions.")
-    return output_path(path, PREDICTION_SUFFIXES, overwrite, "--predictions")
 
 
 def _open(

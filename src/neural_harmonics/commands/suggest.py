@@ -19,7 +19,7 @@ from neural_harmonics.embeddings.precision import Precision
 from neural_harmonics.errors import HarmonicsError, require
 from neural_harmonics.evaluation.features import sample_rows
 from neural_harmonics.files import PathLike
-from neural_harmonics.logs import logger
+from neural_harmonics.logs import logger, silenced
 from neural_harmonics.models.opening import EncoderLike, as_encoder
 from neural_harmonics.options import validate_arguments
 from neural_harmonics.tables.sheets import SHEET_SUFFIXES, write_sheet
@@ -76,10 +76,9 @@ def suggest(
     require(count >= 1, "count", count, "1 or more")
     require(max_images >= count, "max_images", max_images, f"at least the count of {count:,}")
     require(seed >= 0, "seed", seed, "0 or more")
-    path, dataset = output_path(out, SHEET_SUFFIXES, overwrite), open_dataset(data)
-    if isinstance(data, str | Path) and Path(data).expanduser().resolve() == path.resolve():
-        raise HarmonicsError("That would replace DATA itself. Choose another --out.")
     table = None if labels is None else PathTable(Path(labels).expanduser())
+    _require_no_label_lost(Path(out).expanduser(), table)
+    path, dataset = output_path(out, SHEET_SUFFIXES, overwrite, inputs=[data]), open_dataset(data)
     source = (apply_table(table, dataset)[0] if table else dataset).for_training()
     known = source.labels() if table else [None] * len(source.ids)
     listed = listed_rows(table, source) if table else set()
@@ -103,7 +102,7 @@ def suggest(
         chosen = herd(features, np.flatnonzero(is_listed), count, doubts)
         reason = "typical" if doubts is None else "doubtful"
     if len(chosen) < count:
-        logger.warning(f"Only {len(chosen):,} images are left that are not copies of others.")
+        logger.warning(f"Only {len(chosen):,} images are left that are not near copies of others.")
 
     ids = [source.ids[file] for file in files[images[chosen]]]
     sheet, pictures = _sheet(table, ids, reason), []
@@ -115,6 +114,24 @@ def suggest(
         f"--labels {path}."
     )
     return ids
+
+
+def _require_no_label_lost(out: Path, table: PathTable | None) -> None:
+    def labels_of(sheet: PathTable) -> set[tuple[str, str]]:
+        return {
+            pair for pair in zip(sheet.cells("path"), sheet.cells("label"), strict=True) if pair[1]
+        }
+
+    try:
+        with silenced():
+            lost = labels_of(PathTable(out))
+    except HarmonicsError:  # There is no such file, or it is no table of labels.
+        return
+    if lost := lost - (labels_of(table) if table else set()):
+        raise HarmonicsError(
+            f"{out} holds {len(lost):,} labels that would be lost. To add to them, pass it as "
+            "--labels. Otherwise choose another --out."
+        )
 
 
 def _candidates(files: np.ndarray, digests: np.ndarray, is_listed: np.ndarray) -> np.ndarray:

@@ -36,6 +36,9 @@ def sentences(summary: Summary) -> list[str]:
     what = "gets every tag right on" if summary["target"] == "tags" else "is right on"
     score = "{value:.1%} of images (95% interval {low:.1%} to {high:.1%})"
     lines = [f"The classifier {what} {score.format_map(summary['accuracy'])}, {where}.", made]
+    if summary["confusion"]:
+        commonest = max(map(sum, summary["confusion"])) / summary["scored_images"]
+        lines[-1] = f"Always guessing the commonest class would give {commonest:.1%}. {made}"
     if summary["auc"] is not None:
         lines[-1] += f" Its mean AUC is {summary['auc']:.3f}."
     if summary["chosen"]:
@@ -43,11 +46,12 @@ def sentences(summary: Summary) -> list[str]:
             f"{summary['chosen']:,} of those labels were chosen, and not drawn at random. The "
             "interval allows for that, but the other figures do not, and are usually too low."
         )
-    return [
-        *lines,
-        f"About {summary['random_labels_to_halve']:,} more random labels would halve the interval. "
-        "suggest --random draws them.",
-    ]
+    more = f"About {summary['random_labels_to_halve']:,} more"
+    if summary["scored_on"] == "cross-validation":
+        lines.append(f"{more} random labels would halve the interval. suggest --random draws them.")
+    else:
+        lines.append(f"{more} random test images would halve the interval.")
+    return lines
 
 
 def class_rows(summary: Summary) -> list[list[str]]:

@@ -96,6 +96,13 @@ def print_scores(scores: Scores) -> None:
         for row in rows:
             table.add_row(*row)
         out.print(table)
+    if (
+        regression_rows(scores)
+        and scores["classifier"]["regressions"]["pixels"]["lead"]["high"] < 0
+    ):
+        print(
+            "Raw pixels do clearly better than this encoder, so its features hide what you label."
+        )
     if has_probes(scores):
         _print_table(scores)
     if sgd := scores.get("sgd"):

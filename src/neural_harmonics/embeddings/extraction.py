@@ -42,16 +42,26 @@ _BYTES_PER_MESSAGE = 2**24
 
 @dataclass(frozen=True)
 class Extraction:
-    """The features of a source's usable images. `index` says which images those are."""
+    """The features of a source's usable images. `index` says which images those are.
+
+    Attributes:
+        unlevelled: A published network's own features, if `features` are a levelled form of them.
+    """
 
     source: Source
     index: ImageIndex
     features: Features
     baselines: dict[str, Features] = field(default_factory=dict)
+    unlevelled: Features | None = None
 
     @property
     def ids(self) -> Sequence[str]:
         return self.index.ids(self.source)
+
+    @property
+    def plain(self) -> Features:
+        """For novelty. Levelling fits the images that it saw, so any others would look unusual."""
+        return self.features if self.unlevelled is None else self.unlevelled
 
 
 class FeatureExtractor:
@@ -98,11 +108,15 @@ class FeatureExtractor:
 
         Unusable files are skipped with a warning, unless the rows `must_line_up` with the source.
         """
-        functions, index = [self.embed_batch, *(baselines or {}).values()], ImageIndex()
-        parts = [[f(pixels) for f in functions] for pixels in self._batches(source, index)]
+        baselines, index = baselines or {}, ImageIndex()
+        width, parts = self.encoder.num_features if self._levelled else 0, []
+        for pixels in self._batches(source, index):
+            summary, others = self.summarise(pixels), [f(pixels) for f in baselines.values()]
+            parts.append([self._level(summary), summary[:, :width].copy(), *others])
         self.check(source, index, must_line_up)
-        features, *others = (np.concatenate(column) for column in zip(*parts, strict=True))
-        return Extraction(source, index, features, dict(zip(baselines or (), others, strict=True)))
+        features, own, *others = (np.concatenate(column) for column in zip(*parts, strict=True))
+        named = dict(zip(baselines, others, strict=True))
+        return Extraction(source, index, features, named, own if width else None)
 
     def extract_to_disk(self, source: Source, folder: Path, distributed: Distributed) -> Extraction:
         """Write the features to a nameless file in `folder` as they come, and map them from it.
@@ -128,7 +142,9 @@ class FeatureExtractor:
 
     def embed_batch(self, pixels: Pixels) -> Features:
         """From stored pixels (N, H, W, C)."""
-        features = self.summarise(pixels)
+        return self._level(self.summarise(pixels))
+
+    def _level(self, features: Features) -> Features:
         if self._levelled:
             features = (torch.tensor(features) @ self._levelled.levelling.cpu()).numpy()
         return np.ascontiguousarray(features[:, : self.dims])

@@ -13,7 +13,6 @@ from neural_harmonics.evaluation.features import FeatureSets
 from neural_harmonics.evaluation.intervals import lead_interval, mean_interval
 from neural_harmonics.evaluation.learners import Learner
 from neural_harmonics.evaluation.near_copies import near_copies
-from neural_harmonics.evaluation.novelty import Novelty
 from neural_harmonics.evaluation.quality import (
     NOT_SCORED,
     allowing_for_choice,
@@ -46,8 +45,7 @@ class Assessment:
             np.concatenate([own, unlabelled]), target, task.labels[: len(own)], groups, seed
         )
         fitted = Validated.of(learner, has_test_set=sets.testing is not None)
-        novelty = Novelty.fit(learner.features, seed)
-        classifier = Classifier(target, learner.mean, learner.std, fitted.weights, novelty)
+        classifier = Classifier(target, learner.mean, learner.std, fitted.weights)
         if sets.testing is None:
             rows, outputs, scored_groups = fitted.rows, fitted.outputs, groups[fitted.rows]
             scored_on = "cross-validation" if fitted.folds else "held-out labels"

@@ -37,7 +37,7 @@ class Classifier:
     def novelties(self, features: Features) -> Matrix:
         if self.novelty is None:
             return np.full(len(features), np.nan)
-        return self.novelty((features - self.mean) / self.std)
+        return self.novelty(features)
 
     def to_bytes(self, encoder_digest: str) -> bytes:
         about = {"target": self.target.kind, "classes": self.target.names}

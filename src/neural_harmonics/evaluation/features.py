@@ -54,20 +54,20 @@ class Extractors:
             )
         return replace(found, baselines=found.baselines | {"against": theirs.features})
 
-    def unlabelled(self, source: Source, most: int, seed: int, known: list[Extraction]) -> Features:
-        """From a sample of `source`, without copies of each other or of the `known` images."""
-        labels = source.labels()
-        rows = [row for row in sample_rows(source, most, seed).tolist() if not labels[row]]
-        if not rows:
-            return known[0].features[:0]
-        try:
-            found = self.encoder.extract(Subset.of_rows(source, rows))
-        except HarmonicsError as error:  # The labelled images make a classifier without them.
-            logger.warning(f"The images that have no label are not used. {error}")
-            return known[0].features[:0]
+    def unlabelled(
+        self, source: Source, most: int, seed: int, known: list[Extraction]
+    ) -> tuple[Features, Features]:
+        """The features and the plain ones of a sample, without copies or any `known` image."""
+        labels, found = source.labels(), known[0]
+        if rows := [row for row in sample_rows(source, most, seed).tolist() if not labels[row]]:
+            try:
+                found = self.encoder.extract(Subset.of_rows(source, rows))
+            except HarmonicsError as error:  # The labelled images make a classifier without them.
+                logger.warning(f"The images that have no label are not used. {error}")
         digests, firsts = np.unique(found.index.digests, return_index=True)
         is_new = ~np.isin(digests, np.concatenate([part.index.digests for part in known]))
-        return found.features[np.sort(firsts[is_new])]
+        kept = np.sort(firsts[is_new])
+        return found.features[kept], found.plain[kept]
 
 
 def by_name(found: Extraction) -> dict[str, Features]:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neural_harmonics.array_types import Features, Indices, Matrix
+from neural_harmonics.evaluation.linear import scaling
 from neural_harmonics.spectral.neighbours import NeighbourIndex
 
 UNUSUAL = 0.95
@@ -22,11 +23,14 @@ class Novelty:
     plain ratio, as in the local outlier factor, would pass whatever lies near a loose cluster.
 
     Attributes:
+        centre: With `spread`, what standardises features.
         reference: The standardised features of some of the run's images.
         spacings: The mean distance from each of them to its neighbours.
         scores: Theirs, sorted.
     """
 
+    centre: Features
+    spread: Features
     reference: NDArray[Any]
     spacings: Matrix
     scores: Matrix
@@ -34,15 +38,19 @@ class Novelty:
     @classmethod
     def fit(cls, features: Features, seed: int) -> Self:
         rows = np.random.default_rng(seed).permutation(len(features))[:_MOST_KEPT]
-        reference = features[rows].astype(np.float16)
+        centre, spread = scaling(features[rows])
+        reference = ((features[rows] - centre) / spread).astype(np.float16)
         distances, nearest = _neighbours(reference, reference, skip=1)
         # Copies have no spacing, and would make all that is near them infinitely unusual.
         spacings = np.maximum(distances, 0.01 * distances.mean() + 1e-12)
-        return cls(reference, spacings, np.sort(distances / np.sqrt(spacings[nearest].mean(1))))
+        scores = np.sort(distances / np.sqrt(spacings[nearest].mean(1)))
+        return cls(centre, spread, reference, spacings, scores)
 
     def __call__(self, features: Features) -> Matrix:
         """The share of the run's own images that are less unusual."""
-        distances, nearest = _neighbours(self.reference, features, skip=0)
+        distances, nearest = _neighbours(
+            self.reference, (features - self.centre) / self.spread, skip=0
+        )
         scores = distances / np.sqrt(self.spacings[nearest].mean(1))
         return np.searchsorted(self.scores, scores) / len(self.scores)
 

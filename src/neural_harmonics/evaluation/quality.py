@@ -104,7 +104,8 @@ def _of_class(scores: Matrix, decided: Mask, is_member: Mask, groups: Labels) ->
         share = share_interval(hits[among].astype(float), groups[among]) if among.any() else None
         found[name] = share and share["value"]
         found[f"{name}_interval"] = share and [share["low"], share["high"]]
-    if members and others:
+    # Held out, a class's only label is scored by a classifier that never saw the class.
+    if others and len(np.unique(groups[is_member])) > 1:
         wins = rankdata(scores)[is_member].sum() - members * (members + 1) / 2
         found["auc"] = float(wins / (members * others))
     return found

@@ -124,6 +124,8 @@ class LabelCompleter(ClassifierMixin, BaseEstimator):
         is_labelled = y != ("-1" if y.dtype.kind == "U" else -1)
         if not is_labelled.any():
             raise HarmonicsError("Every label is -1. Give each class at least one labelled point.")
+        if y.dtype.kind in "OU" and any(label in (None, "") for label in y):
+            raise HarmonicsError("A label is blank or None. Mark unlabelled points with -1.")
         check_classification_targets(y[is_labelled])
         self.classes_, labels = np.unique(y[is_labelled], return_inverse=True)
         rng, self._mean = check_random_state(self.random_state), X.mean(0)

@@ -13,7 +13,11 @@ _FORMULA = re.compile(r"(?![+-]([\d.,'\u2019\s]+([eE][+-]?\d+)?)?$)[=+\-@\t\r]")
 
 
 def output_path(
-    out: PathLike, suffixes: Collection[str], overwrite: bool, flag: str = "--out"
+    out: PathLike,
+    suffixes: Collection[str],
+    overwrite: bool,
+    flag: str = "--out",
+    inputs: Iterable[object] = (),
 ) -> Path:
     """Check now, and not after the work, that `out` can be written."""
     path = Path(out).expanduser()
@@ -21,6 +25,9 @@ def output_path(
         raise unknown("output type", path.suffix, suffixes)
     if path.is_dir():
         raise HarmonicsError(f"{path} is a folder. Give {flag} a file's name.")
+    files = (Path(given).expanduser() for given in inputs if isinstance(given, str | Path))
+    if path.resolve() in map(Path.resolve, files):
+        raise HarmonicsError(f"That would replace {out} itself. Choose another {flag}.")
     if path.exists() and not overwrite:
         raise HarmonicsError(f"{path} exists. Choose another {flag}, or pass --overwrite.")
     require_writable(path.parent, f"Choose another {flag}.")

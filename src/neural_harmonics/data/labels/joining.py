@@ -57,7 +57,10 @@ def split_sources(
 def apply_labels(
     labels: PathLike, data: Dataset, test: Source | None = None
 ) -> tuple[Dataset, Source | None]:
-    return apply_table(PathTable(Path(labels).expanduser()), data, test)
+    table = PathTable(Path(labels).expanduser())
+    if "chosen" in table.columns and not any(table.cells("label")):
+        raise HarmonicsError(f"The label column of {table.path} is empty. Fill it in, and save it.")
+    return apply_table(table, data, test)
 
 
 def apply_table(

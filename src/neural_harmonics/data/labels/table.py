@@ -38,6 +38,7 @@ _FILE_NAME = re.compile(rf".({_SUFFIXES})\s*$", re.IGNORECASE)
 _ERROR = re.compile(r"#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NUM!|NULL!)")
 
 _FLAGS = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False}
+_FLAGS_FOR_EACH_SLIP = 9
 
 NO_TAGS = "none"
 # How `suggest` says why it lists an image. A blank counts as random.
@@ -89,6 +90,7 @@ class PathTable:
         others = [column for column in others if column != self.columns["path"]]
         if "label" not in self.columns and len(others) == 1:
             self.columns["label"] = others[0]
+        self._slip, self._has_warned = "", False
         self._flags = [] if "label" in self.columns else [*filter(self._holds_flags, others)]
         self.has_labels = "label" in self.columns or len(self._flags) > 1
         used = ", ".join(f'{role} from "{self.names[i]}"' for role, i in self.columns.items())
@@ -161,11 +163,21 @@ class PathTable:
         return ["".join(row.cells[column : column + 1]).strip().lower() for row in self.rows]
 
     def _holds_flags(self, column: int) -> bool:
-        cells = set(self._flag_cells(column)) - {""}
-        return bool(cells) and cells <= _FLAGS.keys()
+        """A column that is nearly all flags has a slip in it, and must not be passed over."""
+        cells = self._flag_cells(column)
+        slips = [i for i, cell in enumerate(cells) if cell and cell not in _FLAGS]
+        flags = sum(cell in _FLAGS for cell in cells)
+        if slips and flags >= _FLAGS_FOR_EACH_SLIP * len(slips):
+            self._slip = (
+                f"Line {self.rows[slips[0]].line} of {self.path} has {cells[slips[0]]!r} under "
+                f"{self.names[column]}, where the other rows have 0 or 1. Correct it."
+            )
+        return flags > 0 and not slips
 
     def _flagged(self) -> list[str]:
         """Classes if each row that is filled in has exactly one 1, and otherwise tags."""
+        if self._slip:
+            raise HarmonicsError(self._slip)
         names = [unicodedata.normalize("NFC", self.names[column]) for column in self._flags]
         lists = [
             [name for name, cell in zip(names, cells, strict=True) if _FLAGS.get(cell)]
@@ -173,8 +185,15 @@ class PathTable:
             else None
             for cells in zip(*map(self._flag_cells, self._flags), strict=True)
         ]
-        if all(len(tags) == 1 for tags in lists if tags is not None):
+        odd = [i for i, tags in enumerate(lists) if tags is not None and len(tags) != 1]
+        if not odd:
             return [tags[0] if tags else "" for tags in lists]
+        if _FLAGS_FOR_EACH_SLIP * len(odd) < len(lists) and not self._has_warned:
+            self._has_warned, lines = True, abbreviate([self.rows[i].line for i in odd])
+            logger.warning(
+                f"The columns of {self.path} are read as tags, and not as classes, only because "
+                f"these lines do not have exactly one 1: {lines}."
+            )
         return ["" if tags is None else TagList(tags) for tags in lists]
 
     def _prefer_file_names(self) -> None:
