@@ -122,7 +122,7 @@ def choosing(file: Path) -> None:
 
 def speed(file: Path) -> None:
     features, labels = read(file)
-    points, given = normalize(features - features.mean(0)), masked(labels, 100, 0)
+    points, given = normalize(features - features.mean(0)), masked(labels, 100, seed=1)
     for run in (ours, poisson, spreading):
         start, right = time.perf_counter(), np.mean(run(points, given) == labels)
         print(f"| {run.__name__} | {time.perf_counter() - start:.1f} s | {100 * right:.1f} |")
@@ -136,7 +136,7 @@ def scaling(file: Path) -> None:
         with tempfile.NamedTemporaryFile(suffix=".npy") as stored:
             noises = (rng.standard_normal(points.shape, np.float32) for _ in range(copies))
             np.save(stored.name, np.vstack([points + 0.2 * points.std() * x for x in noises]))
-            given = masked(np.tile(labels, copies), 100, 0)
+            given = masked(np.tile(labels, copies), 100, seed=1)
             found, seconds, peak = measured_alone(from_file, stored.name, given)
         right = np.mean(found == np.tile(labels, copies))
         print(f"| {len(found):,} | {seconds:.1f} s | {peak:,.0f} MB | {100 * right:.1f} |")

@@ -98,3 +98,11 @@ def test_the_temperature_is_recovered(rng):
     logits = rng.normal(size=(5000, 4))
     labels = (softmax(2 * logits, axis=1).cumsum(1) < rng.random((5000, 1))).sum(1)
     assert inverse_temperature(logits, labels) == pytest.approx(2, rel=0.06)
+
+
+def test_many_wide_points_keep_their_leading_components(rng, monkeypatch):
+    monkeypatch.setattr("neural_harmonics.spectral.label_completion._MOST_SEARCHED_WHOLE", 500)
+    moons, labels = make_moons(1000, noise=0.05, random_state=0)
+    points = 50 + moons @ np.linalg.qr(rng.normal(size=(200, 2)))[0].T
+    model = nh.LabelCompleter().fit(points[:800], only(labels[:800], range(10)))
+    assert model.score(points[800:], labels[800:]) > 0.99

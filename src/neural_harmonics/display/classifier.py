@@ -66,7 +66,7 @@ def class_rows(summary: Summary) -> list[list[str]]:
     def share(found: Summary, key: str) -> str:
         if found[key] is None:
             return "–"
-        return "{:.0f} ({:.0f} to {:.0f})".format(
+        return "{:.0f} ({:.0f}–{:.0f})".format(
             *(100 * x for x in (found[key], *found[f"{key}_interval"]))
         )
 

@@ -33,6 +33,9 @@ _TOLERANCE, _MOST_ITERATIONS = 1e-5, 500
 _PRIOR_COUNT = 30
 # Below this share of the mean, what reaches a point is lost in the solver's error.
 _FAINTEST = 1e-3
+_FLOOR = 0.02
+# A larger graph is built on principal components, since finding neighbours is most of the work.
+_MOST_SEARCHED_WHOLE, _COMPONENTS = 10_000, 128
 _FOLDS, _MOST_NODES, _ROWS_AT_ONCE = 4, 50_000, 20_000
 
 
@@ -91,7 +94,8 @@ class LabelCompleter(ClassifierMixin, BaseEstimator):
     """A semi-supervised classifier, which spreads a few labels over the graph of neighbours.
 
     In `y`, −1 marks a point with no label. Of more than 50,000 points, the graph holds the labelled
-    ones and a random sample of the others, and the rest are classed as new points are.
+    ones and a random sample of the others, and the rest are classed as new points are. Of more
+    than 10,000, neighbours are found among the leading 128 principal components.
 
     Args:
         n_neighbors: Each point is joined to this many of its nearest.
@@ -133,6 +137,10 @@ class LabelCompleter(ClassifierMixin, BaseEstimator):
         others = rng.permutation(np.flatnonzero(~is_labelled))
         room = max(_MOST_NODES - len(labels), 0)
         rows, rest = np.append(np.flatnonzero(is_labelled), others[:room]), others[room:]
+        self._basis: Matrix | None = None
+        if len(rows) > _MOST_SEARCHED_WHOLE and X.shape[1] > _COMPONENTS:
+            sample = self._placed(X[rng.choice(rows, _MOST_SEARCHED_WHOLE // 2)])
+            self._basis = np.linalg.eigh(sample.T @ sample)[1][:, -_COMPONENTS:]
         # Copies would fill each other's neighbour lists, so each distinct row is one node.
         points = self._placed(X[rows])
         _, firsts, nodes = np.unique(fingerprints(points), return_index=True, return_inverse=True)
@@ -171,14 +179,18 @@ class LabelCompleter(ClassifierMixin, BaseEstimator):
         heat = graph.diffuse(sources, len(nodes)).clip(0).reshape(len(points), _FOLDS, classes)
         counts = np.bincount(columns, minlength=shape[1]).reshape(_FOLDS, classes)
 
-        seen = (counts.sum(0) - counts)[folds]
-        unseen = (heat[nodes].sum(1) - heat[nodes, folds]).clip(0) * class_weights(seen)
+        seen, total = (counts.sum(0) - counts)[folds], heat.sum(1)
+        without = _above_floor(total[:, None] - heat)
+        unseen = without[nodes, folds] * class_weights(seen)
         logits = np.where(seen > 0, _logits(normalize(unseen, "l1")), -np.inf)
         self._factor = inverse_temperature(logits, labels)
-        self._shares = _filled(heat.sum(1) * class_weights(counts.sum(0)), graph, points)
+        self._shares = _filled(_above_floor(total) * class_weights(counts.sum(0)), graph, points)
 
     def _placed(self, X: Matrix) -> Matrix:
-        return normalize(X - self._mean, copy=False) if self.metric == "cosine" else X
+        points = (
+            normalize(X - self._mean, copy=False) if self.metric == "cosine" else X - self._mean
+        )
+        return points if self._basis is None else points @ self._basis
 
     def _extended(self, X: Matrix) -> Matrix:
         return self._calibrated(self._graph.average(self._shares, self._placed(X)))
@@ -189,6 +201,11 @@ class LabelCompleter(ClassifierMixin, BaseEstimator):
 
 def _logits(shares: NDArray[Any]) -> Matrix:
     return np.log(shares + _FAINTEST, dtype=np.float64)
+
+
+def _above_floor(heat: Features) -> Features:
+    """Some of a class's heat reaches every point alike, and only favours the larger classes."""
+    return (heat - np.quantile(heat, _FLOOR, axis=0)).clip(0)
 
 
 def _filled(heat: Matrix, graph: LabelGraph, points: Matrix) -> Features:
