@@ -109,12 +109,15 @@ class FeatureExtractor:
         Unusable files are skipped with a warning, unless the rows `must_line_up` with the source.
         """
         baselines, index = baselines or {}, ImageIndex()
-        width, parts = self.encoder.num_features if self._levelled else 0, []
+        width = self.encoder.num_features if self._levelled else 0
+        tables = [_GrowingTable(len(source.ids)) for _ in range(2 + len(baselines))]
         for pixels in self._batches(source, index):
             summary, others = self.summarise(pixels), [f(pixels) for f in baselines.values()]
-            parts.append([self._level(summary), summary[:, :width].copy(), *others])
+            parts = self._level(summary), summary[:, :width], *others
+            for table, part in zip(tables, parts, strict=True):
+                table.append(part)
         self.check(source, index, must_line_up)
-        features, own, *others = (np.concatenate(column) for column in zip(*parts, strict=True))
+        features, own, *others = (table.rows for table in tables)
         named = dict(zip(baselines, others, strict=True))
         return Extraction(source, index, features, named, own if width else None)
 
@@ -189,6 +192,25 @@ class FeatureExtractor:
                 yield np.stack(batch)
                 self.estimate.log_once(len(source.ids) - index.rows[-1] - 1)
         logger.debug(f"The network ran on {self.estimate.images:,} of {len(index.rows):,} images.")
+
+
+class _GrowingTable:
+    """Rows that come in batches. Joining the batches at the end would take twice the memory."""
+
+    def __init__(self, expected: int) -> None:
+        self._expected, self._count = expected, 0
+        self._array: Features = np.empty(0, np.float32)
+
+    @property
+    def rows(self) -> Features:
+        return self._array[: self._count]
+
+    def append(self, batch: Features) -> None:
+        if (end := self._count + len(batch)) > len(self._array):
+            size = self._expected if end <= self._expected else 2 * end
+            room = np.empty((size - self._count, *batch.shape[1:]), batch.dtype)
+            self._array = np.concatenate([self.rows, room]) if self._count else room
+        self._array[self._count : end], self._count = batch, end
 
 
 class TimeEstimate:

@@ -42,7 +42,11 @@ class Assessment:
         if sets.testing is None:
             groups, copies = _with_near_copies(task, sets.training)
         learner = Learner(
-            np.concatenate([own, unlabelled]), target, task.labels[: len(own)], groups, seed
+            np.concatenate([own, unlabelled]) if len(unlabelled) else own,
+            target,
+            task.labels[: len(own)],
+            groups,
+            seed,
         )
         fitted = Validated.of(learner, has_test_set=sets.testing is not None)
         classifier = Classifier(target, learner.mean, learner.std, fitted.weights)

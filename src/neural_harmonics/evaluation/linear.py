@@ -4,10 +4,14 @@ scikit-learn minimises the same convex objective. Learned features and pixels ar
 that L-BFGS crawls on them as they are, so this solver works in whitened coordinates.
 """
 
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from os import cpu_count
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg import eigh
 from scipy.optimize import minimize
 from scipy.special import expit, log_softmax
 from threadpoolctl import ThreadpoolController
@@ -26,6 +30,7 @@ _FEWEST_ROWS_TO_TUNE = 20
 _SMALLEST_RELATIVE_STD = 0.01
 _TYPICAL_CURVATURE = 0.05  # of the softmax; it affects the speed and not the answer
 _VALUES_AT_ONCE = 2**19
+_BLOCK_VALUES, _MOST_BLOCKS = 2**21, 16
 _THREADS = ThreadpoolController()
 
 
@@ -37,7 +42,7 @@ class LogisticSolver:
         rows, width = features.shape
         # The optimum lies in the span of the rows, so the smaller Gram matrix gives a full basis.
         gram = features @ features.T if rows < width else features.T @ features
-        energy, vectors = np.linalg.eigh(gram)
+        energy, vectors = eigh(gram, overwrite_a=True, driver="evd")
         live = energy > 1e-7 * energy[-1]
         energy, vectors = energy[live], vectors[:, live]
         self._basis = features.T @ vectors / np.sqrt(energy) if rows < width else vectors
@@ -51,22 +56,31 @@ class LogisticSolver:
         curvature = _TYPICAL_CURVATURE * self._variances + penalty / rows
         step = np.append(curvature, _TYPICAL_CURVATURE)[:, None] ** -0.5
 
+        count = min(_MOST_BLOCKS, 1 + rows * max(features.shape[1], self.classes) // _BLOCK_VALUES)
+        blocks = [*zip(np.array_split(features, count), np.array_split(labels, count), strict=True)]
+
         def weights(rotated: NDArray[Any]) -> Weights:
             return np.vstack([basis @ rotated[:-1].astype(np.float32), rotated[-1]])
 
         def objective(point: NDArray[Any]) -> tuple[float, NDArray[Any]]:
             rotated = point.reshape(-1, self.classes) * step
-            loss, residual = _cross_entropy(logits_of(weights(rotated), features), labels)
-            slope = (residual.T @ features @ basis).T + penalty * rotated[:-1]
-            gradient = np.vstack([slope, residual.sum(0, dtype=np.float64)]) * step / rows
-            return loss + penalty / 2 * np.square(rotated[:-1]).sum() / rows, gradient.ravel()
+            run = threads.map if len(blocks) > 1 else map
+            found = run(partial(_loss_and_slopes, weights(rotated).astype(np.float32)), blocks)
+            loss, slope, of_bias = (sum(terms) for terms in zip(*found, strict=True))
+            gradient = (
+                np.vstack([(slope @ basis).T + penalty * rotated[:-1], of_bias]) * step / rows
+            )
+            return loss / rows + penalty / 2 * np.square(
+                rotated[:-1]
+            ).sum() / rows, gradient.ravel()
 
         first = np.zeros((len(step), self.classes))
         if start is not None:
             first = np.vstack([basis.T @ start[:-1].astype(np.float32), start[-1]]) / step
         options = {"gtol": 1e-4, "ftol": 1e-7, "maxiter": 1000}
         # NumPy and SciPy each bring a BLAS, and two sets of spinning threads starve each other.
-        with _THREADS.limit(limits=1, user_api="blas"):
+        # So a large problem is shared out by blocks of rows instead.
+        with _THREADS.limit(limits=1, user_api="blas"), ThreadPoolExecutor(cpu_count()) as threads:
             best = minimize(objective, first.ravel(), jac=True, method="L-BFGS-B", options=options)
         return weights(best.x.reshape(-1, self.classes) * step)
 
@@ -118,7 +132,7 @@ def fit_linear(
 
 
 def logits_of(weights: Weights, features: Features) -> Features:
-    logits = features @ weights[:-1].astype(np.float32)
+    logits = features @ weights[:-1].astype(np.float32, copy=False)
     logits += weights[-1].astype(np.float32)
     return logits
 
@@ -126,6 +140,12 @@ def logits_of(weights: Weights, features: Features) -> Features:
 def predict(weights: Weights, features: Features) -> Features:
     """The log-probability of each class."""
     return log_softmax(logits_of(weights, features), axis=1)
+
+
+def _loss_and_slopes(weights: NDArray[Any], block: tuple[Features, Answers]) -> tuple[Any, ...]:
+    features, labels = block
+    loss, residual = _cross_entropy(logits_of(weights, features), labels)
+    return loss * len(labels), residual.T @ features, residual.sum(0, dtype=np.float64)
 
 
 def _cross_entropy(logits: Features, labels: Answers) -> tuple[float, Features]:

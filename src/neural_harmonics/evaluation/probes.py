@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 from scipy.stats import mode
 from sklearn.preprocessing import normalize
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from neural_harmonics.array_types import Features
 from neural_harmonics.evaluation.linear import fit_linear, logits_of, scaling
@@ -15,8 +15,9 @@ from neural_harmonics.evaluation.splits import Labels, Rows, per_class
 
 Scores = dict[str, Any]
 
+_THREADS = ThreadpoolController()
 _NEIGHBOURS = 10
-_SIMILARITIES_AT_ONCE = 2**25
+_SIMILARITIES_AT_ONCE = 2**24
 # For each number of labels a class. More labels vary less between draws, and cost more.
 _DRAWS = {1: 10, 10: 10, 100: 3}
 
@@ -54,7 +55,9 @@ def score_features(
     few_labels = []
     for count, repeats in _DRAWS.items():
         if count < np.median(np.bincount(train_labels)):
-            with threadpool_limits(1):  # On problems this small, threads only wait for each other.
+            with _THREADS.limit(
+                limits=1
+            ):  # On problems this small, threads only wait for each other.
                 draws = [score(per_class(train_labels, count, seed + i)) for i in range(repeats)]
             spreads = {name: _spread(draws, name) for name in ("linear", "knn")}
             few_labels.append({"per_class": count, "draws": repeats, **spreads})
@@ -75,7 +78,10 @@ def _vote(features: Features, labels: Labels, test: Features, k: int) -> Labels:
     known = normalize(features.astype(np.float32), copy=False)
     parts = np.array_split(test, 1 + len(test) * len(known) // _SIMILARITIES_AT_ONCE)
     # NumPy multiplies faster than torch does, and torch selects faster.
-    nearest = torch.cat([torch.from_numpy(part @ known.T).topk(k).indices for part in parts])
+    with _THREADS.limit(
+        limits=1, user_api="openmp"
+    ):  # torch's idle threads would spin while NumPy works.
+        nearest = torch.cat([torch.from_numpy(part @ known.T).topk(k).indices for part in parts])
     return mode(labels[nearest.numpy()], axis=1).mode
 
 
