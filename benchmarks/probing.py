@@ -20,7 +20,7 @@ THIS = Path(__file__).parents[1]
 
 
 def measure(name: str, checkout: Path, run: Path, data: str, cache: Path) -> None:
-    command = [sys.executable, "-m", "neural_harmonics", "probe", run, data, "--json", "--verbose"]
+    command = [sys.executable, "-m", "neural_harmonics", "probe", run, data, "--json"]
     settings = {"PYTHONPATH": str(checkout / "src"), "HARMONICS_CACHE": str(cache)}
     start = time.perf_counter()
     with subprocess.Popen(command, env=os.environ | settings, stdout=subprocess.PIPE) as process:

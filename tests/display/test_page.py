@@ -50,7 +50,7 @@ def test_a_page_is_whole_offline_and_keeps_names_as_text(browser, pages, kind, w
     if kind == "run":
         assert page.inner_text("h1") in {"Learning", "Stalled", "Worse than the start"}
         assert f"{MARKUP}/{MARKUP}" in page.inner_text(".named")
-        assert "Linear probe" in page.inner_text("main")
+        assert all(part in page.inner_text("main") for part in ("Confusion", "Regression alone"))
     if kind == "adapted":
         assert page.inner_text(".chosen").split()[0] == "colour"
 

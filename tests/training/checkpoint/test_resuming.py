@@ -82,7 +82,7 @@ def in_the_foreground():
 @pytest.mark.usefixtures("in_the_foreground")
 def test_ctrl_c_gives_an_encoder_and_the_log_resumes_mid_record(during, tmp_path, monkeypatch):
     whole, run = train(tmp_path / "whole", epochs=9, steps=None).run, tmp_path / "run"
-    monkeypatch.setattr("neural_harmonics.training.trainer.write_report", write_report)
+    monkeypatch.setattr("neural_harmonics.display.page.write_report", write_report)
     during(26, lambda: signal.raise_signal(signal.SIGINT))
     with pytest.raises(KeyboardInterrupt):
         train(run, epochs=9, steps=None, tensorboard=True)
