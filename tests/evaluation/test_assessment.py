@@ -159,3 +159,12 @@ def test_novelty_is_uniform_on_like_points_and_high_on_others(rng):
     assert stats.kstest(novelty(points[1::2]), "uniform").statistic < 0.05
     # The second is nearer its tight cluster than the loose one's points are to each other.
     assert novelty(np.array([[9.0] * 8, [3.3] * 8])).min() > 0.99
+
+
+def test_very_many_classes_are_held_out_too(rng):
+    labels = np.arange(800) % 400
+    summary = assess(
+        rng.normal(size=(400, 12))[labels] + rng.normal(0, 0.01, (800, 12)), labels
+    ).summary
+    assert summary["scored_on"] == "held-out labels"
+    assert summary["accuracy"]["value"] > 0.95

@@ -26,6 +26,8 @@ Method = Literal["completion", "regression"]
 # Up to here, labels are cross-validated, and completed over the graph.
 MOST_FEW_LABELS = 2000
 
+# The labels times the classes. Beyond this, so many fits would take minutes.
+_MOST_CELLS = 200_000
 _FEWEST_UNLABELLED = 50
 # So few labels cannot tune a penalty, and accuracy hardly depends on it.
 _PENALTY = 10.0
@@ -46,8 +48,9 @@ class Learner:
         self.target, self.answers, self.groups, self.seed = target, answers, groups, seed
         self.mean, self.std = scaling(features)
         self.features = self.standardise(features)
-        self.has_few_labels = len(answers) <= MOST_FEW_LABELS
-        self.can_complete = may_complete(target, len(answers), len(features) - len(answers))
+        self.has_few_labels = len(answers) <= min(MOST_FEW_LABELS, _MOST_CELLS / len(target.names))
+        has_unlabelled = len(features) - len(answers) >= _FEWEST_UNLABELLED
+        self.can_complete = target.kind == "classes" and self.has_few_labels and has_unlabelled
 
     def standardise(self, features: Features) -> Features:
         centred = features - self.mean
@@ -115,11 +118,3 @@ class Learner:
         count, width = self.features.shape
         gram = self.features.T @ self.features + _RIDGE_PENALTY * count * np.eye(width)
         return linalg.inv(gram).astype(np.float32) @ self.features.T
-
-
-def may_complete(target: Target, labelled: int, unlabelled: int) -> bool:
-    return (
-        target.kind == "classes"
-        and labelled <= MOST_FEW_LABELS
-        and unlabelled >= _FEWEST_UNLABELLED
-    )
