@@ -17,7 +17,7 @@ from neural_harmonics.evaluation.linear import logits_of, scaling
 from neural_harmonics.evaluation.splits import Rows
 from neural_harmonics.evaluation.targets import Classes
 from neural_harmonics.evaluation.validation import Validated
-from neural_harmonics.spectral.label_completion import LabelGraph
+from neural_harmonics.spectral.label_completion import LabelGraph, in_parts
 
 _SMOOTHING_STEPS = 2
 # An image covers another by exp(κ(cos − 1)).
@@ -57,9 +57,9 @@ def herd(features: Features, known: Rows, count: int, doubts: Matrix | None = No
         np.maximum(covered, kernel(rows).max(0), out=covered)
         is_taken[(1 - directions[rows] @ directions.T <= reach).any(0)] = is_taken[rows] = True
 
-    for part in _in_parts(known):
+    for part in in_parts(known, _ROWS_AT_ONCE):
         take(part)
-    first = np.concatenate([gains(part) for part in _in_parts(np.arange(len(points)))])
+    first = np.concatenate([*map(gains, in_parts(np.arange(len(points)), _ROWS_AT_ONCE))])
     queue = [(-gain, row, 0) for row, gain in enumerate(first.tolist())]
     heapq.heapify(queue)
     chosen: list[int] = []
@@ -97,7 +97,3 @@ def _typical_gap(directions: Features, graph: LabelGraph) -> float:
     step = 1 + edges.nnz // 5000
     ends = directions[edges.row[::step]], directions[edges.col[::step]]
     return max(float(np.median(1 - np.einsum("ij,ij->i", *ends))), 1e-5)
-
-
-def _in_parts(rows: Rows) -> list[Rows]:
-    return [rows[start : start + _ROWS_AT_ONCE] for start in range(0, len(rows), _ROWS_AT_ONCE)]

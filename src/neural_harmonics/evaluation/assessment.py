@@ -1,7 +1,7 @@
 """From labelled and unlabelled features to the classifier that is saved, and its honest score."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -41,23 +41,17 @@ class Assessment:
         groups, copies = task.groups[: len(own)], 0
         if sets.testing is None:
             groups, copies = _with_near_copies(task, sets.training)
-        learner = Learner(
-            np.concatenate([own, unlabelled]) if len(unlabelled) else own,
-            target,
-            task.labels[: len(own)],
-            groups,
-            seed,
-        )
-        fitted = Validated.of(learner, has_test_set=sets.testing is not None)
-        classifier = Classifier(target, learner.mean, learner.std, fitted.weights)
+        everything = np.concatenate([own, unlabelled]) if len(unlabelled) else own
+        tests = None if sets.testing is None else sets.testing["encoder"]
+        classifier, fitted = _fit(task, everything, tests, groups, seed)
+        rows, outputs = fitted.rows, fitted.outputs
         if sets.testing is None:
-            rows, outputs, scored_groups = fitted.rows, fitted.outputs, groups[fitted.rows]
             scored_on = "cross-validation" if fitted.folds else "held-out labels"
+            scored_groups = groups[rows]
             if len(rows):
                 part = f"each of {fitted.folds} folds in turn" if fitted.folds else "a fifth"
                 logger.info(f"With no test set, labels are held out: {part}.")
         else:
-            rows, outputs = task.test, classifier.outputs(sets.testing["encoder"])
             scored_on, scored_groups = "test set", task.groups[rows]
 
         is_chosen, answers = task.is_chosen[rows], task.labels[rows]
@@ -89,6 +83,18 @@ class Assessment:
         return cls(classifier, summary, rows, outputs)
 
 
+def _fit(
+    task: Task, features: Features, tests: Features | None, groups: Labels, seed: int
+) -> tuple[Classifier, Validated]:
+    """The predictions are for `tests` if there are any, and otherwise for held-out labels."""
+    learner = Learner(features, task.target, task.labels[: len(groups)], groups, seed)
+    fitted = Validated.of(learner, has_test_set=tests is not None)
+    classifier = Classifier(task.target, learner.mean, learner.std, fitted.weights)
+    if tests is not None:
+        fitted = replace(fitted, rows=task.test, outputs=classifier.outputs(tests))
+    return classifier, fitted
+
+
 def _with_near_copies(task: Task, features: Mapping[str, Features]) -> tuple[Labels, int]:
     """The task's groups, joined wherever they share near copies, and how many joins that took."""
     copies = near_copies(features["encoder"], features["pixels"], strata_of(task.labels))
@@ -106,16 +112,9 @@ def _compare(
     """Plain regression on each set of features, over the same folds, and the encoder's lead."""
     target, found, measures = task.target, {}, {}
     for name, features in sets.training.items():
-        flat = features.reshape(len(features), -1)
-        learner = Learner(flat, target, task.labels[: len(flat)], groups, seed)
-        fitted = Validated.of(learner, has_test_set=sets.testing is not None)
+        tests = None if sets.testing is None else sets.testing[name].reshape(len(task.test), -1)
+        _, fitted = _fit(task, features.reshape(len(features), -1), tests, groups, seed)
         rows, outputs = fitted.rows, fitted.outputs
-        if sets.testing is not None:
-            rows, classifier = (
-                task.test,
-                Classifier(target, learner.mean, learner.std, fitted.weights),
-            )
-            outputs = classifier.outputs(sets.testing[name].reshape(len(rows), -1))
         found[name] = headline(target, outputs, task.labels[rows], scored_groups)
         measures[name] = target.measure(outputs, task.labels[rows])
     ours = measures.pop("encoder")

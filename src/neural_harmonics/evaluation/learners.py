@@ -64,10 +64,6 @@ class Learner:
             fitted["completion"] = self._complete(rows, fitted["regression"])
         return fitted
 
-    @cached_property
-    def graph(self) -> LabelGraph:
-        return LabelGraph(normalize(self.features))
-
     def _regress(self, rows: Rows) -> Weights:
         is_whole = len(rows) == len(self.features)
         features = self.features if is_whole else self.features[rows]
@@ -107,7 +103,7 @@ class Learner:
     @cached_property
     def _heat(self) -> Features:
         """How far each labelled image reaches each image, beyond the mean. It uses no label."""
-        graph, count = self.graph, len(self.answers)
+        graph, count = LabelGraph(normalize(self.features)), len(self.answers)
         heat = graph.diffuse(sparse.eye_array(len(self.features), count), count)
         heat -= (graph.degrees / graph.degrees.sum()).astype(np.float32) @ heat
         return heat

@@ -70,9 +70,8 @@ class LogisticSolver:
             gradient = (
                 np.vstack([(slope @ basis).T + penalty * rotated[:-1], of_bias]) * step / rows
             )
-            return loss / rows + penalty / 2 * np.square(
-                rotated[:-1]
-            ).sum() / rows, gradient.ravel()
+            ridge = penalty / 2 * np.square(rotated[:-1]).sum() / rows
+            return loss / rows + ridge, gradient.ravel()
 
         first = np.zeros((len(step), self.classes))
         if start is not None:

@@ -151,7 +151,7 @@ class LabelCompleter(ClassifierMixin, BaseEstimator):
 
         self.label_distributions_ = np.empty((len(X), len(self.classes_)))
         self.label_distributions_[rows] = self._calibrated(self._shares)[nodes]
-        for part in _in_parts(rest):
+        for part in in_parts(rest, _ROWS_AT_ONCE):
             self.label_distributions_[part] = self._extended(X[part])
         self.transduction_ = self.classes_[self.label_distributions_.argmax(1)]
         return self
@@ -160,7 +160,7 @@ class LabelCompleter(ClassifierMixin, BaseEstimator):
         """The probability of each of `classes_`, from each row's neighbours in the graph."""
         check_is_fitted(self, "transduction_")
         X = validate_data(self, X, dtype=[np.float64, np.float32], reset=False)
-        return np.vstack([self._extended(part) for part in _in_parts(X)])
+        return np.vstack([self._extended(part) for part in in_parts(X, _ROWS_AT_ONCE)])
 
     def predict(self, X: Any) -> NDArray[Any]:
         """The likeliest class of each row."""
@@ -225,8 +225,8 @@ def _filled(heat: Matrix, graph: LabelGraph, points: Matrix) -> Features:
     return shares
 
 
-def _in_parts(rows: NDArray[Any]) -> list[NDArray[Any]]:
-    return [rows[start : start + _ROWS_AT_ONCE] for start in range(0, len(rows), _ROWS_AT_ONCE)]
+def in_parts(rows: NDArray[Any], size: int) -> list[NDArray[Any]]:
+    return [rows[start : start + size] for start in range(0, len(rows), size)]
 
 
 def _conjugate_gradients(walk: Any, residual: Features) -> Features:
