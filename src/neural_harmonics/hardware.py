@@ -101,6 +101,12 @@ def tuned_for_throughput(device: torch.device) -> Iterator[None]:
             libc.mallopt(_MMAP_MAX, 65536)
             libc.mallopt(_MMAP_THRESHOLD, 32 << 20)
             libc.mallopt(_TRIM_THRESHOLD, 64 << 20)
-            libc.malloc_trim(0)
+            release_memory()
     else:
         yield
+
+
+def release_memory() -> None:
+    """glibc keeps what each thread has freed, where no other thread can use it."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

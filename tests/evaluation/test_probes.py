@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
 
+from neural_harmonics.evaluation import linear, nearest
 from neural_harmonics.evaluation.comparison import compare
 from neural_harmonics.evaluation.features import FeatureSets
 from neural_harmonics.evaluation.linear import LogisticSolver, fit_linear, predict
@@ -65,3 +66,24 @@ def test_six_labels_of_two_classes():
     assert scores["linear"] == {"top1": 1, "balanced": 1}
     assert scores["majority"] == 0.75
     assert scores["baselines"]["blank"]["linear"]["balanced"] == 0.5
+
+
+@pytest.mark.parametrize("has_bfloat16", [True, False])
+def test_many_neighbours_are_found_under_a_large_common_mean(rng, monkeypatch, has_bfloat16):
+    monkeypatch.setattr(nearest, "has_bfloat16", lambda _: has_bfloat16)
+    points = (20 + rng.normal(size=(9100, 16))).astype(np.float32)
+    unit = points / np.linalg.norm(points.astype(float), axis=1, keepdims=True)
+    expected = np.argsort(-unit[:100] @ unit[100:].T)[:, :10]
+    found = nearest.nearest_by_cosine(points[100:], points[:100], 10)
+    assert np.mean([np.isin(*pair) for pair in zip(expected, found, strict=True)]) > 0.995
+
+
+def test_a_table_too_large_to_copy_gives_the_same_weights(rng, monkeypatch):
+    features, labels = blobs(rng, 300, 12, 3)
+    half = features.astype(np.float16)
+    copied = fit_linear(half, labels, 3, 0, scale=linear.scaling(half))
+    monkeypatch.setattr(linear, "_MOST_COPIED", 0)
+    monkeypatch.setattr(linear, "_BLOCK_VALUES", 500)
+    np.testing.assert_allclose(
+        fit_linear(half, labels, 3, 0, scale=linear.scaling(half)), copied, atol=1e-3
+    )

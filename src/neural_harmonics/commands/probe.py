@@ -31,6 +31,7 @@ from neural_harmonics.evaluation.sgd_probe import SgdProbe
 from neural_harmonics.evaluation.targets import Kind
 from neural_harmonics.evaluation.task import make_task
 from neural_harmonics.files import PathLike, atomic_write
+from neural_harmonics.hardware import release_memory
 from neural_harmonics.logs import logger, silenced, timed, warn_on_failure
 from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.models.opening import (
@@ -153,9 +154,10 @@ def probe(
         unlabelled, plain = extractors.unlabelled(training, wanted, seed, parts)
 
     sets = FeatureSets(*map(by_name, parts))
-    scores = compare(task, sets, seed)
     with timed("Fitting the classifier"):
         assessment = Assessment.of(task, sets, unlabelled, seed)
+    scores = compare(task, sets, seed, assessment.probe_outputs(task))
+    release_memory()
     scores["classifier"] = assessment.summary
     if untrained:
         scores["baselines"]["untrained"] |= _describe_start(run_of(encoder))

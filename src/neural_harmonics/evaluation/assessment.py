@@ -11,7 +11,7 @@ from neural_harmonics.errors import abbreviate
 from neural_harmonics.evaluation.classifier import Classifier
 from neural_harmonics.evaluation.features import FeatureSets
 from neural_harmonics.evaluation.intervals import lead_interval, mean_interval
-from neural_harmonics.evaluation.learners import Learner
+from neural_harmonics.evaluation.learners import Learner, has_few_labels
 from neural_harmonics.evaluation.near_copies import near_copies
 from neural_harmonics.evaluation.quality import (
     NOT_SCORED,
@@ -81,6 +81,11 @@ class Assessment:
             summary["regressions"] = _compare(task, sets, groups, scored_groups, seed)
         _warn_of_rare_classes(task, groups)
         return cls(classifier, summary, rows, outputs)
+
+    def probe_outputs(self, task: Task) -> Matrix | None:
+        """With many labels the classifier is the linear probe, which need not be fitted twice."""
+        is_probe = not has_few_labels(self.summary["labels"], task.target)
+        return self.outputs if is_probe and np.array_equal(self.rows, task.test) else None
 
 
 def _fit(

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from neural_harmonics.array_types import Matrix
 from neural_harmonics.evaluation.features import FeatureSets
 from neural_harmonics.evaluation.probes import Scores, score_features
 from neural_harmonics.evaluation.task import Task
@@ -10,8 +11,11 @@ from neural_harmonics.logs import progress_bar, timed
 _FORMAT = 1
 
 
-def compare(task: Task, sets: FeatureSets, seed: int) -> Scores:
-    """The probes are left out for tags and numbers, and where no label can be held out."""
+def compare(task: Task, sets: FeatureSets, seed: int, outputs: Matrix | None = None) -> Scores:
+    """The probes are left out for tags and numbers, and where no label can be held out.
+
+    `outputs` are those of the encoder's linear probe for the test rows, if it is already fitted.
+    """
     about = {
         "format": _FORMAT,
         "classes": task.target.names,
@@ -33,7 +37,13 @@ def compare(task: Task, sets: FeatureSets, seed: int) -> Scores:
             train, test = (part.reshape(len(part), -1) for part in parts)
             with timed(f"Probing {name}"):
                 scores[name] = score_features(
-                    train, train_labels, test, test_labels, seed, task.groups[task.train]
+                    train,
+                    train_labels,
+                    test,
+                    test_labels,
+                    seed,
+                    task.groups[task.train],
+                    outputs if name == "encoder" else None,
                 )
     majority = float(np.mean(test_labels == np.bincount(train_labels).argmax()))
     return about | {"majority": majority, **scores.pop("encoder"), "baselines": scores}

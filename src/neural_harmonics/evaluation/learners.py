@@ -36,6 +36,10 @@ _RIDGE_PENALTY = 0.1
 _RIDGE_PENALTIES = np.logspace(-2, 6, 17)
 
 
+def has_few_labels(count: int, target: Target) -> bool:
+    return count <= min(MOST_FEW_LABELS, _MOST_CELLS / len(target.names))
+
+
 class Learner:
     """Fits any subset of the labels, so that a fold never sees the others.
 
@@ -48,7 +52,7 @@ class Learner:
         self.target, self.answers, self.groups, self.seed = target, answers, groups, seed
         self.mean, self.std = scaling(features)
         self.features = self.standardise(features)
-        self.has_few_labels = len(answers) <= min(MOST_FEW_LABELS, _MOST_CELLS / len(target.names))
+        self.has_few_labels = has_few_labels(len(answers), target)
         has_unlabelled = len(features) - len(answers) >= _FEWEST_UNLABELLED
         self.can_complete = target.kind == "classes" and self.has_few_labels and has_unlabelled
 

@@ -4,12 +4,17 @@ scikit-learn minimises the same convex objective. Learned features and pixels ar
 that L-BFGS crawls on them as they are, so this solver works in whitened coordinates.
 """
 
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from operator import add, iadd
 from os import cpu_count
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from scipy.linalg import eigh
 from scipy.optimize import minimize
@@ -30,34 +35,65 @@ _FEWEST_ROWS_TO_TUNE = 20
 _SMALLEST_RELATIVE_STD = 0.01
 _TYPICAL_CURVATURE = 0.05  # of the softmax; it affects the speed and not the answer
 _VALUES_AT_ONCE = 2**19
-_BLOCK_VALUES, _MOST_BLOCKS = 2**21, 16
+_BLOCK_VALUES, _GRAM_BLOCK_VALUES, _MOST_COPIED = 2**19, 2**22, 2**25
 _THREADS = ThreadpoolController()
+
+
+@dataclass(frozen=True)
+class Standardised:
+    """Some rows of a table. They are standardised only as they are used, which saves a copy."""
+
+    table: Features
+    rows: Rows
+    mean: Features
+    std: Features
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.rows), self.table.shape[1]
+
+    def __getitem__(self, part: slice) -> Self:
+        return replace(self, rows=self.rows[part])
+
+    def __array__(self, *_: Any, **__: Any) -> Features:
+        values = as_float32(self.table[self.rows])
+        values -= self.mean
+        values /= self.std
+        return values
+
+
+Table = Features | Standardised
 
 
 class LogisticSolver:
     """Fits any subset of the rows that it was built from, which should be centred."""
 
-    def __init__(self, features: Features, classes: int) -> None:
+    def __init__(self, features: Table, classes: int) -> None:
         self.classes = classes
         rows, width = features.shape
         # The optimum lies in the span of the rows, so the smaller Gram matrix gives a full basis.
-        gram = features @ features.T if rows < width else features.T @ features
-        energy, vectors = eigh(gram, overwrite_a=True, driver="evd")
+        if rows < width:
+            whole = np.asarray(features)
+            gram = whole @ whole.T
+        else:
+            parts = (np.asarray(features[s]) for s in _slices(rows, _GRAM_BLOCK_VALUES // width))
+            gram = reduce(iadd, (part.T @ part for part in parts))
+        energy, vectors = eigh(gram.T, overwrite_a=True, driver="evd")
         live = energy > 1e-7 * energy[-1]
         energy, vectors = energy[live], vectors[:, live]
-        self._basis = features.T @ vectors / np.sqrt(energy) if rows < width else vectors
+        self._basis = whole.T @ vectors / np.sqrt(energy) if rows < width else vectors
         self._variances = energy.astype(np.float64) / rows
 
     def fit(
-        self, features: Features, labels: Answers, penalty: float, start: Weights | None = None
+        self, features: Table, labels: Answers, penalty: float, start: Weights | None = None
     ) -> Weights:
         """Minimise the summed cross-entropy plus penalty · ‖W‖² / 2. The bias is not penalised."""
         rows, basis = len(labels), self._basis
-        curvature = _TYPICAL_CURVATURE * self._variances + penalty / rows
-        step = np.append(curvature, _TYPICAL_CURVATURE)[:, None] ** -0.5
+        typical = min(_TYPICAL_CURVATURE, 1 / self.classes)
+        step = np.append(typical * self._variances + penalty / rows, typical)[:, None] ** -0.5
 
-        count = min(_MOST_BLOCKS, 1 + rows * max(features.shape[1], self.classes) // _BLOCK_VALUES)
-        blocks = [*zip(np.array_split(features, count), np.array_split(labels, count), strict=True)]
+        size = max(self.classes, _BLOCK_VALUES // max(features.shape[1], self.classes))
+        blocks = [(features[part], labels[part]) for part in _slices(rows, size)]
 
         def weights(rotated: NDArray[Any]) -> Weights:
             return np.vstack([basis @ rotated[:-1].astype(np.float32), rotated[-1]])
@@ -66,7 +102,7 @@ class LogisticSolver:
             rotated = point.reshape(-1, self.classes) * step
             run = threads.map if len(blocks) > 1 else map
             found = run(partial(_loss_and_slopes, weights(rotated).astype(np.float32)), blocks)
-            loss, slope, of_bias = (sum(terms) for terms in zip(*found, strict=True))
+            loss, slope, of_bias = reduce(lambda sums, terms: (*map(add, sums, terms),), found)
             gradient = (
                 np.vstack([(slope @ basis).T + penalty * rotated[:-1], of_bias]) * step / rows
             )
@@ -79,27 +115,34 @@ class LogisticSolver:
         options = {"gtol": 1e-4, "ftol": 1e-7, "maxiter": 1000}
         # NumPy and SciPy each bring a BLAS, and two sets of spinning threads starve each other.
         # So a large problem is shared out by blocks of rows instead.
-        with _THREADS.limit(limits=1, user_api="blas"), ThreadPoolExecutor(cpu_count()) as threads:
+        with one_thread_each() as threads:
             best = minimize(objective, first.ravel(), jac=True, method="L-BFGS-B", options=options)
         return weights(best.x.reshape(-1, self.classes) * step)
 
 
+@contextmanager
+def one_thread_each() -> Iterator[ThreadPoolExecutor]:
+    """A worker for each core, in which BLAS and torch start no threads of their own."""
+    # OpenMP's limit holds only in the thread that set it.
+    no_openmp = partial(_THREADS.limit, limits=1, user_api="openmp")
+    with _THREADS.limit(limits=1), ThreadPoolExecutor(cpu_count(), initializer=no_openmp) as pool:
+        yield pool
+
+
 def scaling(features: Features) -> tuple[Features, Features]:
     """The mean and deviation that standardise `features`."""
-    mean = features.mean(0, dtype=np.float64).astype(np.float32)
     parts = np.array_split(features, 1 + features.size // _VALUES_AT_ONCE)
-    squares = sum(np.square(part - mean).sum(0, dtype=np.float64) for part in parts)
+    total = sum(as_float32(part).sum(0, dtype=np.float64) for part in parts)
+    mean = np.asarray(total / len(features), np.float32)
+    squares = sum(np.square(as_float32(part) - mean).sum(0, dtype=np.float64) for part in parts)
     std = np.sqrt(squares / len(features)).astype(np.float32)
     # A feature that barely varies is noise, and standardising must not blow it up.
     return mean, np.maximum(std, _SMALLEST_RELATIVE_STD * std.mean() + 1e-12)
 
 
-def standardised(features: Features, mean: Features, std: Features, rows: Rows) -> Features:
-    """Those rows, in float32. It takes no more memory than its result."""
-    result = np.empty((len(rows), features.shape[1]), np.float32)
-    for start in range(0, len(rows), step := 1 + _VALUES_AT_ONCE // features.shape[1]):
-        result[start : start + step] = (features[rows[start : start + step]] - mean) / std
-    return result
+def as_float32(features: Features) -> Features:
+    """torch converts half precision several times as fast as NumPy does."""
+    return features if features.dtype == np.float32 else torch.from_numpy(features).float().numpy()
 
 
 def fit_linear(
@@ -116,18 +159,21 @@ def fit_linear(
     """
     kept, held = hold_out(strata_of(labels), 0.2, seed, groups)
     order, cut = np.append(kept, held), len(kept)
-    features, labels = standardised(features, *scale, order), labels[order]
-    solver = LogisticSolver(features, classes)
+    lazy, labels = Standardised(features, order, *scale), labels[order]
+    table = np.asarray(lazy) if features.size <= _MOST_COPIED else lazy
+    solver = LogisticSolver(table, classes)
     if len(held) < _FEWEST_ROWS_TO_TUNE:
-        return solver.fit(features, labels, _UNTUNED_PENALTY)
+        return solver.fit(table, labels, _UNTUNED_PENALTY)
     least, chosen, warm = np.inf, _PENALTIES[0], None
     for penalty in _PENALTIES:
-        weights = solver.fit(features[:cut], labels[:cut], penalty, warm)
-        error, _ = _cross_entropy(logits_of(weights, features[cut:]), labels[cut:])
+        weights = solver.fit(table[:cut], labels[:cut], penalty, warm)
+        parts = _slices(len(held), 1 + _BLOCK_VALUES // table.shape[1])
+        logits = [logits_of(weights, np.asarray(table[cut:][part])) for part in parts]
+        error, _ = _cross_entropy(np.concatenate(logits), labels[cut:])
         if error > least:
             break
         least, chosen, warm = error, penalty, weights
-    return solver.fit(features, labels, chosen, warm)
+    return solver.fit(table, labels, chosen, warm)
 
 
 def logits_of(weights: Weights, features: Features) -> Features:
@@ -141,8 +187,8 @@ def predict(weights: Weights, features: Features) -> Features:
     return log_softmax(logits_of(weights, features), axis=1)
 
 
-def _loss_and_slopes(weights: NDArray[Any], block: tuple[Features, Answers]) -> tuple[Any, ...]:
-    features, labels = block
+def _loss_and_slopes(weights: NDArray[Any], block: tuple[Table, Answers]) -> tuple[Any, ...]:
+    features, labels = np.asarray(block[0]), block[1]
     loss, residual = _cross_entropy(logits_of(weights, features), labels)
     return loss * len(labels), residual.T @ features, residual.sum(0, dtype=np.float64)
 
@@ -158,3 +204,7 @@ def _cross_entropy(logits: Features, labels: Answers) -> tuple[float, Features]:
     logits /= totals
     logits[rows, labels] -= 1
     return float((np.log(totals[:, 0], dtype=np.float64) - own).mean()), logits
+
+
+def _slices(count: int, size: int) -> list[slice]:
+    return [slice(start, start + size) for start in range(0, count, size)]

@@ -3,21 +3,26 @@
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from scipy.stats import mode
-from sklearn.preprocessing import normalize
-from threadpoolctl import ThreadpoolController
 
-from neural_harmonics.array_types import Features
-from neural_harmonics.evaluation.linear import fit_linear, logits_of, scaling
+from neural_harmonics.array_types import Features, Matrix
+from neural_harmonics.evaluation.linear import (
+    Weights,
+    as_float32,
+    fit_linear,
+    logits_of,
+    one_thread_each,
+    scaling,
+)
+from neural_harmonics.evaluation.nearest import nearest_by_cosine
 from neural_harmonics.evaluation.splits import Labels, Rows, per_class
+from neural_harmonics.hardware import release_memory
 
 Scores = dict[str, Any]
 
-_THREADS = ThreadpoolController()
 _NEIGHBOURS = 10
-_SIMILARITIES_AT_ONCE = 2**24
+_TEST_VALUES_AT_ONCE = 2**19
 # For each number of labels a class. More labels vary less between draws, and cost more.
 _DRAWS = {1: 10, 10: 10, 100: 3}
 
@@ -29,39 +34,47 @@ def score_features(
     test_labels: Labels,
     seed: int,
     groups: Labels | None = None,
+    outputs: Matrix | None = None,
 ) -> Scores:
     """Accuracy on the test rows from every training label, and from a few labels a class.
 
-    Labels run from 0, and every class occurs in `train_labels`.
+    Labels run from 0, and every class occurs in `train_labels`. `outputs` are for the test rows,
+    from a linear probe that has already been fitted to every training label.
     """
     classes = int(train_labels.max()) + 1
     mean, std = scaling(train)
-    test = test.astype(np.float32, copy=False)
+    blocks = np.array_split(test, 1 + test.size // _TEST_VALUES_AT_ONCE)
 
-    def score(rows: Rows | slice) -> Scores:
-        features, labels = train[rows], train_labels[rows]
-        weights = fit_linear(
-            features, labels, classes, seed, None if groups is None else groups[rows], (mean, std)
-        )
+    def fit(rows: Rows | slice) -> Weights:
+        part = None if groups is None else groups[rows]
+        weights = fit_linear(train[rows], train_labels[rows], classes, seed, part, (mean, std))
         weights[:-1] /= std[:, None]
         weights[-1] -= mean @ weights[:-1]
-        logits = logits_of(weights, test)
+        return weights.astype(np.float32)
+
+    def score(rows: Rows | slice, logits: Matrix | None = None) -> Scores:
+        if logits is None:
+            weights = fit(rows)
+            logits = np.concatenate([logits_of(weights, as_float32(block)) for block in blocks])
         linear = _accuracies(logits.argmax(1), test_labels) | top_accuracies(logits, test_labels)
         # With more neighbours than a class has labels, the right class could not fill the vote.
+        labels = train_labels[rows]
         k = min(_NEIGHBOURS, int(np.median(np.bincount(labels))))
-        votes = _vote(features, labels, test, k)
+        # A tie goes to the earlier class.
+        votes = mode(labels[nearest_by_cosine(train[rows], test, k)], axis=1).mode
         return {"linear": linear, "knn": {**_accuracies(votes, test_labels), "k": k}}
 
-    few_labels = []
+    release_memory()
+    whole, few_labels = score(slice(None), outputs), []
     for count, repeats in _DRAWS.items():
         if count < np.median(np.bincount(train_labels)):
-            with _THREADS.limit(
-                limits=1
-            ):  # On problems this small, threads only wait for each other.
-                draws = [score(per_class(train_labels, count, seed + i)) for i in range(repeats)]
+            release_memory()
+            with one_thread_each() as threads:
+                picks = (per_class(train_labels, count, seed + i) for i in range(repeats))
+                draws = list(threads.map(score, picks))
             spreads = {name: _spread(draws, name) for name in ("linear", "knn")}
             few_labels.append({"per_class": count, "draws": repeats, **spreads})
-    return {**score(slice(None)), "few_labels": few_labels}
+    return {**whole, "few_labels": few_labels}
 
 
 def top_accuracies(logits: NDArray[Any], labels: Labels) -> dict[str, float]:
@@ -71,18 +84,6 @@ def top_accuracies(logits: NDArray[Any], labels: Labels) -> dict[str, float]:
     is_earlier = np.arange(logits.shape[1]) < labels[:, None]
     ranks = ((logits > own) | ((logits == own) & is_earlier)).sum(1)
     return {f"top{k}": float((ranks < k).mean()) for k in ((1, 5) if logits.shape[1] > 5 else (1,))}
-
-
-def _vote(features: Features, labels: Labels, test: Features, k: int) -> Labels:
-    """The commonest class of the k nearest by cosine. A tie goes to the earlier class."""
-    known = normalize(features.astype(np.float32), copy=False)
-    parts = np.array_split(test, 1 + len(test) * len(known) // _SIMILARITIES_AT_ONCE)
-    # NumPy multiplies faster than torch does, and torch selects faster.
-    with _THREADS.limit(
-        limits=1, user_api="openmp"
-    ):  # torch's idle threads would spin while NumPy works.
-        nearest = torch.cat([torch.from_numpy(part @ known.T).topk(k).indices for part in parts])
-    return mode(labels[nearest.numpy()], axis=1).mode
 
 
 def _accuracies(predicted: NDArray[np.intp], labels: Labels) -> dict[str, float]:
