@@ -115,13 +115,13 @@ class LogisticSolver:
         options = {"gtol": 1e-4, "ftol": 1e-7, "maxiter": 1000}
         # NumPy and SciPy each bring a BLAS, and two sets of spinning threads starve each other.
         # So a large problem is shared out by blocks of rows instead.
-        with one_thread_each() as threads:
+        with _one_thread_each() as threads:
             best = minimize(objective, first.ravel(), jac=True, method="L-BFGS-B", options=options)
         return weights(best.x.reshape(-1, self.classes) * step)
 
 
 @contextmanager
-def one_thread_each() -> Iterator[ThreadPoolExecutor]:
+def _one_thread_each() -> Iterator[ThreadPoolExecutor]:
     """A worker for each core, in which BLAS and torch start no threads of their own."""
     # OpenMP's limit holds only in the thread that set it.
     no_openmp = partial(_THREADS.limit, limits=1, user_api="openmp")

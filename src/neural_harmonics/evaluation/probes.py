@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import mode
+from threadpoolctl import threadpool_limits
 
 from neural_harmonics.array_types import Features, Matrix
 from neural_harmonics.evaluation.linear import (
@@ -12,7 +13,6 @@ from neural_harmonics.evaluation.linear import (
     as_float32,
     fit_linear,
     logits_of,
-    one_thread_each,
     scaling,
 )
 from neural_harmonics.evaluation.nearest import nearest_by_cosine
@@ -69,9 +69,8 @@ def score_features(
     for count, repeats in _DRAWS.items():
         if count < np.median(np.bincount(train_labels)):
             release_memory()
-            with one_thread_each() as threads:
-                picks = (per_class(train_labels, count, seed + i) for i in range(repeats))
-                draws = list(threads.map(score, picks))
+            with threadpool_limits(1):  # On problems this small, threads only wait for each other.
+                draws = [score(per_class(train_labels, count, seed + i)) for i in range(repeats)]
             spreads = {name: _spread(draws, name) for name in ("linear", "knn")}
             few_labels.append({"per_class": count, "draws": repeats, **spreads})
     return {**whole, "few_labels": few_labels}
