@@ -1,9 +1,12 @@
 """Errors that a user can put right, and the wording that they share."""
 
-from collections.abc import Collection, Sequence
+import re
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 _MOST_CHOICES_LISTED = 10
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 class HarmonicsError(ValueError):
@@ -34,3 +37,29 @@ def require(holds: bool, name: str, value: object, expected: str) -> None:
 def abbreviate(items: Sequence[object], most: int = 8) -> str:
     """The first few items, for a message."""
     return ", ".join(map(str, items[:most])) + ", …" * (len(items) > most)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def printable(text: str) -> str:
+    """With its control characters escaped, so that a file's name cannot drive the terminal."""
+    return _CONTROL.sub(lambda found: f"\\x{ord(found[0]):02x}", text)
+
+
+@contextmanager
+def unless_damaged(file: object, otherwise: str = "") -> Iterator[None]:
+    """For a library's call on a user's file. Parsers raise many types for a damaged one."""
+    try:
+        yield
+    except HarmonicsError:
+        raise
+    except (PermissionError, FileNotFoundError) as error:
+        raise HarmonicsError(f"Cannot read {file}: {error.strerror}.") from error
+    except MemoryError as error:
+        raise HarmonicsError(f"{file} is damaged, or too large for the memory.") from error
+    except Exception as error:
+        remedy = "Copy it or save it again."
+        cause = f"{file} is damaged, or {otherwise}." if otherwise else f"{file} is damaged."
+        raise HarmonicsError(f"{cause} {remedy}") from error

@@ -1,12 +1,14 @@
 """Where our files live, reading them back, and writing them without losing what was there."""
 
+import copy
 import hashlib
 import json
 import os
 import tempfile
+import time
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,8 @@ PathLike = str | os.PathLike[str]
 
 HEADER_KEY = "neural_harmonics"
 LOCK_FILE = ".lock"
+
+_STARTED = time.time()
 
 
 def cache_root() -> Path:
@@ -40,12 +44,12 @@ def read_tensors(
     try:
         with safetensors.safe_open(path, framework) as file:
             header = json.loads((file.metadata() or {})[HEADER_KEY])
-            tensors = {
-                key: file.get_tensor(key) for key in (file.keys() if names is None else names)
-            }
-    except (safetensors.SafetensorError, KeyError, json.JSONDecodeError) as error:
+            version, keys = header["format"], file.keys() if names is None else names
+            # A tensor is a map of the file, and would change with it.
+            tensors = {key: copy.deepcopy(file.get_tensor(key)) for key in keys}
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
         raise HarmonicsError(f"{path} is damaged or is not a run's file. Copy it again.") from error
-    require_format(path, header["format"], newest)
+    require_format(path, version, newest)
     return header, tensors
 
 
@@ -61,7 +65,12 @@ def require_format(path: PathLike, version: object, newest: int) -> None:
 def atomic_write(path: Path) -> Iterator[Path]:
     """Yield a temporary path, which replaces `path` only if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{uuid.uuid4().hex}.partial")
+    mark = fingerprint([path.name])[:16]
+    for earlier in path.parent.glob(f".{mark}*.partial"):
+        with suppress(OSError):
+            if earlier.stat().st_mtime < _STARTED:  # A killed command left it.
+                earlier.unlink()
+    scratch = path.with_name(f".{mark}{uuid.uuid4().hex[:16]}.partial")
     try:
         yield scratch
         # Without this, a power cut could leave the new name on a file that was never written.
@@ -88,3 +97,19 @@ def require_writable(folder: Path, remedy: str) -> None:
         tempfile.TemporaryFile(dir=nearest_existing(folder)).close()
     except OSError as error:
         raise HarmonicsError(f"Cannot write to {folder}: {error.strerror}. {remedy}") from error
+
+
+def require_not_replaced(out: Path, inputs: Iterable[object], flag: str = "--out") -> None:
+    """Refuse an output that is one of the command's inputs, under any name."""
+    if not out.exists():
+        return
+    for given in inputs:
+        if isinstance(given, str | os.PathLike):
+            path = Path(given).expanduser()
+            if path.exists() and out.samefile(path):
+                raise HarmonicsError(f"That would replace {path} itself. Choose another {flag}.")
+
+
+def escaped_name(name: str) -> str:
+    """A file's name as text that can be stored, though its bytes may not be UTF-8."""
+    return name if name.isascii() else os.fsencode(name).decode("utf-8", "backslashreplace")

@@ -13,6 +13,8 @@ from contextlib import AbstractContextManager, contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
+from neural_harmonics.errors import printable
+
 logger = logging.getLogger("neural_harmonics")
 # Markup is off, because messages quote users' file names.
 console = Console(stderr=True, markup=False, emoji=False, highlight=False)
@@ -23,7 +25,7 @@ class _ConsoleHandler(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         if not (logger.propagate and logging.root.handlers):
-            console.print(self.format(record), soft_wrap=True)
+            console.print(printable(self.format(record)), soft_wrap=True)
 
 
 # A run can last for hours, so it says what it is doing unless the caller has chosen a level.

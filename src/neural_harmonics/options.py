@@ -10,7 +10,6 @@ from types import NoneType, UnionType
 from typing import (
     Annotated,
     Any,
-    BinaryIO,
     Literal,
     ParamSpec,
     TypeVar,
@@ -21,12 +20,14 @@ from typing import (
 
 from jsonargparse import ArgumentParser, set_loader
 from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.events import AliasEvent, CollectionEndEvent, CollectionStartEvent
 
 from neural_harmonics.errors import HarmonicsError, require, unknown
 
 # What a config holds in place of a module or a function, since a run stores no code.
 CUSTOM = "custom"
+MOST_YAML_BYTES, _MOST_YAML_LEVELS = 100_000, 16
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -67,8 +68,17 @@ def require_ranges(settings: Any) -> None:
                 require(value in limits, each.name, value, str(limits))
 
 
-def read_yaml(source: str | BinaryIO) -> Any:
+def read_yaml(source: str | bytes) -> Any:
     """YAML 1.2. The older YAML 1.1 reads 010 as 8 and 1:30 as 90."""
+    if len(source) > MOST_YAML_BYTES:
+        raise MarkedYAMLError(problem=f"it is over the limit of {MOST_YAML_BYTES:,} bytes")
+    depth = aliases = 0
+    for event in YAML(typ="safe", pure=True).parse(source):
+        depth += isinstance(event, CollectionStartEvent) - isinstance(event, CollectionEndEvent)
+        aliases += isinstance(event, AliasEvent)
+        if max(depth, aliases) > _MOST_YAML_LEVELS:
+            problem = f"it is over the limit of {_MOST_YAML_LEVELS} levels or aliases"
+            raise MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
     return YAML(typ="safe", pure=True).load(source)
 
 

@@ -3,6 +3,7 @@
 Most imports here are made late, so that `--help` answers at once.
 """
 
+import io
 import json
 import logging
 import sys
@@ -12,7 +13,7 @@ from typing import Any, NamedTuple
 
 import neural_harmonics
 from neural_harmonics.cli.signatures import read_signature
-from neural_harmonics.errors import HarmonicsError, unknown
+from neural_harmonics.errors import HarmonicsError, printable, unknown
 
 _USER_ERROR, _INTERRUPTED = 2, 130
 
@@ -52,6 +53,9 @@ COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     name, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
     try:
         if name in ("-h", "--help"):
             print(overview())
@@ -60,7 +64,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         else:
             _run(name, arguments)
     except (HarmonicsError, OSError) as error:
-        print(f"harmonics: {error}", file=sys.stderr)
+        print(printable(f"harmonics: {error}"), file=sys.stderr)
         return _USER_ERROR
     except KeyboardInterrupt:
         return _INTERRUPTED
@@ -108,4 +112,13 @@ def _run(name: str, arguments: Sequence[str]) -> None:
     if as_json:
         print(json.dumps(result, indent=2))
     elif command.printer:
-        resolve_name(f"neural_harmonics.display.{command.printer}")(result)
+        resolve_name(f"neural_harmonics.display.{command.printer}")(_escaped(result))
+
+
+def _escaped(value: Any) -> Any:
+    """A result with every text in it made safe to print."""
+    if isinstance(value, dict):
+        return {_escaped(key): _escaped(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [*map(_escaped, value)]
+    return printable(value) if isinstance(value, str) else value

@@ -8,11 +8,12 @@ import numpy as np
 
 from neural_harmonics.completion.completer import MatrixCompleter
 from neural_harmonics.completion.selection import held_out_count
-from neural_harmonics.errors import HarmonicsError, require
+from neural_harmonics.errors import require
 from neural_harmonics.files import PathLike
 from neural_harmonics.logs import logger
 from neural_harmonics.options import validate_arguments
-from neural_harmonics.tables.filling import suffixes_for, write_filled
+from neural_harmonics.tables.filling import like_the_known, suffixes_for, write_filled
+from neural_harmonics.tables.numbers import is_missing
 from neural_harmonics.tables.numeric import TableOptions, read_numeric
 from neural_harmonics.tables.writing import output_path
 
@@ -35,23 +36,21 @@ def complete(
         rank: The model's rank. By default it is chosen on held-out cells.
         seed: Fixes which cells are held out.
         overwrite: Replace `out` if it exists.
-        **reading: `columns`, `ignore`, `header` or `decimal`.
+        **reading: `columns`, `ignore`, `header`, `decimal` or `sheet`.
 
     Returns:
         What `--json` prints: the cells `filled`, and the `error` beside the `baseline_error`.
     """
     require(0 <= seed < 2**32, "seed", seed, "from 0 to 2³² − 1")
     source = Path(table).expanduser()
-    path = output_path(out, suffixes_for(source), overwrite)
-    if path.resolve() == source.resolve():
-        raise HarmonicsError("That would lose which cells were measured. Choose another --out.")
+    path = output_path(out, suffixes_for(source), overwrite, inputs=[source])
     numbers = read_numeric(source, reading)
     values, gaps = numbers.values, np.isnan(numbers.values)
     highest = min(values.shape)
     require(rank is None or 1 <= rank <= highest, "rank", rank, f"from 1 to {highest}")
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # The result says it all.
         model = MatrixCompleter(rank, random_state=seed).fit(values)
-    completed, empty_rows = model.transform(values), gaps.all(1)
+    completed, empty_rows = like_the_known(values, model.transform(values)), gaps.all(1)
     completed[empty_rows] = np.nan
     filled = gaps & ~np.isnan(completed)
     write_filled(path, numbers, completed)
@@ -72,4 +71,9 @@ def complete(
         ],
         "empty_lines": [numbers.rows[row].line for row in np.flatnonzero(empty_rows)],
         "empty_columns": [names[column] for column in np.flatnonzero(gaps.all(0))],
+        "unfilled": {
+            name: count
+            for name, cells in numbers.texts().items()
+            if (count := sum(map(is_missing, cells)))
+        },
     }

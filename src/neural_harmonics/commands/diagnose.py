@@ -18,7 +18,7 @@ def diagnose(
 
     Args:
         files: One or more .npy, .npz, .safetensors, Parquet or CSV files, with a row an item.
-        **reading: `columns`, `ignore`, `header` or `decimal`.
+        **reading: `columns`, `ignore`, `header`, `decimal` or `sheet`.
 
     Returns:
         What `--json` prints: for each file its `verdict`, `effective_rank`, `coherence` and more.

@@ -1,5 +1,7 @@
 """`harmonics eigenmap`."""
 
+from collections.abc import Sequence
+from os.path import isfile
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -22,6 +24,8 @@ from neural_harmonics.tables.writing import output_path
 # Columns whose deviations differ by more than this factor are probably in different units.
 _UNEVEN_SCALES = 30
 _EIGENVALUES_PLOTTED = 10
+_MOST_EDGES, _USUAL_NEIGHBOURS = 20_000_000, 100
+_MOST_CODES = 10
 
 
 @validate_arguments
@@ -49,7 +53,7 @@ def eigenmap(
         distance: euclidean; standardised, for columns in different units; or cosine, for
             embeddings.
         overwrite: Replace `out`, and the .png file of the same name, if they exist.
-        **reading: `columns`, `ignore`, `header` or `decimal`.
+        **reading: `columns`, `ignore`, `header`, `decimal` or `sheet`.
 
     Returns:
         The coordinates, of shape (rows, dims).
@@ -57,11 +61,16 @@ def eigenmap(
     require(dims >= 1, "dims", dims, "1 or more")
     require(neighbours >= 1, "neighbours", neighbours, "1 or more")
     require(clusters is None or clusters >= 2, "clusters", clusters, "2 or more")
-    path = output_path(out, [".csv", ".parquet"], overwrite)
+    path = output_path(out, [".csv", ".parquet"], overwrite, inputs=[table])
     plot = output_path(path.with_suffix(".png"), [".png"], overwrite)
-    if path.resolve() == Path(table).expanduser().resolve():
-        raise HarmonicsError("That would replace the table itself. Choose another --out.")
     vectors = read_vectors(table, reading)
+    _warn_if_among_images(plot, vectors)
+    edges = min(neighbours, len(vectors.values)) * len(vectors.values)
+    if edges > _MOST_EDGES and neighbours > _USUAL_NEIGHBOURS:
+        raise HarmonicsError(
+            f"That graph would have {edges:,} edges, over the limit of {_MOST_EDGES:,}. "
+            "Lower --neighbours."
+        )
     names = [f"h{k}" for k in range(1, dims + 1)]
     if taken := {*names, *(["cluster"] if clusters else [])} & set(vectors.texts):
         raise HarmonicsError(f"{table} has a column {taken.pop()}, as the output will. Rename it.")
@@ -90,11 +99,24 @@ def eigenmap(
     return coordinates
 
 
+def _warn_if_among_images(plot: Path, vectors: Vectors) -> None:
+    """The ids that `embed` wrote show where the images are."""
+    for first in vectors.texts.get("id", ())[:1]:
+        for folder in plot.absolute().parents:
+            if Path(first).suffix and not Path(first).is_absolute() and isfile(folder / first):  # noqa: PTH113
+                logger.warning(
+                    f"{plot} is among the images that were embedded, and will be taken for one of "
+                    "them. Move it, or choose an --out elsewhere."
+                )
+                return
+
+
 def _points(table: PathLike, vectors: Vectors, distance: str) -> Matrix:
     points = np.asarray(vectors.values, np.float64)
     require(len(points) > 1, f"The number of rows in {table}", len(points), "2 or more")
     vectors.require_finite(table)
     varies = np.ptp(points, axis=0) > 0
+    _warn_of_codes(points, vectors.names)
     scales = np.where(varies, points.std(0), np.nan)
     if distance == "standardised":
         return points / np.nan_to_num(scales, nan=np.inf)
@@ -107,3 +129,15 @@ def _points(table: PathLike, vectors: Vectors, distance: str) -> Matrix:
                 "the distances. If units differ, pass --distance standardised."
             )
     return points
+
+
+def _warn_of_codes(points: Matrix, names: Sequence[str]) -> None:
+    """A lone column of a few whole numbers, among measurements, is often the class."""
+    is_whole = (points == points.round()).all(0) if names else np.zeros(0)
+    if is_whole.sum() == 1 < len(names) - 1:
+        column = int(is_whole.argmax())
+        if 1 < len(np.unique(points[:, column])) <= min(_MOST_CODES, len(points) / 5):
+            logger.warning(
+                f"Column {names[column]} holds a few whole numbers, and shapes the map. If they "
+                f"are classes, pass --ignore {names[column]}, and they will colour it instead."
+            )

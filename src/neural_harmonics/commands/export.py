@@ -8,7 +8,7 @@ from neural_harmonics.errors import require
 from neural_harmonics.evaluation.classifier import Classifier
 from neural_harmonics.exporting.to_onnx import export_onnx
 from neural_harmonics.exporting.to_timm import export_timm
-from neural_harmonics.files import PathLike
+from neural_harmonics.files import PathLike, require_not_replaced
 from neural_harmonics.logs import logger
 from neural_harmonics.models.opening import EncoderLike, as_encoder
 from neural_harmonics.models.storage import EncoderState, run_of, weights_digest
@@ -51,6 +51,7 @@ def export(
     if encoder is run:  # Exporting changes its device and memory layout.
         encoder = EncoderState.of(encoder).build_like(encoder)
     path = Path(out).expanduser()
+    require_not_replaced(path, [encoder.run or encoder.name])
     if format == "onnx":
         usage = export_onnx(encoder, path, overwrite, head)
     else:

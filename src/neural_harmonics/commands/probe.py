@@ -159,6 +159,7 @@ def probe(
     scores = compare(task, sets, seed, assessment.probe_outputs(task))
     release_memory()
     scores["classifier"] = assessment.summary
+    scores["encoder_digest"] = weights_digest(encoder)
     if untrained:
         scores["baselines"]["untrained"] |= _describe_start(run_of(encoder))
     if theirs:

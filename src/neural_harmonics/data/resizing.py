@@ -7,11 +7,14 @@ import numpy as np
 from PIL import Image
 
 from neural_harmonics.data.formats.common import Pixels
+from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.options import Range
 
 Fit = Literal["stretch", "crop", "pad"]
 IMAGE_SIZES = Range(8, 1024)
 Box = tuple[float, float, float, float]
+
+_ALWAYS_ALLOWED, _MOST_ENLARGED = 600, 8
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,15 @@ class EvalTransform:
 
         (left, right), (top, bottom) = kept(width), kept(height)
         return left, top, right, bottom
+
+
+def require_worth_enlarging(size: int, side: int) -> None:
+    """`side` is that of the images. Published models go up to 600 px, which is always allowed."""
+    if size > max(_ALWAYS_ALLOWED, _MOST_ENLARGED * side):
+        raise HarmonicsError(
+            f"The images are about {side} px, and above {_ALWAYS_ALLOWED} px the limit is "
+            f"{_MOST_ENLARGED} times their size. Lower --image-size from {size}."
+        )
 
 
 def make_square(

@@ -6,10 +6,14 @@ from pathlib import Path
 import numpy as np
 
 from neural_harmonics.array_types import Matrix
-from neural_harmonics.display.charts import COLOURS, draw_eigenvalues, draw_points, figure
+from neural_harmonics.display.charts import (
+    COLOURS,
+    draw_eigenvalues,
+    draw_legend,
+    draw_points,
+    figure,
+)
 from neural_harmonics.files import atomic_write
-
-_LONGEST_NAME = 24
 
 
 def write_eigenmap_plot(
@@ -24,9 +28,7 @@ def write_eigenmap_plot(
         points, spectrum = drawn.subplots(1, 2, width_ratios=(5, 2), gridspec_kw={"wspace": 0.08})
         classes = texts.get("label") or texts.get("cluster") or next(few, ())
         if legend := draw_points(points, np.column_stack([coordinates[:, 0], second]), classes):
-            keys = [points.scatter([], [], 30, colour, linewidths=0) for colour in legend.values()]
-            names = [name[:_LONGEST_NAME] + "…" * (len(name) > _LONGEST_NAME) for name in legend]
-            points.legend(keys, names, loc="center left", bbox_to_anchor=(1, 0.5), handletextpad=0)
+            draw_legend(points, legend)
         points.set(xlabel="h1", ylabel="row" if is_flat else "h2")
         draw_eigenvalues(spectrum, eigenvalues)
         drawn.savefig(scratch, format="png", dpi=130)

@@ -92,6 +92,8 @@ def print_completion(result: dict[str, Any]) -> None:
     for kind in ("lines", "columns"):
         if empty := result[f"empty_{kind}"]:
             print(f"These {kind} have no number, and stay empty: {abbreviate(empty)}.")
+    if unfilled := [f"{name} ({count:,})" for name, count in result["unfilled"].items()]:
+        print(f"Gaps stay in the columns that are not read as numbers: {abbreviate(unfilled)}.")
 
 
 def print_plan(result: dict[str, Any]) -> None:

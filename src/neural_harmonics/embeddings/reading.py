@@ -18,14 +18,13 @@ import safetensors
 from numpy.typing import NDArray
 
 from neural_harmonics.data.sources.base import label_text
-from neural_harmonics.errors import HarmonicsError, unknown
+from neural_harmonics.errors import HarmonicsError, unknown, unless_damaged
 from neural_harmonics.files import PathLike
 from neural_harmonics.tables.numeric import read_numeric
 from neural_harmonics.tables.reading import TABLE_SUFFIXES
 
 _USUAL_NAMES = ("embeddings", "embedding", "features", "vectors", "x")
 _ROWS_AT_ONCE = 8192
-_DAMAGE = (ValueError, EOFError, zipfile.BadZipFile, pa.ArrowException, safetensors.SafetensorError)
 
 
 @dataclass(frozen=True)
@@ -52,7 +51,8 @@ class Vectors:
             raise HarmonicsError(
                 f"{file} lacks a number in {len(gaps):,} of its cells, first at "
                 f"{self._place(row)}, column {self.names[column] if self.names else column}.\n"
-                "Remove those rows, or fill a table's gaps with harmonics complete."
+                "Remove those rows, pass the column to --ignore, or fill a table's gaps with "
+                "harmonics complete."
             )
 
     def _place(self, row: int) -> str:
@@ -67,17 +67,11 @@ def read_vectors(file: PathLike, options: dict[str, Any]) -> Vectors:
         raise HarmonicsError(f"No such file: {path}. Give a table, or a file of embeddings.")
     if suffix not in (known := dict.fromkeys([*_READERS, *TABLE_SUFFIXES])):
         raise HarmonicsError(f"Cannot read {path}. Give one of: {', '.join(known)}.")
-    try:
+    with unless_damaged(path, "holds Python objects"):
         vectors = _READERS[suffix](path, wanted) if suffix in _READERS else None
-    except HarmonicsError:
-        raise
-    except _DAMAGE as error:
-        raise HarmonicsError(
-            f"Cannot read {path}: it is damaged, or holds Python objects. Save plain arrays."
-        ) from error
     if vectors is None:
         table = read_numeric(path, options)
-        lines, names = [row.line for row in table.rows], [table.names[i] for i in table.used]
+        lines, names = table.rows.lines.tolist(), [table.names[i] for i in table.used]
         return Vectors(table.values, {**table.texts()}, lines, names)
     if stray := [
         name for name, value in options.items() if name != "columns" and value is not None

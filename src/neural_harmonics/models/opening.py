@@ -2,6 +2,7 @@
 
 import copy
 import os
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,11 +14,11 @@ from neural_harmonics.data.cache import ImageCache
 from neural_harmonics.data.decoding import are_compatible
 from neural_harmonics.data.formats.common import EIGHT_BIT, ReadOptions
 from neural_harmonics.data.preprocessing import Preprocessing
-from neural_harmonics.data.resizing import IMAGE_SIZES, Fit
+from neural_harmonics.data.resizing import IMAGE_SIZES, Fit, require_worth_enlarging
 from neural_harmonics.data.scan import require_few_skipped
 from neural_harmonics.data.sources.base import Source
 from neural_harmonics.errors import HarmonicsError, require
-from neural_harmonics.files import PathLike
+from neural_harmonics.files import PathLike, require_not_replaced
 from neural_harmonics.hardware import pick_device
 from neural_harmonics.logs import logger, timed
 from neural_harmonics.models.backbones.base import BackboneConfig, measure_backbone
@@ -26,7 +27,7 @@ from neural_harmonics.models.hub import names_a_path
 from neural_harmonics.models.pretrained import published_weights, with_channels
 from neural_harmonics.models.storage import EncoderState
 from neural_harmonics.options import validate_arguments
-from neural_harmonics.runs.files import ENCODER_FILE
+from neural_harmonics.runs.files import ENCODER_FILE, is_finished
 from neural_harmonics.runs.folder import RunFolder
 
 EncoderLike = PathLike | Encoder
@@ -57,6 +58,7 @@ class PublishedEncoder(Encoder):
         cache = ImageCache(source, is_streaming=True)
         headers = cache.scan_headers(spec.reading)
         require_few_skipped(source, headers.unreadable)
+        require_worth_enlarging(known.size, headers.side)
         has_own_bands = are_compatible(headers.channels, known.channels)
         if has_own_bands and headers.count(lambda header: header.depth).keys() == {EIGHT_BIT}:
             return self
@@ -108,6 +110,12 @@ def load(
         )
     encoder = EncoderState.read(folder / ENCODER_FILE).build(folder, backbone)
     _refuse_resizing(encoder, image_size, fit)
+    with suppress(HarmonicsError):  # A damaged checkpoint does no harm to the encoder.
+        if not is_finished(folder):
+            logger.warning(
+                f"{folder} was stopped before its end, so its encoder is weaker than it would be. "
+                "Finish it with train --resume."
+            )
     return encoder.to(place)
 
 
@@ -133,10 +141,7 @@ def names_a_model(run: EncoderLike) -> bool:
 def claim_run(out: PathLike, overwrite: bool, *encoders: EncoderLike | None) -> RunFolder:
     """For a run that will be made from `encoders` without training. Refuse it before the work."""
     path = Path(out).expanduser()
-    for encoder in encoders:
-        source = encoder.run if isinstance(encoder, Encoder) else encoder
-        if source and Path(source).expanduser().resolve() == path.resolve():
-            raise HarmonicsError(f"That would replace {source} itself. Choose another --out.")
+    require_not_replaced(path, (e.run if isinstance(e, Encoder) else e for e in encoders))
     with RunFolder(path, overwrite=overwrite, resume=None) as folder:
         folder.open()
     return folder

@@ -1,17 +1,19 @@
 """The names of a run's files, and reading and writing those that are text."""
 
+import hashlib
 import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import safetensors
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.files import atomic_write, read_tensors, require_format
-from neural_harmonics.options import read_yaml
+from neural_harmonics.options import MOST_YAML_BYTES, read_yaml
 
 RUN_FILES = (
     CONFIG_FILE := "config.yaml",
@@ -29,6 +31,8 @@ RUN_FILES = (
 )
 PROBE_FILES = CLASSIFIER_FILE, PROBE_FILE, MISTAKES_FILE
 EVENTS_FOLDER, REPLACED_FOLDER = "tensorboard", "replaced"
+# It marks the events that a run wrote, which are the only ones that it may remove.
+EVENTS_SUFFIX = ".harmonics"
 CHECKPOINT_FORMAT = 1
 
 Record = dict[str, Any]
@@ -45,6 +49,18 @@ def is_finished(run: Path) -> bool:
     return read_tensors(run / CHECKPOINT_FILE, "np", CHECKPOINT_FORMAT, names=())[0]["finished"]
 
 
+def stored_digest(run: Path) -> str | None:
+    """`weights_digest` of the run's encoder, without torch. None if it has none that is whole."""
+    try:
+        tensors = dict(safetensors.deserialize((run / ENCODER_FILE).read_bytes()))
+    except (OSError, safetensors.SafetensorError):
+        return None
+    digest = hashlib.sha256()
+    for name in sorted(name for name in tensors if name.startswith("backbone.")):
+        digest.update(tensors[name]["data"])
+    return digest.hexdigest()
+
+
 def was_trained(options: Mapping[str, Any]) -> bool:
     """From a run's config. It is false for a run that `adapt` or `probe --out` made."""
     return "method" in options
@@ -54,7 +70,7 @@ def read_config(path: Path) -> dict[str, Any]:
     """The options in a run's config.yaml, or in a file like it that a user wrote."""
     try:
         with path.open("rb") as file:
-            values = read_yaml(file) or {}
+            values = read_yaml(file.read(MOST_YAML_BYTES + 1)) or {}
     except OSError as error:
         raise HarmonicsError(f"Cannot read the config {path}: {error.strerror}.") from error
     except YAMLError as error:

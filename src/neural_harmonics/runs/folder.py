@@ -1,5 +1,6 @@
 """Claiming a folder for a run: one writer at a time, and never overwriting unasked."""
 
+import re
 import shutil
 from collections.abc import Mapping
 from itertools import count
@@ -9,7 +10,7 @@ from typing import Any, Self
 from filelock import FileLock, Timeout
 
 from neural_harmonics.errors import HarmonicsError
-from neural_harmonics.files import LOCK_FILE, remove_partial_writes, require_writable
+from neural_harmonics.files import HEADER_KEY, LOCK_FILE, remove_partial_writes, require_writable
 from neural_harmonics.logs import logger
 from neural_harmonics.runs.files import (
     ADAPTATION_FILE,
@@ -18,6 +19,7 @@ from neural_harmonics.runs.files import (
     CONFIG_FILE,
     ENCODER_FILE,
     EVENTS_FOLDER,
+    EVENTS_SUFFIX,
     PROBE_FILE,
     PROBE_FILES,
     REPLACED_FOLDER,
@@ -26,6 +28,9 @@ from neural_harmonics.runs.files import (
     keep_records,
     write_config,
 )
+
+_OUR_CONFIG = re.compile(rb"format: \d+\r?\n(?=.*^backbone: )(?=.*^image_size: )", re.M | re.S)
+_BYTES_SEARCHED = 256
 
 
 class RunFolder:
@@ -50,10 +55,14 @@ class RunFolder:
         taken = [name for name in RUN_FILES if (self.path / name).exists()]
         if taken:
             self._acquire()
-        # Without a run's first two files, what bears our names is somebody else's.
-        is_ours = UNTRAINED_FILE in taken or (taken == [CONFIG_FILE] and self._has_our_config())
-        if taken and not (self._overwrite or (self.resume and is_ours)):
-            may_resume = is_ours and self.resume is not None and ADAPTATION_FILE not in taken
+        if taken and not self._holds_a_run():
+            raise HarmonicsError(
+                f"{self.path} is not a run, and a run would replace these files in it: "
+                f"{', '.join(taken)}. Choose another --out, or move them."
+            )
+        can_resume = UNTRAINED_FILE in taken or taken == [CONFIG_FILE]
+        if taken and not (self._overwrite or (self.resume and can_resume)):
+            may_resume = can_resume and self.resume is not None and ADAPTATION_FILE not in taken
             raise HarmonicsError(
                 f"{self.path} already holds a run ({taken[0]}). Choose another --out, or pass "
                 f"{'--resume to continue it or ' * may_resume}--overwrite to replace it."
@@ -70,7 +79,7 @@ class RunFolder:
         # Backwards, so that a kill in between leaves nothing that passes for a saved run.
         for name in reversed(RUN_FILES):
             (self.path / name).unlink(missing_ok=True)
-        for events in (self.path / EVENTS_FOLDER).glob("events.out.tfevents.*"):
+        for events in (self.path / EVENTS_FOLDER).glob(f"events.out.tfevents.*{EVENTS_SUFFIX}"):
             events.unlink()
         write_config(self.path / CONFIG_FILE, options)
 
@@ -89,8 +98,15 @@ class RunFolder:
                 f"Another process is training in {self.path}. Wait for it, or choose another --out."
             ) from None
 
-    def _has_our_config(self) -> bool:
-        return (self.path / CONFIG_FILE).read_bytes().startswith(b"format: ")
+    def _holds_a_run(self) -> bool:
+        """Other programs use the same names, so only what is in the files can tell."""
+        for name in (UNTRAINED_FILE, ENCODER_FILE):
+            if (self.path / name).is_file():
+                with (self.path / name).open("rb") as file:
+                    if HEADER_KEY.encode() in file.read(_BYTES_SEARCHED):
+                        return True
+        config = self.path / CONFIG_FILE
+        return config.is_file() and bool(_OUR_CONFIG.match(config.read_bytes()))
 
 
 def drop_stale_probe(run: Path) -> None:

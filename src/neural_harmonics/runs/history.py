@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.files import PathLike
+from neural_harmonics.logs import logger
 from neural_harmonics.metrics.verdict import Verdict, judge, judge_adaptation
 from neural_harmonics.runs.files import (
     ADAPTATION_FILE,
@@ -20,6 +21,7 @@ from neural_harmonics.runs.files import (
     read_config,
     read_record,
     read_records,
+    stored_digest,
     was_trained,
 )
 
@@ -47,14 +49,18 @@ class RunHistory:
                 f"{folder} is not a run: it has no {CONFIG_FILE} that train wrote. "
                 "Give the folder that train's --out named."
             )
+        probe = read_record(folder / PROBE_FILE)
+        if probe and "encoder_digest" in probe and probe["encoder_digest"] != stored_digest(folder):
+            logger.warning(f"The scores in {folder} are another encoder's. Run probe again.")
+            probe = None
         return cls(
             folder,
             options,
             read_records(folder / METRICS_FILE),
             read_records(folder / CHECKS_FILE),
             read_record(folder / GALLERY_FILE),
-            read_record(folder / PROBE_FILE),
-            read_record(folder / MISTAKES_FILE),
+            probe,
+            read_record(folder / MISTAKES_FILE) if probe else None,
             read_record(folder / ADAPTATION_FILE),
             is_finished(folder),
         )

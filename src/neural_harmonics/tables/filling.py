@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from neural_harmonics.files import atomic_write
 from neural_harmonics.tables.numeric import NumericTable
-from neural_harmonics.tables.reading import TEXT_SUFFIXES, StoredNumber
+from neural_harmonics.tables.reading import TEXT_SUFFIXES
+from neural_harmonics.tables.rows import StoredNumber
 from neural_harmonics.tables.writing import write_delimited
 
 # By line and column.
@@ -20,11 +21,29 @@ Fills = dict[tuple[int, int], float]
 
 # A filled value is written to this many digits of its column's deviation.
 _DIGITS = 6
+_FEWEST_TO_SHOW_A_KIND = 8
 
 
 def suffixes_for(source: Path) -> list[str]:
     """A table can be written as its own kind, or as text."""
     return list(dict.fromkeys([source.suffix.lower(), ".csv", ".tsv"]))
+
+
+def like_the_known(
+    known: NDArray[np.float64], completed: NDArray[np.float64]
+) -> NDArray[np.float64]:
+    """A column that has two values, or whole numbers, or none below zero, stays so."""
+    result = completed.copy()
+    for given, filled in zip(known.T, result.T, strict=True):
+        if len(seen := given[~np.isnan(given)]) < _FEWEST_TO_SHOW_A_KIND:
+            continue
+        if len(values := np.unique(seen)) == 2:
+            filled[filled < values.mean()], filled[filled >= values.mean()] = values
+        if (values == values.round()).all():
+            filled[:] = filled.round() + 0.0  # Not −0.
+        if values[0] >= 0:
+            filled[filled < 0] = 0
+    return result
 
 
 def write_filled(path: Path, table: NumericTable, completed: NDArray[np.float64]) -> None:
@@ -33,7 +52,9 @@ def write_filled(path: Path, table: NumericTable, completed: NDArray[np.float64]
         if len(gaps := np.flatnonzero(np.isnan(known) & ~np.isnan(values))):
             spread = max(np.nanstd(known), 1e-9 * np.nanmax(np.abs(known))) or 1
             decimals = max(0, _DIGITS - math.ceil(math.log10(spread)))
-            fills |= {(table.rows[i].line, place): round(float(values[i]), decimals) for i in gaps}
+            fills |= {
+                (int(table.rows.lines[i]), place): round(float(values[i]), decimals) for i in gaps
+            }
     suffix = path.suffix.lower()
     with atomic_write(path) as scratch:
         if suffix in TEXT_SUFFIXES:
@@ -66,8 +87,7 @@ def _write_workbook(path: Path, table: NumericTable, fills: Fills) -> None:
 
     # openpyxl would save a formula without its result, which other programs read as a gap.
     book = openpyxl.load_workbook(table.sheet.path, data_only=True)
-    visible = (sheet for sheet in book.worksheets if sheet.sheet_state == "visible")
-    sheet = next(sheet for sheet in visible if any(map(any, sheet.values)))
+    sheet = book[table.sheet.title]
     for (line, place), value in fills.items():
         sheet.cell(line, place + 1, value)
     book.save(path)

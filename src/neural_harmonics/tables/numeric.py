@@ -1,13 +1,15 @@
 """Finding the numbers in a table: under its header, and apart from its ids and text."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from neural_harmonics.errors import HarmonicsError, abbreviate, unknown
@@ -21,15 +23,19 @@ from neural_harmonics.tables.numbers import (
     is_number,
     number,
 )
-from neural_harmonics.tables.reading import Row, Sheet, plain_name, read_sheet, require_no_overflow
+from neural_harmonics.tables.reading import Sheet, plain_name, read_sheet, require_no_overflow
+from neural_harmonics.tables.rows import Row, Rows
 
 _ROWS_SAMPLED = 500
 _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|code|key|date|timestamp))\W*$|[a-z](Id|ID)$"
-    r"|(?i:^(index|no|nr|row|zip|postcode|label|class|target|split|group|unnamed: \d+))\W*$"
+    r"|(?i:^(index|no|nr|row|zip|postcode|label|class|species|target|split|group|unnamed: \d+))\W*$"
 )
 # Leading zeros, or more digits than a float holds.
 _ID_VALUE = re.compile(r"0\d+|\d{16,}")
+_PLAIN, _THOUSANDS = r"^(-?\d+(\.\d+)?([eE][+-]?\d+)?)?$", r"^-?[1-9]\d{0,2}\.\d{3}$"
+_FRACTION = r"\.\d*[1-9]"
+_UNNAMED = re.compile(r"Unnamed: \d+")
 _WHOLE = re.compile(r"-?\d+([.,]0{1,2})?")
 _TOTALS = {"total", "totals", "subtotal", "grandtotal"}
 _SUMMARIES = {"all", "sum", "mean", "average", "avg", "median", "sd", "std", "min", "max", "count"}
@@ -46,12 +52,14 @@ class TableOptions:
         ignore: Columns to keep as text, by name or position.
         header: Whether a row names the columns: true or false.
         decimal: The decimal mark: a point or a comma.
+        sheet: The sheet to read, in a workbook that has several.
     """
 
     columns: str | list[str] | None = None
     ignore: str | list[str] | None = None
     header: bool | None = None
     decimal: Mark | None = None
+    sheet: str | None = None
 
 
 @dataclass(frozen=True)
@@ -64,7 +72,7 @@ class NumericTable:
     """
 
     sheet: Sheet
-    rows: list[Row]
+    rows: Rows
     names: list[str]
     used: list[int]
     values: NDArray[np.float64]
@@ -74,7 +82,7 @@ class NumericTable:
         """The other columns that hold anything, under distinct names."""
         texts: dict[str, list[str]] = {}
         for place in sorted(set(range(len(self.names))) - set(self.used)):
-            if any(cells := _column(self.rows, place)):
+            if any(cells := self.rows.column(place)):
                 name = self.names[place]
                 name = f"column {name}" if name == str(place + 1) else name
                 texts[f"{name} ({place + 1})" if name in texts else name] = cells
@@ -83,10 +91,11 @@ class NumericTable:
 
 def read_numeric(path: Path, given: dict[str, Any]) -> NumericTable:
     options = TableOptions(**validate(TableOptions, given, "option"))
-    sheet = read_sheet(path)
+    sheet = read_sheet(path, options.sheet, needs_numbers=True)
     header, rows = _split_header(sheet, options.header)
     rows = _without_summaries(rows)
-    require_no_overflow(sheet, header or rows[0], rows)
+    first = header or rows[0]
+    require_no_overflow(sheet, first, rows[rows.widths > len(first.cells)])
     titles = header.cells if header else [""] * len(rows[0].cells)
     names = [title.strip() or str(place) for place, title in enumerate(titles, 1)]
     # pandas and R write their index first, under no name.
@@ -95,20 +104,11 @@ def read_numeric(path: Path, given: dict[str, Any]) -> NumericTable:
     if not used:
         raise HarmonicsError(f"{path} has no column of numbers, only {abbreviate(names)}.")
 
-    lines, columns = [row.line for row in rows], [_column(rows, place) for place in used]
-    cells = (pair for column in columns for pair in zip(lines, column, strict=True))
-    mark = options.decimal or decimal_mark(path, cells, sheet.delimiter)
+    telling = (pair for place in used for pair in _telling_cells(rows, place))
+    mark = options.decimal or decimal_mark(path, telling, sheet.delimiter)
     values = np.empty((len(rows), len(used)))
-    for index, (place, column) in enumerate(zip(used, columns, strict=True)):
-        numbers = [number(cell, mark) for cell in column]
-        for line, cell, value in zip(lines, column, numbers, strict=True):
-            if value is None or abs(value) == np.inf:
-                raise HarmonicsError(
-                    f"Line {line} of {path} has {cell[:40]!r} in column {names[place]}, which is "
-                    f"not a finite number with {describe(mark)}.\n"
-                    "Correct or empty that cell, or pass the column to --ignore."
-                )
-        values[:, index] = numbers
+    for index, place in enumerate(used):
+        values[:, index] = _numbers(path, rows, place, names[place], mark)
     table = NumericTable(sheet, rows, names, used, values, mark)
     kept = f" Not used as numbers: {abbreviate(list(texts))}." if (texts := table.texts()) else ""
     under = "" if header else ", with no header"
@@ -119,8 +119,42 @@ def read_numeric(path: Path, given: dict[str, Any]) -> NumericTable:
     return table
 
 
-def _column(rows: Sequence[Row], place: int) -> list[str]:
-    return [cells[place] if place < len(cells) else "" for _, cells in rows]
+def _plain(rows: Rows, place: int) -> pa.StringArray | None:
+    """The column, if a program wrote all of it as plain numbers. Those are read in bulk."""
+    cells = rows.packed_column(place)
+    is_plain = not len(rows.is_stored) and pc.all(pc.match_substring_regex(cells, _PLAIN)).as_py()
+    return cells if is_plain else None
+
+
+def _telling_cells(rows: Rows, place: int) -> Iterable[tuple[int, str]]:
+    """The cells, with their lines, that can show the decimal mark."""
+    if (cells := _plain(rows, place)) is None:
+        return zip(rows.lines.tolist(), rows.column(place), strict=True)
+    doubtful = pc.match_substring_regex(cells, _THOUSANDS)
+    sure = pc.and_not(pc.match_substring(cells, "."), doubtful)
+    firsts = (pc.index(mask, True).as_py() for mask in (sure, doubtful))
+    return [(int(rows.lines[row]), cells[row].as_py()) for row in firsts if row >= 0]
+
+
+def _numbers(path: Path, rows: Rows, place: int, name: str, mark: Mark) -> Any:
+    if mark == "." and (plain := _plain(rows, place)) is not None:
+        values = pc.if_else(pc.equal(plain, ""), "nan", plain).cast(pa.float64()).to_numpy()
+        if not np.isinf(values).any():
+            return values
+    numbers = [number(cell, mark) for cell in rows.column(place)]
+    for row, value in enumerate(numbers):
+        if value is None or abs(value) == np.inf:
+            line, cells = rows[row]
+            raise HarmonicsError(
+                f"Line {line} of {path} has {cells[place][:40]!r} in column {name}, which is "
+                f"not a finite number with {describe(mark)}.\n"
+                "Correct or empty that cell, or pass the column to --ignore."
+            )
+    return numbers
+
+
+def _cell(row: Row, place: int) -> str:
+    return row.cells[place] if place < len(row.cells) else ""
 
 
 def _is_numeric(cells: Sequence[str]) -> bool:
@@ -129,13 +163,13 @@ def _is_numeric(cells: Sequence[str]) -> bool:
     return 3 * sum(map(is_number, known)) >= len(known) > 0
 
 
-def _split_header(sheet: Sheet, has_header: bool | None) -> tuple[Row | None, list[Row]]:
+def _split_header(sheet: Sheet, has_header: bool | None) -> tuple[Row | None, Rows]:
     """Titles are passed over, as is a header that is repeated among the data."""
     if has_header is False:
-        return None, list(sheet.rows)
+        return None, sheet.rows
     sample = sheet.rows[1:][-_ROWS_SAMPLED:]
-    width = max((len(row.cells) for row in sample), default=0)
-    numeric = [place for place in range(width) if _is_numeric(_column(sample, place))]
+    width = sample.widths.max(initial=0)
+    numeric = [place for place in range(width) if _is_numeric(sample.column(place))]
 
     def is_title(row: Row) -> bool:
         filled = [place for place, cell in enumerate(row.cells) if cell.strip()]
@@ -143,18 +177,19 @@ def _split_header(sheet: Sheet, has_header: bool | None) -> tuple[Row | None, li
         return starts_with_text and 2 * len(set(filled) & set(numeric)) <= len(numeric) > 1
 
     start = next((index for index, row in enumerate(sheet.rows) if not is_title(row)), 0)
-    first, *rest = sheet.rows[start:]
+    first, rest = sheet.rows[start], sheet.rows[start + 1 :]
     if start and all(map(is_number, first.cells)) and len(sheet.rows[start - 1].cells) > 1:
         # Unquoted decimal commas widen every row, until the header looks like a title.
         require_no_overflow(sheet, sheet.rows[start - 1], [first])
     if not (has_header or not numeric or _is_header(sheet.path, first, rest, numeric, start > 0)):
-        return None, [first, *rest]
-    if not (rows := [row for row in rest if row.cells != first.cells]):
+        return None, sheet.rows[start:]
+    starts_alike = (cell == first.cells[0] for cell in rest.column(0))
+    if not (rows := rest.where(lambda row: row.cells != first.cells, starts_alike)):
         raise HarmonicsError(f"{sheet.path} has a header and no rows.")
     return first, rows
 
 
-def _without_summaries(rows: list[Row]) -> list[Row]:
+def _without_summaries(rows: Rows) -> Rows:
     """Totals anywhere, and the notes and statistics under the table."""
 
     def is_footer(row: Row) -> bool:
@@ -163,22 +198,23 @@ def _without_summaries(rows: list[Row]) -> list[Row]:
         return is_note or plain_name(first) in _TOTALS | _SUMMARIES
 
     end = next((i for i in range(len(rows), 0, -1) if not is_footer(rows[i - 1])), len(rows))
-    kept = [row for row in rows[:end] if plain_name(row.cells[0]) not in _TOTALS] or rows
-    if dropped := sorted({row.line for row in rows} - {row.line for row in kept}):
+    is_kept = [plain_name(cell) not in _TOTALS for cell in rows[:end].column(0)]
+    kept = rows[:end][np.array(is_kept, bool)] or rows
+    if dropped := np.setdiff1d(rows.lines, kept.lines).tolist():
         logger.warning(
             f"These lines hold totals or notes, and are not data: {abbreviate(dropped)}."
         )
     return kept
 
 
-def _is_header(path: Path, first: Row, rest: list[Row], numeric: list[int], titled: bool) -> bool:
-    cells = [_column([first], place)[0] for place in numeric]
+def _is_header(path: Path, first: Row, rest: Rows, numeric: list[int], titled: bool) -> bool:
+    cells = [_cell(first, place) for place in numeric]
     if not all(is_number(cell) or is_missing(cell) for cell in cells):
         return True
     steps = _steps(cells)
     rises = len(steps) >= 2 and min(steps) > 0
     # Years, wavelengths and positions name columns, and rise as the rows of data seldom do.
-    others = [_steps([_column([row], place)[0] for place in numeric]) for row in rest[:20]]
+    others = [_steps([_cell(row, place) for place in numeric]) for row in rest[:20]]
     stands_out = rises and 2 * sum(min(other, default=0) > 0 for other in others) < len(others)
     if stands_out and len(set(steps)) == 1 and all(c.strip().isdigit() for c in cells if c):
         return True
@@ -197,12 +233,15 @@ def _steps(cells: Sequence[str]) -> list[float]:
 
 
 def _choose_columns(
-    rows: list[Row], names: list[str], options: TableOptions, keys: Sequence[int]
+    rows: Rows, names: list[str], options: TableOptions, keys: Sequence[int]
 ) -> list[int]:
     def is_data(place: int) -> bool:
-        cells = _column(rows, place)
-        if all(map(is_missing, cells)):
-            return names[place] != str(place + 1)  # An empty column counts if it has a name.
+        plain = _plain(rows, place)
+        if plain is not None and pc.any(pc.match_substring_regex(plain, _FRACTION)).as_py():
+            return place not in keys
+        if all(map(is_missing, cells := rows.column(place))):
+            # An empty column counts if it has a name.
+            return names[place] != str(place + 1) and not _UNNAMED.fullmatch(names[place])
         return place not in keys and _is_numeric(cells) and not _is_id(names[place], cells, place)
 
     ignored = _named(options.ignore or [], names)

@@ -7,18 +7,20 @@ import warnings
 import zipfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, TextIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import webencodings
 
-from neural_harmonics.errors import HarmonicsError
+from neural_harmonics.errors import HarmonicsError, unknown, unless_damaged
+from neural_harmonics.tables.rows import Row, Rows, StoredNumber
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
 TABLE_SUFFIXES = (*TEXT_SUFFIXES, ".xlsx", ".parquet")
@@ -27,16 +29,8 @@ MOST_CELLS = 50_000_000
 
 # A comma also occurs inside numbers and names, so it loses a tie.
 _DELIMITERS = "\t;|,"
-_ROWS_SAMPLED = 200
-
-
-class StoredNumber(str):
-    """A cell that the file holds as a number, so that its point is surely a decimal point."""
-
-
-class Row(NamedTuple):
-    line: int
-    cells: list[str]
+_ROWS_SAMPLED, _CHARACTERS_AT_ONCE = 200, 2_000_000
+_MOST_TEXT = 2**31 - 2**27
 
 
 @dataclass(frozen=True)
@@ -47,34 +41,65 @@ class Sheet:
         rows: Every row that is not blank, titles and header included.
         delimiter: What separates the cells of a text file, and empty for other kinds.
         keys: The positions of the columns that the file marks as an index or as categories.
+        title: That of a workbook's sheet.
     """
 
     path: Path
-    rows: list[Row]
+    rows: Rows
     blank_rows: list[Row]
     delimiter: str = ""
     keys: Sequence[int] = ()
+    title: str = ""
 
 
-def read_sheet(path: Path) -> Sheet:
+def read_sheet(path: Path, title: str | None = None, needs_numbers: bool = False) -> Sheet:
+    """Of a workbook, read the sheet with that `title`, or else the only one that could serve."""
     suffix = path.suffix.lower()
+    require_table(path, TABLE_SUFFIXES)
+    if title is not None and suffix != ".xlsx":
+        raise HarmonicsError(f"--sheet is for a workbook, and {path} is not one. Leave it out.")
+    if suffix == ".xlsx":
+        with unless_damaged(path, "is not xlsx"), warnings.catch_warnings(action="ignore"):
+            title = _choose_sheet(path, title, needs_numbers)
+            return Sheet(path, *_sorted(path, _workbook(path, title)), title=title)
+    if suffix == ".parquet":
+        with unless_damaged(path, "is not Parquet"):
+            return Sheet(path, *_sorted(path, _parquet(path)), keys=_keys(pq.read_schema(path)))
+    with opened_text(path) as file:
+        start = file.read(_CHARACTERS_AT_ONCE)
+        delimiter = max(_DELIMITERS, key=lambda candidate: _regularity(path, start, candidate))
+        if not _regularity(path, start, delimiter):
+            delimiter = ","
+        # Counting takes a moment, where parsing as far as the limit would take many seconds.
+        file.seek(0)
+        cells = 0
+        for part in iter(partial(file.read, _CHARACTERS_AT_ONCE), ""):
+            cells += part.count(delimiter) + (part.count("\n") or part.count("\r"))
+            _require_within(path, cells, MOST_CELLS, "cells")
+        file.seek(0)
+        return Sheet(path, *_sorted(path, _delimited(path, file, delimiter), False), delimiter)
+
+
+def require_table(path: Path, suffixes: Sequence[str]) -> None:
     if not path.is_file():
         raise HarmonicsError(f"No such file: {path}. Give a CSV, TSV, xlsx or Parquet table.")
-    if suffix not in TABLE_SUFFIXES:
+    if path.suffix.lower() not in suffixes:
         raise HarmonicsError(f"Cannot read {path}. Save it as .csv, .tsv, .xlsx or .parquet.")
     _require_within(path, path.stat().st_size, MOST_BYTES, "bytes")
-    if suffix == ".xlsx":
-        return Sheet(path, *_sorted(path, _workbook(path)))
-    if suffix == ".parquet":
-        return Sheet(path, *_sorted(path, _parquet(path)), keys=_keys(pq.read_schema(path)))
+
+
+@contextmanager
+def opened_text(path: Path) -> Iterator[TextIO]:
+    """UTF-8, or whatever a byte-order mark says."""
+    with path.open("rb") as file:
+        _, found = webencodings.decode(file.read(3), "utf-8")
     try:
-        text, _ = webencodings.decode(path.read_bytes(), "utf-8", errors="strict")
+        with path.open(
+            encoding="utf-8-sig" if found.name == "utf-8" else "utf-16", newline=""
+        ) as text:
+            yield text
     except UnicodeDecodeError as error:
         raise HarmonicsError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from error
-    delimiter = max(_DELIMITERS, key=lambda candidate: _regularity(path, text, candidate))
-    if not _regularity(path, text, delimiter):
-        delimiter = ","
-    return Sheet(path, *_sorted(path, _delimited(path, text, delimiter)), delimiter)
 
 
 def plain_name(header: str) -> str:
@@ -92,17 +117,24 @@ def require_no_overflow(sheet: Sheet, header: Row, rows: Iterable[Row]) -> None:
             )
 
 
-def _sorted(path: Path, rows: Iterable[Row]) -> tuple[list[Row], list[Row]]:
+def _sorted(path: Path, rows: Iterable[Row], is_typed: bool = True) -> tuple[Rows, list[Row]]:
     """The rows that hold something, and the blank ones."""
-    filled: list[Row] = []
     blank: list[Row] = []
-    cells = 0
-    for row in rows:
-        _require_within(path, cells := cells + max(1, len(row.cells)), MOST_CELLS, "cells")
-        (filled if any(map(str.strip, row.cells)) else blank).append(row)
-    if not filled:
+
+    def filled() -> Iterator[Row]:
+        cells = size = 0
+        for row in rows:
+            _require_within(path, cells := cells + max(1, len(row.cells)), MOST_CELLS, "cells")
+            text = "".join(row.cells)
+            _require_within(path, size := size + len(text.encode()), _MOST_TEXT, "bytes of text")
+            if text.strip():
+                yield row
+            else:
+                blank.append(row)
+
+    if not (kept := Rows.of(filled(), is_typed)):
         raise HarmonicsError(f"{path} is empty. Give a table with a header and some rows.")
-    return filled, blank
+    return kept, blank
 
 
 def _require_within(path: Path, amount: int, limit: int, unit: str) -> None:
@@ -110,8 +142,7 @@ def _require_within(path: Path, amount: int, limit: int, unit: str) -> None:
         raise HarmonicsError(f"{path} is over the limit of {limit:,} {unit} for a table. Split it.")
 
 
-def _delimited(path: Path, text: str, delimiter: str, strict: bool = True) -> Iterator[Row]:
-    lines = io.StringIO(text, newline="")
+def _delimited(path: Path, lines: TextIO, delimiter: str, strict: bool = True) -> Iterator[Row]:
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
     line = 1
     try:
@@ -128,38 +159,51 @@ def _regularity(path: Path, text: str, delimiter: str) -> int:
     """How many of the first rows `delimiter` splits into one and the same number of cells."""
     widths: Counter[int] = Counter()
     with suppress(HarmonicsError):
-        for row in islice(_delimited(path, text[:2_000_000], delimiter, False), _ROWS_SAMPLED):
+        for row in islice(
+            _delimited(path, io.StringIO(text, newline=""), delimiter, False), _ROWS_SAMPLED
+        ):
             widths[len(row.cells)] += len(row.cells) > 1
     return max(widths.values(), default=0)
 
 
-def _workbook(path: Path) -> Iterator[Row]:
+def _choose_sheet(path: Path, title: str | None, needs_numbers: bool) -> str:
     import openpyxl  # Imported late, because it is slow to load and few tables need it.
 
-    try:
-        with zipfile.ZipFile(path) as archive:
-            unpacked = sum(member.file_size for member in archive.infolist())
-        _require_within(path, unpacked, MOST_BYTES, "unpacked bytes")
-        with (
-            warnings.catch_warnings(action="ignore"),  # They concern styles, which are not read.
-            closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book,
-            closing(openpyxl.load_workbook(path, read_only=True)) as formulas,
-        ):
-            sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-            for sheet in sheets:
-                sheet.reset_dimensions()  # Some writers store a size that cuts rows off.
-            filled = [sheet for sheet in sheets if any(map(any, sheet.values))]
-            if len(filled) > 1:
-                names = ", ".join(sheet.title for sheet in filled)
-                raise HarmonicsError(f"{path} has several sheets ({names}). Save one alone.")
-            for sheet in filled:
-                (typed := formulas[sheet.title]).reset_dimensions()
-                for line, pair in enumerate(zip(sheet.rows, typed.rows, strict=True), 1):
-                    yield Row(line, [_result(path, *cells) for cells in zip(*pair, strict=True)])
-    except HarmonicsError:
-        raise
-    except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError) as error:
-        raise HarmonicsError(f"{path} is damaged or is not xlsx. Save it again.") from error
+    with zipfile.ZipFile(path) as archive:
+        unpacked = sum(member.file_size for member in archive.infolist())
+    _require_within(path, unpacked, MOST_BYTES, "unpacked bytes")
+    with closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book:
+        if title is not None:
+            if title not in book.sheetnames:
+                raise unknown("sheet", title, book.sheetnames)
+            return title
+        sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
+        for sheet in sheets:
+            sheet.reset_dimensions()  # Some writers store a size that cuts rows off.
+        filled = [sheet for sheet in sheets if any(map(any, sheet.values))]
+        if needs_numbers and len(filled) > 1:
+            filled = [s for s in filled if any(map(_holds_a_number, s.values))] or filled
+        if len(filled) > 1:
+            names = ", ".join(sheet.title for sheet in filled)
+            raise HarmonicsError(f"{path} has several sheets ({names}). Name one with --sheet.")
+        return (filled or sheets)[0].title
+
+
+def _holds_a_number(values: Sequence[object]) -> bool:
+    return any(str(value).lstrip("+-−")[:1].isdigit() for value in values)
+
+
+def _workbook(path: Path, title: str) -> Iterator[Row]:
+    import openpyxl
+
+    with (
+        closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as results,
+        closing(openpyxl.load_workbook(path, read_only=True)) as formulas,
+    ):
+        (shown := results[title]).reset_dimensions()
+        (typed := formulas[title]).reset_dimensions()
+        for line, pair in enumerate(zip(shown.rows, typed.rows, strict=True), 1):
+            yield Row(line, [_result(path, *cells) for cells in zip(*pair, strict=True)])
 
 
 def _result(path: Path, shown: Any, typed: Any) -> str:
@@ -168,21 +212,18 @@ def _result(path: Path, shown: Any, typed: Any) -> str:
             f"The formula in {typed.coordinate} of {path} has no stored result. "
             "Open it in a spreadsheet, and save it again."
         )
-    return _text(shown.value)
+    return cell_text(shown.value)
 
 
 def _parquet(path: Path) -> Iterator[Row]:
-    try:
-        with pq.ParquetFile(path) as table:
-            names = table.schema_arrow.names
-            _require_within(path, table.metadata.num_rows * len(names), MOST_CELLS, "cells")
-            yield Row(1, names)
-            batches = ([column.to_pylist() for column in part] for part in table.iter_batches())
-            rows = (values for columns in batches for values in zip(*columns, strict=True))
-            for line, values in enumerate(rows, 2):
-                yield Row(line, [_text(value) for value in values])
-    except pa.ArrowException as error:
-        raise HarmonicsError(f"{path} is damaged or is not Parquet. Save it again.") from error
+    with pq.ParquetFile(path) as table:
+        names = table.schema_arrow.names
+        _require_within(path, table.metadata.num_rows * len(names), MOST_CELLS, "cells")
+        yield Row(1, names)
+        batches = ([c.to_pylist() for c in part] for part in table.iter_batches(_ROWS_SAMPLED))
+        rows = (values for columns in batches for values in zip(*columns, strict=True))
+        for line, values in enumerate(rows, 2):
+            yield Row(line, [cell_text(value) for value in values])
 
 
 def _keys(schema: pa.Schema) -> list[int]:
@@ -195,7 +236,7 @@ def _keys(schema: pa.Schema) -> list[int]:
     return [place for place, name in enumerate(schema.names) if name in names]
 
 
-def _text(value: Any) -> str:
+def cell_text(value: Any) -> str:
     """A typed cell as a spreadsheet shows it, so that 1.0 and "1" name one class."""
     if value is None or value != value:
         return ""

@@ -10,7 +10,7 @@ from PIL import Image
 
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.files import atomic_write
-from neural_harmonics.tables.reading import StoredNumber
+from neural_harmonics.tables.rows import StoredNumber
 from neural_harmonics.tables.writing import write_delimited
 
 SHEET_SUFFIXES = (".csv", ".tsv", ".xlsx")

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 from neural_harmonics.errors import HarmonicsError, unknown
-from neural_harmonics.files import PathLike, require_writable
+from neural_harmonics.files import PathLike, require_not_replaced, require_writable
 
 # What a spreadsheet would run as a formula. A signed number, or a sign alone, is not one.
 _FORMULA = re.compile(r"(?![+-]([\d.,'\u2019\s]+([eE][+-]?\d+)?)?$)[=+\-@\t\r]")
@@ -25,9 +25,7 @@ def output_path(
         raise unknown("output type", path.suffix, suffixes)
     if path.is_dir():
         raise HarmonicsError(f"{path} is a folder. Give {flag} a file's name.")
-    files = (Path(given).expanduser() for given in inputs if isinstance(given, str | Path))
-    if path.resolve() in map(Path.resolve, files):
-        raise HarmonicsError(f"That would replace {out} itself. Choose another {flag}.")
+    require_not_replaced(path, inputs, flag)
     if path.exists() and not overwrite:
         raise HarmonicsError(f"{path} exists. Choose another {flag}, or pass --overwrite.")
     require_writable(path.parent, f"Choose another {flag}.")
@@ -35,7 +33,7 @@ def output_path(
 
 
 def write_delimited(path: Path, rows: Iterable[Sequence[str | None]], delimiter: str = ",") -> None:
-    with path.open("w", encoding="utf-8", newline="") as file:
+    with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
         writer = csv.writer(file, delimiter=delimiter)
         for row in rows:
             writer.writerow([f"'{cell}" if cell and _FORMULA.match(cell) else cell for cell in row])

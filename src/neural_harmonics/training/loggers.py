@@ -20,6 +20,7 @@ from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.runs.files import (
     CHECKS_FILE,
     EVENTS_FOLDER,
+    EVENTS_SUFFIX,
     METRICS_FILE,
     Record,
     append_record,
@@ -121,7 +122,9 @@ class TensorBoardLogger:
         from torch.utils.tensorboard import SummaryWriter
 
         purge_step = self._steps and self._steps + 1
-        self._writer = self._writer or SummaryWriter(str(self._folder), purge_step=purge_step)
+        self._writer = self._writer or SummaryWriter(
+            str(self._folder), purge_step=purge_step, filename_suffix=EVENTS_SUFFIX
+        )
         for tag, value in _scalars(section, {**record, "step": None}):
             self._writer.add_scalar(tag, value, record["step"])
 

@@ -10,7 +10,8 @@ from neural_harmonics.data.sources.base import HELD_OUT_NAMES, TRAIN_NAMES
 from neural_harmonics.data.sources.folders import IMAGE_SUFFIXES
 from neural_harmonics.errors import HarmonicsError, abbreviate
 from neural_harmonics.logs import logger
-from neural_harmonics.tables.reading import Row, plain_name, read_sheet, require_no_overflow
+from neural_harmonics.tables.reading import plain_name, read_sheet, require_no_overflow
+from neural_harmonics.tables.rows import Row
 from neural_harmonics.tables.writing import unguarded
 
 Role = Literal["path", "label", "group", "split", "chosen"]

@@ -10,6 +10,7 @@ from typing import Any, Literal
 import torch
 
 from neural_harmonics.augment.presets import resolve_augmentation
+from neural_harmonics.data.resizing import require_worth_enlarging
 from neural_harmonics.errors import HarmonicsError, require
 from neural_harmonics.hardware import can_compile, has_bfloat16, nominal_flops
 from neural_harmonics.logs import logger
@@ -54,6 +55,7 @@ def choose_image_size(
     affordable = min(max(side, _SMALLEST_SIZE), _LARGEST_SIZE[device.type])
     fixed, scale = init.config.traits.fixed_size, options.early_scale
     require(not fixed or scale in (None, 1), "early_scale", scale, f"1 for {init.config.name}")
+    require_worth_enlarging(options.image_size or 0, side)
     return options.image_size or init.default_size(side) or fixed or affordable
 
 

@@ -16,6 +16,7 @@ from neural_harmonics.options import CUSTOM, Range, require_ranges
 BUDGETS = ("epochs", "steps", "minutes")
 # These say where and how a run executes, and may change when it is resumed.
 RUNTIME_OPTIONS = frozenset({"device", "compile", "checkpoint_minutes", "tensorboard"})
+_WIDEST, _MOST_LAYERS = 16_384, 16
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,7 +97,9 @@ class TrainOptions(ReadOptions):
         if isinstance(blocks := self.last_blocks, int):
             require(blocks >= 1, "last_blocks", blocks, "1 or more, or all")
         if widths := self.projector:
-            require(min(widths) >= 1, "projector", list(widths), "widths of 1 or more")
+            fits = 1 <= min(widths) <= max(widths) <= _WIDEST and len(widths) <= _MOST_LAYERS
+            limits = f"up to {_MOST_LAYERS} widths of 1 or more, and at most {_WIDEST:,}"
+            require(fits, "projector", list(widths), limits)
         if self.augment != CUSTOM:
             resolve_augmentation(self.augment)
 
