@@ -19,6 +19,10 @@ from neural_harmonics.models.backbones.swift import design_swift
 from neural_harmonics.training.trainer import Trainer
 
 
+def pytest_addoption(parser):
+    parser.addoption("--mutations", type=int, default=40, help="damaged copies of each container")
+
+
 def pytest_configure(config):
     config.addinivalue_line("markers", "cuda: needs a CUDA GPU")
     # No failure is passed over with a warning, here or in the processes that tests start.

@@ -26,7 +26,8 @@ def test_a_name_takes_its_released_arguments(name, signature):
     assert {name: now.get(name) for name in released.parameters} == dict(released.parameters)
     positional = [p.name for p in released.parameters.values() if p.kind < p.KEYWORD_ONLY]
     assert list(now)[: len(positional)] == positional
-    assert all(p.default is not p.empty for p in now.values() if p.name not in released.parameters)
+    added = [p for p in now.values() if p.name not in released.parameters]
+    assert all(p.default is not p.empty or p.kind is p.VAR_KEYWORD for p in added)
 
 
 class Called(Exception):

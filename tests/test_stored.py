@@ -4,6 +4,7 @@
 0.1-swift-simsiam the finished one is a levelled swift, and the stopped one is SimSiam.
 encoder-format-2 has a published model that `probe --out` stored, and encoder-format-3 one that
 `adapt` levelled. classifier-format-2 has a classifier of tags, with its novelty and its mistakes.
+encoder-format-4 remembers tiles of 16 px and joined bands, and its classifier, of format 3, 8 px.
 """
 
 import shutil
@@ -99,3 +100,15 @@ def test_a_classifier_keeps_its_tags_its_novelty_and_its_report(tmp_path):
     nh.report(run)
     page = (run / "report.html").read_text(encoding="utf-8")
     assert all(part in page for part in ("gets every tag right", "Its worst mistakes"))
+
+
+def test_an_encoder_and_its_classifier_each_keep_their_tiles_and_bands(tmp_path):
+    stored = shutil.copytree(STORED / "encoder-format-4", tmp_path / "stored")
+    run, scene, expected = stored / "run", stored / "scene", np.load(stored / "expected.npz")
+    features = nh.embed(run, scene, tmp_path / "features.npz")
+    np.testing.assert_allclose(features, expected["backbone"], atol=1e-3)
+    found = nh.predict(run, scene)
+    assert found["ids"] == expected["ids"].tolist()
+    np.testing.assert_allclose(found["probabilities"], expected["probabilities"], atol=1e-3)
+    nh.report(run)
+    assert "beside their neighbours" in (run / "report.html").read_text(encoding="utf-8")

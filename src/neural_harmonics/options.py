@@ -146,6 +146,8 @@ def _convert(value: Any, hint: Any) -> Any:
     # jsonargparse would let None through, and would read leftover text as YAML 1.1.
     if (value is None and NoneType not in kinds) or (isinstance(value, str) and not takes_text):
         raise TypeError(value)
+    if isinstance(value, str) and kinds <= {str, NoneType}:
+        return value
     # A parser takes milliseconds, and a run checks hundreds of values that are already right.
     if type(value) in kinds & {bool, int, float, NoneType}:
         return value

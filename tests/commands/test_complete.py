@@ -108,3 +108,33 @@ def test_the_input_is_never_replaced(tmp_path, rows):
     table = write_csv(tmp_path / "in.csv", [HEADER, *rows])
     with pytest.raises(nh.HarmonicsError, match="Choose another --out"):
         nh.complete(table, table, overwrite=True)
+
+
+def test_each_column_keeps_its_kind_and_the_gaps_that_stay_are_counted(rng, tmp_path):
+    health = rng.normal(size=200)
+    columns = {
+        "smoker": health > 0.8,
+        "visits": rng.poisson(np.exp(health)),
+        "bmi": 26 + 4 * health,
+    }
+    table = pandas.DataFrame(columns).astype(float).assign(region="north")
+    table = table.mask(rng.random(table.shape) < 0.15).assign(pressure=health - 1)
+    table.to_csv(tmp_path / "t.csv", index=False)
+    result = nh.complete(tmp_path / "t.csv", tmp_path / "f.csv")
+    filled = pandas.read_csv(tmp_path / "f.csv")
+    assert set(filled["smoker"]) == {0, 1}
+    assert set(filled["visits"]) <= set(range(100))
+    assert result["unfilled"] == {"region": table["region"].isna().sum()}
+
+
+def test_the_sheet_with_numbers_is_the_one_filled(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["In thousands."])
+    sheet = book.create_sheet("Data")
+    for row in [("x", "y"), *((n + 0.5, 2 * n + 1.5) for n in range(12)), (5.5, None)]:
+        sheet.append(row)
+    book.save(tmp_path / "t.xlsx")
+    nh.complete(tmp_path / "t.xlsx", tmp_path / "f.xlsx")
+    assert openpyxl.load_workbook(tmp_path / "f.xlsx")["Data"]["B14"].value == pytest.approx(
+        11.5, abs=0.5
+    )

@@ -65,3 +65,23 @@ def test_clusters_follow_rings_that_k_means_would_cut(rng, tmp_path):
     assert pandas.read_csv(tmp_path / "map.csv")["cluster"].tolist() == rings.tolist()
     with pytest.raises(nh.HarmonicsError, match="at most the 600"):
         nh.eigenmap(tmp_path / "rings.npy", tmp_path / "more.csv", clusters=601)
+
+
+def test_a_coded_class_is_text_or_gets_a_notice_and_an_unnamed_column_is_passed_over(
+    rng, tmp_path, capsys
+):
+    table = pandas.DataFrame(rng.normal(size=(60, 3)), columns=[*"abc"]).assign(
+        **{"Unnamed: 4": None}
+    )
+    for name in ("species", "sort"):
+        table.assign(**{name: np.arange(60) % 3}).to_csv(tmp_path / "t.csv", index=False)
+        nh.eigenmap(tmp_path / "t.csv", tmp_path / f"{name}.csv")
+    assert list(pandas.read_csv(tmp_path / "species.csv")) == ["species", "h1", "h2"]
+    assert "--ignore sort" in capsys.readouterr().err
+
+
+def test_a_name_that_no_font_has_gets_a_number_and_a_notice(rng, tmp_path, capsys):
+    labels = ["собака", "\U0010fffd"] * 20
+    np.savez(tmp_path / "f.npz", embeddings=rng.normal(size=(40, 3)), labels=labels)
+    nh.eigenmap(tmp_path / "f.npz", tmp_path / "m.csv")
+    assert "In the legend, class 1 is \U0010fffd." in capsys.readouterr().err

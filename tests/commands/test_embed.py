@@ -68,7 +68,7 @@ def test_a_skipped_image_takes_its_id_and_label_along(run, pixels, tmp_path, sav
 def test_an_existing_file_is_replaced_only_when_asked(run, pixels, tmp_path):
     np.save(path := tmp_path / "images.npy", pixels)
     with pytest.raises(nh.HarmonicsError, match="--overwrite"):
-        nh.embed(run, path, path)
+        nh.embed(run, pixels, path)
     np.testing.assert_array_equal(np.load(path), pixels)
     nh.embed(run, pixels, path, overwrite=True)
     assert np.load(path).shape == (24, 512)

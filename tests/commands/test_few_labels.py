@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,10 @@ from PIL import Image
 import neural_harmonics as nh
 from neural_harmonics.cli import main
 from neural_harmonics.curation.herding import herd
+from neural_harmonics.display.classifier import sentences
+from neural_harmonics.evaluation.assessment import Assessment
+from neural_harmonics.evaluation.features import FeatureSets
+from neural_harmonics.evaluation.task import Example, make_task
 
 pytestmark = pytest.mark.usefixtures("one_shot_only", "without_bfloat16")
 
@@ -228,3 +233,17 @@ def test_novelty_does_not_favour_the_images_that_a_model_was_adapted_to(
         for name in ("adapted", "frozen")
     )
     np.testing.assert_allclose(adapted, frozen, atol=0.02)
+
+
+def test_a_rare_class_gets_a_notice_and_a_balanced_decision_on_request(rng):
+    labels = np.arange(3000) % 30 == 0
+    features = (rng.normal(size=(3000, 4)) + labels[:, None] * [1.8, 0, 0, 0]).astype(np.float32)
+    examples = [Example("defect" if label else "good") for label in labels]
+    task = make_task(examples[:600], examples[600:], 0)
+    sets = FeatureSets({"encoder": features[:600]}, {"encoder": features[600:]})
+    for is_balanced, (least, most) in [(False, (0, 0.4)), (True, (0.7, 0.9))]:
+        summary = Assessment.of(
+            replace(task, is_balanced=is_balanced), sets, features[:0], 0
+        ).summary
+        assert least <= summary["per_class"]["defect"]["recall"] <= most
+        assert ("--balanced" in " ".join(sentences(summary))) != is_balanced

@@ -8,6 +8,7 @@ from neural_harmonics import HarmonicsError
 from neural_harmonics.data.cache import ImageCache
 from neural_harmonics.data.dataset import open_dataset
 from neural_harmonics.data.decoding import DecodeSpec
+from neural_harmonics.data.formats import opening
 from neural_harmonics.data.formats.common import ReadOptions
 from neural_harmonics.data.scan import log_findings
 from neural_harmonics.files import cache_root
@@ -82,3 +83,33 @@ def test_one_colour_image_makes_the_set_colour(tmp_path, pixels, save_image):
     assert (
         ImageCache(open_dataset(tmp_path).for_training()).scan_headers(ReadOptions()).channels == 3
     )
+
+
+def test_a_passing_failure_is_not_remembered(tmp_path, pixels, save_image, monkeypatch):
+    for number, image in enumerate(pixels[:3]):
+        save_image(tmp_path / f"{number}.png", image)
+    open_picture = opening.open_picture
+
+    def short_of_memory(file, *arguments):
+        if file.name.endswith("1.png"):
+            raise MemoryError
+        return open_picture(file, *arguments)
+
+    def images():
+        return ImageCache(open_dataset(tmp_path).whole()).decode(DecodeSpec(16, 3))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(opening, "open_picture", short_of_memory)
+        assert images().index.unreadable == [(1, "there was too little memory to read it")]
+    np.testing.assert_array_equal(images().pixels, pixels[:3])
+
+
+@pytest.mark.parametrize("suffix", [".pixels", ".index", ".json"])
+def test_a_truncated_entry_is_rebuilt(tmp_path, pixels, suffix, monkeypatch):
+    monkeypatch.setenv("HARMONICS_CACHE", str(tmp_path / "cache"))
+    np.save(tmp_path / "a.npy", pixels)
+    source = open_dataset(tmp_path / "a.npy").whole()
+    ImageCache(source).decode(DecodeSpec(16, 3))
+    (entry,) = (tmp_path / "cache").rglob(f"*{suffix}")
+    entry.write_bytes(entry.read_bytes()[:-9])
+    np.testing.assert_array_equal(ImageCache(source).decode(DecodeSpec(16, 3)).pixels, pixels)

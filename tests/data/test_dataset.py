@@ -37,11 +37,9 @@ def test_ids_are_relative_paths_and_the_top_folder_is_the_class(folder):
 
 
 def test_clutter_is_ignored_and_other_files_are_counted(folder, capsys):
-    root = folder(
-        "a/1.png", "a/._1.png", "__MACOSX/a/1.png", ".ipynb_checkpoints/1.png", "a/2.heic"
-    )
-    assert open_dataset(root).for_training().ids == ["a/1.png"]
-    assert "1 .heic" in capsys.readouterr().err
+    root = folder("a/1.png", "a/._1.png", "__MACOSX/a/1.png", ".ipynb_checkpoints/1.png", "a/2.txt")
+    assert open_dataset(root).announced().for_training().ids == ["a/1.png"]
+    assert "1 .txt" in capsys.readouterr().err
 
 
 def test_links_are_followed_once(folder, tmp_path, pixels, save_image):
@@ -131,7 +129,7 @@ def test_parquet_shards_splits_and_class_names(tmp_path, pixels):
 @pytest.mark.parametrize("content", [b"", b"PK\x03\x04 not what the suffix says"])
 def test_damaged_containers_are_named(tmp_path, name, content):
     (tmp_path / name).write_bytes(content)
-    with pytest.raises(HarmonicsError, match=f"Cannot read.*{name}"):
+    with pytest.raises(HarmonicsError, match=f"{name} is damaged|Cannot read.*{name}"):
         open_dataset(tmp_path / name)
 
 

@@ -7,7 +7,7 @@ from sklearn.datasets import load_digits
 from neural_harmonics.evaluation import validation
 from neural_harmonics.evaluation.assessment import Assessment
 from neural_harmonics.evaluation.features import FeatureSets
-from neural_harmonics.evaluation.intervals import lead_interval, share_interval
+from neural_harmonics.evaluation.intervals import binomial_interval, lead_interval, share_interval
 from neural_harmonics.evaluation.learners import Learner
 from neural_harmonics.evaluation.near_copies import near_copies
 from neural_harmonics.evaluation.novelty import Novelty
@@ -168,3 +168,8 @@ def test_very_many_classes_are_held_out_too(rng):
     ).summary
     assert summary["scored_on"] == "held-out labels"
     assert summary["accuracy"]["value"] > 0.95
+
+
+def test_labels_that_come_in_groups_count_as_their_groups():
+    interval = binomial_interval(0.6, 60)
+    assert 600 < labels_to_halve(interval, 240, per_group=4) < 800

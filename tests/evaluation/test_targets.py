@@ -101,3 +101,33 @@ def test_a_slip_in_such_columns_is_named(tmp_path, capsys):
         labels("x.png,O,0,1")
     assert labels("x.png,0,0,0")[-1] == "none"
     assert "exactly one 1: 22." in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("labels", "option"),
+    [
+        ([str(age) for age in range(12, 200, 7)], "--target number"),
+        (["a", "a b", "b c", "a b c", "c"], "--target tags"),
+    ],
+)
+def test_labels_that_are_hardly_classes_need_the_option(labels, option):
+    with pytest.raises(HarmonicsError, match=option):
+        read_target(labels, len(labels), None)
+    assert read_target(labels, len(labels), "classes")[0].names == sorted(labels)
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        [str(number) for number in range(100)],
+        [
+            f"{colour} {thing}"
+            for colour in ("red", "blue", "grey")
+            for thing in ("car", "bus", "van")
+        ],
+        ["lion", "sea lion", "sea otter", "otter"],
+        ["tench, Tinca tinca", "goldfish"],
+    ],
+)
+def test_classes_that_only_resemble_numbers_or_tags_stay_classes(labels):
+    assert read_target(labels, len(labels), None)[0].kind == "classes"

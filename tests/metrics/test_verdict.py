@@ -1,5 +1,6 @@
 import pytest
 
+from neural_harmonics.display.scores import margin
 from neural_harmonics.metrics.verdict import judge, judge_adaptation
 
 
@@ -18,13 +19,13 @@ def probe(trained, untrained):
     ("checks", "scores", "word", "advice"),
     [
         ([check(0.1)], None, "unknown", "probe"),
-        ([check(0.1), check(0.4)], None, "learning", "label a few images"),
+        ([check(0.1), check(0.4)], None, "matching views", "label a few images"),
         ([check(0.1), check(0.12)], None, "stalled", "longer"),
         ([check(0.99), check(0.99)], None, "stalled", "too easy"),
         ([check(0.1), check(0.03)], None, "worse than the start", "Lower --learning-rate"),
         ([check(0.1), check(0.4, rank=3)], None, "collapsed", "gamma"),
         ([check(0.1), check(0.4, rank=50, nesum=1.1)], None, "collapsed", "gamma"),
-        ([check(0.1, 0.5), check(0.4, 0.51)], None, "learning", "not clearly gained"),
+        ([check(0.1, 0.5), check(0.4, 0.51)], None, "matching views", "not clearly gained"),
         ([check(0.1, 0.5), check(0.4, 0.3)], None, "worse than the start", "another --augment"),
         ([check(0.1), check(0.4)], probe(0.4, 0.6), "worse than the start", "another --augment"),
         ([check(0.1), check(0.1)], probe(0.8, 0.6), "learning", "embed or predict"),
@@ -64,3 +65,36 @@ def test_only_labels_can_show_that_an_adapted_model_has_improved(record, scores,
     verdict = judge_adaptation("dino", record, scores)
     assert verdict.word == word
     assert advice in verdict.next_step
+
+
+def test_matching_views_is_not_called_learning_beside_a_probe_at_chance():
+    assert judge([check(0.1), check(0.9)], probe(0.5, 0.5)).word == "matching views"
+
+
+def test_measures_that_disagree_are_both_shown():
+    scores = probe(0.9, 0.8)
+    for found, accuracy in [(scores, 0.55), (scores["baselines"]["untrained"], 0.76)]:
+        found["few_labels"] = [
+            {"per_class": 1, "draws": 10, "knn": {"top1": accuracy, "std": 0.05}}
+        ]
+    verdict = judge([check(0.1), check(0.4)], scores)
+    assert verdict.word == "mixed"
+    assert all(figure in verdict.reason for figure in ("90.0%", "80.0%", "55.0%", "76.0%"))
+
+
+@pytest.mark.parametrize(
+    ("checks", "remedy"),
+    [
+        ([check(0, rank=0), check(0, rank=0)], "all alike"),
+        ([check(0.1, 0.9), check(0.2, 1.0, rank=3, nesum=2)], "few kinds"),
+    ],
+)
+def test_the_remedy_for_a_low_rank_fits_its_cause(checks, remedy):
+    assert remedy in judge(checks).next_step
+    assert "gamma" not in judge(checks).next_step
+
+
+def test_a_lead_on_six_images_comes_with_a_wide_interval():
+    _, lead, noise = margin(probe(1.0, 0.5) | {"test_images": 6}, "linear")
+    assert lead == 0.5
+    assert noise > 0.4

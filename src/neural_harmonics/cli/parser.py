@@ -13,7 +13,7 @@ from neural_harmonics.options import PARSER_MODE
 
 # A required parameter with one of these names is given without a flag.
 _POSITIONAL = {"data", "experiment", "files", "model", "run", "runs", "table"}
-_LISTS = {"files", "runs"}
+_LISTS, _REPEATED = {"files", "runs"}, {"exclude"}
 # By the first type that an annotation names.
 _METAVARS = {"Data": "DATA", "PathLike": "PATH", "int": "N", "float": "X", "bool": "BOOL"}
 
@@ -71,6 +71,8 @@ class Parser(ArgumentParser):
             settings["action"] = "store_true"
         else:
             settings |= {"metavar": _metavar(parameter), "required": parameter.is_required}
+        if name in _REPEATED:
+            settings["action"] = "append"
         # jsonargparse reads a mapping, and sets one key of it with --loss.gamma.
         if "dict[" in annotation:
             settings["type"] = (

@@ -2,18 +2,19 @@
 
 import copy
 from dataclasses import replace
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
 from neural_harmonics.augment.presets import MILD, resolve_augmentation
 from neural_harmonics.augment.views import Views
 from neural_harmonics.data.cache import CachedImages, ImageCache
-from neural_harmonics.data.dataset import Data, open_dataset
+from neural_harmonics.data.dataset import Data
 from neural_harmonics.data.formats.common import StackAs
-from neural_harmonics.data.labels.joining import apply_labels
+from neural_harmonics.data.labels.joining import open_labelled
+from neural_harmonics.data.options import DataOptions
 from neural_harmonics.data.resizing import Fit
-from neural_harmonics.data.sources.base import Source, Subset
+from neural_harmonics.data.sources.base import Source, Subset, labels_if_readable
 from neural_harmonics.display.page import conclude
 from neural_harmonics.display.pictures import LARGEST_PICTURE
 from neural_harmonics.embeddings.cache import cache_for
@@ -49,7 +50,6 @@ from neural_harmonics.training.monitor.sample import (
     FEWEST_LABELS,
     Sample,
     draw_rows,
-    labels_if_readable,
     usable_classes,
 )
 
@@ -72,6 +72,7 @@ def adapt(
     image_size: int | None = None,
     fit: Fit | None = None,
     precision: Precision | None = None,
+    **options: Annotated[Any, DataOptions],
 ) -> Encoder:
     """Adapt a published model to your images, by one exact solve and no training.
 
@@ -96,6 +97,7 @@ def adapt(
         fit: How images become square in place of the makers' way: stretch, crop or pad.
         precision: float32, or bfloat16 where the hardware has it and the features agree. The run
             keeps it as its default. By default, the model's.
+        **options: `tile`, `exclude`, `label_column` and the other options that describe `data`.
 
     Returns:
         The adapted encoder, whose features are as wide as the model's.
@@ -103,12 +105,16 @@ def adapt(
     require(seed >= 0, "seed", seed, "0 or more")
     name = augment if isinstance(augment, str) else "custom"
     augmentations = MILD if augment is None else {name: resolve_augmentation(augment)}
-    folder, dataset = claim_run(out, overwrite, model), open_dataset(data)
-    source = (dataset if labels is None else apply_labels(labels, dataset)[0]).for_training()
+    folder, start = claim_run(out, overwrite, model), as_encoder(model, device, image_size, fit)
     reading: dict[str, Any] = {"stack": stack, "max_megapixels": max_megapixels}
-    start = as_encoder(model, device, image_size, fit).for_images(source, **reading)
+    chosen, how = start.options_for(options, **reading)
+    dataset = open_labelled(data, labels, chosen, how).dataset.announced()
+    dataset.require_apart(folder.path)
+    source = dataset.for_training()
+    start = start.for_images(source, **reading)
     start = copy.deepcopy(start) if start is model else start
     encoder, rng = _backbone_of(start, precision, reading), np.random.default_rng(seed)
+    encoder.remembered = chosen.remembered
 
     images, rows = _read_sample(encoder, source, rng)
     labelled = _labelled(images, rows)

@@ -1,11 +1,13 @@
 """`harmonics embed`."""
 
-from typing import Any
+from typing import Annotated, Any
 
 from neural_harmonics.array_types import Features
 from neural_harmonics.data.dataset import Data, open_dataset
 from neural_harmonics.data.formats.common import StackAs
+from neural_harmonics.data.options import DataOptions
 from neural_harmonics.data.resizing import Fit
+from neural_harmonics.data.sources.base import labels_if_readable
 from neural_harmonics.data.sources.lazy import LazySequence
 from neural_harmonics.distributed import process_group
 from neural_harmonics.embeddings.cache import cache_for
@@ -36,14 +38,15 @@ def embed(
     image_size: int | None = None,
     fit: Fit | None = None,
     precision: Precision | None = None,
+    **options: Annotated[Any, DataOptions],
 ) -> Features:
     """Write an embedding of each image, with its id and any label.
 
     Args:
         run: A run's folder, or a published model: a timm name, a Hugging Face repository or a
             folder laid out like one. From Python, also an encoder that is already open.
-        data: A folder of images, a table of paths, a .npy, .npz or Parquet file, or cifar10,
-            cifar100 or fashion-mnist. Every split is embedded.
+        data: A folder of images, a table of paths, a zip, tar, .npy, .npz, HDF5 or Parquet file,
+            or cifar10, cifar100 or fashion-mnist. Every split is embedded.
         out: A .npz, .npy, .parquet or .csv file.
         layer: backbone, projector or harmonics.
         dims: Keep only this many harmonics.
@@ -56,17 +59,22 @@ def embed(
             crop or pad.
         precision: float32, or bfloat16 where the hardware has it and the features agree. By default
             a trained run has float32, and a published or adapted model bfloat16.
+        **options: `tile`, `exclude`, `label_column` and the other options that describe `data`.
 
     Returns:
         The embeddings, mapped from the disk. Under torchrun every process makes the same call, and
             all but the first get an empty array.
     """
     with process_group() as distributed, cache_for(run) as cache:
-        path = distributed.on_main(lambda: output_path(out, EMBEDDING_SUFFIXES, overwrite))
+        path = distributed.on_main(
+            lambda: output_path(out, EMBEDDING_SUFFIXES, overwrite, inputs=[data])
+        )
         encoder = as_encoder(run, str(distributed.device(device)), image_size, fit)
-        source = open_dataset(data).whole()
         reading: dict[str, Any] = {"stack": stack, "max_megapixels": max_megapixels}
-        labels, encoder = source.labels(), encoder.for_images(source, **reading)
+        dataset = open_dataset(data, *encoder.options_for(options, **reading)).announced()
+        dataset.require_apart(path)
+        source = dataset.whole()
+        labels, encoder = labels_if_readable(source), encoder.for_images(source, **reading)
         extractor = FeatureExtractor(
             encoder, layer, dims, precision=precision, cache=cache, **reading
         )

@@ -1,13 +1,15 @@
 """`harmonics predict`."""
 
 import logging
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
 from neural_harmonics.array_types import Matrix
 from neural_harmonics.data.dataset import Data, open_dataset
 from neural_harmonics.data.formats.common import StackAs
+from neural_harmonics.data.options import DataOptions
+from neural_harmonics.display.mapping import MapWriter
 from neural_harmonics.embeddings.cache import cache_for
 from neural_harmonics.embeddings.extraction import FeatureExtractor
 from neural_harmonics.embeddings.writing import PREDICTION_SUFFIXES
@@ -29,23 +31,28 @@ def predict(
     data: Data,
     out: PathLike | None = None,
     *,
+    map: PathLike | None = None,
     device: str = "auto",
     overwrite: bool = False,
     stack: StackAs | None = None,
     max_megapixels: float | None = None,
+    **options: Annotated[Any, DataOptions],
 ) -> dict[str, Any]:
     """Classify images with the classifier that probe saved.
 
     Args:
         run: A folder that train or probe wrote. From Python, also an encoder that is already open.
-        data: A folder of images, a table of paths, a .npy, .npz or Parquet file, or cifar10,
-            cifar100 or fashion-mnist. Every split is classified.
+        data: A folder of images, a table of paths, a zip, tar, .npy, .npz, HDF5 or Parquet file,
+            or cifar10, cifar100 or fashion-mnist. Every split is classified.
         out: A .csv or .parquet file: id, label, confidence, a probability for each class, and
             novelty. For a number, it has id, value and novelty.
+        map: With tiles, a .png file for a picture of the classes over the scene. Or a .tif file,
+            for the classes in the scene's coordinates, with that picture beside it.
         device: auto, cpu, cuda or cuda:N.
-        overwrite: Replace `out` if it exists.
+        overwrite: Replace `out` and the map if they exist.
         stack: What a file's pages or frames are: bands or images. By default, as in training.
         max_megapixels: The largest image to read. By default, as in training.
+        **options: `tile`, `exclude`, `label_column` and the other options that describe `data`.
 
     Returns:
         `ids`, `labels`, `confidences` and `novelty`, with one entry an image, and `probabilities`,
@@ -55,16 +62,22 @@ def predict(
     path = None if out is None else output_path(out, PREDICTION_SUFFIXES, overwrite, inputs=[data])
     encoder = as_encoder(run, device)
     classifier = Classifier.load(run_of(encoder), weights_digest(encoder))
+    reading: dict[str, Any] = {"stack": stack, "max_megapixels": max_megapixels}
+    given = {name: value for name, value in options.items() if value is not None}
+    stated, how = encoder.options_for({**classifier.remembered, **given}, **reading)
+    dataset = open_dataset(data, stated, how).announced()
+    dataset.require_apart(path)
     with cache_for(run) as cache:
-        extractor = FeatureExtractor(
-            encoder, cache=cache, stack=stack, max_megapixels=max_megapixels
-        )
-        found = extractor.extract(open_dataset(data).whole())
+        extractor = FeatureExtractor(encoder, cache=cache, **reading)
+        maps = None if map is None else MapWriter.plan(map, dataset, extractor, overwrite)
+        found = extractor.extract(dataset.whole(), {"thumbnails": maps.thumbnails} if maps else {})
 
     ids, target = list(found.ids), classifier.target
     outputs, novelty = classifier.outputs(found.features), classifier.novelties(found.plain)
     if path:
         write_predictions(path, target, {"id": ids}, outputs, novelty=novelty)
+    if maps:
+        maps.write(found, target, outputs)
     _log_novelty(novelty)
     if target.kind == "number":
         return {"ids": ids, "values": target.decide(outputs), "novelty": novelty}

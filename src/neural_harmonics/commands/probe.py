@@ -1,15 +1,17 @@
 """`harmonics probe`."""
 
+import copy
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
 from neural_harmonics.data.dataset import Data
 from neural_harmonics.data.formats.common import StackAs
-from neural_harmonics.data.labels.joining import split_sources
+from neural_harmonics.data.labels.joining import open_labelled
+from neural_harmonics.data.options import DataOptions
 from neural_harmonics.data.resizing import Fit
 from neural_harmonics.display.mistakes import gallery_of_mistakes
 from neural_harmonics.display.page import write_report
@@ -70,6 +72,7 @@ def probe(
     labels: PathLike | None = None,
     target: Kind | None = None,
     decimal: Mark | None = None,
+    balanced: bool = False,
     against: EncoderLike | None = None,
     out: PathLike | None = None,
     predictions: PathLike | None = None,
@@ -83,6 +86,7 @@ def probe(
     image_size: int | None = None,
     fit: Fit | None = None,
     precision: Precision | None = None,
+    **options: Annotated[Any, DataOptions],
 ) -> Scores:
     """Fit a classifier to some labels, score it with an interval, and save it.
 
@@ -98,9 +102,10 @@ def probe(
             labels are cross-validated or, of more than 2,000, a fifth is held out.
         labels: A CSV, TSV, xlsx or Parquet table with a path and a label column, and perhaps a
             group and a split column. It may cover only some of the images.
-        target: What a label is: classes, tags or number. By default classes, unless the table has a
-            column for each tag.
+        target: What a label is: classes, tags or number. By default classes, unless the labels are
+            clearly lists of tags.
         decimal: The decimal mark of numbers, . or , if the labels leave it in doubt.
+        balanced: Decide as if every class were equally common, which finds more of a rare one.
         against: A published model or a run to compare with, such as facebook/dinov2-small.
         out: A folder for a new run that holds the encoder and its classifier. Without it, the
             classifier is saved in the encoder's own run, and that of a published model is not kept.
@@ -117,6 +122,7 @@ def probe(
             crop or pad.
         precision: float32, or bfloat16 where the hardware has it and the features agree. By default
             a trained run has float32, and a published or adapted model bfloat16.
+        **options: `tile`, `exclude`, `label_column` and the other options that describe `data`.
 
     Returns:
         What `--json` prints. `["classifier"]["accuracy"]` has the `value`, `low` and `high` of the
@@ -131,9 +137,13 @@ def probe(
         table = output_path(predictions, PREDICTION_SUFFIXES, overwrite, "--predictions", inputs)
     folder = None if out is None else claim_run(out, overwrite, run, against)
     encoder, rival = _open(run, against, device, image_size, fit)
-    training, testing = split_sources(data, test, labels)
-
     reading: dict[str, Any] = {"stack": stack, "max_megapixels": max_megapixels}
+    stated, how = encoder.options_for(options, **reading)
+    opened = open_labelled(data, labels, stated, how, test)
+    opened.dataset.announced().require_apart(folder.path if folder else None)
+    opened.dataset.require_apart(table, "--predictions")
+    training, testing = opened.split()
+
     encoder = encoder.for_images(training, **reading)
     with cache_for(run) as cache, cache_for(against) as rival_cache:
         extractor = FeatureExtractor(encoder, precision=precision, cache=cache, **reading)
@@ -150,6 +160,8 @@ def probe(
         if (kind := task.target.kind) != "number":
             logger.info(f"The {kind} are: {abbreviate(task.target.names, 20)}.")
         require(kind == "classes" or not sgd_epochs, "target", kind, "classes for the SGD probe")
+        require(kind != "number" or not balanced, "target", kind, "classes or tags with balanced")
+        task = replace(task, is_balanced=balanced)
         wanted = max_images if len(examples[0]) <= MOST_FEW_LABELS else 0
         unlabelled, plain = extractors.unlabelled(training, wanted, seed, parts)
 
@@ -178,8 +190,9 @@ def probe(
         logger.info("No classifier was saved. To keep one for predict, add --out RUN.")
         return scores
     novelty = Novelty.fit(np.concatenate([parts[0].plain, plain]), seed)
+    classifier = replace(assessment.classifier, novelty=novelty, remembered=stated.remembered)
     with folder or nullcontext():
-        if home := _save(folder, encoder, replace(assessment.classifier, novelty=novelty)):
+        if home := _save(folder, encoder, classifier):
             with warn_on_failure("Updating the report"):
                 write_record(home / PROBE_FILE, scores)
                 mistakes = gallery_of_mistakes(task, assessment, parts[-1], extractor)
@@ -218,6 +231,7 @@ def _save(folder: RunFolder | None, encoder: Encoder, classifier: Classifier) ->
     content = classifier.to_bytes(weights_digest(encoder))
     if folder:
         keep_replaced_classifier(folder.path, content)
+        (encoder := copy.copy(encoder)).remembered = dict(classifier.remembered)
         save_encoder(encoder, (run := start_run(folder, encoder)) / ENCODER_FILE)
     else:
         run = run_of(encoder)

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from neural_harmonics.commands.train import train
 from neural_harmonics.data.cache import ImageCache
-from neural_harmonics.data.labels.joining import split_sources
+from neural_harmonics.data.labels.joining import open_labelled
 from neural_harmonics.display.paper import draw_figure1, draw_figure2, table1_text
 from neural_harmonics.distributed import process_group
 from neural_harmonics.errors import HarmonicsError, unknown
@@ -109,11 +109,13 @@ def _sweep(experiment: str, folder: Path, options: SweepOptions) -> Record:
     methods = options.methods or SweepOptions.methods
     typed = methods.split(",") if isinstance(methods, str) else methods
     names = [*dict.fromkeys(method_name(name.strip()) for name in typed)]
-    training, testing = split_sources(options.data, options.test, None)
+    settings = TrainOptions(**gather_options(options.config, {}))
+    opened = open_labelled(options.data, None, settings, settings.reading, options.test)
+    opened.dataset.announced()
+    training, testing = opened.split()
     recipe, sgd_epochs = None, options.sgd_epochs
     if options.scale == "paper":
-        reading = TrainOptions(**gather_options(options.config, {})).reading
-        side = ImageCache(training).scan_headers(reading).side
+        side = ImageCache(training).scan_headers(settings.reading).side
         recipe = "cifar10" if side <= _LARGEST_FOR_CIFAR else "imagenet100"
         sgd_epochs = sgd_epochs or EPOCHS
         logger.info(f"The images are about {side} px, so the recipe is {recipe}.")

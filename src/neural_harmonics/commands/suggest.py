@@ -1,15 +1,17 @@
 """`harmonics suggest`."""
 
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
 from neural_harmonics.curation.herding import doubts_of, herd
 from neural_harmonics.data.dataset import Data, open_dataset
 from neural_harmonics.data.formats.common import StackAs
-from neural_harmonics.data.labels.joining import apply_table, listed_rows
+from neural_harmonics.data.labels.joining import apply_table, listed_ids
 from neural_harmonics.data.labels.table import CHOSEN_COLUMN, RANDOM, PathTable
+from neural_harmonics.data.options import NO_OPTIONS, DataOptions
 from neural_harmonics.data.resizing import Fit
 from neural_harmonics.data.sources.base import Subset
 from neural_harmonics.display.pictures import read_pictures
@@ -44,6 +46,7 @@ def suggest(
     image_size: int | None = None,
     fit: Fit | None = None,
     precision: Precision | None = None,
+    **options: Annotated[Any, DataOptions],
 ) -> list[str]:
     """Choose the images that are most worth labelling, and write a sheet to fill in.
 
@@ -69,6 +72,7 @@ def suggest(
             crop or pad.
         precision: float32, or bfloat16 where the hardware has it and the features agree. By default
             a trained run has float32, and a published or adapted model bfloat16.
+        **options: `tile`, `exclude`, `label_column` and the other options that describe `data`.
 
     Returns:
         The paths of the new rows, the most useful first.
@@ -76,14 +80,20 @@ def suggest(
     require(count >= 1, "count", count, "1 or more")
     require(max_images >= count, "max_images", max_images, f"at least the count of {count:,}")
     require(seed >= 0, "seed", seed, "0 or more")
-    table = None if labels is None else PathTable(Path(labels).expanduser())
-    _require_no_label_lost(Path(out).expanduser(), table)
-    path, dataset = output_path(out, SHEET_SUFFIXES, overwrite, inputs=[data]), open_dataset(data)
-    source = (apply_table(table, dataset)[0] if table else dataset).for_training()
-    known = source.labels() if table else [None] * len(source.ids)
-    listed = listed_rows(table, source) if table else set()
     reading: dict[str, Any] = {"stack": stack, "max_megapixels": max_megapixels}
-    encoder = as_encoder(run, device, image_size, fit).for_images(source, **reading)
+    encoder = as_encoder(run, device, image_size, fit)
+    stated, how = encoder.options_for(options, **reading)
+    table = None if labels is None else PathTable(Path(labels).expanduser(), stated)
+    _require_no_label_lost(Path(out).expanduser(), table, stated)
+    path = output_path(out, SHEET_SUFFIXES, overwrite, inputs=[data])
+    dataset = open_dataset(data, stated.without_columns() if table else stated, how)
+    source = (apply_table(table, dataset)[0] if table else dataset).announced().for_training()
+    known = source.labels() if table else [None] * len(source.ids)
+    named = listed_ids(table, dataset) if table else set()
+    listed = (
+        {row for row, image_id in enumerate(source.ids) if image_id in named} if named else set()
+    )
+    encoder = encoder.for_images(source, **reading)
 
     rows = np.array(sorted({*sample_rows(source, max_images, seed).tolist(), *listed}))
     with cache_for(run) as cache:
@@ -109,24 +119,25 @@ def suggest(
     if path.suffix.lower() == ".xlsx":
         pictures = read_pictures(extractor, found.source, found.index, images[chosen].tolist())
     write_sheet(path, sheet, dict(enumerate(pictures, len(sheet) - len(ids))))
+    tiling = f" --tile {stated.tile}" * (stated.tile != encoder.remembered.get("tile"))
     logger.info(
         f"Wrote {len(ids):,} {reason} images to {path}. Fill in their labels, then run probe with "
-        f"--labels {path}."
+        f"--labels {path}{tiling}."
     )
     return ids
 
 
-def _require_no_label_lost(out: Path, table: PathTable | None) -> None:
+def _require_no_label_lost(out: Path, table: PathTable | None, options: DataOptions) -> None:
     def labels_of(sheet: PathTable) -> set[tuple[str, str]]:
         return {
             pair for pair in zip(sheet.cells("path"), sheet.cells("label"), strict=True) if pair[1]
         }
 
-    try:
-        with silenced():
-            lost = labels_of(PathTable(out))
-    except HarmonicsError:  # There is no such file, or it is no table of labels.
-        return
+    lost: set[tuple[str, str]] = set()
+    for stated in (NO_OPTIONS, options):
+        # There may be no such file, or it may be no table of labels.
+        with silenced(), suppress(HarmonicsError):
+            lost = labels_of(PathTable(out, stated))
     if lost := lost - (labels_of(table) if table else set()):
         raise HarmonicsError(
             f"{out} holds {len(lost):,} labels that would be lost. To add to them, pass it as "
@@ -144,6 +155,9 @@ def _candidates(files: np.ndarray, digests: np.ndarray, is_listed: np.ndarray) -
 def _sheet(table: PathTable | None, ids: list[str], reason: str) -> list[list[str]]:
     """The earlier rows, with all their columns, and then the new ones."""
     rows = [table.names, *(row.cells for row in table.rows)] if table else [["path", "label"]]
+    if table and not table.has_header:
+        roles = {column: role for role, column in table.columns.items()}
+        rows[0] = [roles.get(column, name) for column, name in enumerate(table.names)]
     columns = table.columns if table else {"path": 0}
     width = max(place + 1 for row in rows for place, cell in enumerate(row) if cell)
     mark = columns.get("chosen", width)

@@ -45,8 +45,9 @@ def train(
     any, serve only to watch the run. Under torchrun, every process makes the same call.
 
     Args:
-        data: A folder of images, a table of paths, a .npy, .npz or Parquet file, or cifar10,
-            cifar100 or fashion-mnist. From Python, also a list of files or an array (N, H, W[, C]).
+        data: A folder of images, a table of paths, a zip, tar, .npy, .npz, HDF5 or Parquet file,
+            or cifar10, cifar100 or fashion-mnist. From Python, also a list of files, an array
+            (N, H, W[, C]), or a torch or Hugging Face Dataset.
         out: The run's folder, for the encoder and its report.
         method: A method's name, or a function from views (a, B, d) to a scalar or to named terms.
         backbone: swift, swift_deep, compact, a timm model's name, or a torch module to copy.

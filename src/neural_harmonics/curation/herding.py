@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.preprocessing import normalize
 
 from neural_harmonics.array_types import Features, Matrix
-from neural_harmonics.data.labels.table import TagList
+from neural_harmonics.data.labels.tags import TagList
 from neural_harmonics.data.sources.base import Texts
 from neural_harmonics.evaluation.learners import Learner
 from neural_harmonics.evaluation.linear import logits_of, scaling

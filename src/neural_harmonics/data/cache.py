@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -15,10 +16,10 @@ import numpy as np
 from filelock import FileLock, Timeout
 from rich.filesize import decimal
 
-from neural_harmonics.data.decoding import DecodeSpec, are_compatible
+from neural_harmonics.data.decoding import DecodeSpec, are_compatible, decode, read_headers
 from neural_harmonics.data.formats.common import EIGHT_BIT, Header, Pixels, ReadOptions
 from neural_harmonics.data.index import ImageIndex
-from neural_harmonics.data.scan import HeaderStats, scan_headers, scan_pixels
+from neural_harmonics.data.scan import HeaderStats, scan_headers, scan_pixels, still_fail
 from neural_harmonics.data.sources.base import Source
 from neural_harmonics.data.streaming import StreamedPixels
 from neural_harmonics.errors import HarmonicsError
@@ -33,7 +34,7 @@ from neural_harmonics.files import (
 from neural_harmonics.logs import logger
 
 # Raise this whenever decoding changes: entries of other versions are dropped and rebuilt.
-_VERSION = 4
+_VERSION = 5
 _SECONDS_BEFORE_NOTICE = 5
 
 
@@ -83,12 +84,12 @@ class ImageCache:
         return self._headers[reading]
 
     def decode(self, spec: DecodeSpec) -> CachedImages:
-        depths = {
-            header.depth
+        as_bytes = all(
+            header.depth == EIGHT_BIT and not header.may_have_gaps
             for header, _ in self.scan_headers(spec.reading).headers
             if are_compatible(header.channels, spec.channels)
-        }
-        as_bytes = depths <= {EIGHT_BIT} and not spec.ranges and spec.reading.no_data is None
+        )
+        as_bytes = as_bytes and not spec.ranges and spec.reading.no_data is None
         dtype = np.dtype(np.uint8 if as_bytes else np.float32)
         with self._locked():
             pixels, index = (self._streamed if self._is_streaming else self._stored)(spec, dtype)
@@ -124,8 +125,10 @@ class ImageCache:
     def _scan_headers(self, reading: ReadOptions) -> HeaderStats:
         path = self._entry(reading, ".json")
         if path and path.exists():
-            headers, unreadable = json.loads(path.read_bytes())
-            return HeaderStats([(Header(*values), count) for values, count in headers], unreadable)
+            with suppress(ValueError):  # A damaged entry is rebuilt.
+                headers, unreadable = json.loads(path.read_bytes())
+                if still_fail(self.source, unreadable, partial(read_headers, reading=reading)):
+                    return HeaderStats([(Header(*values), n) for values, n in headers], unreadable)
         found = scan_headers(self.source, reading)
         if path:
             with atomic_write(path) as scratch:
@@ -146,7 +149,8 @@ class ImageCache:
             with tempfile.TemporaryFile() as file:
                 fresh = self._decode_into(file, spec, dtype)
                 return _mapped(file, len(fresh.rows), spec, dtype), fresh
-        if not path.exists() or (index := self._read_index(spec)) is None:
+        index, each = self._read_index(spec), spec.size**2 * spec.channels * dtype.itemsize
+        if index is None or not path.exists() or path.stat().st_size != len(index.rows) * each:
             logger.debug(f"Decoding {self.source.name} into {path}.")
             self._require_room(path.parent, "HARMONICS_CACHE", spec, dtype)
             with atomic_write(path) as scratch, scratch.open("wb") as file:
@@ -168,8 +172,13 @@ class ImageCache:
         path = self._entry(spec, ".index")
         if not (path and path.exists()):
             return None
-        with path.open("rb") as file:
-            return ImageIndex.read(file)
+        try:
+            with path.open("rb") as file:
+                index = ImageIndex.read(file)
+        except (ValueError, EOFError):
+            return None
+        is_current = still_fail(self.source, index.unreadable, partial(decode, spec=spec))
+        return index if is_current else None
 
     def _decode_into(self, file: BinaryIO, spec: DecodeSpec, dtype: np.dtype[Any]) -> ImageIndex:
         # Plain writes turn a full disk into an error, where writes through a map would crash.

@@ -1,129 +1,177 @@
 """From whatever the user gave as DATA to sources of images, one for each split."""
 
 import os
-from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
-from neural_harmonics.data.sources.arrays import open_array, open_array_file, open_named_arrays
-from neural_harmonics.data.sources.base import HELD_OUT_NAMES, TRAIN_NAMES, UNSPLIT, Source, Subset
-from neural_harmonics.data.sources.folders import FileSource, image_files, list_files, open_folder
+from neural_harmonics.data.formats.common import ReadOptions
+from neural_harmonics.data.options import COLUMN_OPTIONS, NO_OPTIONS, DataOptions
+from neural_harmonics.data.sources.archives import ARCHIVE_SUFFIXES, PACKED_SUFFIXES, ArchiveListing
+from neural_harmonics.data.sources.arrays import (
+    HDF5_SUFFIXES,
+    open_array,
+    open_array_file,
+    open_hdf5,
+    open_named_arrays,
+)
+from neural_harmonics.data.sources.base import Dataset, Source
+from neural_harmonics.data.sources.folders import (
+    EXCLUDED,
+    FileSource,
+    by_file_type,
+    excluded,
+    open_listing,
+)
+from neural_harmonics.data.sources.listing import FOREIGN_SUFFIXES, Listing, list_files, suffix_of
 from neural_harmonics.data.sources.named import NAMED, open_named
+from neural_harmonics.data.sources.objects import is_dataset_object, open_object
 from neural_harmonics.data.sources.parquet import holds_images, open_parquet
 from neural_harmonics.data.sources.path_list import open_path_list
+from neural_harmonics.data.sources.splits import UNSPLIT
+from neural_harmonics.data.sources.tiles import TileSource
 from neural_harmonics.errors import HarmonicsError
-from neural_harmonics.files import PathLike
-from neural_harmonics.logs import logger
+from neural_harmonics.files import PathLike, escaped_name
 from neural_harmonics.tables.reading import TABLE_SUFFIXES
 
-Data = PathLike | Sequence[PathLike] | NDArray[Any] | Mapping[str, ArrayLike]
+
+class Indexed(Protocol):
+    """A torch or Hugging Face Dataset."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, row: int, /) -> Any: ...
+
+
+Data = PathLike | Sequence[PathLike] | NDArray[Any] | Mapping[str, Any] | Indexed
 
 _KINDS = (
-    "a folder of images, a table of paths, a .npy, .npz or .parquet file, "
+    "a folder of images, a table of paths, a .zip, .tar, .npy, .npz, .h5 or .parquet file, "
     f"or one of {', '.join(NAMED)}"
 )
+_USUAL_READING = ReadOptions()
+# A folder of shards may also hold a picture or two that describe them.
+_MOST_STRAY_PICTURES = 5
 
 
-@dataclass(frozen=True)
-class Dataset:
-    """Sources by the name of their split.
-
-    Attributes:
-        left_out: Files in the folder that are not images.
-        unmatched: Paths in a table of labels that name no image.
-    """
-
-    name: str
-    splits: Mapping[str, Source]
-    left_out: Sequence[str] = ()
-    unmatched: Sequence[str] = ()
-
-    def whole(self) -> Source:
-        if len(self.splits) == 1:
-            return next(iter(self.splits.values()))
-        return Subset.of(self.name, [(s, [True] * len(s.ids)) for s in self.splits.values()])
-
-    def for_training(self) -> Source:
-        return self._choose(TRAIN_NAMES)
-
-    def for_testing(self) -> Source:
-        return self._choose(HELD_OUT_NAMES)
-
-    def held_out(self) -> Source | None:
-        """The test split that goes with `for_training`, if there is one."""
-        return self._find(HELD_OUT_NAMES) if len(self.splits) > 1 else None
-
-    def _find(self, names: Sequence[str]) -> Source | None:
-        by_name = {split.lower(): source for split, source in self.splits.items()}
-        return next((by_name[name] for name in names if name in by_name), None)
-
-    def _choose(self, names: Sequence[str]) -> Source:
-        if len(self.splits) == 1:
-            return self.whole()
-        chosen = self._find((*names, UNSPLIT))
-        found = ", ".join(split or "no split" for split in self.splits)
-        if chosen is None:
-            raise HarmonicsError(f"The data has no {names[0]} split, only {found}. Point at one.")
-        logger.info(
-            f"The data is split ({found}): using {chosen.name} alone as the {names[0]} set."
-        )
-        return chosen
-
-
-def open_dataset(data: Data) -> Dataset:
-    if isinstance(data, str | os.PathLike):
-        dataset = _open_path(os.fspath(data))
-    elif isinstance(data, Mapping):
-        dataset = Dataset("data", open_named_arrays(data, "data"))
-    elif isinstance(data, Sequence) and all(isinstance(item, str | os.PathLike) for item in data):
-        name, paths = "the list of files", [Path(item) for item in data]
-        dataset = Dataset(name, {UNSPLIT: FileSource(name, [p.as_posix() for p in paths], paths)})
-    else:
-        name = "the array"
-        dataset = Dataset(name, {UNSPLIT: open_array(data, name)})  # type: ignore[arg-type]
+def open_dataset(
+    data: Data, options: DataOptions = NO_OPTIONS, reading: ReadOptions = _USUAL_READING
+) -> Dataset:
+    dataset = _open(data, options)
     if not any(source.ids for source in dataset.splits.values()):
         raise HarmonicsError(f"No images in {dataset.name}. Give {_KINDS}.")
-    return dataset
+    if options.exclude and EXCLUDED not in dataset.left_out:
+        raise HarmonicsError(f"--exclude is for files, and {dataset.name} holds arrays.")
+    if not options.tile:
+        return dataset
+    tiled = {split: TileSource.of(s, options.tile, reading) for split, s in dataset.splits.items()}
+    if not any(any(source.grids) for source in tiled.values()):
+        return dataset
+    return replace(dataset, splits=tiled, tile=options.tile)
 
 
-def by_file_type(names: Sequence[str]) -> str:
-    suffixes = Counter(Path(name).suffix.lower() for name in names)
-    return ", ".join(f"{n:,} {suffix or 'with no suffix'}" for suffix, n in suffixes.most_common(8))
+def _open(data: Any, options: DataOptions) -> Dataset:
+    if isinstance(data, str | os.PathLike):
+        return _open_path(os.fspath(data), options)
+    if isinstance(data, Mapping) and data and all(map(is_dataset_object, data.values())):
+        names = {str(key): data[key] for key in data}
+        splits: dict[str, Source] = {
+            name: open_object(names[name], name, options) for name in names
+        }
+        return Dataset("the data set", splits, "Any labels are its own.")
+    if isinstance(data, Mapping):
+        return open_named_arrays(data, "data", (), options)
+    if is_dataset_object(data):
+        source = open_object(data, UNSPLIT, options)
+        return Dataset(source.name, {UNSPLIT: source}, "Any labels are its own.")
+    if isinstance(data, Sequence) and all(isinstance(item, str | os.PathLike) for item in data):
+        name, ids = "the list of files", [escaped_name(Path(item).as_posix()) for item in data]
+        paths, dropped = (
+            dict(zip(ids, map(Path, data), strict=True)),
+            excluded(ids, options.exclude),
+        )
+        files = FileSource.of_paths(name, [i for i in ids if i not in dropped], paths.__getitem__)
+        return Dataset(name, {UNSPLIT: files}, left_out={EXCLUDED: sorted(dropped)})
+    return Dataset("the array", {UNSPLIT: open_array(data, "the array")})
 
 
-def _open_path(text: str) -> Dataset:
+def _open_path(text: str, options: DataOptions) -> Dataset:
     path = Path(text).expanduser()
     if text in NAMED and not path.exists():
-        return Dataset(text, open_named(text))
+        return Dataset(text, open_named(text), "The classes are its own.")
     if not text or not path.exists():
         raise HarmonicsError(f"No such file or folder: {text}. Give {_KINDS}.")
     if path.is_dir():
-        return _open_directory(path)
-    suffix = path.suffix.lower()
+        return _open_listing(list_files(path), options)
+    suffix = suffix_of(path.name)
+    if not path.is_file():
+        raise HarmonicsError(f"{text} is a pipe or a device. Give {_KINDS}.")
+    if suffix in ARCHIVE_SUFFIXES:
+        return _open_listing(ArchiveListing(path, {"": path}), options)
     if suffix in (".npy", ".npz"):
-        return Dataset(text, open_array_file(path))
+        return open_array_file(path, options)
+    if suffix in HDF5_SUFFIXES:
+        return open_hdf5(text, [path], options)
     if suffix == ".parquet" and holds_images(path):
-        return Dataset(text, open_parquet(path.parent, [path.name]))
-    if suffix in TABLE_SUFFIXES:
-        return Dataset(text, open_path_list(path))
-    if image_files(path.parent, [path.name]):
-        return Dataset(text, {UNSPLIT: FileSource(text, [path.name], [path])})
-    raise HarmonicsError(f"Cannot read images from {text}. Give {_KINDS}.")
+        return open_parquet(
+            text, Listing(path.parent, [path.name]), [escaped_name(path.name)], options
+        )
+    if suffix in (*TABLE_SUFFIXES, ".jsonl", ".json"):
+        return open_path_list(path, options)
+    listing = Listing(path.parent, [path.name])
+    if listing.images(listing.names):
+        return Dataset(text, {UNSPLIT: FileSource.of_paths(text, listing.names, listing.path)})
+    raise HarmonicsError(f"Cannot read images from {text}. {_remedy([path.name])}")
 
 
-def _open_directory(root: Path) -> Dataset:
-    names = list_files(root)
-    tables = [n for n in names if n.lower().endswith(".parquet") and holds_images(root / n)]
-    used = tables or image_files(root, names)
-    left_out = sorted(set(names) - set(used))
-    if not used:
-        holds = f"it holds only these files: {by_file_type(left_out)}" if names else "it is empty"
-        raise HarmonicsError(f"No images in {root}: {holds}. Give {_KINDS}.")
-    if left_out:
-        logger.info(f"Left out of {root}, by file type: {by_file_type(left_out)}.")
-    splits = open_parquet(root, used) if tables else open_folder(root, used)
-    return Dataset(str(root), splits, left_out)
+def _open_listing(listing: Listing, options: DataOptions) -> Dataset:
+    dropped, root = excluded(listing.names, options.exclude), listing.root
+    names = [name for name in listing.names if name not in dropped]
+
+    def having(*suffixes: str) -> list[str]:
+        found = [name for name in names if name.lower().endswith(suffixes)]
+        return [] if isinstance(listing, ArchiveListing) else found
+
+    pictures = len(listing.images(names))
+    has_few = pictures <= _MOST_STRAY_PICTURES
+    used, dataset = [name for name in having(".parquet") if holds_images(listing.path(name))], None
+    if used:
+        dataset = open_parquet(str(root), listing, used, options)
+    elif has_few and (used := having(*ARCHIVE_SUFFIXES)):
+        inside = ArchiveListing(root, {name: listing.path(name) for name in used})
+        if len(inside.images(inside.names)) > pictures:
+            dataset = _open_listing(inside, options)
+    elif not pictures and (used := having(*HDF5_SUFFIXES)):
+        dataset = open_hdf5(str(root), [*map(listing.path, used)], options)
+    if dataset:
+        others = sorted(set(names) - set(used))
+        left_out = {f"other files ({by_file_type(others)})": others, **dataset.left_out}
+    elif pictures or any(suffix_of(name) in FOREIGN_SUFFIXES for name in names):
+        _refuse_columns(root, options)
+        left_out = {**(dataset := open_listing(listing, names, options)).left_out}
+    else:
+        holds = f"it holds only these files: {by_file_type(names)}" if names else "it is empty"
+        holds = "--exclude leaves out all of it" if dropped and not names else holds
+        raise HarmonicsError(f"No images in {root}: {holds}. {_remedy(names)}")
+    left_out[EXCLUDED] = sorted({*dropped, *left_out.get(EXCLUDED, ())})
+    return replace(dataset, left_out=left_out)
+
+
+def _refuse_columns(root: Path, options: DataOptions) -> None:
+    for name in COLUMN_OPTIONS:
+        if getattr(options, name) is not None:
+            flag = name.replace("_", "-")
+            raise HarmonicsError(f"--{flag} is for a table, and {root} is none. Pass --labels too.")
+
+
+def _remedy(names: Sequence[str]) -> str:
+    if packed := [
+        name for name in names if name.lower().endswith(PACKED_SUFFIXES + ARCHIVE_SUFFIXES)
+    ]:
+        return f"Unpack {packed[0]} first. Zip and plain tar files of images are read as they are."
+    if any(suffix_of(name) in FOREIGN_SUFFIXES for name in names):
+        return "Convert it to TIFF or PNG."
+    return f"Give {_KINDS}."

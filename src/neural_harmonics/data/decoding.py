@@ -7,7 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from neural_harmonics.data.formats.common import Header, Pixels, ReadOptions, UnreadableError
+from neural_harmonics.data.formats.common import (
+    Header,
+    Pixels,
+    ReadOptions,
+    UnreadableError,
+    Wanted,
+)
 from neural_harmonics.data.formats.opening import RawImage, opened
 from neural_harmonics.data.resizing import EvalTransform, Fit, make_square
 
@@ -18,6 +24,11 @@ _LUMA = np.array([0.299, 0.587, 0.114], dtype=np.float32)
 _USUAL_NO_DATA = -9999
 # Beyond this lie infinity and the ±3.4e38 that GIS programs write for no data.
 _LARGEST_VALUE = 1e30
+_SMALLEST_SCENE, _MOST_SHRUNK = 1500, 6
+_SHRUNK = (
+    "are large, and each is shrunk to one small square. If they are scenes or slides, "
+    "--tile N cuts them into tiles"
+)
 
 
 class MisfitError(UnreadableError):
@@ -52,6 +63,7 @@ class DecodedImage(NamedTuple):
     missing: int
     digest: int
     is_converted: bool
+    notice: str
 
 
 def read_headers(stored: RawImage, reading: ReadOptions) -> list[tuple[Header, int]]:
@@ -61,7 +73,7 @@ def read_headers(stored: RawImage, reading: ReadOptions) -> list[tuple[Header, i
 
 def decode(stored: RawImage, spec: DecodeSpec) -> list[DecodedImage]:
     """Return each image of a file, upright and of shape (size, size, channels)."""
-    return [_prepare(pixels, depth, spec) for pixels, depth in _frames(stored, spec)]
+    return [_prepare(pixels, header, spec) for pixels, header in _frames(stored, spec)]
 
 
 def are_compatible(channels: int, others: int) -> bool:
@@ -69,16 +81,23 @@ def are_compatible(channels: int, others: int) -> bool:
     return channels == others or {channels, others} == {1, 3}
 
 
-def _frames(stored: RawImage, spec: DecodeSpec) -> Iterator[tuple[Pixels, str]]:
+def gaps_in(pixels: Pixels, reading: ReadOptions) -> Pixels:
+    """Which values are no data."""
+    values = pixels.astype(np.float32, copy=False)
+    gaps = ~(np.abs(values) < _LARGEST_VALUE) | (values == _USUAL_NO_DATA)
+    return gaps if reading.no_data is None else gaps | (values == reading.no_data)
+
+
+def _frames(stored: RawImage, spec: DecodeSpec) -> Iterator[tuple[Pixels, Header]]:
     """A generator, so that a fault in what is done with a frame is not taken for a damaged file."""
-    with opened(stored, spec.reading, spec.size) as images:
+    with opened(stored, spec.reading, Wanted(spec.size, spec.channels)) as images:
         for header, _ in images.headers:
             _require_fit(header, spec)
-        depths = [header.depth for header, count in images.headers for _ in range(count)]
-        for done, depth in enumerate(depths):
+        headers = [header for header, count in images.headers for _ in range(count)]
+        for done, header in enumerate(headers):
             if (pixels := next(images.frames, None)) is None:
-                raise UnreadableError(f"it is truncated, with {done} of its {len(depths)} frames")
-            yield pixels, depth
+                raise UnreadableError(f"it is truncated, with {done} of its {len(headers)} frames")
+            yield pixels, header
 
 
 def _require_fit(header: Header, spec: DecodeSpec) -> None:
@@ -90,14 +109,12 @@ def _require_fit(header: Header, spec: DecodeSpec) -> None:
         raise MisfitError(f"it is {header.depth}, and the training images are {known}")
 
 
-def _prepare(pixels: Pixels, depth: str, spec: DecodeSpec) -> DecodedImage:
-    missing, mark = 0, spec.reading.no_data
-    if pixels.dtype != np.uint8 or mark is not None or spec.ranges:
+def _prepare(pixels: Pixels, header: Header, spec: DecodeSpec) -> DecodedImage:
+    missing, depth = 0, header.depth
+    if pixels.dtype != np.uint8 or spec.reading.no_data is not None or spec.ranges:
         with np.errstate(over="ignore"):
             pixels = pixels.astype(np.float32)
-        gaps = ~(np.abs(pixels) < _LARGEST_VALUE) | (pixels == _USUAL_NO_DATA)
-        if mark is not None:
-            gaps |= pixels == mark
+        gaps = gaps_in(pixels, spec.reading)
         pixels[gaps], missing = np.nan, int(gaps.sum())
         if missing == pixels.size:
             raise UnreadableError("every pixel is marked as no data")
@@ -117,4 +134,6 @@ def _prepare(pixels: Pixels, depth: str, spec: DecodeSpec) -> DecodedImage:
     elif is_converted:
         pixels = pixels.repeat(spec.channels, 2)
     fingerprint = int.from_bytes(digest.digest()[:8], signed=True)
-    return DecodedImage(pixels, depth, extremes, missing, fingerprint, is_converted)
+    is_a_scene = min(header.height, header.width) >= max(_SMALLEST_SCENE, _MOST_SHRUNK * spec.size)
+    notice = header.notice or _SHRUNK * is_a_scene
+    return DecodedImage(pixels, depth, extremes, missing, fingerprint, is_converted, notice)

@@ -3,6 +3,7 @@
 import json
 from array import array
 from bisect import bisect_left, bisect_right
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -26,6 +27,8 @@ class ImageIndex:
         rows: The image's row in the source. A file of several images gives its row several times.
         depths: The image's depth, as a position among the keys of `ranges`.
         peaks: The largest magnitude in an image beyond 8 bits, and otherwise 0.
+        passed_over: How many rows of each kind rightly hold no image, such as empty tiles.
+        notices: How many images each notice is about.
     """
 
     rows: "array[int]" = field(default_factory=partial(array, "q"))
@@ -38,6 +41,8 @@ class ImageIndex:
     images_with_gaps: int = 0
     unreadable: list[tuple[int, str]] = field(default_factory=list)
     misfits: list[tuple[int, str]] = field(default_factory=list)
+    passed_over: dict[str, int] = field(default_factory=dict)
+    notices: dict[str, int] = field(default_factory=dict)
 
     @property
     def skipped(self) -> list[tuple[int, str]]:
@@ -51,6 +56,8 @@ class ImageIndex:
         self.converted += image.is_converted
         self.missing_values += image.missing
         self.images_with_gaps += image.missing > 0
+        if image.notice:
+            self.notices[image.notice] = self.notices.get(image.notice, 0) + 1
 
     def extend(self, later: Self, first_row: int) -> None:
         """Add the index of the part of the source that starts at `first_row`."""
@@ -64,6 +71,13 @@ class ImageIndex:
         self.images_with_gaps += later.images_with_gaps
         self.unreadable += [(first_row + row, reason) for row, reason in later.unreadable]
         self.misfits += [(first_row + row, reason) for row, reason in later.misfits]
+        self.passed_over = Counter(self.passed_over) + Counter(later.passed_over)
+        self.notices = Counter(self.notices) + Counter(later.notices)
+
+    def remarks(self) -> list[str]:
+        """What the user should hear, beyond the files that were skipped."""
+        passed = [f"Passed over: {kind} ({count:,})." for kind, count in self.passed_over.items()]
+        return passed + [f"{n:,} of the images {notice}." for notice, n in self.notices.items()]
 
     def lines_up_with(self, source: Source) -> bool:
         """Whether the images need no ids: there is one for each row, or all are from one file."""

@@ -19,10 +19,16 @@ from neural_harmonics.data.decoding import (
     decode,
     read_headers,
 )
-from neural_harmonics.data.formats.common import Header, Pixels, ReadOptions, UnreadableError
+from neural_harmonics.data.formats.common import (
+    Header,
+    NoImageError,
+    Pixels,
+    ReadOptions,
+    UnreadableError,
+)
 from neural_harmonics.data.formats.opening import RawImage
 from neural_harmonics.data.index import ImageIndex
-from neural_harmonics.data.sources.base import Source
+from neural_harmonics.data.sources.base import TOLERATED_SHARE, Source, Subset, is_too_many
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.logs import logger, progress_bar
 
@@ -30,9 +36,6 @@ Result = TypeVar("Result")
 
 THREADS = min(32, os.cpu_count() or 1)
 
-# More unusable files than both of these suggest a fault in the set, not in a few files.
-_TOLERATED_COUNT = 5
-_TOLERATED_SHARE = 0.1
 _MOST_NAMED = 20
 # An image whose largest value is this far from the typical one's is probably on another scale.
 _TOO_BRIGHT, _TOO_FAINT = 10, 1 / 50
@@ -73,8 +76,10 @@ class HeaderStats:
 def scan_headers(source: Source, reading: ReadOptions) -> HeaderStats:
     counts: Counter[Header] = Counter()
     unreadable = []
-    results = _read_each(source, partial(read_headers, reading=reading), "Reading headers")
+    results = read_each(source, partial(read_headers, reading=reading), "Reading headers")
     for row, result in enumerate(results):
+        if isinstance(result, NoImageError):
+            continue
         if isinstance(result, UnreadableError):
             unreadable.append((row, str(result)))
         else:
@@ -87,30 +92,46 @@ def scan_pixels(
     source: Source, spec: DecodeSpec, index: ImageIndex, activity: str
 ) -> Iterator[Pixels]:
     """Yield every usable image in order, and keep `index` up to date."""
-    for row, result in enumerate(_read_each(source, partial(decode, spec=spec), activity)):
-        if isinstance(result, UnreadableError):
+    for row, result in enumerate(read_each(source, partial(decode, spec=spec), activity)):
+        if isinstance(result, NoImageError):
+            index.passed_over[str(result)] = index.passed_over.get(str(result), 0) + 1
+        elif isinstance(result, UnreadableError):
             skipped = index.misfits if isinstance(result, MisfitError) else index.unreadable
             skipped.append((row, str(result)))
-            continue
-        for image in result:
-            index.add(row, image)
-            yield image.pixels
+        else:
+            for image in result:
+                index.add(row, image)
+                yield image.pixels
+
+
+def still_fail(
+    source: Source, failed: list[tuple[int, str]], read: Callable[[RawImage], object]
+) -> bool:
+    """A failure may have been the machine's, such as a shortage of memory, and not the file's."""
+    if not failed:
+        return True
+    again = Subset.of_rows(source, (row for row, _ in failed))
+    return all(isinstance(result, UnreadableError) for result in read_each(again, read, "Checking"))
 
 
 def require_few_skipped(source: Source, skipped: list[tuple[int, str]]) -> None:
     total = len(source.ids)
-    if len(skipped) == total or len(skipped) > max(_TOLERATED_COUNT, _TOLERATED_SHARE * total):
+    if is_too_many(len(skipped), total):
         row, reason = skipped[0]
         raise HarmonicsError(
             f"Cannot use {source.ids[row]}: {reason}.\n"
             f"In all, {len(skipped):,} of the {total:,} images in {source.name} cannot be used, "
-            f"and at most {_TOLERATED_SHARE:.0%} are skipped."
+            f"and at most {TOLERATED_SHARE:.0%} are skipped."
         )
 
 
 def log_findings(source: Source, index: ImageIndex) -> None:
     """Say what was skipped or filled in, or refuse the source if too much was skipped."""
     require_few_skipped(source, skipped := index.skipped)
+    if not index.rows:
+        raise HarmonicsError(f"{source.name} gives no image. {' '.join(index.remarks())}")
+    for remark in index.remarks():
+        logger.warning(remark)
     if skipped:
         logger.warning(
             f"Skipped {len(skipped):,} of the {len(source.ids):,} images in {source.name}:"
@@ -146,7 +167,7 @@ def _report_odd_scales(source: Source, index: ImageIndex) -> None:
             )
 
 
-def _read_each(
+def read_each(
     source: Source, read: Callable[[RawImage], Result], activity: str
 ) -> Iterator[Result | UnreadableError]:
     """Apply `read` to every row in order, with only a few tasks' worth in memory."""

@@ -3,11 +3,12 @@
 from collections import Counter, defaultdict, deque
 from typing import TypedDict
 
-from neural_harmonics.data.dataset import Dataset
 from neural_harmonics.data.decoding import DecodeSpec
 from neural_harmonics.data.formats.common import ReadOptions
 from neural_harmonics.data.index import ImageIndex
+from neural_harmonics.data.labels.tags import are_tags, tag_sets
 from neural_harmonics.data.scan import scan_headers, scan_pixels
+from neural_harmonics.data.sources.base import Dataset, labels_if_readable
 
 _FORMAT = 1
 _THUMBNAIL = 32
@@ -17,6 +18,8 @@ class DatasetSummary(TypedDict):
     """What `inspect` returns. Each mapping to an int counts images."""
 
     format: int
+    understood: list[str]
+    notices: list[str]
     images: int
     splits: dict[str, int]
     sizes: dict[str, int]
@@ -25,7 +28,9 @@ class DatasetSummary(TypedDict):
     ranges: dict[str, list[float]]
     transparent: int
     no_data_values: int
+    passed_over: dict[str, int]
     unlabelled: int
+    has_tags: bool
     classes: dict[str, int]
     groups: int
     duplicates: list[list[str]]
@@ -40,7 +45,7 @@ class DatasetSummary(TypedDict):
 def summarise_dataset(dataset: Dataset, reading: ReadOptions) -> tuple[DatasetSummary, ImageIndex]:
     """Never fails for what the files hold: that is what it reports."""
     source = dataset.whole()
-    labels, groups = source.labels(), source.groups()
+    labels, groups = labels_if_readable(source), source.groups()
     headers = scan_headers(source, reading)
     index = ImageIndex()
     spec = DecodeSpec(_THUMBNAIL, headers.channels, reading=reading)
@@ -52,8 +57,15 @@ def summarise_dataset(dataset: Dataset, reading: ReadOptions) -> tuple[DatasetSu
         copies[digest].append((image_id, row))
     duplicates = [same for same in copies.values() if len(same) > 1]
     classes = Counter(labels[row] for row in index.rows)
+    known = [label for row in index.rows if (label := labels[row])]
+    if has_tags := are_tags(known):
+        classes = Counter({None: classes[None]}) + Counter(
+            t for tags in tag_sets(known) for t in tags
+        )
     summary: DatasetSummary = {
         "format": _FORMAT,
+        "understood": dataset.describe(),
+        "notices": [*dataset.doubts, *index.remarks()],
         "images": len(index.rows),
         "splits": dict(Counter(split_of[row] for row in index.rows if split_of[row])),
         "sizes": dict(headers.count(lambda h: f"{h.width}x{h.height}").most_common()),
@@ -62,7 +74,9 @@ def summarise_dataset(dataset: Dataset, reading: ReadOptions) -> tuple[DatasetSu
         "ranges": {depth: list(span) for depth, span in index.ranges.items()},
         "transparent": headers.count(lambda h: h.flattened)[True],
         "no_data_values": index.missing_values,
+        "passed_over": dict(index.passed_over),
         "unlabelled": classes[None],
+        "has_tags": has_tags,
         "classes": {name: classes[name] for name in sorted(n for n in classes if n is not None)},
         "groups": len({groups[row] for row in index.rows} - {None}),
         "duplicates": [[image_id for image_id, _ in same] for same in duplicates],
@@ -73,7 +87,7 @@ def summarise_dataset(dataset: Dataset, reading: ReadOptions) -> tuple[DatasetSu
             len({labels[row] for _, row in same} - {None}) > 1 for same in duplicates
         ),
         "unreadable": [{"id": source.ids[row], "reason": why} for row, why in index.skipped],
-        "left_out": list(dataset.left_out),
+        "left_out": sorted(name for names in dataset.left_out.values() for name in names),
         "unmatched_labels": list(dataset.unmatched),
         "contact_sheet": None,
     }

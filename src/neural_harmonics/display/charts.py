@@ -4,6 +4,7 @@ import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from itertools import zip_longest
 from typing import Any
 
 import matplotlib.style
@@ -70,10 +71,11 @@ def draw_eigenvalues(axes: Axes, eigenvalues: NDArray[Any]) -> None:
     axes.locator_params("x", integer=True, min_n_ticks=1)
 
 
-def draw_legend(axes: Axes, colours: Mapping[str, Any]) -> None:
+def draw_legend(axes: Axes, colours: Mapping[str, Any], notes: Sequence[str] = ()) -> None:
     """To the right of the axes, for users' names in any script."""
     names = [name[:_LONGEST_NAME] + "…" * (len(name) > _LONGEST_NAME) for name in colours]
     fonts, names = _legible(names)
+    names = [name + note for name, note in zip_longest(names, notes, fillvalue="")]
     keys = [Patch(color=colour) for colour in colours.values()]
     place: Any = {"loc": "center left", "bbox_to_anchor": (1, 0.5), "handlelength": 1}
     axes.legend(keys, names, prop={"family": fonts}, **place)

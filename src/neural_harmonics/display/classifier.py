@@ -1,12 +1,15 @@
 """The saved classifier's score in words and in rows, for the terminal and for the report."""
 
+from collections.abc import Iterator
 from typing import Any
 
+from neural_harmonics.errors import abbreviate
 from neural_harmonics.evaluation.intervals import Interval
 
 Summary = dict[str, Any]
 
 _MOST_CLASSES_SHOWN = 30
+_RARE, _WELL_RANKED = 0.25, 0.6
 _SCORED_ON = {
     "test set": "on {scored_images:,} test images",
     "held-out labels": "on {scored_images:,} labels that were held out",
@@ -32,7 +35,11 @@ def sentences(summary: Summary) -> list[str]:
     where = _SCORED_ON[summary["scored_on"]].format_map(summary)
     if error := summary["error"]:
         score = "The mean absolute error is {value:.4g} (95% interval {low:.4g} to {high:.4g}), "
-        return [score.format_map(error) + f"{where}. R² is {summary['r2']:.2f}.", made]
+        return [
+            score.format_map(error) + f"{where}. R² is {summary['r2']:.2f}.",
+            made,
+            *_cautions(summary),
+        ]
     what = "gets every tag right on" if summary["target"] == "tags" else "is right on"
     score = "{value:.1%} of images (95% interval {low:.1%} to {high:.1%})"
     lines = [f"The classifier {what} {score.format_map(summary['accuracy'])}, {where}.", made]
@@ -41,6 +48,7 @@ def sentences(summary: Summary) -> list[str]:
         lines[-1] = f"Always guessing the commonest class would give {commonest:.1%}. {made}"
     if summary["auc"] is not None:
         lines[-1] += f" Its mean AUC is {summary['auc']:.3f}."
+    lines += _cautions(summary)
     if summary["chosen"]:
         lines.append(
             f"{summary['chosen']:,} of those labels were chosen, and not drawn at random. The "
@@ -52,6 +60,28 @@ def sentences(summary: Summary) -> list[str]:
     else:
         lines.append(f"{more} random test images would halve the interval.")
     return lines
+
+
+def _cautions(summary: Summary) -> Iterator[str]:
+    if summary.get("neighbouring_tiles"):
+        yield (
+            "Tiles are tested beside their neighbours from the same image, which flatters the "
+            "score. It holds for these images only. Labels on five images or more would show how "
+            "it does on a new one."
+        )
+    classes = summary["per_class"] or {}
+    missed = [
+        name
+        for name, found in classes.items()
+        if found["images"] < _RARE * max(other["images"] for other in classes.values())
+        and (found["recall"] or 0) < 0.5
+        and (found["auc"] or 0) > _WELL_RANKED
+    ]
+    if missed and not summary.get("balanced"):
+        yield (
+            f"These are rare, and most of their images are missed: {abbreviate(missed)}. "
+            "--balanced would find more of them, with more false alarms."
+        )
 
 
 def class_rows(summary: Summary) -> list[list[str]]:

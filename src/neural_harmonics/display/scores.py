@@ -33,7 +33,10 @@ def margin(scores: Scores, probe: str, name: str | None = None) -> tuple[str, fl
         scores["baselines"], key=lambda name: scores["baselines"][name][probe]["top1"]
     )
     ours, theirs = scores[probe]["top1"], scores["baselines"][name][probe]["top1"]
-    variance = (ours * (1 - ours) + theirs * (1 - theirs)) / scores["test_images"]
+    # Agresti and Caffo's, which does not shrink to nothing on a few images that are all right.
+    count = scores["test_images"]
+    shares = [(share * count + 1) / (count + 2) for share in (ours, theirs)]
+    variance = sum(share * (1 - share) for share in shares) / (count + 2)
     return name, ours - theirs, 2 * math.sqrt(variance)
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping
 
-from neural_harmonics.data.dataset import by_file_type
 from neural_harmonics.data.summary import DatasetSummary
 
 _MOST_SHOWN = 10
@@ -30,18 +29,18 @@ def print_summary(summary: DatasetSummary) -> None:
         "Values": ", ".join(ranges),
         "Alpha": summary["transparent"] and f"{summary['transparent']:,} images, laid on white",
         "No data": summary["no_data_values"] and f"{summary['no_data_values']:,} values",
-        "Classes": _counts(summary["classes"]) or "none",
+        "Tags" if summary["has_tags"] else "Classes": _counts(summary["classes"]) or "none",
         "Unlabelled": has_classes and summary["unlabelled"] and f"{summary['unlabelled']:,}",
         "Groups": summary["groups"] and f"{summary['groups']:,}",
         "Duplicates": ", ".join([f"{len(duplicates):,} sets", *across])
         + _listed(" = ".join(ids[:4]) + " = …" * (len(ids) > 4) for ids in duplicates),
         "Unreadable": f"{len(summary['unreadable']):,}"
         + _listed(f"{file['id']}: {file['reason']}" for file in summary["unreadable"]),
-        "Left out": by_file_type(summary["left_out"]),
         "Unmatched": summary["unmatched_labels"]
         and f"{len(summary['unmatched_labels']):,} rows" + _listed(summary["unmatched_labels"]),
         "View pairs": summary["contact_sheet"],
     }
+    print(*summary["understood"], *summary["notices"], "", sep="\n")
     for title, text in lines.items():
         if text:
             print(f"{title:12}{text}")

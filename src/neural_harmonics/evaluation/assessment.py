@@ -64,6 +64,8 @@ class Assessment:
             "scored_images": len(rows),
             "chosen": int(is_chosen.sum()),
             "near_copies": copies,
+            "neighbouring_tiles": task.has_neighbours,
+            "balanced": task.is_balanced,
             **(describe(target, outputs, answers, scored_groups) if len(rows) else NOT_SCORED),
         }
         if summary["accuracy"] and is_chosen.any():
@@ -75,7 +77,10 @@ class Assessment:
             )
         if summary["accuracy"]:
             random_labels = len(rows) - summary["chosen"]
-            summary["random_labels_to_halve"] = labels_to_halve(summary["accuracy"], random_labels)
+            per_group = len(rows) / len(np.unique(scored_groups))
+            summary["random_labels_to_halve"] = labels_to_halve(
+                summary["accuracy"], random_labels, per_group
+            )
         # Otherwise the linear probes have been compared on these same images.
         if len(rows) and (target.kind != "classes" or scored_on == "cross-validation" or copies):
             summary["regressions"] = _compare(task, sets, groups, scored_groups, seed)
@@ -84,7 +89,7 @@ class Assessment:
 
     def probe_outputs(self, task: Task) -> Matrix | None:
         """With many labels the classifier is the linear probe, which need not be fitted twice."""
-        is_probe = not has_few_labels(self.summary["labels"], task.target)
+        is_probe = not (task.is_balanced or has_few_labels(self.summary["labels"], task.target))
         return self.outputs if is_probe and np.array_equal(self.rows, task.test) else None
 
 
@@ -92,7 +97,9 @@ def _fit(
     task: Task, features: Features, tests: Features | None, groups: Labels, seed: int
 ) -> tuple[Classifier, Validated]:
     """The predictions are for `tests` if there are any, and otherwise for held-out labels."""
-    learner = Learner(features, task.target, task.labels[: len(groups)], groups, seed)
+    learner = Learner(
+        features, task.target, task.labels[: len(groups)], groups, seed, task.is_balanced
+    )
     fitted = Validated.of(learner, has_test_set=tests is not None)
     classifier = Classifier(task.target, learner.mean, learner.std, fitted.weights)
     if tests is not None:
@@ -105,9 +112,7 @@ def _with_near_copies(task: Task, features: Mapping[str, Features]) -> tuple[Lab
     copies = near_copies(features["encoder"], features["pixels"], strata_of(task.labels))
     groups = linked(task.groups.tolist(), copies.tolist())
     if joins := len(np.unique(task.groups)) - len(np.unique(groups)):
-        logger.info(
-            f"{joins:,} labelled images are near copies of others, and are tested with them."
-        )
+        logger.info(f"Near copies among the labelled images are tested together ({joins:,}).")
     return groups, joins
 
 

@@ -1,9 +1,10 @@
 """The classifier that is kept in a run: one linear layer, and what tells it of novel images."""
 
 import json
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import safetensors.numpy
@@ -16,7 +17,8 @@ from neural_harmonics.evaluation.targets import TARGETS, Target
 from neural_harmonics.files import HEADER_KEY, read_tensors
 from neural_harmonics.runs.files import CLASSIFIER_FILE
 
-_FORMAT = 2
+# Format 3 adds how images are cut and joined, and is written only where they are.
+_FORMAT = 3
 _ARRAYS = ("mean", "std", "weights")
 
 
@@ -29,6 +31,7 @@ class Classifier:
     std: Features
     weights: Weights
     novelty: Novelty | None = None
+    remembered: Mapping[str, Any] = field(default_factory=dict)
 
     def outputs(self, features: Features) -> Matrix:
         """Probabilities, or for a number its one column."""
@@ -41,7 +44,8 @@ class Classifier:
 
     def to_bytes(self, encoder_digest: str) -> bytes:
         about = {"target": self.target.kind, "classes": self.target.names}
-        header = json.dumps({"format": _FORMAT, **about, "encoder": encoder_digest})
+        data = {"format": 3, "data": self.remembered} if self.remembered else {}
+        header = json.dumps({"format": 2, **about, "encoder": encoder_digest, **data})
         arrays = {key: getattr(self, key) for key in _ARRAYS}
         arrays |= asdict(self.novelty) if self.novelty else {}
         contiguous = {key: np.ascontiguousarray(array) for key, array in arrays.items()}
@@ -57,4 +61,11 @@ class Classifier:
             raise HarmonicsError(f"{path} was fitted to other weights. Run harmonics probe again.")
         target = TARGETS[header.get("target", "classes")](header["classes"])
         mean, std, weights = (arrays.pop(key) for key in _ARRAYS)
-        return cls(target, mean, std, weights, Novelty(**arrays) if arrays else None)
+        return cls(
+            target,
+            mean,
+            std,
+            weights,
+            Novelty(**arrays) if arrays else None,
+            header.get("data", {}),
+        )

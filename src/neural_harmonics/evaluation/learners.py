@@ -5,6 +5,7 @@ from typing import Literal
 
 import numpy as np
 from scipy import linalg, sparse
+from scipy.special import logit
 from sklearn.linear_model import RidgeCV
 from sklearn.preprocessing import normalize
 
@@ -47,14 +48,23 @@ class Learner:
     """
 
     def __init__(
-        self, features: Features, target: Target, answers: Answers, groups: Labels, seed: int
+        self,
+        features: Features,
+        target: Target,
+        answers: Answers,
+        groups: Labels,
+        seed: int,
+        is_balanced: bool = False,
     ) -> None:
         self.target, self.answers, self.groups, self.seed = target, answers, groups, seed
         self.mean, self.std = scaling(features)
         self.features = self.standardise(features)
         self.has_few_labels = has_few_labels(len(answers), target)
         has_unlabelled = len(features) - len(answers) >= _FEWEST_UNLABELLED
-        self.can_complete = target.kind == "classes" and self.has_few_labels and has_unlabelled
+        self.can_complete = (
+            target.kind == "classes" and self.has_few_labels and has_unlabelled and not is_balanced
+        )
+        self._is_balanced = is_balanced
 
     def standardise(self, features: Features) -> Features:
         centred = features - self.mean
@@ -75,12 +85,17 @@ class Learner:
         if self.target.kind == "number":
             ridge = RidgeCV(_RIDGE_PENALTIES).fit(features.astype(np.float64), answers)
             return np.append(ridge.coef_, ridge.intercept_)[:, None]
-        if not self.has_few_labels:
-            return fit_linear(features, answers, outputs, self.seed, self.groups[rows])
-        weights = self._solver.fit(features, answers, _PENALTY)
-        if self.target.kind == "classes":
+        if self.has_few_labels:
+            weights = self._solver.fit(features, answers, _PENALTY)
+        else:
+            weights = fit_linear(features, answers, outputs, self.seed, self.groups[rows])
+        # Balancing is logit adjustment: the prior that the labels imply is taken off the bias.
+        if self.target.kind == "tags" and self._is_balanced:
+            weights[-1] -= logit((answers.sum(0) + 0.5) / (len(answers) + 1))
+        elif self.target.kind == "classes" and (self._is_balanced or self.has_few_labels):
             counts = np.bincount(answers, minlength=outputs)
-            weights[-1] += np.where(counts, np.log(class_weights(counts)), -np.inf)
+            shares = 1 / counts.clip(1) if self._is_balanced else class_weights(counts)
+            weights[-1] += np.where(counts, np.log(shares), -np.inf)
         return weights
 
     def _complete(self, rows: Rows, regression: Weights) -> Weights:

@@ -2,6 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
@@ -11,17 +12,13 @@ from numpy.typing import NDArray
 from scipy.special import expit, softmax
 
 from neural_harmonics.array_types import Matrix
-from neural_harmonics.data.labels.table import NO_TAGS, TagList
+from neural_harmonics.data.labels.tags import NO_TAGS, TagList, are_tags, may_be_tags, tag_sets
 from neural_harmonics.errors import HarmonicsError, abbreviate
 from neural_harmonics.evaluation.linear import Answers
 from neural_harmonics.logs import logger
 from neural_harmonics.tables.numbers import Mark, is_number, number
 
 Kind = Literal["classes", "tags", "number"]
-
-_SEPARATORS = re.compile(r"[;|,]")
-# What surrounds the tags of a list that Python or JSON wrote.
-_WRAPPING = " []'\""
 
 
 @dataclass(frozen=True)
@@ -112,18 +109,18 @@ def read_target(
     """The first `training` labels say which classes or tags there are. The rest are a test's."""
     if kind == "number":
         return Number(["value"]), _numbers(labels, decimal)
-    if kind == "tags" or (kind is None and any(isinstance(label, TagList) for label in labels)):
-        sets = _tag_sets(labels)
+    if kind == "tags" or (kind is None and are_tags(labels)):
+        sets = tag_sets(labels)
         names = _names(sets[:training], sets[training:], "tags")
         if not names:
             raise HarmonicsError(f"Every label is {NO_TAGS!r}. Give some images a tag.")
         return Tags(names), np.array([[name in tags for name in names] for tags in sets])
     sets = [{str(label)} for label in labels]
+    if kind is None:
+        _question_the_kind(Counter(labels))
     names = _names(sets[:training], sets[training:], "classes")
     if len(names) < 2:
         raise HarmonicsError(f"A probe needs two classes or more, and the data has only {names}.")
-    if kind is None:
-        _warn_of_other_kinds(names, training)
     index = {name: i for i, name in enumerate(names)}
     return Classes(names), np.array([index[label] for label in labels])
 
@@ -136,24 +133,6 @@ def _names(training: list[set[str]], testing: list[set[str]], kind: Kind) -> lis
             "They match by name, so rename or remove them."
         )
     return names
-
-
-def _tag_sets(labels: Sequence[str]) -> list[set[str]]:
-    has_separators = any(_SEPARATORS.search(label) for label in labels)
-
-    def tags_of(label: str) -> set[str]:
-        if isinstance(label, TagList):
-            return set(label.tags)
-        parts = _SEPARATORS.split(label) if has_separators else label.split()
-        tags = {part.strip(_WRAPPING) for part in parts}
-        return {tag for tag in tags if tag and tag.casefold() != NO_TAGS}
-
-    sets = [*map(tags_of, labels)]
-    spellings: dict[str, str] = {}
-    for tag in sorted(set().union(*sets)):
-        if (other := spellings.setdefault(tag.casefold(), tag)) != tag:
-            raise HarmonicsError(f"The labels have the tags {other!r} and {tag!r}. Spell one way.")
-    return sets
 
 
 def _numbers(labels: Sequence[str], decimal: Mark | None) -> Matrix:
@@ -174,13 +153,29 @@ def _numbers(labels: Sequence[str], decimal: Mark | None) -> Matrix:
     return whole[0]
 
 
-def _warn_of_other_kinds(names: list[str], labels: int) -> None:
-    """Only the user can say, and a wrong guess would be a silent misread."""
+def _question_the_kind(counts: Counter[str]) -> None:
+    """Only the user can say. Where classes are the less likely reading, that is a refusal."""
+    names, remedy = sorted(counts), "or --target classes if each is a class of its own."
     if all(map(is_number, names)):
-        if len(names) > max(10, labels / 3) or not all(n.lstrip("-").isdigit() for n in names):
+        whole = {int(name) for name in names if re.fullmatch(r"-?\d{1,18}", name)}
+        are_codes = len(whole) == len(names) and max(whole) - min(whole) < 1.1 * len(whole)
+        are_sparse = len(names) > max(10, counts.total() / 3)
+        are_even = min(counts.values()) == max(counts.values()) > 1
+        if are_sparse and not (are_even or (are_codes and min(whole) in (0, 1))):
+            raise HarmonicsError(
+                f"The labels are {len(names):,} different numbers. Pass --target number to predict "
+                f"a quantity, {remedy}"
+            )
+        are_uneven = len(names) > 20 and max(counts.values()) > 5 * min(counts.values())
+        if are_sparse or are_uneven or len(whole) < len(names):
             logger.warning(
                 f"Each of these {len(names):,} numbers is taken as a class of its own. To predict "
                 "a quantity, pass --target number."
             )
+    elif may_be_tags(names):
+        raise HarmonicsError(
+            f"A label like {max(names, key=len)!r} may list several tags. Pass --target tags if it "
+            f"does, {remedy}"
+        )
     elif joined := next((name for name in names if re.search(r"[;|]|^\[", name)), None):
         logger.warning(f"{joined!r} is taken as one class. If it lists tags, pass --target tags.")

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from neural_harmonics.data.sources.tiles import parse_tile_id
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.evaluation.linear import Answers
 from neural_harmonics.evaluation.splits import Labels, Rows, hold_out, linked, strata_of
@@ -15,6 +16,8 @@ from neural_harmonics.logs import logger
 from neural_harmonics.tables.numbers import Mark
 
 HELD_OUT_SHARE = 0.2
+
+_FEWEST_SCENES = 5
 
 
 class Example(NamedTuple):
@@ -34,6 +37,8 @@ class Task:
 
     Attributes:
         duplicates: Test images that are exact copies of a training image.
+        has_neighbours: Tiles of one scene may be on both sides of a split.
+        is_balanced: The classifier is to decide as if the classes were equally common.
     """
 
     target: Target
@@ -43,6 +48,8 @@ class Task:
     train: Rows
     test: Rows
     duplicates: int = 0
+    has_neighbours: bool = False
+    is_balanced: bool = False
 
 
 def make_task(
@@ -55,13 +62,27 @@ def make_task(
     """Without `test`, whole groups are held out of `train`, if any class has two."""
     examples = [*train, *(test or ())]
     target, labels = read_target([e.label for e in examples], len(train), kind, decimal)
-    groups = linked(*zip(*((e.group, e.file, e.digest) for e in examples), strict=True))
+    scenes = [tile[0] if (tile := parse_tile_id(e.id)) else None for e in examples]
+    is_by_scene = _has_enough_scenes(scenes[: len(train)], strata_of(labels)[: len(train)])
+    columns = [*zip(*((e.group, e.file, e.digest) for e in examples), strict=True)]
+    groups = linked(*columns, *[scenes] * is_by_scene)
     about = target, labels, groups, np.array([example.is_chosen for example in examples])
     if test is None:
-        return Task(*about, *hold_out(strata_of(labels), HELD_OUT_SHARE, seed, groups))
+        held = hold_out(strata_of(labels), HELD_OUT_SHARE, seed, groups)
+        # A table's own groups may already keep each scene together.
+        tiles = {pair for pair in zip(scenes, groups, strict=True) if pair[0]}
+        return Task(*about, *held, 0, len(tiles) > len({scene for scene, _ in tiles}))
     _require_whole_groups(train, test)
     rows = np.split(np.arange(len(labels)), [len(train)])
-    return Task(*about, rows[0], rows[1], _count_duplicates(train, test))
+    is_shared = bool({*scenes[: len(train)]} & {*scenes[len(train) :]} - {None})
+    return Task(*about, rows[0], rows[1], _count_duplicates(train, test), is_shared)
+
+
+def _has_enough_scenes(scenes: Sequence[str | None], strata: Labels) -> bool:
+    """Whether whole scenes can be held out, and most classes still be learned and tested."""
+    pairs = {pair for pair in zip(scenes, strata.tolist(), strict=True) if pair[0]}
+    counts = np.bincount([stratum for _, stratum in pairs], minlength=1)
+    return len({scene for scene, _ in pairs}) >= _FEWEST_SCENES and bool(np.median(counts) >= 2)
 
 
 def _require_whole_groups(train: Sequence[Example], test: Sequence[Example]) -> None:

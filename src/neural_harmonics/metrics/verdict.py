@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from neural_harmonics.errors import counted
+
 Check = Mapping[str, Any]
 
 # Collapse is a fall in effective rank to below this share of its value at step 0.
@@ -29,12 +31,14 @@ class _Change(NamedTuple):
     after: float
     trials: int
     start: str = "at step 0"
+    other_error: float = 0.0
 
     @property
     def direction(self) -> int:
         """1 or −1 if the change is beyond sampling noise, and otherwise 0."""
         pooled = (self.before + self.after) / 2
-        noise = _STANDARD_ERRORS * math.sqrt(2 * pooled * (1 - pooled) / self.trials)
+        variance = 2 * pooled * (1 - pooled) / self.trials + self.other_error**2
+        noise = _STANDARD_ERRORS * math.sqrt(variance)
         return (self.after > self.before + noise) - (self.after < self.before - noise)
 
     def __str__(self) -> str:
@@ -46,27 +50,27 @@ def judge(checks: Sequence[Check], probe: Check | None = None) -> Verdict:
     if len(checks) < 2:
         return Verdict("unknown", "No check was made after step 0.", "Measure it with probe.")
     first, last = checks[0], checks[-1]
-    for layer in ("projector", "backbone"):
-        before, after = (check[layer]["effective_rank"] for check in (first, last))
-        is_a_line = last[layer]["nesum"] < _LINE_NESUM and after < before / 2
-        if is_a_line or after <= _COLLAPSED_SHARE * before:
-            return Verdict(
-                "collapsed",
-                f"The {layer}'s effective rank fell from {before:.0f} to {after:.1f}.",
-                "Strengthen the loss's term that keeps outputs apart (gamma, for RQMin), or lower "
-                "--learning-rate.",
-            )
+    if not first["backbone"]["effective_rank"]:
+        reason = "Even before training, every image of the sample gave the same features."
+        return Verdict("collapsed", reason, "The images are all alike: check them with inspect.")
 
     views = _Change(
         "A view finds its partner", *_both(first, last, "partner_accuracy"), last["images"]
     )
     labelled = [*_class_changes(first, last, probe)]
+    if collapse := _collapse(first, last, labelled):
+        return collapse
     classes = max(labelled, key=lambda change: abs(change.direction), default=None)
     reason = " ".join(str(change) for change in (views, classes) if change)
     # Labels speak of what the user wants, and views only of what training was asked for.
     direction = (classes and classes.direction) or views.direction
+    opposite = next((change for change in labelled if change.direction * direction < 0), None)
+    if opposite:
+        remedy = "Go by the measure that is nearest to your use, or try another --augment."
+        return Verdict("mixed", f"{reason} {opposite}", remedy)
     if direction > 0:
-        return Verdict("learning", reason, _after_learning(classes, probe is not None))
+        word = "learning" if classes and classes.direction else "matching views"
+        return Verdict(word, reason, _after_learning(classes, probe is not None))
     if direction < 0:
         remedy = (
             "The views may hide what sets your classes apart: try another --augment."
@@ -80,6 +84,26 @@ def judge(checks: Sequence[Check], probe: Check | None = None) -> Verdict:
         else "Train for longer, or raise --learning-rate."
     )
     return Verdict("stalled", f"{reason} That is within the noise.", remedy)
+
+
+def _collapse(first: Check, last: Check, labelled: Sequence[_Change]) -> Verdict | None:
+    for layer in ("projector", "backbone"):
+        before, after = (check[layer]["effective_rank"] for check in (first, last))
+        is_a_line = last[layer]["nesum"] < _LINE_NESUM and after < before / 2
+        if not is_a_line and after > _COLLAPSED_SHARE * before:
+            continue
+        remedy = (
+            "Strengthen the loss's term that keeps outputs apart (gamma, for RQMin), or lower "
+            "--learning-rate."
+        )
+        reason = f"The {layer}'s effective rank fell from {before:.0f} to {after:.1f}."
+        if labelled and labelled[0].after >= _TOO_EASY:
+            reason += f" Yet the classes stay apart. {labelled[0]}"
+            remedy = "So few kinds of image need few dimensions. Only more varied ones would help."
+        elif not labelled and not is_a_line:
+            remedy += " But if the images are of only a few kinds, a low rank is natural."
+        return Verdict("collapsed", reason, remedy)
+    return None
 
 
 def judge_adaptation(model: str, adaptation: Check, probe: Check | None = None) -> Verdict:
@@ -134,6 +158,13 @@ def _probe_changes(probe: Check | None) -> Iterator[_Change]:
 def _class_changes(first: Check, last: Check, probe: Check | None) -> Iterator[_Change]:
     """The more trusted first."""
     yield from _probe_changes(probe)
+    if probe and "untrained" in probe["baselines"] and "few_labels" in probe:
+        pairs = zip(probe["baselines"]["untrained"]["few_labels"], probe["few_labels"], strict=True)
+        for before, after in pairs:
+            subject = f"With {counted(after['per_class'], 'label')} a class, kNN is right"
+            shares = before["knn"]["top1"], after["knn"]["top1"]
+            draws = math.hypot(before["knn"]["std"], after["knn"]["std"]) / after["draws"] ** 0.5
+            yield _Change(subject, *shares, probe["test_images"], other_error=draws)
     if last["labelled"]:
         subject = "An image's neighbours name its class"
         yield _Change(subject, *_both(first, last, "knn_accuracy"), last["labelled"])

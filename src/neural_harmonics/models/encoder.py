@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, get_args
@@ -14,7 +14,8 @@ from torch.nn import functional
 
 from neural_harmonics.array_types import Features, Matrix
 from neural_harmonics.data.dataset import Data, open_dataset
-from neural_harmonics.data.formats.common import StackAs
+from neural_harmonics.data.formats.common import ReadOptions, StackAs
+from neural_harmonics.data.options import DataOptions
 from neural_harmonics.data.preprocessing import Preprocessing
 from neural_harmonics.data.sources.base import Source
 from neural_harmonics.embeddings.extraction import FeatureExtractor, Layer
@@ -55,6 +56,7 @@ class Encoder(nn.Module):
         self.backbone_config, self.widths = backbone_config, list(widths)
         self.preprocessing, self.run = preprocessing, run
         self.default_precision: Precision = "float32"
+        self.remembered: dict[str, Any] = {}
         for module in self.modules():
             if isinstance(module, nn.Conv2d):
                 module.to(memory_format=torch.channels_last)
@@ -86,7 +88,9 @@ class Encoder(nn.Module):
         Raises:
             HarmonicsError: If an image cannot be read, or does not suit the encoder.
         """
-        source = open_dataset(images).whole()
+        dataset = open_dataset(images)
+        # The rows come with no ids, so nothing may be left out without a word.
+        source = (dataset.announced() if any(dataset.left_out.values()) else dataset).whole()
         reading: dict[str, Any] = {"stack": stack, "max_megapixels": max_megapixels}
         extractor = FeatureExtractor(self.for_images(source, **reading), layer, dims, **reading)
         return extractor.extract(source, must_line_up=True).features
@@ -143,6 +147,13 @@ class Encoder(nn.Module):
         if layer != "backbone" or not isinstance(backbone := self.backbone, LevelledNet):
             return self, None
         return self.with_backbone(backbone.summariser, backbone.summariser.config), backbone
+
+    def options_for(
+        self, given: Mapping[str, Any], **reading: Any
+    ) -> tuple[DataOptions, ReadOptions]:
+        """How to open DATA for this encoder. What is given replaces what it remembers."""
+        how = self.preprocessing.decode_spec(**reading).reading
+        return DataOptions.of(given, self.remembered), how
 
     def for_images(self, source: Source, **reading: Any) -> "Encoder":
         """The encoder to use on `source`. A trained one sees all images as it did in training."""

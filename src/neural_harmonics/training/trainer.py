@@ -144,7 +144,9 @@ class Trainer:
         """Decode the images, settle what depends on them, and build the encoder."""
         options, device = self.request.options, self.device
         # The headers decide the backbone's shape, so it is tried before any decoding.
-        cache = ImageCache(open_dataset(data).for_training(), options.stream)
+        dataset = open_dataset(data, options, options.reading).announced()
+        dataset.require_apart(self.run)
+        cache = ImageCache(dataset.for_training(), options.stream)
         headers = read_headers_for_training(cache, options.reading)
         channels = init.channels(headers.channels)
         size = choose_image_size(options, init, headers.side, device)
@@ -171,6 +173,7 @@ class Trainer:
         widths = [width, *config.projector]
         preprocessing = init.preprocessing(images, size)
         encoder = Encoder(backbone, backbone_config, widths, preprocessing, self.run).to(device)
+        encoder.remembered = options.remembered
         init.restore_projector(encoder)
         return images, config, encoder
 

@@ -5,7 +5,10 @@ import pytest
 import tifffile
 from PIL import Image
 
-from neural_harmonics.data.formats.common import UnreadableError
+from neural_harmonics.data.cache import ImageCache
+from neural_harmonics.data.dataset import open_dataset
+from neural_harmonics.data.decoding import DecodeSpec, decode
+from neural_harmonics.data.formats.common import UnreadableError, on_white
 
 
 def tiff(values, **settings):
@@ -107,3 +110,84 @@ def test_a_cut_stack_does_not_pass_for_a_shorter_one(read, pixels, share):
 def test_too_many_bands_are_refused(read):
     with pytest.raises(UnreadableError, match="513 bands, over the limit of 512"):
         read(npy(np.zeros((4, 4, 513), np.uint8)), stack="bands")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "mark", "stored"),
+    [
+        ("f4", "-3.4028234663852886e+38", np.finfo("f4").min),
+        ("f4", "-32767.1", -32767.1),
+        ("f8", "-1.7976931348623157e+308", np.finfo("f8").min),
+        ("i2", "-32768.0", -32768),
+        ("u1", "255", 255),
+        ("u2", "-9999", None),
+        ("u2", "nan", None),
+    ],
+)
+def test_the_mark_for_no_data_never_erases_real_zeros(read, dtype, mark, stored):
+    values = np.array([[0, 7], [stored or 5, 9]], dtype)
+    (frame,) = read(tiff(values, extratags=[(42113, "s", 0, mark)]))
+    np.testing.assert_array_equal(frame.ravel(), [0, 7, np.nan if stored else 5, 9])
+
+
+def test_in_8_bits_only_a_whole_pixel_is_no_data(read):
+    values = np.array([[[0, 0, 0], [255, 0, 0]]], np.uint8)
+    (frame,) = read(tiff(values, photometric="rgb", extratags=[(42113, "s", 0, "0")]))
+    np.testing.assert_array_equal(frame[0], [[np.nan] * 3, [255, 0, 0]])
+
+
+def test_near_infrared_is_data_unless_the_encoder_has_three_bands(read, pixels):
+    values = np.dstack([pixels[0], pixels[1, ..., 0].clip(1, 254)])
+    stored = tiff(values, photometric="rgb", extrasamples=["unassalpha"])
+    np.testing.assert_array_equal(read(stored), [values])
+    (as_before,) = decode(stored, DecodeSpec(16, 3))
+    np.testing.assert_array_equal(as_before.pixels, on_white(values, 255))
+    assert "near infrared" in as_before.notice
+    values[0, 0, 3] = 255
+    assert read(tiff(values, photometric="rgb", extrasamples=["unassalpha"]))[0].shape[2] == 3
+    scale = [(33550, "d", 3, (1, 1, 0))]  # A sensor may saturate.
+    assert read(tiff(values, photometric="rgb", extratags=scale))[0].shape[2] == 4
+
+
+def test_an_aperio_slides_thumbnail_is_passed_over(read, pixels):
+    buffer, about = (
+        io.BytesIO(),
+        {"description": "Aperio Image Library v12\n|MPP = 0.5", "metadata": None},
+    )
+    with tifffile.TiffWriter(buffer) as writer:
+        writer.write(pixels[0], tile=(16, 16), **about)
+        writer.write(pixels[0, ::2, ::2], **about)
+    np.testing.assert_array_equal(read(buffer.getvalue()), pixels[:1])
+
+
+def write_ome_set(folder, planes):
+    """`planes` is (Z, C, H, W). Each gets a file, which describes them all."""
+    places = list(np.ndindex(planes.shape[:2]))
+    uuid = "urn:uuid:00000000-0000-4000-8000-0000000000{}{}".format
+    links = "".join(
+        f'<TiffData FirstZ="{z}" FirstC="{c}" FirstT="0" IFD="0" PlaneCount="1">'
+        f'<UUID FileName="{z}{c}.ome.tif">{uuid(z, c)}</UUID></TiffData>'
+        for z, c in places
+    )
+    sizes = 'SizeZ="{}" SizeC="{}" SizeY="{}" SizeX="{}" SizeT="1"'.format(*planes.shape)
+    for z, c in places:
+        xml = (
+            '<?xml version="1.0"?><OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06" '
+            f'UUID="{uuid(z, c)}"><Image ID="Image:0"><Pixels ID="Pixels:0" Type="uint16" '
+            f'DimensionOrder="XYCZT" {sizes}>{links}</Pixels></Image></OME>'
+        )
+        tifffile.imwrite(folder / f"{z}{c}.ome.tif", planes[z, c], description=xml, metadata=None)
+
+
+@pytest.mark.parametrize("bands", [1, 2])
+def test_each_plane_of_an_ome_set_is_read_once(rng, tmp_path, bands):
+    planes = rng.integers(1, 4096, (3, bands, 8, 8), dtype=np.uint16)
+    write_ome_set(tmp_path, planes)
+
+    def images():
+        return ImageCache(open_dataset(tmp_path).whole()).decode(DecodeSpec(8, bands))
+
+    np.testing.assert_array_equal(images().pixels, np.moveaxis(planes, 1, 3))
+    (tmp_path / f"1{bands - 1}.ome.tif").unlink()
+    np.testing.assert_array_equal(images().pixels, np.moveaxis(planes[[0, 2]], 1, 3))
+    assert len(images().index.unreadable) == bands - 1

@@ -1,8 +1,13 @@
+import json
+
+import openpyxl
 import pytest
 
+import neural_harmonics as nh
 from neural_harmonics import HarmonicsError
 from neural_harmonics.data.dataset import open_dataset
-from neural_harmonics.data.labels.joining import apply_labels
+from neural_harmonics.data.labels.joining import open_labelled
+from neural_harmonics.data.options import DataOptions
 
 FILES = ["007.png", "7.png", "ward/=1+1.png", "ward/Café.png", "x/twin.png", "y/twin.png"]
 CLEAN = "path,label\nward/Café.png,b\n007.png,NA\nx/twin.png,01\n"
@@ -20,7 +25,7 @@ def root(tmp_path, pixels, save_image):
 def labelled(root, tmp_path):
     def apply(text):
         (tmp_path / "labels.csv").write_bytes(text.encode())
-        return apply_labels(tmp_path / "labels.csv", open_dataset(root))[0]
+        return open_labelled(root, tmp_path / "labels.csv").dataset
 
     return apply
 
@@ -108,3 +113,138 @@ def test_a_numbered_patient_is_a_group_and_unused_columns_are_named(labelled, ca
     source = labelled("path,label,Patient No.,site\n7.png,a,p1,x\n").whole()
     assert set(source.groups()) == {None, "p1"}
     assert "Not used: site" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("odd", ["b\0", "\u200bb", "b\x1b"])
+def test_an_invisible_character_makes_no_new_class(labelled, odd):
+    with pytest.raises(HarmonicsError, match="Spell one class one way"):
+        labelled(f"{CLEAN}7.png,{odd}")
+    assert labels_of(labelled(f"{CLEAN}7.png,b\t").whole())["7.png"] == "b"
+
+
+def as_json(*records):
+    return "\n".join(map(json.dumps, records))
+
+
+COCO = {
+    "images": [
+        {"id": 5, "file_name": "7.png"},
+        {"id": 6, "file_name": "x/twin.png"},
+        {"id": 7, "file_name": "007.png"},
+    ],
+    "annotations": [{"image_id": i, "category_id": c} for i, c in [(6, 2), (5, 1), (5, 1)]],
+    "categories": [{"id": 1, "name": "a"}, {"id": 2, "name": "b"}],
+}
+STUDIO = "annotation_id,choice,id,image\n1,a,1,{}\n2,b,2,{}"
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "options"),
+    [
+        ("t.csv", "Image,Id\n7.png,a\nx/twin.png,b", {"label_column": "id"}),
+        ("t.csv", "key,age,what\n7,1,a\nx/twin,2,b", {"path_column": "key", "label_column": "3"}),
+        ("t.csv", "a,7.png\nb,x/twin.png", {"path_column": "2", "label_column": "1"}),
+        ("t.txt", "7.png a\nx/twin.png  b\n", {"path_column": "1", "label_column": "2"}),
+        ("t.csv", "Width,ClassId,Path\n9,a,images/7.png\n9,b,images/x/twin.png", {}),
+        (
+            "t.csv",
+            STUDIO.format(
+                "/data/upload/3/0a1b2c3d-7.png", "/data/local-files/?d=images/x%2Ftwin.png"
+            ),
+            {},
+        ),
+        (
+            "t.csv",
+            STUDIO.format("s3://bucket/images/7.png", "https://example.org/images/x/twin.png?v=2"),
+            {},
+        ),
+        (
+            "t.jsonl",
+            as_json(
+                {"file_name": "7.png", "label": "a"}, {"label": "b", "file_name": "x/twin.png"}
+            ),
+            {},
+        ),
+        (
+            "t.json",
+            json.dumps([{"image": "7.png", "choice": "a"}, {"image": "x/twin.png", "choice": "b"}]),
+            {},
+        ),
+        ("t.json", json.dumps(COCO), {}),
+    ],
+)
+def test_other_headers_and_tools_exports(root, name, text, options):
+    (table := root.parent / name).write_text(text)
+    dataset = open_labelled(root, table, DataOptions(**options)).dataset
+    assert labels_of(dataset.whole()) == {"7.png": "a", "x/twin.png": "b"}
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("t.csv", "Image Index,Finding Labels\n7.png,a|b\n007.png,a\nx/twin.png,b"),
+        ("t.csv", 'image,choice\n7.png,"{""choices"":[""a"",""b""]}"\n007.png,a\nx/twin.png,b'),
+        (
+            "t.jsonl",
+            as_json(
+                *(
+                    {"file": f, "labels": [*t]}
+                    for f, t in [("7", "ab"), ("007", "a"), ("x/twin", "b")]
+                )
+            ),
+        ),
+    ],
+)
+def test_lists_are_tags(root, name, text):
+    (table := root.parent / name).write_text(text)
+    summary = nh.inspect(root, labels=table, draw=False)
+    assert (summary["has_tags"], summary["classes"]) == (True, {"a": 2, "b": 2})
+
+
+def test_a_sheet_is_named(root):
+    book = openpyxl.Workbook()
+    book.active.append(["path"])
+    for row in [("path", "label"), ("7.png", "a")]:
+        (book["New"] if "New" in book else book.create_sheet("New")).append(row)
+    book.save(table := root.parent / "t.xlsx")
+    with pytest.raises(HarmonicsError, match="--sheet"):
+        open_labelled(root, table)
+    assert labels_of(open_labelled(root, table, DataOptions(sheet="New")).dataset.whole()) == {
+        "7.png": "a"
+    }
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "expected"),
+    [
+        ("t.csv", "id,label\n1,a\n2,b", {"train/1.png": "a", "train/2.png": "b"}),
+        ("trainLabels.csv", "id,label\n1,a", {"train/1.png": "a"}),
+        ("t.csv", "id,label,split\n1,a,train\n1,b,test", {"train/1.png": "a", "test/1.png": "b"}),
+        ("t.csv", "id,label\n1,a", None),
+    ],
+)
+def test_ids_that_recur_in_the_test_split(tmp_path, pixels, save_image, name, text, expected):
+    for file in ("train/1.png", "train/2.png", "test/1.png"):
+        save_image(tmp_path / "data" / file, pixels[0])
+    (table := tmp_path / name).write_text(text)
+    if expected is None:
+        with pytest.raises(HarmonicsError, match="give as DATA the one folder"):
+            open_labelled(tmp_path / "data", table)
+    else:
+        assert labels_of(open_labelled(tmp_path / "data", table).dataset.whole()) == expected
+
+
+def test_a_column_that_repeats_like_a_group_is_offered_and_can_be_named(tmp_path, pixels):
+    rows = (f"{i},{i // 2 % 2},eye{i // 2},{i % 3}" for i in range(24))
+    (table := tmp_path / "t.csv").write_text("\n".join(["id,label,specimen,site", *rows]))
+    (doubt,) = open_labelled(pixels, table).dataset.doubts
+    assert '--group-column "specimen"' in doubt
+    dataset = open_labelled(pixels, table, DataOptions(group_column="specimen")).dataset
+    assert (dataset.doubts, dataset.whole().groups()[:3]) == ([], ["eye0", "eye0", "eye1"])
+
+
+def test_groups_come_from_a_pattern(root):
+    groups = open_labelled(root, None, DataOptions(group_pattern=r"/(\D)")).dataset.whole().groups()
+    assert groups == [None, None, "=", "C", "t", "t"]
+    with pytest.raises(HarmonicsError, match="does not match ward"):
+        open_labelled(root, None, DataOptions(group_pattern="twin"))

@@ -190,7 +190,7 @@ def test_with_no_checkpoint_it_starts_afresh_but_spares_a_strangers_files(
     assert weights(tmp_path / "run") == weights(unbroken)
     assert len(log(tmp_path / "run")) == 6
     (tmp_path / "config.yaml").write_text("seed: 1")
-    with pytest.raises(nh.HarmonicsError, match="already holds"):
+    with pytest.raises(nh.HarmonicsError, match="is not a run"):
         train(tmp_path)
 
 

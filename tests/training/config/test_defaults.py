@@ -103,7 +103,14 @@ def test_nothing_that_has_a_default_is_left_unresolved(method):
     config = asdict(resolved(method=method))
     unset = {name for name, value in (config | config["loss"]).items() if value is None}
     # W-MSE's sub_batch follows the projector, which a config given with --config may change.
-    assert unset - {"sub_batch"} == {"recipe", "init", "epochs", "steps", "stack", "no_data"}
+    assert unset - {"sub_batch", *keywords(DataOptions)} == {
+        "recipe",
+        "init",
+        "epochs",
+        "steps",
+        "stack",
+        "no_data",
+    }
 
 
 @pytest.mark.parametrize(("penalty", "gamma"), [("logarithmic", 0.3), ("quadratic", 0.04)])

@@ -13,16 +13,27 @@ from neural_harmonics.data.formats.common import (
     ReadOptions,
     Stack,
     UnreadableError,
+    Wanted,
+    ambiguous_stack,
     bare_axes,
     depth_of,
 )
 
+_MOST_COLOURS = 4
 
-def open_pixels(pixels: Pixels) -> OpenedImages:
-    height, width, channels = pixels.shape
-    return OpenedImages(
-        [(Header(height, width, channels, depth_of(pixels.dtype)), 1)], iter([pixels])
-    )
+
+def open_pixels(pixels: Pixels, reading: ReadOptions, wanted: Wanted) -> OpenedImages:
+    """The last axis holds bands, unless `reading` says that this is a volume."""
+    first, middle, last = pixels.shape
+    is_cube = first == middle == last > _MOST_COLOURS
+    if is_cube and reading.stack is None and wanted.channels != last:
+        raise ambiguous_stack(last)
+    frames = pixels[None]
+    if reading.stack == "images" and last > _MOST_COLOURS:
+        frames = (pixels if is_cube else np.moveaxis(pixels, 2, 0))[..., None]
+    count, height, width, channels = frames.shape
+    header = Header(height, width, channels, depth_of(pixels.dtype))
+    return OpenedImages([(header, count)], iter(frames))
 
 
 def open_npy(file: BinaryIO, reading: ReadOptions) -> OpenedImages:

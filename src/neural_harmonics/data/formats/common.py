@@ -1,7 +1,7 @@
 """What the readers share: their options, their results, and the meaning of axes and alpha."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -15,10 +15,16 @@ Pixels = NDArray[Any]  # channels last
 StackAs = Literal["bands", "images"]
 
 EIGHT_BIT = "8-bit"
+# The orientations that swap height and width.
+TRANSPOSING = (5, 6, 7, 8)
 
 
 class UnreadableError(Exception):
     """One file cannot be used. The message is the reason."""
+
+
+class NoImageError(UnreadableError):
+    """Nothing is wrong, but there is no image to give. The message names such things."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,13 +57,43 @@ class Header(NamedTuple):
     channels: int
     depth: str
     flattened: bool = False  # It has alpha, and is laid on white.
+    may_have_gaps: bool = False  # The file has a mark for no data.
+    notice: str = ""  # What the user should hear of such images.
+
+
+class Window(NamedTuple):
+    top: int
+    left: int
+    height: int
+    width: int
+
+
+class Wanted(NamedTuple):
+    """What the pixels are for.
+
+    Attributes:
+        size: The side that they are needed at, which lets a large JPEG decode faster.
+        channels: The encoder's bands, which settle a file that could be read in two ways.
+        in_windows: Give `crop` if the format allows. The limit on pixels then does not apply.
+    """
+
+    size: int | None = None
+    channels: int | None = None
+    in_windows: bool = False
 
 
 class OpenedImages(NamedTuple):
-    """The images of one file, in order. Each header is given with the number that it stands for."""
+    """The images of one file, in order. Each header is given with the number that it stands for.
+
+    Attributes:
+        crop: Gives a window of each image, even after the file is closed.
+        georeference: A GeoTIFF's tags, in the form that tifffile writes.
+    """
 
     headers: list[tuple[Header, int]]
     frames: Iterator[Pixels]
+    crop: Callable[[Window], Iterator[Pixels]] | None = None
+    georeference: tuple[Any, ...] = ()
 
 
 def depth_of(dtype: np.dtype[Any]) -> str:
@@ -126,11 +162,16 @@ def as_bands(opened: OpenedImages) -> OpenedImages:
     if len({(header.height, header.width, header.depth) for header, _ in opened.headers}) > 1:
         raise UnreadableError("its pages differ in size or depth, so they cannot be bands")
 
-    def joined() -> Iterator[Pixels]:
-        yield np.dstack(list(opened.frames))
+    def joined(frames: Iterator[Pixels]) -> Iterator[Pixels]:
+        yield np.dstack(list(frames))
 
-    channels = sum(header.channels * count for header, count in opened.headers)
-    return OpenedImages([(opened.headers[0][0]._replace(channels=channels), 1)], joined())
+    channels, crop = sum(header.channels * count for header, count in opened.headers), opened.crop
+    return OpenedImages(
+        [(opened.headers[0][0]._replace(channels=channels), 1)],
+        joined(opened.frames),
+        (lambda window: joined(crop(window))) if crop else None,
+        opened.georeference,
+    )
 
 
 def on_white(pixels: Pixels, white: float, premultiplied: bool = False) -> Pixels:
@@ -143,7 +184,7 @@ def on_white(pixels: Pixels, white: float, premultiplied: bool = False) -> Pixel
 
 def upright(pixels: Pixels, orientation: object) -> Pixels:
     """Undo an EXIF or TIFF orientation tag."""
-    if orientation in (5, 6, 7, 8):
+    if orientation in TRANSPOSING:
         pixels = pixels.swapaxes(0, 1)
     if orientation in (2, 3, 6, 7):
         pixels = pixels[:, ::-1]

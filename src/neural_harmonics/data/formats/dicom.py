@@ -5,9 +5,11 @@ from typing import BinaryIO
 
 import numpy as np
 from pydicom import Dataset, dcmread
-from pydicom.pixels.processing import apply_color_lut, apply_modality_lut, apply_voi_lut
-from pydicom.pixels.utils import iter_pixels
+from pydicom.pixels.processing import apply_color_lut, apply_modality_lut
+from pydicom.pixels.utils import pixel_array
+from scipy.special import expit
 
+from neural_harmonics.data.formats import dicom_codecs
 from neural_harmonics.data.formats.common import (
     EIGHT_BIT,
     Header,
@@ -19,6 +21,8 @@ from neural_harmonics.data.formats.common import (
 _PIXEL_ELEMENTS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
 _WINDOWED = "windowed DICOM"
 _FRAME_MACROS = ("PixelValueTransformationSequence", "FrameVOILUTSequence")
+
+dicom_codecs.register()
 
 
 def open_dicom(file: BinaryIO) -> OpenedImages:
@@ -34,8 +38,12 @@ def open_dicom(file: BinaryIO) -> OpenedImages:
     elif is_grey:
         depth = _grey_depth(_as_of_frame(dataset, 0))
 
+    count = int(dataset.get("NumberOfFrames") or 1)
+
     def frames() -> Iterator[Pixels]:
-        for index, stored in enumerate(iter_pixels(dataset)):
+        for index in range(count):
+            # iter_pixels cannot correct the sign of a JPEG 2000 frame.
+            stored = pixel_array(dataset, index=index)
             if is_grey:
                 yield _as_shown(stored, _as_of_frame(dataset, index))[..., None]
             elif space == "PALETTE COLOR":
@@ -45,7 +53,7 @@ def open_dicom(file: BinaryIO) -> OpenedImages:
                 yield stored
 
     header = Header(dataset.Rows, dataset.Columns, 1 if is_grey else 3, depth)
-    return OpenedImages([(header, int(dataset.get("NumberOfFrames") or 1))], frames())
+    return OpenedImages([(header, count)], frames())
 
 
 def _as_of_frame(dataset: Dataset, index: int) -> Dataset:
@@ -78,20 +86,49 @@ def _grey_depth(dataset: Dataset) -> str:
 
 
 def _as_shown(stored: Pixels, dataset: Dataset) -> Pixels:
-    values = apply_modality_lut(stored, dataset)
-    inverted = dataset.PhotometricInterpretation == "MONOCHROME1"
+    values = apply_modality_lut(stored, dataset).astype(np.float64)
+    is_inverted = dataset.PhotometricInterpretation == "MONOCHROME1"
     if _has_window(dataset):
-        # pydicom's output range varies with the bits and the rescale, so each file's becomes 0–1.
-        extremes = np.array([-(2**30), 2**30])
-        with np.errstate(over="ignore"):
-            black, white = apply_voi_lut(extremes, dataset).astype(np.float64)
-        if dataset.get("VOILUTSequence"):
-            black, white = 0, 2 ** dataset.VOILUTSequence[0].LUTDescriptor[2] - 1
-            values = values.round().astype(np.int64)
-        shown = (apply_voi_lut(values, dataset) - black) / (white - black)
-        return (1 - shown if inverted else shown).astype(np.float32)
-    if inverted:
+        values = (_looked_up if dataset.get("VOILUTSequence") else _windowed)(values, dataset)
+        values = 1 - values if is_inverted else values
+    elif is_inverted:
         lowest = -(2 ** (dataset.BitsStored - 1)) if dataset.PixelRepresentation else 0
         extremes = np.array([lowest, lowest + 2**dataset.BitsStored - 1])
         values = apply_modality_lut(extremes, dataset).sum() - values
-    return values.astype(np.float32)
+    return np.where(_is_padding(stored, dataset), np.nan, values).astype(np.float32)
+
+
+def _windowed(values: Pixels, dataset: Dataset) -> Pixels:
+    """From 0 to 1, by the first window, as PS3.3 C.11.2.1.2 and C.11.2.1.3 say."""
+    centre, width = (float(np.ravel(x)[0]) for x in (dataset.WindowCenter, dataset.WindowWidth))
+    function = dataset.get("VOILUTFunction") or "LINEAR"
+    if function == "SIGMOID":
+        return expit(4 * (values - centre) / width)
+    # LINEAR is defined for widths of 1 or more. A narrower one is meant exactly.
+    if function == "LINEAR" and width >= 1:
+        centre, width = centre - 0.5, width - 1
+    return ((values - centre) / width + 0.5).clip(0, 1) if width else 1.0 * (values > centre)
+
+
+def _looked_up(values: Pixels, dataset: Dataset) -> Pixels:
+    """From 0 to 1, by the first table, as PS3.3 C.11.2.1.1 says."""
+    lut = dataset.VOILUTSequence[0]
+    entries, first, bits = lut.LUTDescriptor
+    table = lut.LUTData
+    if isinstance(table, bytes):
+        order = ">" if dataset.original_encoding[1] is False else "<"
+        table = np.frombuffer(table, "u1" if len(table) == entries else f"{order}u2")
+    table = np.ravel(table)
+    return table[(values.round() - first).clip(0, len(table) - 1).astype(np.intp)] / (2**bits - 1)
+
+
+def _is_padding(stored: Pixels, dataset: Dataset) -> Pixels:
+    """What lies outside the scanned field, as PS3.3 C.7.5.1.1.2 says."""
+    for kind in ("", "Float", "DoubleFloat"):
+        if (value := dataset.get(f"{kind}PixelPaddingValue")) is not None:
+            limit = dataset.get(f"{kind}PixelPaddingRangeLimit")
+            ends = np.array([value, value if limit is None else limit])
+            if stored.dtype.kind == "i":  # Many files write −2000 as 63536.
+                ends = ends.astype(np.int16)
+            return (ends.min() <= stored) & (stored <= ends.max())
+    return np.zeros(stored.shape, bool)

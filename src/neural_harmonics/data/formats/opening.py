@@ -1,8 +1,10 @@
 """Choosing a file's reader by its content, since names often lie or have no suffix."""
 
 import io
-from collections.abc import Iterator
-from contextlib import contextmanager
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
@@ -14,48 +16,63 @@ from neural_harmonics.data.formats.common import (
     Pixels,
     ReadOptions,
     UnreadableError,
+    Wanted,
     as_bands,
 )
 from neural_harmonics.data.formats.pillow import open_picture
 from neural_harmonics.data.formats.tiff import open_tiff
 from neural_harmonics.errors import HarmonicsError, missing_extra
 
-# Images as a source holds them: a file, its bytes, or one image's pixels (H, W, C).
-RawImage = Path | bytes | Pixels
-
-MOST_BANDS = 512
+MOST_BANDS, HEAD_BYTES = 512, 132
 # A file's pages and bands together may hold this many times the limit on one image.
 _FULL_PLANES_PER_FILE = 16
-_DICOM_MARK = slice(128, 132)
+_DICOM_MARK = slice(128, HEAD_BYTES)
+_HEIC_BRANDS = re.compile(rb"....ftyp(?!avi)(.{4}){0,8}?he[iv][cxms]", re.DOTALL)
+_WHOLE = Wanted()
 
 
-def is_dicom(path: Path) -> bool:
-    try:
-        with path.open("rb") as file:
-            return file.read(_DICOM_MARK.stop)[_DICOM_MARK] == b"DICM"
-    except OSError:
-        return False
+class Indirect(ABC):
+    """Images that are no file of their own: a tile, a member of an archive, or joined bands."""
+
+    @abstractmethod
+    def opened(
+        self, reading: ReadOptions, wanted: Wanted
+    ) -> AbstractContextManager[OpenedImages]: ...
+
+
+# Images as a source holds them. Pixels are those of one image (H, W, C).
+RawImage = Path | bytes | Pixels | Indirect
+
+
+def is_dicom(start: bytes) -> bool:
+    return start[_DICOM_MARK] == b"DICM"
 
 
 @contextmanager
 def opened(
-    stored: RawImage, reading: ReadOptions, size: int | None = None
+    stored: RawImage, reading: ReadOptions, wanted: Wanted = _WHOLE
 ) -> Iterator[OpenedImages]:
-    """Whatever goes wrong with the file, inside the block too, becomes an `UnreadableError`.
-
-    `size` is the side that the pixels are needed at, which lets a large JPEG decode faster.
-    """
+    """Whatever goes wrong with the file, inside the block too, becomes an `UnreadableError`."""
     try:
         if isinstance(stored, np.ndarray):
-            yield _within_limits(open_pixels(stored), reading)
+            yield _within_limits(open_pixels(stored, reading, wanted), reading)
+        elif isinstance(stored, Indirect):
+            with stored.opened(reading, wanted) as images:
+                yield _within_limits(images, reading)
         else:
-            with io.BytesIO(stored) if isinstance(stored, bytes) else stored.open("rb") as file:
-                images = _open_file(file, reading, size)
+
+            def reopen() -> BinaryIO:
+                return io.BytesIO(stored) if isinstance(stored, bytes) else stored.open("rb")
+
+            with reopen() as file:
+                images = _open_file(file, reopen, reading, wanted)
                 yield _within_limits(
                     as_bands(images) if reading.stack == "bands" else images, reading
                 )
     except (UnreadableError, HarmonicsError):
         raise
+    except MemoryError as error:
+        raise UnreadableError("there was too little memory to read it") from error
     except (LookupError, AttributeError) as error:  # Their messages mean nothing to a user.
         raise UnreadableError("it is damaged") from error
     except Exception as error:  # Decoders raise many types for a damaged file.
@@ -63,22 +80,30 @@ def opened(
         raise UnreadableError(reason.rstrip(".") or "it is damaged") from error
 
 
-def _open_file(file: BinaryIO, reading: ReadOptions, size: int | None) -> OpenedImages:
-    start = file.read(_DICOM_MARK.stop)
+def _open_file(
+    file: BinaryIO, reopen: Callable[[], BinaryIO], reading: ReadOptions, wanted: Wanted
+) -> OpenedImages:
+    start = file.read(HEAD_BYTES)
     file.seek(0)
     if not start:
         raise UnreadableError("it is empty")
-    if start[_DICOM_MARK] == b"DICM":
+    if is_dicom(start):
         try:
             from neural_harmonics.data.formats.dicom import open_dicom
         except ImportError as error:
             raise missing_extra("Reading DICOM", "dicom", "pydicom") from error
         return open_dicom(file)
+    if _HEIC_BRANDS.match(start):
+        try:
+            from neural_harmonics.data.formats.heic import open_heic
+        except ImportError as error:
+            raise UnreadableError("it is HEIC, which needs: pip install pillow-heif") from error
+        return open_heic(file, reading)
     if start.startswith((b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")):
-        return open_tiff(file, reading)
+        return open_tiff(file, reopen, reading, wanted)
     if start.startswith(b"\x93NUMPY"):
         return open_npy(file, reading)
-    return open_picture(file, start, reading, size)
+    return open_picture(file, start, reading, wanted.size)
 
 
 def _within_limits(images: OpenedImages, reading: ReadOptions) -> OpenedImages:
@@ -92,12 +117,12 @@ def _within_limits(images: OpenedImages, reading: ReadOptions) -> OpenedImages:
             raise UnreadableError(
                 f"it has {header.channels:,} bands, over the limit of {MOST_BANDS}"
             )
-        if megapixels > limit:
+        if megapixels > limit and not images.crop:
             raise UnreadableError(
                 f"it has {megapixels:,.4g} megapixels, over the limit of {limit:g}; "
-                "--max-megapixels raises the limit"
+                "--max-megapixels raises the limit, and --tile N reads a tiled TIFF of any size"
             )
-    if in_all > _FULL_PLANES_PER_FILE * limit:
+    if in_all > _FULL_PLANES_PER_FILE * limit and not images.crop:
         raise UnreadableError(
             f"its pages and bands hold {in_all:,.0f} megapixels, over the limit of "
             f"{_FULL_PLANES_PER_FILE} × {limit:g}; --max-megapixels raises the limit"

@@ -10,6 +10,7 @@ from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from neural_harmonics.data.formats.common import (
     EIGHT_BIT,
+    TRANSPOSING,
     Header,
     OpenedImages,
     Pixels,
@@ -23,6 +24,7 @@ _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "PPM", "AVIF")
 _GREY_MODES = ("1", "L", "LA", "I", "I;16", "F")
 _DEPTH_OF_MODE = {"I": "16-bit", "F": "float"}  # as PGM and PFM files open
 _PNG_BIT_DEPTH, _PNG_COLOUR_TYPE, _PNG_COLOUR_FLAG = 24, 25, 2
+_ORIENTATION = ExifTags.Base.Orientation
 _LIFTING_THE_LIMIT = threading.Lock()
 
 
@@ -66,9 +68,12 @@ def open_picture(
             pixels = np.atleast_3d(pixels)
             if flattened:
                 pixels = on_white(pixels, np.iinfo(pixels.dtype).max)
-            yield upright(pixels, picture.getexif().get(ExifTags.Base.Orientation))
+            yield upright(pixels, picture.getexif().get(_ORIENTATION))
 
-    header = Header(image.height, image.width, len(mode) - flattened, depth, flattened)
+    # For a PNG, getexif would decode the pixels to look behind them.
+    is_turned = image.format != "PNG" and image.getexif().get(_ORIENTATION) in TRANSPOSING
+    height, width = image.size if is_turned else image.size[::-1]
+    header = Header(height, width, len(mode) - flattened, depth, flattened)
     return OpenedImages([(header, count)], frames())
 
 

@@ -1,7 +1,8 @@
 """TIFF of any depth and band count, with stacks split as their metadata says."""
 
 import struct
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import Any, BinaryIO
 
@@ -10,18 +11,23 @@ from tifffile import EXTRASAMPLE, PHOTOMETRIC, TiffFile, TiffPageSeries
 
 from neural_harmonics.data.formats.common import (
     EIGHT_BIT,
+    TRANSPOSING,
     Header,
+    NoImageError,
     OpenedImages,
     Pixels,
     ReadOptions,
     Stack,
     UnreadableError,
+    Wanted,
+    Window,
     ambiguous_stack,
     bare_axes,
     depth_of,
     on_white,
     upright,
 )
+from neural_harmonics.data.formats.windows import PageWindows
 
 _COLOURS = {
     PHOTOMETRIC.MINISBLACK: 1,
@@ -31,71 +37,203 @@ _COLOURS = {
     PHOTOMETRIC.SEPARATED: 4,
 }
 _GDAL_NO_DATA = 42113
+# The scale, tie points, transformation and keys of a GeoTIFF.
+_GEO_TAGS = (33550, 33922, 34264, 34735, 34736, 34737)
+# What slide scanners store beside the slide.
+_NOT_THE_SLIDE = {"thumbnail", "label", "macro", "overview", "map"}
+_SIDE_SAMPLED = 1024
+_TAKEN_AS_ALPHA = (
+    "have a last band that looks like data, such as near infrared. The encoder has no place for "
+    "it, so it is taken as alpha"
+)
 
 
-def open_tiff(file: BinaryIO, reading: ReadOptions) -> OpenedImages:
+def open_tiff(
+    file: BinaryIO, reopen: Callable[[], BinaryIO], reading: ReadOptions, wanted: Wanted
+) -> OpenedImages:
     tiff = TiffFile(file)
     _require_whole(tiff)
-    # Thumbnails, masks and the smaller levels of a pyramid repeat the main image.
-    series = [s for s in tiff.series if not (s.keyframe.is_reduced or s.keyframe.is_mask)]
-    parts = [_open_series(one, reading) for one in series or tiff.series[:1]]
-    headers = [header for part in parts for header in part.headers]
-    frames = chain.from_iterable(part.frames for part in parts)
+    series = [s for s in tiff.series if not _repeats_the_image(s)] or tiff.series[:1]
+    parts = [_Series(one, reopen, reading, wanted).opened() for one in series]
+    headers = [(header, count) for part in parts for header, count in part.headers if count]
+    if not headers:
+        raise NoImageError("files that hold bands of another file's image")
     is_grey = all(header.channels == 1 for header, _ in headers)
     if len(parts) > 1 and reading.stack is None and is_grey and not tiff.is_ome:
         raise ambiguous_stack(sum(count for _, count in headers))
-    return OpenedImages(headers, frames)
+    frames = chain.from_iterable(part.frames for part in parts)
+    found = filter(None, map(tiff.pages.first.tags.get, _GEO_TAGS if wanted.in_windows else ()))
+    georeference = tuple(tag.astuple() for tag in found)
+    return OpenedImages(headers, frames, parts[0].crop if len(parts) == 1 else None, georeference)
 
 
-def _open_series(series: TiffPageSeries, reading: ReadOptions) -> OpenedImages:
-    page: Any = series.keyframe
-    axes = series.axes
-    # tifffile stores an array that was given no axis names as pages, whatever its shape means.
-    if series.kind == "shaped" and axes == "QYX":
-        axes = bare_axes(series.shape, reading.stack)
-    stack = Stack.plan(series.shape, axes, reading.stack)
-    count, height, width, channels = stack.shape
+class _Series:
+    """Pages of one shape, and how their values become pixels."""
 
-    space = page.photometric
-    if space == PHOTOMETRIC.YCBCR and page.compression.name.endswith("JPEG"):
-        space = PHOTOMETRIC.RGB  # The JPEG decoder converts it.
-    if space not in _COLOURS:
-        raise UnreadableError(f"its colour space, {getattr(space, 'name', space)}, is unsupported")
-    is_whole = series.dtype.kind in "bu"
-    white = 2**page.bitspersample - 1 if is_whole else 1
-    depth = f"{max(8, page.bitspersample)}-bit" if is_whole else depth_of(series.dtype)
-    is_palette = space == PHOTOMETRIC.PALETTE and channels == 1
-    is_cmyk = space == PHOTOMETRIC.SEPARATED and channels == 4
-    # Writers tag any fourth band as plain alpha. Beyond 8 bits it is far more often data.
-    premultiplied = page.extrasamples == (EXTRASAMPLE.ASSOCALPHA,)
-    plain_alpha = page.extrasamples == (EXTRASAMPLE.UNASSALPHA,) and depth == EIGHT_BIT
-    has_alpha = (premultiplied or plain_alpha) and channels == _COLOURS[space] + 1 <= 4
-    flattened = has_alpha and reading.alpha == "white"
+    def __init__(
+        self,
+        series: TiffPageSeries,
+        reopen: Callable[[], BinaryIO],
+        reading: ReadOptions,
+        wanted: Wanted,
+    ) -> None:
+        self._series, self._reopen, self._reading, self._wanted = series, reopen, reading, wanted
+        page: Any = series.keyframe
+        self._page, self._axes = page, series.axes
+        # tifffile stores an array that was given no axis names as pages, whatever its shape means.
+        if series.kind == "shaped" and series.axes == "QYX":
+            self._axes = bare_axes(series.shape, reading.stack)
+        self._stack = Stack.plan(series.shape, self._axes, reading.stack)
+        channels, space = self._stack.shape[3], page.photometric
+        if space == PHOTOMETRIC.YCBCR and page.compression.name.endswith("JPEG"):
+            space = PHOTOMETRIC.RGB  # The JPEG decoder converts it.
+        if space not in _COLOURS:
+            name = getattr(space, "name", space)
+            raise UnreadableError(f"its colour space, {name}, is unsupported")
+        is_whole, self._space = series.dtype.kind in "bu", space
+        self._white = 2**page.bitspersample - 1 if is_whole else 1
+        self._depth = f"{max(8, page.bitspersample)}-bit" if is_whole else depth_of(series.dtype)
+        self._is_palette = space == PHOTOMETRIC.PALETTE and channels == 1
+        self._is_cmyk = space == PHOTOMETRIC.SEPARATED and channels == 4
+        self._orientation, self._no_data = page.tags.valueof("Orientation"), _no_data(page)
+        self._has_alpha, self._notice = self._alpha()
+        self._is_flattened = self._has_alpha and reading.alpha == "white"
 
-    def frames() -> Iterator[Pixels]:
-        for pixels in stack.images(series.asarray(maxworkers=1)):
-            pixels = pixels.astype(np.uint8) if pixels.dtype == bool else pixels
-            if is_palette:
-                colours = page.colormap.T
-                colours = colours >> 8 if colours.max() > 255 else colours
-                pixels = colours.astype(np.uint8)[pixels[..., 0]]
-            elif is_cmyk:
-                light = (white - pixels[..., :3]) * (1 - pixels[..., 3:] / np.float32(white))
-                pixels = (light.round() if is_whole else light).astype(pixels.dtype)
-            elif space == PHOTOMETRIC.MINISWHITE:
-                grey, alpha = np.split(pixels, [channels - has_alpha], axis=2)
-                pixels = np.dstack([white - grey, alpha])
-            if flattened:
-                pixels = on_white(pixels, white, premultiplied)
-            if page.bitspersample < 8 and not is_palette:
-                pixels = (pixels * (255 / white)).round().astype(np.uint8)
-            if _GDAL_NO_DATA in page.tags and depth != EIGHT_BIT:
-                pixels = np.where(pixels == page.nodata, np.float32("nan"), pixels)
-            yield upright(pixels, page.tags.valueof("Orientation"))
+    def opened(self) -> OpenedImages:
+        count, height, width, channels = self._stack.shape
+        if self._orientation in TRANSPOSING:
+            height, width = width, height
+        header = Header(
+            height,
+            width,
+            3 if self._is_palette or self._is_cmyk else channels - self._is_flattened,
+            EIGHT_BIT if self._is_palette else self._depth,
+            self._is_flattened,
+            self._no_data is not None,
+            self._notice,
+        )
+        if (own := self._own_planes()) is not None:
+            return OpenedImages([(header, len(own))], map(self._pixels, self._joined(own)))
+        crop = None
+        if self._wanted.in_windows and self._orientation in (None, 1) and (read := self._reader()):
+            crop = lambda window: map(self._pixels, read(window))  # noqa: E731
+        return OpenedImages([(header, count)], map(self._pixels, self._whole()), crop)
 
-    shown = 3 if is_palette or is_cmyk else channels - flattened
-    header = Header(height, width, shown, EIGHT_BIT if is_palette else depth, flattened)
-    return OpenedImages([(header, count)], frames())
+    def _whole(self) -> Iterator[Pixels]:
+        yield from self._stack.images(self._series.asarray(maxworkers=1))
+
+    def _reader(self) -> Callable[[Window], Pixels] | None:
+        """From a window to stored values (N, H, W, C), if the file's layout allows that."""
+        series, pages = self._series, list(self._series.pages)
+        is_plain = self._axes == series.axes and self._page.imagedepth == 1
+        if not is_plain or len(pages) * self._page.size != series.size:
+            return None
+        windows = PageWindows(pages, self._reopen)
+        if windows.pixels_at_once > 1e6 * self._reading.max_megapixels:
+            return None
+
+        def read(window: Window) -> Pixels:
+            sides = {"Y": window.height, "X": window.width}
+            shape = tuple(map(sides.get, series.axes, series.shape))
+            stack = Stack.plan(shape, series.axes, self._reading.stack)
+            return stack.images(windows(window).reshape(shape))
+
+        return read
+
+    def _own_planes(self) -> list[list[Any]] | None:
+        """Each file of an OME set describes them all. An image belongs to its first plane's."""
+        series, tiff = self._series, self._series.parent
+        if series.kind != "ome" or all(page and page.parent is tiff for page in series.pages):
+            return None
+        pages, leading = list(series.pages), series.ndim - self._page.ndim
+        numbers = np.arange(len(pages)).reshape(series.shape[:leading] + (1,) * self._page.ndim)
+        by_image = numbers.transpose(self._stack.order).reshape(self._stack.shape[0], -1)
+        own = []
+        for planes in ([pages[number] for number in row] for row in by_image):
+            first = next((page for page in planes if page is not None), None)
+            if first is not None and first.parent is tiff:
+                if any(page is None for page in planes):
+                    raise UnreadableError("some of its bands are in files that are missing")
+                own.append(planes)
+        return own
+
+    def _joined(self, images: Iterable[list[Any]]) -> Iterator[Pixels]:
+        rows, columns = self._page.axes.index("Y"), self._page.axes.index("X")
+        for planes in images:
+            with warnings.catch_warnings(action="ignore"):  # That a sibling is opened again.
+                arrays = [page.asarray(maxworkers=1) for page in planes]
+            yield np.dstack([np.moveaxis(array, (rows, columns), (0, 1)) for array in arrays])
+
+    def _alpha(self) -> tuple[bool, str]:
+        """Whether the last band is alpha, and any notice. Writers tag any fourth band as that."""
+        channels, extra, wanted = self._stack.shape[3], self._page.extrasamples, self._wanted
+        if not channels == _COLOURS[self._space] + 1 <= 4:
+            return False, ""
+        if extra != (EXTRASAMPLE.UNASSALPHA,) or self._depth != EIGHT_BIT:
+            return extra == (EXTRASAMPLE.ASSOCALPHA,), ""
+        if self._reading.alpha == "band":
+            return True, ""
+        if wanted.channels == channels:
+            return False, ""
+        is_data = self._last_band_is_data()
+        if wanted.channels is None:
+            return not is_data, ""
+        return True, _TAKEN_AS_ALPHA * is_data
+
+    def _last_band_is_data(self) -> bool:
+        """Alpha is mostly clear or opaque. A sensor's band is those only where it saturates."""
+        if self._own_planes() is not None or (read := self._reader()) is None:
+            return False
+        height, width = self._stack.shape[1:3]
+        rows, columns = min(height, _SIDE_SAMPLED), min(width, _SIDE_SAMPLED)
+        band = read(Window((height - rows) // 2, (width - columns) // 2, rows, columns))[..., -1]
+        at_ends = np.mean((band == 0) | (band == 255))
+        is_geographic = any(code in self._page.tags for code in _GEO_TAGS)
+        return bool(np.ptp(band) and (at_ends < 0.5 if is_geographic else at_ends == 0))
+
+    def _pixels(self, stored: Pixels) -> Pixels:
+        pixels, white = stored.astype(np.uint8) if stored.dtype == bool else stored, self._white
+        if self._is_palette:
+            colours = self._page.colormap.T
+            colours = colours >> 8 if colours.max() > 255 else colours
+            pixels = colours.astype(np.uint8)[pixels[..., 0]]
+        elif self._is_cmyk:
+            light = (white - pixels[..., :3]) * (1 - pixels[..., 3:] / np.float32(white))
+            pixels = (light.round() if white > 1 else light).astype(pixels.dtype)
+        elif self._space == PHOTOMETRIC.MINISWHITE:
+            grey, alpha = np.split(pixels, [pixels.shape[2] - self._has_alpha], axis=2)
+            pixels = np.dstack([white - grey, alpha])
+        if self._is_flattened:
+            pixels = on_white(pixels, white, self._page.extrasamples == (EXTRASAMPLE.ASSOCALPHA,))
+        if self._page.bitspersample < 8 and not self._is_palette:
+            pixels = (pixels * (255 / white)).round().astype(np.uint8)
+        if self._no_data is not None:
+            gaps = stored == self._no_data
+            # In 8 bits the mark is also a colour's share, as 0 is the blue of pure red.
+            if self._depth == EIGHT_BIT or gaps.shape != pixels.shape:
+                gaps = gaps.all(2, keepdims=True)
+            pixels = np.where(gaps, np.float32("nan"), pixels)
+        return upright(pixels, self._orientation)
+
+
+def _repeats_the_image(series: TiffPageSeries) -> bool:
+    """Thumbnails, masks and the smaller levels of a pyramid do."""
+    is_of_a_scanner = series.kind in ("svs", "ndpi", "qpi", "scn", "bif", "philips")
+    is_extra = is_of_a_scanner and series.name.lower() in _NOT_THE_SLIDE
+    return is_extra or series.keyframe.is_reduced or series.keyframe.is_mask
+
+
+def _no_data(page: Any) -> Any:
+    """GDAL's mark, if the page's type can hold it. tifffile gives 0 for one that it cannot cast."""
+    if _GDAL_NO_DATA not in page.tags:
+        return None
+    try:
+        mark = float(str(page.tags[_GDAL_NO_DATA].value).replace(",", "."))
+    except ValueError:
+        return None
+    with np.errstate(over="ignore", invalid="ignore"):
+        stored = np.float64(mark).astype(page.dtype)
+    return stored if page.dtype.kind == "f" or stored == mark else None
 
 
 def _require_whole(tiff: TiffFile) -> None:

@@ -1,9 +1,9 @@
-"""Images in arrays: in memory, or in .npy and .npz files."""
+"""Images in arrays: in memory, or in .npy, .npz and HDF5 files."""
 
+import math
 import re
-import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,80 +13,93 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from neural_harmonics.data.formats.opening import RawImage
-from neural_harmonics.data.sources.base import (
-    HELD_OUT_NAMES,
-    TRAIN_NAMES,
-    UNSPLIT,
-    Source,
-    label_text,
-)
-from neural_harmonics.data.sources.lazy import LazySequence
-from neural_harmonics.errors import HarmonicsError
+from neural_harmonics.data.labels.tags import as_labels
+from neural_harmonics.data.options import DataOptions
+from neural_harmonics.data.sources.base import Dataset, Source, choose_column, label_text
+from neural_harmonics.data.sources.lazy import numbered_ids
+from neural_harmonics.data.sources.splits import SPLIT_NAMES, UNSPLIT, split_word
+from neural_harmonics.errors import HarmonicsError, abbreviate, missing_extra, unless_damaged
+
+HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf")
 
 _IMAGE_KEYS = ("images", "image", "imgs", "x", "data", "arr_0")
 _LABEL_KEYS = ("labels", "label", "y", "targets", "target", "arr_1")
-_SPLIT_IN_KEY = re.compile("(?:^|_)({})(?:$|_)".format("|".join(TRAIN_NAMES + HELD_OUT_NAMES)))
+_SPLIT_IN_KEY = re.compile(f"(?:^|[_/])({'|'.join(SPLIT_NAMES)})(?:_set)?(?:$|[_/])")
+_BYTES_AT_ONCE = 2**25
 
 
 @dataclass
 class ArraySource(Source):
-    pixels: NDArray[Any]
+    """`pixels` is an array or, from HDF5, something that is indexed like one."""
+
+    pixels: Any
     read_labels: Callable[[], ArrayLike] | None
 
     def images(self) -> Iterator[NDArray[Any]]:
-        return iter(self.pixels)
+        each = math.prod(self.pixels.shape[1:]) * self.pixels.dtype.itemsize
+        for start in range(0, len(self.ids), step := 1 + _BYTES_AT_ONCE // each):
+            with _reading(self.name):
+                block = self.pixels[start : start + step]
+            yield from map(np.atleast_3d, block)
 
     def fetch(self, rows: Sequence[int]) -> list[RawImage]:
-        return [self.pixels[row] for row in rows]
+        with _reading(self.name):
+            return [np.atleast_3d(self.pixels[row]) for row in rows]
 
     def labels(self) -> list[str | None]:
         if self.read_labels is None:
             return [None] * len(self.ids)
         with _reading(self.name):
             labels = np.asarray(self.read_labels())
-        if labels.shape not in ((len(self.ids),), (len(self.ids), 1)):
-            raise HarmonicsError(
-                f"The labels of {self.name} have shape {labels.shape}. "
-                f"Give one class for each of its {len(self.ids):,} images."
-            )
-        return [label_text(label) for label in labels.ravel().tolist()]
+        if labels.shape[:1] == (len(self.ids),) and labels.size == len(labels):
+            return [label_text(label) for label in labels.ravel().tolist()]
+        is_table = labels.ndim == 2 and len(labels) == len(self.ids) and labels.dtype.kind in "buif"
+        if is_table and np.isin(labels, (0, 1)).all():
+            return [*as_labels([[*map(str, np.flatnonzero(row))] for row in labels])]
+        raise HarmonicsError(
+            f"The labels of {self.name} have shape {labels.shape}. Give one class for each of its "
+            f"{len(self.ids):,} images, or a column of 0 and 1 for each class."
+        )
 
 
 def open_array(
-    images: ArrayLike,
+    images: Any,
     name: str,
     files: Sequence[Path] = (),
     read_labels: Callable[[], ArrayLike] | None = None,
     split: str = UNSPLIT,
 ) -> ArraySource:
     with _reading(name):
-        pixels = np.asarray(images)
-    if problem := _problem(pixels):
-        raise HarmonicsError(f"{name} has shape {pixels.shape} and type {pixels.dtype}. {problem}")
-    ids = LazySequence(len(pixels), lambda row: f"{split}:{row}" if split else str(row))
-    pixels = pixels if pixels.ndim == 4 else pixels[..., None]
-    return ArraySource(name, ids, files, pixels, read_labels)
+        # HDF5 stays on the disk.
+        pixels = images if hasattr(images, "read_direct") else np.asarray(images)
+        if problem := _problem(pixels):
+            raise HarmonicsError(
+                f"{name} has shape {pixels.shape} and type {pixels.dtype}. {problem}"
+            )
+    return ArraySource(name, numbered_ids(len(pixels), split), files, pixels, read_labels)
 
 
 def open_named_arrays(
-    arrays: Mapping[str, ArrayLike], name: str, files: Sequence[Path] = ()
-) -> dict[str, Source]:
+    arrays: Mapping[str, Any], name: str, files: Sequence[Path], options: DataOptions
+) -> Dataset:
     """Pair keys such as `images` and `labels`, or `x_train` and `y_train`, by split."""
-    image_keys: dict[str, str] = {}
-    label_keys = {}
-    for key in arrays:
-        match = _SPLIT_IN_KEY.search(key.lower())
-        split, role = match[1] if match else UNSPLIT, _SPLIT_IN_KEY.sub("", key.lower())
-        if role in _LABEL_KEYS:
-            label_keys[split] = key
-        elif role in _IMAGE_KEYS or not role or len(arrays) == 1:
-            if split in image_keys:
-                raise HarmonicsError(f"{name} holds both {image_keys[split]} and {key}. Keep one.")
-            image_keys[split] = key
-    if not image_keys:
+    roles = {key: _split_and_role(key) for key in arrays}
+    names = sorted({role for _, role in roles.values()})
+
+    def keys_by_split(stated: str | None, usual: Sequence[str]) -> dict[str, str]:
+        role = choose_column(name, names, stated and _split_and_role(stated)[1], ())
+        found: dict[str, str] = {}
+        for key, (split, own) in roles.items():
+            if (own == role if role else own in usual) and found.setdefault(split, key) != key:
+                raise HarmonicsError(f"{name} holds both {found[split]} and {key}. Keep one.")
+        return found
+
+    label_keys = keys_by_split(options.label_column, _LABEL_KEYS)
+    lone = [role for role in names if len(arrays) == 1 and role not in _LABEL_KEYS]
+    if not (image_keys := keys_by_split(options.path_column, [*_IMAGE_KEYS, "", *lone])):
         raise HarmonicsError(
-            f"No images in {name}, whose keys are {list(arrays)}. "
-            "Name the arrays images and labels."
+            f"No images in {name}, whose keys are {abbreviate([*arrays])}. Name the arrays images "
+            "and labels, or pass --path-column and --label-column."
         )
     sources: dict[str, Source] = {}
     for split, key in image_keys.items():
@@ -94,26 +107,54 @@ def open_named_arrays(
         with _reading(name):
             images = arrays[key]
         sources[split] = open_array(images, f"{name}[{key}]", files, labels, split)
-    return sources
+    origin = f"The labels come from {abbreviate([*label_keys.values()])}."
+    if not label_keys:
+        others = [key for key in arrays if key not in image_keys.values()]
+        origin = (
+            f"If {others[0]} holds labels, pass it as --label-column."
+            if others
+            else "It has no labels."
+        )
+    return Dataset(name, sources, origin)
 
 
-def open_array_file(path: Path) -> dict[str, Source]:
+def open_array_file(path: Path, options: DataOptions) -> Dataset:
     with _reading(str(path)):
         stored = np.load(path, mmap_mode="r")
     if isinstance(stored, np.ndarray):
-        return {UNSPLIT: open_array(stored, str(path), [path])}
-    return open_named_arrays(stored, str(path), [path])
+        return Dataset(str(path), {UNSPLIT: open_array(stored, str(path), [path])})
+    return open_named_arrays(stored, str(path), [path], options)
 
 
-@contextmanager
-def _reading(name: str) -> Iterator[None]:
+def open_hdf5(name: str, paths: Sequence[Path], options: DataOptions) -> Dataset:
+    """Several files are read as one, in which each array has its file's split."""
     try:
-        yield
-    except (ValueError, EOFError, zipfile.BadZipFile) as error:
-        raise HarmonicsError(
-            f"Cannot read {name}: it is damaged, or holds Python objects or images of mixed "
-            "sizes. Save plain arrays, or use a folder of image files."
-        ) from error
+        import h5py
+    except ImportError as error:
+        raise missing_extra("Reading HDF5", "hdf5", "h5py") from error
+    arrays: dict[str, Any] = {}
+    for path in paths:
+        with unless_damaged(path, "is not HDF5"):
+            (file := h5py.File(path, "r", locking=False)).visit((keys := list[str]()).append)
+            split = split_word(path.stem) if len(paths) > 1 else None
+            for key in (key for key in keys if isinstance(file[key], h5py.Dataset)):
+                own = f"{split}/{key}" if split and not _split_and_role(key)[0] else f"{key}"
+                if own in arrays:
+                    raise HarmonicsError(
+                        f"Several files in {name} hold an array {key}. Give one file as DATA, or "
+                        "leave out the others with --exclude."
+                    )
+                arrays[own] = file[key]
+    return open_named_arrays(arrays, name, paths, options)
+
+
+def _split_and_role(key: str) -> tuple[str, str]:
+    match = _SPLIT_IN_KEY.search(key.lower())
+    return match[1] if match else UNSPLIT, _SPLIT_IN_KEY.sub("", key.lower()).rpartition("/")[2]
+
+
+def _reading(name: str) -> AbstractContextManager[None]:
+    return unless_damaged(name, "holds Python objects or images of mixed sizes")
 
 
 def _problem(pixels: NDArray[Any]) -> str | None:

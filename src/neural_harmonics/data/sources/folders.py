@@ -1,101 +1,155 @@
-"""Image files, found by walking a folder."""
+"""From a listing of files to sources of images: what is left out, and what the folders mean."""
 
-import os
-import sys
-from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
+import fnmatch
+import importlib.util
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from neural_harmonics.data.formats.opening import RawImage, is_dicom
-from neural_harmonics.data.sources.base import HELD_OUT_NAMES, TRAIN_NAMES, UNSPLIT, Source, Texts
-from neural_harmonics.data.sources.lazy import LazySequence
-from neural_harmonics.files import cache_root
+from neural_harmonics.data.formats.opening import RawImage
+from neural_harmonics.data.options import DataOptions
+from neural_harmonics.data.sources.bands import JoinedBands, group_bands, likely_pattern
+from neural_harmonics.data.sources.base import Dataset, Source, Texts, is_too_many
+from neural_harmonics.data.sources.layout import Layout
+from neural_harmonics.data.sources.listing import (
+    FOREIGN_SUFFIXES,
+    HEIC_SUFFIXES,
+    Listing,
+    stem_of,
+    suffix_of,
+)
+from neural_harmonics.data.sources.masks import find_masks
+from neural_harmonics.errors import HarmonicsError, abbreviate, counted
+from neural_harmonics.logs import logger
 
-IMAGE_SUFFIXES = {
-    ".avif", ".bmp", ".dcm", ".dicom", ".gif", ".ima", ".jfif", ".jpeg", ".jpg", ".pgm", ".png",
-    ".ppm", ".tif", ".tiff", ".webp",
-}  # fmt: skip
-_NO_CLASS = {"", "unlabeled", "unlabelled"}
-_MARKS_OF_A_RUN = {"config.yaml", "untrained.safetensors"}
+EXCLUDED = "what --exclude matches ({})"
+
+# A WebDataset keeps an image's class in a file of the same stem.
+_CLASS_SUFFIX, _LONGEST_CLASS = ".cls", 200
+_TABLES = (".csv", ".tsv", ".xlsx", ".jsonl", ".json")
 
 
 @dataclass
 class FileSource(Source):
-    """Image files. The folder at `class_depth` in an id names the image's class."""
+    """Images that have paths. Each function takes an id."""
 
-    class_depth: int | None = None
+    stored: Callable[[str], RawImage]
+    path: Callable[[str], Path]
+    class_of: Callable[[str], str | None] = lambda _: None
 
-    def images(self) -> Iterator[Path]:
-        return iter(self.files)
+    @classmethod
+    def of_paths(cls, name: str, ids: Sequence[str], path: Callable[[str], Path]) -> "FileSource":
+        return cls(name, ids, [*map(path, ids)], path, path)
+
+    def images(self) -> Iterator[RawImage]:
+        return map(self.stored, self.ids)
 
     def fetch(self, rows: Sequence[int]) -> list[RawImage]:
-        return [self.files[row] for row in rows]
+        return [self.stored(self.ids[row]) for row in rows]
 
     def labels(self) -> Texts:
-        depth = self.class_depth
-        folders = (image_id.split("/")[:-1] for image_id in self.ids)
-        names = (path[depth] if depth is not None and len(path) > depth else "" for path in folders)
-        return [None if name.lower() in _NO_CLASS else sys.intern(name) for name in names]
+        return list(map(self.class_of, self.ids))
 
 
-def paths_of(root: Path, ids: Sequence[str]) -> Sequence[Path]:
-    return LazySequence(len(ids), lambda row: root / ids[row])
+def open_listing(listing: Listing, names: Sequence[str], options: DataOptions) -> Dataset:
+    """`names` are those of the listing that were not excluded. Some must be images."""
+    images, root = _readable(listing, names), listing.root
+    others = sorted(set(names) - set(images))
+    left_out = {f"other files ({by_file_type(others)})": others}
+    if not options.keep_masks and (masks := find_masks(listing, images)):
+        left_out[f"masks ({{}}) such as {min(masks)}, which --keep-masks keeps"] = sorted(masks)
+        images = [name for name in images if name not in masks]
+
+    stored, parts, doubts = listing.stored, dict[str, dict[str, str]](), []
+    if options.band_pattern:
+        bands, parts = group_bands(images, options.band_pattern)
+        joined = {name for files in parts.values() for name in files.values()}
+        left_out["what --band-pattern does not match ({})"] = sorted(set(images) - joined)
+        logger.info(f"Each image has these bands, in this order: {abbreviate(bands, 20)}.")
+        images = list(parts)
+
+        def stored(name: str) -> RawImage:
+            files = [listing.stored(parts[name][band]) for band in bands if band in parts[name]]
+            return JoinedBands(files, [band for band in bands if band not in parts[name]])
+
+    elif pattern := likely_pattern(images):
+        doubts.append(
+            f'The files look like the bands of fewer images. --band-pattern "{pattern}" joins them.'
+        )
+
+    layout, by_split = Layout(map(listing.folder_of, images), options), defaultdict(list)
+    for name in images:
+        by_split[layout.split_of(listing.folder_of(name))].append(name)
+    class_of, origin = _classes(listing, layout, others)
+    splits: dict[str, Source] = {}
+    for split, ids in by_split.items():
+        folder = layout.folder_of(split)
+        place = root.joinpath(*folder) if folder else root
+        name = str(place) if not split or (folder and place.is_dir()) else f"{root} ({split})"
+        files = listing.files([name for i in ids for name in parts[i].values()] if parts else ids)
+        splits[split] = FileSource(name, ids, files, stored, listing.path, class_of)
+    return Dataset(str(root), splits, origin, left_out, [*doubts, *layout.doubts])
 
 
-def list_files(root: Path) -> list[str]:
-    """Every visible file below `root`, as sorted relative paths with forward slashes.
-
-    Runs and the cache are passed over, so that our own pictures are never taken for data.
-    """
-    found = []
-    visited = {cache_root().resolve()} - {root.resolve()}
-    pending = deque([(root, "")])
-    while pending:
-        folder, prefix = pending.popleft()
-        if (real := folder.resolve()) in visited:
-            continue
-        visited.add(real)
-        entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
-        if prefix and _MARKS_OF_A_RUN.issubset(entry.name for entry in entries):
-            continue
-        for entry in entries:
-            if entry.name.startswith(".") or entry.name == "__MACOSX":
-                continue
-            if entry.is_dir():
-                # Links wait until last, so a folder reached both ways keeps its real name.
-                enqueue = pending.append if entry.is_symlink() else pending.appendleft
-                enqueue((folder / entry.name, f"{prefix}{entry.name}/"))
-            else:
-                found.append(prefix + entry.name)
-    return sorted(found)
+def excluded(names: Sequence[str], globs: str | list[str] | None) -> set[str]:
+    """A glob may match a whole path, or any run of its parts."""
+    found: set[str] = set()
+    for glob in [globs] if isinstance(globs, str) else globs or ():
+        core = glob.replace("\\", "/").removeprefix("./").strip("/")
+        forms = (core, f"{core}/*", f"*/{core}", f"*/{core}/*")
+        matches = set(filter(re.compile("|".join(map(fnmatch.translate, forms))).match, names))
+        if not matches and names:
+            logger.warning(f"--exclude {glob} matches nothing. Paths are like {names[0]}.")
+        found |= matches
+    return found
 
 
-def image_files(root: Path, names: Sequence[str]) -> list[str]:
-    """Those of `names` that are images. A few .npy files among pictures are something else."""
-    pictures, arrays = [], []
-    for name in names:
-        suffix = os.path.splitext(name)[1].lower()  # noqa: PTH122
-        # Scanners write DICOM with no suffix, or with a number in its place.
-        if suffix in IMAGE_SUFFIXES or (
-            (not suffix or suffix[1:].isdigit()) and is_dicom(root / name)
-        ):
-            pictures.append(name)
-        elif suffix == ".npy":
-            arrays.append(name)
-    return sorted(pictures + arrays) if len(arrays) > len(pictures) else pictures
+def by_file_type(names: Sequence[str]) -> str:
+    suffixes = Counter(map(suffix_of, names))
+    return ", ".join(f"{n:,} {suffix or 'with no suffix'}" for suffix, n in suffixes.most_common(8))
 
 
-def open_folder(root: Path, ids: Sequence[str]) -> dict[str, Source]:
-    """Group the images of a folder by split."""
-    by_top_folder = defaultdict(list)
-    for image_id in ids:
-        by_top_folder[image_id.split("/")[0] if "/" in image_id else "."].append(image_id)
-    tops = {name.lower() for name in by_top_folder} - {"."}
-    # Without a test folder beside it, "train" is more likely a class, like "bus" or "tram".
-    if tops.intersection(TRAIN_NAMES) and (tops.intersection(HELD_OUT_NAMES) or len(tops) == 1):
-        return {
-            name: FileSource(str(root / name), group, paths_of(root, group), class_depth=1)
-            for name, group in by_top_folder.items()
-        }
-    return {UNSPLIT: FileSource(str(root), ids, paths_of(root, ids), class_depth=0)}
+def _readable(listing: Listing, names: Sequence[str]) -> list[str]:
+    """Stop if many images are of a kind that cannot be read, and have no copy that can."""
+    images = listing.images(names)
+    rare = [name for name in names if suffix_of(name) in FOREIGN_SUFFIXES | HEIC_SUFFIXES]
+    if not rare:
+        return images
+    usual = [name for name in images if suffix_of(name) not in HEIC_SUFFIXES]
+    stems = set(map(stem_of, usual))
+    rare = [name for name in rare if stem_of(name) not in stems]
+    known = HEIC_SUFFIXES if importlib.util.find_spec("pillow_heif") else set()
+    images = sorted(usual + [name for name in rare if suffix_of(name) in known])
+    lost = [name for name in rare if suffix_of(name) not in known]
+    if lost and is_too_many(len(lost), len(lost) + len(images)):
+        is_heic = suffix_of(lost[0]) in HEIC_SUFFIXES
+        remedy = "Run: pip install pillow-heif" if is_heic else "Convert them to TIFF or PNG"
+        raise HarmonicsError(
+            f"{len(lost):,} of the {len(lost) + len(images):,} images in {listing.root} are of a "
+            f"kind that cannot be read ({by_file_type(lost)}).\n"
+            f'{remedy}, or pass --exclude "*{lost[0][len(stem_of(lost[0])) :]}".'
+        )
+    return images
+
+
+def _classes(
+    listing: Listing, layout: Layout, others: Sequence[str]
+) -> tuple[Callable[[str], str | None], str]:
+    """An image's class from its id, and a sentence on where that comes from."""
+    if sidecars := {stem_of(name): name for name in others if suffix_of(name) == _CLASS_SUFFIX}:
+
+        def read(name: str) -> str | None:
+            file = sidecars.get(stem_of(name))
+            return file and listing.start_of(file, _LONGEST_CLASS).decode(errors="replace").strip()
+
+        return read, f"The classes come from the {_CLASS_SUFFIX} files."
+    origin = "No folder names a class."
+    if classes := layout.classes:
+        origin = (
+            f"The classes come from {counted(len(classes), 'folder name')}: {abbreviate(classes)}."
+        )
+    elif tables := [name for name in others if suffix_of(name) in _TABLES]:
+        origin += f" If {tables[0]} holds labels, pass it as --labels."
+    return lambda name: layout.class_of(listing.folder_of(name)), origin

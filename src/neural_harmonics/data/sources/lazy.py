@@ -19,3 +19,7 @@ class LazySequence(Sequence[Item]):
 
     def __iter__(self) -> Iterator[Item]:
         return map(self._item_at, self._positions)
+
+
+def numbered_ids(count: int, split: str) -> Sequence[str]:
+    return LazySequence(count, lambda row: f"{split}:{row}" if split else str(row))

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -18,18 +18,21 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from neural_harmonics.data.formats.opening import RawImage
+from neural_harmonics.data.labels.tags import as_labels
+from neural_harmonics.data.options import DataOptions
 from neural_harmonics.data.sources.base import (
-    HELD_OUT_NAMES,
-    TRAIN_NAMES,
-    UNSPLIT,
+    LABEL_COLUMNS,
+    Dataset,
     Source,
+    choose_column,
     label_text,
 )
 from neural_harmonics.data.sources.lazy import LazySequence
-from neural_harmonics.errors import HarmonicsError
+from neural_harmonics.data.sources.listing import Listing, stem_of
+from neural_harmonics.data.sources.splits import UNSPLIT, name_splits, split_word
+from neural_harmonics.errors import HarmonicsError, unless_damaged
 
 _BYTES_HELD = 2**29
-_LABEL_COLUMNS = ("label", "labels", "fine_label")
 # Shards are named split-00000-of-00002.parquet, or lie in a folder named for the split.
 _SHARD = re.compile(r"(\w+)-\d+-of-\d+")
 
@@ -45,10 +48,14 @@ class _RowGroup(NamedTuple):
 class ParquetSource(Source):
     """A row group is the least that can be read, so random access keeps some in memory."""
 
+    options: DataOptions
+
     def images(self) -> Iterator[bytes]:
         for path in self.files:
             with _opened(path) as table:
-                for batch in table.iter_batches(256, columns=[_image_column(table, path)]):
+                for batch in table.iter_batches(
+                    256, columns=[_image_column(table, path, self.options)]
+                ):
                     yield from map(_encoded, batch[0].to_pylist())
 
     def fetch(self, rows: Sequence[int]) -> list[RawImage]:
@@ -66,7 +73,10 @@ class ParquetSource(Source):
         return keys.repeat([group.rows for group in self._groups])
 
     def labels(self) -> list[str | None]:
-        return [label for path in self.files for label in _read_labels(path)]
+        values = [value for path in self.files for value in _read_labels(path, self.options)]
+        if any(isinstance(value, list) for value in values):
+            return [label or None for label in as_labels(values)]
+        return values
 
     def _cells(self, number: int) -> pa.ChunkedArray:
         if number not in self._held:
@@ -74,7 +84,7 @@ class ParquetSource(Source):
                 del self._held[next(iter(self._held))]
             group = self._groups[number]
             with _opened(group.path) as table:
-                column = _image_column(table, group.path)
+                column = _image_column(table, group.path, self.options)
                 self._held[number] = table.read_row_group(group.number, [column])[0]
         return self._held[number]
 
@@ -102,23 +112,32 @@ def holds_images(path: Path) -> bool:
         return bool(_image_columns(table))
 
 
-def open_parquet(root: Path, names: Sequence[str]) -> dict[str, Source]:
-    """Group the files `names`, which are relative to `root`, by split."""
-    counts: dict[str, dict[str, int]] = defaultdict(dict)
-    for name in names:
-        with _opened(root / name) as table:
-            _image_column(table, root / name)
-            counts[_split_of(name)][name] = table.metadata.num_rows
-    place = root / names[0] if len(names) == 1 else root
-    return {
+def open_parquet(
+    name: str, listing: Listing, files: Sequence[str], options: DataOptions
+) -> Dataset:
+    """Group the `files` of a listing by split."""
+    parts = {file: UNSPLIT if options.splits is False else _split_of(file) for file in files}
+    splits, counts = name_splits({*parts.values()}), defaultdict[str, dict[str, int]](dict)
+    for file in files:
+        with _opened(path := listing.path(file)) as table:
+            _image_column(table, path, options)
+            counts[splits[parts[file]]][file] = table.metadata.num_rows
+            column = _label_column(table, path, options)[0]
+    place = listing.path(files[0]) if len(files) == 1 else listing.root
+    sources = {
         split: ParquetSource(
             f"{place} ({split})" if len(counts) > 1 else str(place),
             _ids(rows),
-            [root / name for name in rows],
+            [*map(listing.path, rows)],
+            options,
         )
         for split, rows in counts.items()
         if any(rows.values())
     }
+    unknown = "No column is known to hold labels, and --label-column names one."
+    return Dataset(
+        name, sources, f'The labels come from the column "{column}".' if column else unknown
+    )
 
 
 def _ids(counts: dict[str, int]) -> Sequence[str]:
@@ -136,20 +155,22 @@ def _encoded(cell: dict[str, bytes] | bytes | None) -> bytes:
 
 
 def _split_of(name: str) -> str:
-    if shard := _SHARD.match(Path(name).name):
-        return shard[1]
-    words = re.split(r"[^a-z]+", name.lower())
-    return next((word for word in words if word in TRAIN_NAMES + HELD_OUT_NAMES), UNSPLIT)
+    """The part of the path that names the split, without its numbers."""
+    *folders, file = stem_of(name).split("/")
+    shard = _SHARD.match(file)
+    for part in (shard[1] if shard else file, *folders):
+        if split_word(part):
+            return re.sub(r"[\W_]*\d+", "", part.lower())
+    return shard[1] if shard else UNSPLIT
 
 
 @contextmanager
 def _opened(path: Path) -> Iterator[pq.ParquetFile]:
-    try:
-        with pq.ParquetFile(path, pre_buffer=False, buffer_size=2**20) as table:
-            yield table
-    except (pa.ArrowException, OSError) as error:
-        reason = str(error).splitlines()[0]
-        raise HarmonicsError(f"Cannot read {path} as Parquet: {reason}") from error
+    with (
+        unless_damaged(path, "is not Parquet"),
+        pq.ParquetFile(path, pre_buffer=False, buffer_size=2**20) as table,
+    ):
+        yield table
 
 
 def _image_columns(table: pq.ParquetFile) -> list[str]:
@@ -161,31 +182,48 @@ def _image_columns(table: pq.ParquetFile) -> list[str]:
     ]
 
 
-def _image_column(table: pq.ParquetFile, path: Path) -> str:
+def _image_column(table: pq.ParquetFile, path: Path, options: DataOptions) -> str:
     columns = _image_columns(table)
-    chosen = [name for name in columns if name in ("image", "img")] or columns
-    if len(chosen) != 1:
+    usual = ["image", "img", *(columns if len(columns) == 1 else ())]
+    if (chosen := choose_column(str(path), columns, options.path_column, usual)) is None:
         raise HarmonicsError(
             f"Cannot tell which column of {path} holds the images: it has "
-            f"{table.schema_arrow.names}. Store encoded images in a column named image."
+            f"{table.schema_arrow.names}. Name it with --path-column."
         )
-    return chosen[0]
+    return chosen
 
 
-def _read_labels(path: Path) -> list[str | None]:
-    with _opened(path) as table:
-        schema = table.schema_arrow
-        metadata = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
-        features = metadata.get("info", {}).get("features", {})
-        class_names = {name: about["names"] for name, about in features.items() if "names" in about}
-        column = next(
-            (name for name in (*_LABEL_COLUMNS, *class_names) if name in schema.names), ""
-        )
-        if not column:
-            return [None] * table.metadata.num_rows
-        if pa.types.is_nested(schema.field(column).type):
-            raise HarmonicsError(f"{path} has several values an image in {column}. Give one class.")
-        values = table.read(columns=[column])[0].to_pylist()
+def _label_column(
+    table: pq.ParquetFile, path: Path, options: DataOptions
+) -> tuple[str | None, dict[int, str | None]]:
+    """The column, and any names of its numbers."""
+    schema = table.schema_arrow
+    metadata = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+    features = metadata.get("info", {}).get("features", {})
+    # A list of classes has its names one level down.
+    kinds = {n: f.get("feature", f) for n, f in features.items() if isinstance(f, dict)}
+    names = {name: kind["names"] for name, kind in kinds.items() if "names" in kind}
+    column = choose_column(str(path), schema.names, options.label_column, (*LABEL_COLUMNS, *names))
     # Hugging Face marks an unlabelled row with −1.
-    names = {**dict(enumerate(class_names[column])), -1: None} if column in class_names else {}
-    return [label_text(names.get(value, value)) for value in values]
+    return column, {**dict(enumerate(names[column])), -1: None} if column in names else {}
+
+
+def _read_labels(path: Path, options: DataOptions) -> list[Any]:
+    """For each row a name, a list of names, or None."""
+    with _opened(path) as table:
+        column, names = _label_column(table, path, options)
+        if column is None:
+            return [None] * table.metadata.num_rows
+        kind = table.schema_arrow.field(column).type
+        if pa.types.is_nested(getattr(kind, "value_type", kind)):
+            raise HarmonicsError(f"The column {column} of {path} is nested. Pass --label-column.")
+        values = table.read(columns=[column])[0].to_pylist()
+        if len(values) != table.metadata.num_rows:
+            raise ValueError("Rows are missing.")
+
+    def named(value: Any) -> Any:
+        if isinstance(value, list):
+            return [*filter(None, map(named, value))]
+        return label_text(names.get(value, value))
+
+    return [*map(named, values)]

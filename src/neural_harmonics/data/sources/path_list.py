@@ -3,11 +3,16 @@
 import posixpath
 from collections import defaultdict
 from dataclasses import dataclass, field
+from os.path import isfile
 from pathlib import Path
 
 from neural_harmonics.data.labels.table import PathTable
-from neural_harmonics.data.sources.base import UNSPLIT, Source, Texts
-from neural_harmonics.data.sources.folders import FileSource, paths_of
+from neural_harmonics.data.options import DataOptions
+from neural_harmonics.data.sources.base import Dataset, Source, Texts
+from neural_harmonics.data.sources.folders import EXCLUDED, FileSource, excluded
+from neural_harmonics.data.sources.listing import Listing
+from neural_harmonics.data.sources.splits import UNSPLIT
+from neural_harmonics.data.sources.tiles import parse_tile_id
 from neural_harmonics.errors import HarmonicsError
 
 
@@ -25,29 +30,36 @@ class PathListSource(FileSource):
         return list(map(self.table.chosen(_ids(self.table)).__contains__, self.ids))
 
 
-def open_path_list(path: Path) -> dict[str, Source]:
+def open_path_list(path: Path, options: DataOptions) -> Dataset:
     """Paths are absolute, or relative to the table's folder. A blank split means train."""
-    table = PathTable(path)
-    listed = _ids(table)
-    splits = table.by_image("split", listed)
-    ids = defaultdict(list)
-    for image_id in dict.fromkeys(filter(None, listed)):
-        ids[splits.get(image_id, "train") if splits else UNSPLIT].append(image_id)
-    if ids and not any((path.parent / image_id).exists() for image_id in filter(None, listed)):
-        example = path.parent / next(filter(None, listed))
-        raise HarmonicsError(
-            f"None of the files in {path} exists, such as {example}.\n"
-            "Paths start from the table's folder. Or give the images' folder, and --labels."
+    table = PathTable(path, options)
+    splits = table.by_image("split", _ids(table))
+    listed = list(dict.fromkeys(filter(None, _ids(table))))
+    if listed and not any(isfile(path.parent / image_id) for image_id in listed):  # noqa: PTH113
+        remedy = (
+            "To label tiles, give their scenes as DATA, with --tile and --labels."
+            if parse_tile_id(listed[0])
+            else "Paths start from the table's folder. Or give the images' folder, and --labels."
         )
-    return {
+        raise HarmonicsError(
+            f"None of the files in {path} exists, such as {path.parent / listed[0]}.\n{remedy}"
+        )
+    ids, dropped = defaultdict(list), excluded(listed, options.exclude)
+    for image_id in (image_id for image_id in listed if image_id not in dropped):
+        ids[splits.get(image_id, "train") if splits else UNSPLIT].append(image_id)
+    files = Listing(path.parent, [])
+    sources: dict[str, Source] = {
         split: PathListSource(
             f"{path} ({split})" if split else str(path),
             names,
-            paths_of(path.parent, names),
+            files.files(names),
+            files.stored,
+            files.path,
             table=table,
         )
         for split, names in ids.items()
     }
+    return Dataset(str(path), sources, table.origin, {EXCLUDED: sorted(dropped)})
 
 
 def _ids(table: PathTable) -> list[str | None]:

@@ -8,10 +8,11 @@ from torch import nn
 from neural_harmonics.augment.presets import resolve_augmentation
 from neural_harmonics.augment.views import Transform
 from neural_harmonics.data.formats.common import ReadOptions
+from neural_harmonics.data.options import DataOptions
 from neural_harmonics.data.resizing import IMAGE_SIZES
 from neural_harmonics.errors import HarmonicsError, require
 from neural_harmonics.methods.base import LossFunction
-from neural_harmonics.options import CUSTOM, Range, require_ranges
+from neural_harmonics.options import CUSTOM, Range
 
 BUDGETS = ("epochs", "steps", "minutes")
 # These say where and how a run executes, and may change when it is resumed.
@@ -20,7 +21,7 @@ _WIDEST, _MOST_LAYERS = 16_384, 16
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainOptions(ReadOptions):
+class TrainOptions(DataOptions, ReadOptions):
     """Options for training. Those left unset are chosen for the data and the hardware.
 
     Args:
@@ -90,8 +91,8 @@ class TrainOptions(ReadOptions):
     stream: bool = False
 
     def __post_init__(self) -> None:
-        super().__post_init__()
-        require_ranges(self)
+        ReadOptions.__post_init__(self)
+        super().__post_init__()  # It checks every field's range.
         if len(budgets := [name for name in BUDGETS if getattr(self, name) is not None]) > 1:
             raise HarmonicsError(f"Give one budget, not {' and '.join(budgets)}.")
         if isinstance(blocks := self.last_blocks, int):
@@ -110,7 +111,10 @@ class TrainOptions(ReadOptions):
     def to_dict(self) -> dict[str, Any]:
         """In the order of config.yaml, which puts the rarely changed read options last."""
         values, reading = asdict(self), asdict(self.reading)
-        return {name: value for name, value in values.items() if name not in reading} | reading
+        data = {each.name: each.default for each in fields(DataOptions)}
+        own = {name: value for name, value in values.items() if name not in reading | data}
+        # These are left out unless they are set, so that earlier releases can read the config.
+        return own | reading | {name: values[name] for name in data if values[name] != data[name]}
 
 
 class CustomParts(NamedTuple):

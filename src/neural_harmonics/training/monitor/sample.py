@@ -11,9 +11,9 @@ from torch.nn import functional
 
 from neural_harmonics.augment.views import Views
 from neural_harmonics.data.cache import CachedImages
-from neural_harmonics.data.sources.base import Source, Texts
+from neural_harmonics.data.sources.base import Texts, labels_if_readable
 from neural_harmonics.evaluation.splits import Labels, Rows
-from neural_harmonics.logs import logger, silenced
+from neural_harmonics.logs import silenced
 from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.training.config.resolved import ResolvedConfig
 
@@ -86,12 +86,3 @@ def usable_classes(labels: Texts) -> tuple[Rows, Labels]:
     enough = len(names) > 1 and len(pairs) >= FEWEST_LABELS
     rows, classes = np.array(pairs if enough else [], np.intp).reshape(-1, 2).T
     return rows, classes
-
-
-def labels_if_readable(source: Source) -> Texts:
-    """For work that needs no labels, so that those that cannot be read are only warned of."""
-    try:
-        return [label or None for label in source.labels()]
-    except ValueError as error:
-        logger.warning(f"The run is watched without labels. {error}")
-        return [None] * len(source.ids)

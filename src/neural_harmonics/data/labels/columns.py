@@ -1,0 +1,122 @@
+"""Finding a table's header, and the column that has each role."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+from neural_harmonics.data.options import DataOptions
+from neural_harmonics.data.sources.listing import IMAGE_SUFFIXES
+from neural_harmonics.errors import HarmonicsError, unknown
+from neural_harmonics.tables.reading import plain_name
+from neural_harmonics.tables.rows import Row
+
+Role = Literal["path", "label", "group", "split", "chosen"]
+
+# The names that mark each role's column, in order of preference.
+_NAMES: dict[Role, list[str]] = {
+    "path": [
+        "path", "filepath", "imagepath", "imgpath", "filename", "file", "imagefile", "imagename",
+        "fname", "image", "img", "photo", "picture", "imageid", "id", "name", "imageindex",
+        "idcode",
+    ],
+    "label": [
+        "label", "labels", "class", "classname", "category", "target", "diagnosis", "classid", "dx",
+        "findinglabels", "choice",
+    ],
+    "group": [
+        unit + ending
+        for unit in ("group", "patient", "subject", "slide")
+        for ending in ("", "id", "no", "nr", "number")
+    ] + ["lesionid"],
+    "split": ["split", "set", "subset", "partition"],
+    "chosen": ["chosenas"],
+}  # fmt: skip
+KNOWN_NAMES = {name for names in _NAMES.values() for name in names}
+
+_ROWS_SEARCHED_FOR_HEADER = 50
+_SUFFIXES = "|".join(map(re.escape, [*IMAGE_SUFFIXES, ".npy"]))
+_FILE_NAME = re.compile(rf".({_SUFFIXES})\s*$", re.IGNORECASE)
+_UP_TO_A_FILE_NAME = re.compile(rf"(.+?(?:{_SUFFIXES}))\s+(.*)", re.IGNORECASE)
+
+
+def find_columns(
+    path: Path, rows: Sequence[Row], options: DataOptions
+) -> tuple[Row, list[Row], dict[Role, int]]:
+    """The header, the rows below it, and the place of each role. No header gives one of numbers."""
+    given = {
+        "path": options.path_column,
+        "label": options.label_column,
+        "group": options.group_column,
+    }
+    stated: dict[Role, str] = {role: name for role in _NAMES if (name := given.get(role))}
+    if stated.get("path", "").isdigit() and all(len(row.cells) == 1 for row in rows):
+        rows = [Row(line, _split_at_spaces(cell)) for line, (cell,) in rows]
+    named = {role: name for role, name in stated.items() if not name.isdigit()}
+    # A title above the header may hold one known word, but the header holds the most.
+    header = max(rows[:_ROWS_SEARCHED_FOR_HEADER], key=lambda row: _score(row, named))
+    if not _score(header, named):
+        if not stated:
+            raise HarmonicsError(
+                f"{path} has no header with a column of paths; it starts {rows[0].cells[:5]}.\n"
+                "Pass --path-column and --label-column, each with a name or a position from 1."
+            )
+        header = rows[0] if named else Row(-1, [str(n + 1) for n in range(len(rows[0].cells))])
+    body = [
+        row
+        for row in rows
+        if row.line > header.line and (header.line < 0 or row.cells != header.cells)
+    ]
+    if not body:
+        raise HarmonicsError(f"{path} has no rows below its header.")
+    places = {role: _place(name, header.cells) for role, name in stated.items()}
+    if len({*places.values()}) < len(places):
+        raise HarmonicsError(f"Two options name the same column of {path}.")
+    columns = _roles(header, taken={*places.values()}) | places
+    if "path" not in columns:
+        raise HarmonicsError(
+            f"Cannot tell which column of {path} holds the paths. Pass --path-column."
+        )
+    if "path" not in stated:
+        _prefer_file_names(columns, header, body[0])
+    return header, body, {role: columns[role] for role in _NAMES if role in columns}
+
+
+def _roles(row: Row, taken: set[int]) -> dict[Role, int]:
+    plain = ["" if place in taken else plain_name(cell) for place, cell in enumerate(row.cells)]
+    found = {role: [plain.index(n) for n in names if n in plain] for role, names in _NAMES.items()}
+    return {role: at[0] for role, at in found.items() if at}
+
+
+def _score(row: Row, named: dict[Role, str]) -> int:
+    """How many roles `row` would name as a header. One without paths names none."""
+    plain = set(map(plain_name, row.cells))
+    roles = {*_roles(row, set()), *(role for role in named if plain_name(named[role]) in plain)}
+    return len(roles) if "path" in roles else 0
+
+
+def _place(name: str, header: Sequence[str]) -> int:
+    positions = [str(place + 1) for place in range(len(header))]
+    for spellings, wanted in [
+        ([cell.strip() for cell in header], name),
+        (positions, name),
+        ([*map(plain_name, header)], plain_name(name)),
+    ]:
+        if wanted in spellings:
+            return spellings.index(wanted)
+    raise unknown("column", name, header)
+
+
+def _prefer_file_names(columns: dict[Role, int], header: Row, first: Row) -> None:
+    """An id that counts rows could match files named by number, and be wrong for each."""
+    cells = first.cells[: len(header.cells)]
+    named = [column for column, cell in enumerate(cells) if _FILE_NAME.search(cell)]
+    is_vague = plain_name(header.cells[columns["path"]]) in ("id", "name")
+    if is_vague and len(named) == 1 and named[0] not in columns.values():
+        columns["path"] = named[0]
+
+
+def _split_at_spaces(line: str) -> list[str]:
+    """A file's name may have spaces of its own."""
+    match = _UP_TO_A_FILE_NAME.fullmatch(line.strip())
+    return [match[1], *match[2].split()] if match else line.split()

@@ -1,0 +1,65 @@
+"""Labels in JSON, as rows of a table: a list of records, a record on each line, or COCO's."""
+
+import json
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+from neural_harmonics.data.labels.tags import as_labels
+from neural_harmonics.errors import HarmonicsError, unless_damaged
+from neural_harmonics.tables.reading import cell_text, opened_text, require_table
+from neural_harmonics.tables.rows import Row
+
+JSON_SUFFIXES = (".json", ".jsonl")
+
+
+def read_records(path: Path) -> list[Row]:
+    """The first row is the header. The others are numbered from 1, as the lines of .jsonl are."""
+    require_table(path, JSON_SUFFIXES)
+    with unless_damaged(path, "is not JSON"):
+        with opened_text(path) as file:
+            is_lines = path.suffix.lower() == ".jsonl"
+            content = (
+                [json.loads(line) for line in file if line.strip()] if is_lines else json.load(file)
+            )
+        if isinstance(content, dict) and content.keys() >= {"images", "annotations", "categories"}:
+            content = _from_coco(content)
+        if not (
+            isinstance(content, list) and content and all(isinstance(r, dict) for r in content)
+        ):
+            raise HarmonicsError(
+                f"{path} is neither COCO's JSON nor a list of records, one for each image. "
+                "Export the labels as one of those, or as CSV."
+            )
+        columns = {
+            name: cells
+            for name in dict.fromkeys(key for record in content for key in record)
+            if (cells := _cells([record.get(name) for record in content])) is not None
+        }
+        "".join(
+            cell for cells in columns.values() for cell in cells
+        ).encode()  # Half a character fails.
+    rows = enumerate(zip(*columns.values(), strict=True), 1)
+    return [Row(0, list(columns)), *(Row(number, list(cells)) for number, cells in rows)]
+
+
+def _from_coco(coco: dict[str, Any]) -> list[dict[str, Any]]:
+    """An image's label is the categories of its annotations. With none, it is unlabelled."""
+    names = {category["id"]: category["name"] for category in coco["categories"]}
+    found = defaultdict(set)
+    for annotation in coco["annotations"]:
+        found[annotation["image_id"]].add(names[annotation["category_id"]])
+    return [
+        {"file_name": image["file_name"], "label": sorted(found[image["id"]]) or None}
+        for image in coco["images"]
+    ]
+
+
+def _cells(values: list[Any]) -> list[str] | None:
+    """None for a column of boxes or the like."""
+    # Label Studio wraps several choices, and gives a single one bare.
+    values = [v["choices"] if isinstance(v, dict) and "choices" in v else v for v in values]
+    lists = [None if v is None else v if isinstance(v, list) else [v] for v in values]
+    if any(isinstance(item, dict | list) for items in lists for item in items or ()):
+        return None
+    return as_labels([items and [*map(cell_text, items)] for items in lists])

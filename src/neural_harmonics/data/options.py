@@ -1,0 +1,76 @@
+"""The options that say which images DATA holds, and which columns of a table describe them."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Self
+
+from neural_harmonics.errors import HarmonicsError, require
+from neural_harmonics.options import Range, require_ranges, validate
+
+COLUMN_OPTIONS = ("path_column", "label_column", "group_column", "sheet")
+
+_SMALLEST_TILE, _LARGEST_TILE = 8, 8192
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataOptions:
+    """Each states a fact that would otherwise be worked out from the names of files and columns.
+
+    Args:
+        tile: Cut each larger image into square tiles of this side. By default as the run was
+            made, and 0 for none.
+        band_pattern: A regular expression for the band in a file's name, such as "_(red|green)".
+            Files that differ only in that are joined into one image.
+        exclude: Leave out the files and folders that match this glob. It may be repeated.
+        keep_masks: Read the files that look like segmentation masks as images.
+        splits: Whether folders with names like train and test are splits: true or false.
+        class_depth: Which folder of an image's path names its class, from 1. 0 means none.
+        path_column: The column that names the images or holds them, by name or position.
+        label_column: The column of labels, by name or position.
+        group_column: The column of patients, slides or the like, by name or position.
+        group_pattern: A regular expression for the group in an image's path, such as "P[0-9]+".
+        sheet: The sheet to read, in a workbook that has several.
+    """
+
+    tile: int | None = None
+    band_pattern: str | None = None
+    exclude: str | list[str] | None = None
+    keep_masks: bool = False
+    splits: bool | None = None
+    class_depth: Annotated[int | None, Range(0)] = None
+    path_column: str | None = None
+    label_column: str | None = None
+    group_column: str | None = None
+    group_pattern: str | None = None
+    sheet: str | None = None
+
+    def __post_init__(self) -> None:
+        require_ranges(self)
+        fits = not self.tile or _SMALLEST_TILE <= self.tile <= _LARGEST_TILE
+        require(fits, "tile", self.tile, f"from {_SMALLEST_TILE} to {_LARGEST_TILE:,}, or 0")
+        for name in ("band_pattern", "group_pattern"):
+            try:
+                re.compile(getattr(self, name) or "")
+            except re.error as error:
+                raise HarmonicsError(f"{name} is not a regular expression: {error}.") from error
+        if self.group_column and self.group_pattern:
+            raise HarmonicsError("Give --group-column or --group-pattern, not both.")
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any], remembered: Mapping[str, Any] | None = None) -> Self:
+        given = {name: value for name, value in given.items() if value is not None}
+        return cls(**{**(remembered or {}), **validate(cls, given, "option")})
+
+    @property
+    def remembered(self) -> dict[str, Any]:
+        """What a run keeps, since it decides what an image is."""
+        kept = {"tile": self.tile, "band_pattern": self.band_pattern}
+        return {name: value for name, value in kept.items() if value}
+
+    def without_columns(self) -> Self:
+        unset: dict[str, Any] = dict.fromkeys(COLUMN_OPTIONS)
+        return replace(self, **unset)
+
+
+NO_OPTIONS = DataOptions()

@@ -1,0 +1,105 @@
+"""Zip files and tar shards, read where they are."""
+
+import posixpath
+import re
+import tarfile
+import zipfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from neural_harmonics.data.formats.common import OpenedImages, ReadOptions, UnreadableError, Wanted
+from neural_harmonics.data.formats.opening import Indirect, opened
+from neural_harmonics.data.sources.layout import Folder
+from neural_harmonics.data.sources.listing import Listing, is_clutter, stem_of
+from neural_harmonics.data.sources.splits import split_word
+from neural_harmonics.errors import HarmonicsError, unless_damaged
+from neural_harmonics.files import escaped_name
+
+ARCHIVE_SUFFIXES = (".zip", ".tar")
+# No member of these can be read without all that come before it.
+PACKED_SUFFIXES = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".7z", ".rar")
+MOST_MEMBER_BYTES = 1_000_000_000
+
+_SHARD = re.compile(r"(^|[\W_])\d+$")
+_ZIPS_KEPT_OPEN = 32
+
+
+@dataclass(frozen=True, slots=True)
+class Member(Indirect):
+    """`place` is its offset in a tar file, or its entry in a zip file, which `open_zip` opens."""
+
+    archive: Path
+    place: int | zipfile.ZipInfo
+    size: int
+    open_zip: Callable[[Path], zipfile.ZipFile]
+
+    def read(self, size: int) -> bytes:
+        if isinstance(self.place, int):
+            with self.archive.open("rb") as file:
+                file.seek(self.place)
+                return file.read(min(size, self.size))
+        if self.place.flag_bits & 1:
+            raise UnreadableError("it needs a password; unpack the archive")
+        with self.open_zip(self.archive).open(self.place) as member:
+            return member.read(size)
+
+    def opened(self, reading: ReadOptions, wanted: Wanted) -> AbstractContextManager[OpenedImages]:
+        if self.size > MOST_MEMBER_BYTES:
+            raise UnreadableError(
+                f"it is over the limit of {MOST_MEMBER_BYTES:,} bytes in an archive; unpack it"
+            )
+        return opened(self.read(self.size), reading, wanted)
+
+
+class ArchiveListing(Listing):
+    """A member's name is its path in the archive, after the archive's own in any folder."""
+
+    def __init__(self, root: Path, archives: dict[str, Path]) -> None:
+        """`archives` are by name, which is empty where `root` is the archive itself."""
+        self._members: dict[str, Member] = {}
+        self._archives = archives
+        open_zip = lru_cache(_ZIPS_KEPT_OPEN)(zipfile.ZipFile)
+        for prefix, path in archives.items():
+            with unless_damaged(path, "is not the archive that its name says"):
+                for written, place, size in _entries(path):
+                    parts = [p for p in written.replace("\\", "/").split("/") if p not in ("", ".")]
+                    if not any(map(is_clutter, parts)):
+                        name = escaped_name(posixpath.join(prefix, *parts))
+                        self._members[name] = Member(path, place, size, open_zip)
+        super().__init__(root, list(self._members))
+
+    def stored(self, name: str) -> Member:
+        return self._members[name]
+
+    def files(self, names: Sequence[str]) -> Sequence[Path]:
+        return list(dict.fromkeys(self._members[name].archive for name in names))
+
+    def start_of(self, name: str, size: int) -> bytes:
+        with unless_damaged(self.path(name)):
+            return self._members[name].read(size)
+
+    def folder_of(self, name: str) -> Folder:
+        """An archive counts as a folder, but a numbered shard only as its split, if it has one."""
+        parts = list(super().folder_of(name))
+        for depth in range(len(parts)):
+            if "/".join(parts[: depth + 1]) in self._archives:
+                stem = stem_of(parts[depth])
+                kept = split_word(stem) if _SHARD.search(stem) else stem
+                return (*parts[:depth], *filter(None, [kept]), *parts[depth + 1 :])
+        return tuple(parts)
+
+
+def _entries(path: Path) -> Iterator[tuple[str, int | zipfile.ZipInfo, int]]:
+    if path.suffix.lower() == ".zip":
+        with zipfile.ZipFile(path) as archive:
+            yield from ((e.filename, e, e.file_size) for e in archive.infolist() if not e.is_dir())
+        return
+    with tarfile.open(path, "r:") as shard, path.open("rb") as file:
+        yield from ((e.name, e.offset_data, e.size) for e in shard if e.isfile())
+        # tarfile takes a damaged header for the end, where a whole file has zeros.
+        file.seek(shard.offset)
+        if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+            raise HarmonicsError(f"{path} is damaged or cut short. Copy it again.")

@@ -1,0 +1,121 @@
+"""The files of a folder, and which of them are images."""
+
+import os
+import posixpath
+from collections import deque
+from collections.abc import Sequence
+from pathlib import Path
+
+from neural_harmonics.data.formats.opening import HEAD_BYTES, RawImage, is_dicom
+from neural_harmonics.data.sources.layout import Folder
+from neural_harmonics.data.sources.lazy import LazySequence
+from neural_harmonics.errors import abbreviate
+from neural_harmonics.files import cache_root, escaped_name
+from neural_harmonics.logs import logger
+
+HEIC_SUFFIXES = {".heic", ".heif", ".hif"}
+IMAGE_SUFFIXES = {
+    ".avif", ".bmp", ".btf", ".dcm", ".dicom", ".gif", ".ima", ".jfif", ".jpeg", ".jpg", ".pgm",
+    ".png", ".ppm", ".qptiff", ".svs", ".tif", ".tiff", ".webp", *HEIC_SUFFIXES,
+}  # fmt: skip
+# Images of kinds that no reader here knows.
+FOREIGN_SUFFIXES = {
+    ".arw", ".cr2", ".cr3", ".czi", ".dng", ".exr", ".fits", ".j2k", ".jp2", ".jxl", ".lif", ".mha",
+    ".mrxs", ".nd2", ".ndpi", ".nef", ".nii", ".nii.gz", ".nrrd", ".orf", ".psd", ".raf", ".rw2",
+    ".tga",
+}  # fmt: skip
+_MARKS_OF_A_RUN = {"config.yaml", "untrained.safetensors"}
+
+
+class Listing:
+    """Files by name: their sorted paths from `root`, with forward slashes and odd bytes escaped."""
+
+    def __init__(self, root: Path, names: Sequence[str]) -> None:
+        self.root = root
+        self._real = {text: name for name in names if (text := escaped_name(name)) != name}
+        self.names = sorted(map(escaped_name, names))
+
+    def stored(self, name: str) -> RawImage:
+        return self.path(name)
+
+    def path(self, name: str) -> Path:
+        return self.root / self._real.get(name, name)
+
+    def files(self, names: Sequence[str]) -> Sequence[Path]:
+        """The real files that hold these."""
+        return LazySequence(len(names), lambda row: self.path(names[row]))
+
+    def start_of(self, name: str, size: int) -> bytes:
+        try:
+            with self.path(name).open("rb") as file:
+                return file.read(size)
+        except OSError:
+            return b""
+
+    def folder_of(self, name: str) -> Folder:
+        return tuple(name.split("/")[:-1])
+
+    def images(self, names: Sequence[str]) -> list[str]:
+        """Those of `names` that are images. A few .npy files among pictures are something else."""
+        pictures, arrays = [], []
+        for name in names:
+            suffix = suffix_of(name)
+            # Scanners write DICOM with no suffix, or with a number in its place.
+            may_be_dicom = not suffix or suffix[1:].isdigit()
+            if suffix in IMAGE_SUFFIXES or (
+                may_be_dicom and is_dicom(self.start_of(name, HEAD_BYTES))
+            ):
+                pictures.append(name)
+            elif suffix == ".npy":
+                arrays.append(name)
+        return sorted(pictures + arrays) if len(arrays) > len(pictures) else pictures
+
+
+def suffix_of(name: str) -> str:
+    """In lower case, and with both parts of one like .nii.gz."""
+    stem, suffix = posixpath.splitext(name.lower())
+    return posixpath.splitext(stem)[1] + suffix if suffix in (".gz", ".bz2", ".xz") else suffix
+
+
+def stem_of(name: str) -> str:
+    return name[: len(name) - len(suffix_of(name))]
+
+
+def is_clutter(name: str) -> bool:
+    return name.startswith(".") or name == "__MACOSX"
+
+
+def list_files(root: Path) -> Listing:
+    """Runs and the cache are passed over, so that our own pictures are never taken for data."""
+    found, odd = [], []
+    visited = {cache_root().resolve()} - {root.resolve()}
+    pending = deque([(root, "")])
+    while pending:
+        folder, prefix = pending.popleft()
+        if (real := folder.resolve()) in visited:
+            continue
+        visited.add(real)
+        try:
+            entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+        except OSError as error:
+            if not prefix:
+                raise
+            odd.append(f"{prefix} ({error.strerror})")
+            continue
+        if prefix and _MARKS_OF_A_RUN.issubset(entry.name for entry in entries):
+            continue
+        for entry in (entry for entry in entries if not is_clutter(entry.name)):
+            try:
+                if entry.is_dir():
+                    # Links wait until last, so a folder reached both ways keeps its real name.
+                    enqueue = pending.append if entry.is_symlink() else pending.appendleft
+                    enqueue((folder / entry.name, f"{prefix}{entry.name}/"))
+                elif entry.is_file() or not Path(entry).exists():  # Decoding names a broken link.
+                    found.append(prefix + entry.name)
+                else:
+                    odd.append(f"{prefix}{entry.name} (a pipe, socket or device)")
+            except OSError as error:
+                odd.append(f"{prefix}{entry.name} ({error.strerror})")
+    if odd:
+        logger.warning(f"Passed over in {root}: {escaped_name(abbreviate(odd))}.")
+    return Listing(root, found)

@@ -1,0 +1,54 @@
+"""The words that name a split, however they are joined to others."""
+
+import re
+from collections.abc import Collection
+
+TRAIN_NAMES = ("train", "training", "trainval")
+# In order of preference.
+HELD_OUT_NAMES = (
+    *("test", "testing", "val", "valid", "validation", "validate"),
+    *("dev", "devel", "development", "eval", "evaluation", "holdout"),
+)
+SPLIT_NAMES = TRAIN_NAMES + HELD_OUT_NAMES
+UNSPLIT = ""
+
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_NOUN = "(?:set|data|dataset|images?|imgs?|split)?"
+_SPLIT = re.compile(f"{_NOUN}({'|'.join(SPLIT_NAMES)}){_NOUN}")
+
+
+def words_of(name: str) -> list[str]:
+    """Both seg_train2 and SegTrain are seg and train."""
+    return [word.lower() for word in _WORD.findall(name)]
+
+
+def split_word(name: str) -> str | None:
+    """The split that a name speaks of. "contest" speaks of none, and nor does "train_test"."""
+    found = [match[1] for word in words_of(name) if (match := _SPLIT.fullmatch(word))]
+    if {*found} & {*TRAIN_NAMES} and {*found} & {"test", "testing"}:
+        return None
+    return min(found, key=SPLIT_NAMES.index, default=None)
+
+
+def name_splits(names: Collection[str]) -> dict[str, str]:
+    """Each name's split. trainA and trainB are one, but train_extra is not part of train."""
+    exact = {name.lower() for name in names}
+    words = {name: split_word(name) for name in names}
+    return {name: word if word and word not in exact else name for name, word in words.items()}
+
+
+def are_splits(names: Collection[str]) -> bool:
+    """Whether folders that stand side by side are splits. bullet_train and test_tube seldom are."""
+    words = {name: word for name in names if (word := split_word(name))}
+    rests = [
+        {_rest(name) for name, word in words.items() if word in side}
+        for side in (TRAIN_NAMES, HELD_OUT_NAMES)
+    ]
+    if all(rests):
+        return bool(rests[0] & rests[1]) or 2 * len(words) > len(names)
+    # Without a test folder beside it, "train" is more likely a class, like "bus" or "tram".
+    return len(words) == len(names) and len({*words.values()}) > 1
+
+
+def _rest(name: str) -> tuple[str, ...]:
+    return tuple(word for word in words_of(name) if not _SPLIT.fullmatch(word))

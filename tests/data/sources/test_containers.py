@@ -1,0 +1,205 @@
+import io
+import json
+import shutil
+import tarfile
+import zipfile
+
+import datasets
+import h5py
+import numpy as np
+import openpyxl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import safetensors.numpy
+import tifffile
+import torch
+import torchvision
+from PIL import Image
+
+import neural_harmonics as nh
+from neural_harmonics.data.dataset import open_dataset
+from neural_harmonics.data.options import DataOptions
+from neural_harmonics.embeddings.reading import read_vectors
+
+
+def png(image):
+    Image.fromarray(image).save(file := io.BytesIO(), "PNG")
+    return file.getvalue()
+
+
+def write_tar(path, members):
+    with tarfile.open(path, "w") as shard:
+        for name, content in members.items():
+            (member := tarfile.TarInfo(name)).size = len(content)
+            shard.addfile(member, io.BytesIO(content))
+
+
+@pytest.mark.parametrize("kind", ["zip", "tar"])
+def test_an_archive_reads_as_its_folder_does(tree, decoded, kind):
+    root = tree(
+        "p/train/a/1.png p/train/b/2.png !p/train/b/2_mask.png p/test/a/3.png __MACOSX/4.png"
+    )
+    packed, plain = (open_dataset(x) for x in (shutil.make_archive(root, kind, root), root))
+    assert packed.left_out == plain.left_out
+    for split in ("train", "test"):
+        ours, theirs = packed.splits[split], plain.splits[split]
+        assert (ours.ids, ours.labels()) == (theirs.ids, theirs.labels())
+        np.testing.assert_array_equal(decoded(ours).pixels, decoded(theirs).pixels)
+
+
+def test_shards_give_their_split_and_their_class_files(tmp_path, pixels, decoded):
+    for number, name in enumerate(["train-000.tar", "train-001.tar", "val-000.tar"]):
+        write_tar(tmp_path / name, {"k.png": png(pixels[number]), "k.cls": b"%d\n" % number})
+    training = open_dataset(tmp_path).for_training()
+    assert (training.ids[1], training.labels()) == ("train-001.tar/k.png", ["0", "1"])
+    np.testing.assert_array_equal(decoded(training).pixels, pixels[:2])
+
+
+def test_an_archive_for_each_class(tmp_path, pixels):
+    for name in ("n01440764", "n01443537"):
+        write_tar(tmp_path / f"{name}.tar", {"1.png": png(pixels[0])})
+    assert open_dataset(tmp_path).whole().labels() == ["n01440764", "n01443537"]
+
+
+def test_a_cut_shard_and_a_compressed_one_are_refused(tree, pixels, tmp_path):
+    write_tar(shard := tmp_path / "a.tar", {f"{n}.png": png(pixels[n]) for n in range(3)})
+    shard.write_bytes(shard.read_bytes()[:3072])
+    with pytest.raises(nh.HarmonicsError, match=r"a\.tar is damaged"):
+        open_dataset(shard)
+    with pytest.raises(nh.HarmonicsError, match=r"Unpack data\.tar\.gz"):
+        open_dataset(shutil.make_archive(root := tree("1.png"), "gztar", root))
+
+
+def test_hdf5_in_groups_and_in_several_files(tmp_path, pixels, decoded):
+    with h5py.File(tmp_path / "one.h5", "w") as file:
+        file.update(
+            {"train/images": pixels[:4], "train/ans": [0, 1, 0, 1], "test/images": pixels[4:]}
+        )
+    dataset = open_dataset(tmp_path / "one.h5", DataOptions(label_column="ans"))
+    assert dataset.for_training().labels() == ["0", "1", "0", "1"]
+    np.testing.assert_array_equal(decoded(dataset.held_out()).pixels, pixels[4:])
+    (folder := tmp_path / "many").mkdir()
+    for split in ("train", "valid"):
+        for key, values in [("x", pixels[:2]), ("y", np.array([1, 0]).reshape(2, 1, 1, 1))]:
+            with h5py.File(folder / f"level_2_split_{split}_{key}.h5", "w") as file:
+                file[key] = values
+    assert open_dataset(folder).held_out().labels() == ["1", "0"]
+
+
+def test_parquet_takes_its_split_from_its_folder_and_its_columns_from_options(tmp_path, pixels):
+    for split, count in [("train", 3), ("test", 2)]:
+        (tmp_path / split).mkdir()
+        columns = {"image": [*map(png, pixels[:count])], "kind": [["a", "b"], ["a"], []][:count]}
+        pq.write_table(pa.table(columns), tmp_path / split / "data-00000-of-00001.parquet")
+    summary = nh.inspect(tmp_path, draw=False, label_column="kind")
+    assert (summary["splits"], summary["classes"]) == ({"test": 2, "train": 3}, {"a": 4, "b": 2})
+
+
+def test_labels_that_are_not_needed_stop_nothing(run, pixels, tmp_path, capsys):
+    flags = np.eye(24, 3, dtype=np.uint8)
+    assert nh.inspect({"x": pixels, "y": flags}, draw=False)["classes"] == dict.fromkeys("012", 1)
+    assert nh.inspect({"x": pixels, "y": 7 * flags}, draw=False)["images"] == 24
+    assert len(nh.embed(run, {"x": pixels, "y": 7 * flags}, tmp_path / "f.npz")) == 24
+    assert "without labels" in capsys.readouterr().err
+
+
+def test_stack_is_obeyed_for_volumes(rng, decoded):
+    volumes = rng.integers(0, 256, (2, 8, 8, 8), dtype=np.uint8)
+    assert "--stack" in nh.inspect(volumes, draw=False)["unreadable"][0]["reason"]
+    assert nh.inspect(volumes, draw=False, stack="bands")["channels"] == {"8": 2}
+    assert nh.inspect(volumes, draw=False, stack="images")["channels"] == {"1": 16}
+    # An encoder that has eight bands goes on reading them so.
+    np.testing.assert_array_equal(decoded(open_dataset(volumes).whole(), 8, 8).pixels, volumes)
+
+
+@pytest.mark.parametrize("transform", [None, torchvision.transforms.ToTensor(), np.asarray])
+def test_a_torch_dataset(tree, decoded, transform):
+    root = tree("a/1.png a/2.png b/3.png")
+    folder = torchvision.datasets.ImageFolder(root, transform)
+    source = open_dataset(torch.utils.data.Subset(folder, [2, 0])).whole()
+    assert source.labels() == ["b", "a"]
+    expected = decoded(open_dataset(root).whole()).pixels[[2, 0]]
+    np.testing.assert_array_equal(decoded(source).pixels, expected)
+
+
+def test_tensors_of_floats_keep_their_values_and_train(decoded, tmp_path, no_report):
+    images = torch.randn(8, 2, 16, 16, generator=torch.Generator().manual_seed(0))
+    data = torch.utils.data.TensorDataset(images, torch.arange(8) % 2)
+    source = open_dataset(data).whole()
+    assert source.labels() == ["0", "1"] * 4
+    np.testing.assert_array_equal(decoded(source, 16, 2).pixels, images.permute(0, 2, 3, 1))
+    assert len(nh.train(data, tmp_path, steps=1, stream=True).embed(data)) == 8
+    with pytest.raises(nh.HarmonicsError, match="cannot be indexed"):
+        open_dataset(torch.utils.data.DataLoader(data))
+
+
+def test_a_hugging_face_dataset(pixels, decoded):
+    features = datasets.Features(photo=datasets.Image(), kind=datasets.ClassLabel(names=["a", "b"]))
+    columns = {"photo": [*map(Image.fromarray, pixels[:4])], "kind": [1, 0, -1, 1]}
+    whole = datasets.Dataset.from_dict(columns, features)
+    splits = datasets.DatasetDict(train=whole.select([2, 1, 0]).with_format("torch"), test=whole)
+    training = open_dataset(splits).for_training()
+    assert (training.ids[0], training.labels()) == ("train:0", [None, "a", "b"])
+    np.testing.assert_array_equal(decoded(training).pixels, pixels[[2, 1, 0]])
+
+
+def write_container(path, pixels):
+    images, numbers, kind = pixels[:2, :8, :8], pixels[0, :, :3, 0] / 7, path.name
+    if kind == "images.zip":
+        with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+            for name, image in zip(["a/1.png", "b/2.png"], images, strict=True):
+                archive.writestr(zipfile.ZipInfo(name), png(image))
+    elif kind == "images.tar":
+        write_tar(path, {"1.png": png(images[0]), "1.cls": b"0", "2.png": png(images[1])})
+    elif kind == "images.h5":
+        with h5py.File(path, "w") as file:
+            file.update({"images": images, "labels": [0, 1]})
+    elif kind == "images.tif":
+        tifffile.imwrite(path, np.hstack(pixels[:2]), tile=(16, 16), compression="zlib")
+    elif kind == "images.parquet":
+        pq.write_table(pa.table({"image": [*map(png, images)], "label": [0, 1]}), path)
+    elif kind == "numbers.parquet":
+        pq.write_table(pa.table({"a": numbers[:, 0], "b": numbers[:, 1]}), path)
+    elif kind == "numbers.safetensors":
+        safetensors.numpy.save_file({"x": numbers}, path)
+    elif kind == "numbers.xlsx":
+        book = openpyxl.Workbook()
+        for row in numbers.tolist():
+            book.active.append(row)
+        book.save(path)
+    elif kind == "labels.json":
+        path.write_text(json.dumps([{"path": "0", "label": ["a"]}, {"path": "1", "label": ["b"]}]))
+    elif kind.endswith(".npz"):
+        np.savez_compressed(path, x=images if kind[0] == "i" else numbers, labels=[0, 1])
+    else:
+        np.save(path, images if kind[0] == "i" else numbers)
+
+
+CONTAINERS = [
+    *(f"images.{kind}" for kind in ("zip", "tar", "h5", "tif", "parquet", "npz", "npy")),
+    *(f"numbers.{kind}" for kind in ("xlsx", "parquet", "safetensors", "npz", "npy")),
+    "labels.json",
+]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", CONTAINERS)
+def test_a_mutated_file_is_read_or_named(name, pixels, rng, tmp_path, request):
+    write_container(path := tmp_path / name, pixels)
+    whole, refused = np.fromfile(path, np.uint8), 0
+    for trial in range(request.config.getoption("mutations")):
+        mutant = whole[: rng.integers(1, len(whole)) if trial % 4 == 0 else None].copy()
+        mutant[rng.integers(len(mutant), size=trial % 8)] = rng.integers(256, size=trial % 8)
+        mutant.tofile(path := tmp_path / f"{trial}{name}")
+        try:
+            if name.startswith("numbers"):
+                read_vectors(path, {})
+            elif name.startswith("labels"):
+                nh.inspect(pixels[:2], labels=path, draw=False)
+            else:
+                refused += bool(nh.inspect(path, draw=False, tile=8)["unreadable"])
+        except nh.HarmonicsError as error:
+            message, refused = str(error), refused + 1
+            assert path.name in message
+    assert refused
