@@ -42,6 +42,8 @@ nav:
       - glossary.md
   - Data:
       - images.md
+      - layouts.md
+      - scenes.md
       - labels.md
       - tables.md
   - Training:

@@ -75,7 +75,7 @@ def land_cover(eurosat: Path, folder: Path) -> None:
     seconds += harmonics("predict", run, scene, *outputs)[0]
     is_right = tifffile.imread(folder / "map.tif")[::TILE, ::TILE] == truth + 1
     print(
-        f"{is_right[~is_labelled].mean():.1%} of the unlabelled tiles are right, after {seconds:.0f} s."
+        f"{is_right[~is_labelled].mean():.1%} of the other tiles are right, after {seconds:.0f} s."
     )
 
 

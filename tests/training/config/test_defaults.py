@@ -4,9 +4,11 @@ import pytest
 import torch
 from scipy.linalg import hadamard
 
+from neural_harmonics.data.options import DataOptions
 from neural_harmonics.losses import rqmin
 from neural_harmonics.methods import METHODS, find_method
 from neural_harmonics.models.initial_weights import RandomWeights
+from neural_harmonics.options import keywords
 from neural_harmonics.training.config import defaults
 from neural_harmonics.training.config.options import TrainOptions
 from neural_harmonics.training.initialisation import choose_initial_weights
