@@ -247,3 +247,20 @@ def test_a_rare_class_gets_a_notice_and_a_balanced_decision_on_request(rng):
         ).summary
         assert least <= summary["per_class"]["defect"]["recall"] <= most
         assert ("--balanced" in " ".join(sentences(summary))) != is_balanced
+
+
+def test_suggest_takes_blank_rows_as_candidates_and_spares_other_sheets(run, pixels, tmp_path):
+    book = openpyxl.Workbook()
+    for row in [("path", "label"), *((str(n), "a" * (n < 20)) for n in range(24))]:
+        book.active.append(row)
+    book.create_sheet("Notes").append(["Mine"])
+    book.save(table := tmp_path / "t.xlsx")
+    options = {"count": 4, "labels": table, "sheet": "Sheet", "random": True, "overwrite": True}
+    assert sorted(nh.suggest(run, pixels, tmp_path / "s.csv", **options)) == [
+        "20",
+        "21",
+        "22",
+        "23",
+    ]
+    with pytest.raises(nh.HarmonicsError, match="only one would be written"):
+        nh.suggest(run, pixels, table, **options)

@@ -93,6 +93,8 @@ def parser_for(name: str) -> Any:
 
 def _run(name: str, arguments: Sequence[str]) -> None:
     options = parser_for(name).parse_args(list(arguments), defaults=False).as_dict()
+    if len(tables := options.get("labels", ())) == 1:
+        options["labels"] = tables[0]
     as_json, is_quiet, is_verbose = (
         options.pop(key, False) for key in ("json", "quiet", "verbose")
     )

@@ -13,9 +13,16 @@ from neural_harmonics.options import PARSER_MODE
 
 # A required parameter with one of these names is given without a flag.
 _POSITIONAL = {"data", "experiment", "files", "model", "run", "runs", "table"}
-_LISTS, _REPEATED = {"files", "runs"}, {"exclude"}
+_LISTS, _REPEATED = {"files", "runs"}, ("exclude", "labels")
 # By the first type that an annotation names.
-_METAVARS = {"Data": "DATA", "PathLike": "PATH", "int": "N", "float": "X", "bool": "BOOL"}
+_METAVARS = {
+    "Data": "DATA",
+    "PathLike": "PATH",
+    "Tables": "PATH",
+    "int": "N",
+    "float": "X",
+    "bool": "BOOL",
+}
 
 
 class _Formatter(DefaultHelpFormatter):

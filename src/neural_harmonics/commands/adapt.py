@@ -11,7 +11,7 @@ from neural_harmonics.augment.views import Views
 from neural_harmonics.data.cache import CachedImages, ImageCache
 from neural_harmonics.data.dataset import Data
 from neural_harmonics.data.formats.common import StackAs
-from neural_harmonics.data.labels.joining import open_labelled
+from neural_harmonics.data.labels.joining import Tables, open_labelled
 from neural_harmonics.data.options import DataOptions
 from neural_harmonics.data.resizing import Fit
 from neural_harmonics.data.sources.base import Source, Subset, labels_if_readable
@@ -62,7 +62,7 @@ def adapt(
     data: Data,
     out: PathLike,
     *,
-    labels: PathLike | None = None,
+    labels: Tables | None = None,
     augment: str | dict[str, Any] | None = None,
     overwrite: bool = False,
     seed: int = 0,
@@ -114,7 +114,7 @@ def adapt(
     start = start.for_images(source, **reading)
     start = copy.deepcopy(start) if start is model else start
     encoder, rng = _backbone_of(start, precision, reading), np.random.default_rng(seed)
-    encoder.remembered = chosen.remembered
+    encoder.remembered = chosen.remembered(dataset.bands)
 
     images, rows = _read_sample(encoder, source, rng)
     labelled = _labelled(images, rows)

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from neural_harmonics.augment.presets import resolve_augmentation
 from neural_harmonics.data.dataset import Data
 from neural_harmonics.data.formats.common import ReadOptions
-from neural_harmonics.data.labels.joining import open_labelled
+from neural_harmonics.data.labels.joining import Tables, open_labelled
 from neural_harmonics.data.options import DataOptions
 from neural_harmonics.data.summary import DatasetSummary, summarise_dataset
 from neural_harmonics.errors import HarmonicsError
@@ -20,7 +20,7 @@ from neural_harmonics.tables.writing import output_path
 def inspect(
     data: Data,
     *,
-    labels: PathLike | None = None,
+    labels: Tables | None = None,
     augment: str | dict[str, Any] | Callable[[Any], Any] = "photos",
     out: PathLike | None = None,
     draw: bool = True,
@@ -32,7 +32,8 @@ def inspect(
     Args:
         data: A folder of images, a table of paths, a zip, tar, .npy, .npz, HDF5 or Parquet file,
             or cifar10, cifar100 or fashion-mnist.
-        labels: A CSV, TSV, xlsx or Parquet table: path, label, and perhaps group and split.
+        labels: A table with a path and a label, and perhaps a group and a split. It may be
+            repeated.
         augment: The augmentation to draw, as for train.
         out: A .png file for the contact sheet, which shows images beside two of their views.
         draw: Without `out`, whether to draw the sheet in the cache folder: true or false. Drawing

@@ -63,8 +63,8 @@ def predict(
     encoder = as_encoder(run, device)
     classifier = Classifier.load(run_of(encoder), weights_digest(encoder))
     reading: dict[str, Any] = {"stack": stack, "max_megapixels": max_megapixels}
-    given = {name: value for name, value in options.items() if value is not None}
-    stated, how = encoder.options_for({**classifier.remembered, **given}, **reading)
+    stated = DataOptions.of(options, {**encoder.remembered, **classifier.remembered})
+    how = encoder.preprocessing.decode_spec(**reading).reading
     dataset = open_dataset(data, stated, how).announced()
     dataset.require_apart(path)
     with cache_for(run) as cache:

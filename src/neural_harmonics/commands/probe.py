@@ -10,7 +10,7 @@ import numpy as np
 
 from neural_harmonics.data.dataset import Data
 from neural_harmonics.data.formats.common import StackAs
-from neural_harmonics.data.labels.joining import open_labelled
+from neural_harmonics.data.labels.joining import Tables, open_labelled
 from neural_harmonics.data.options import DataOptions
 from neural_harmonics.data.resizing import Fit
 from neural_harmonics.display.mistakes import gallery_of_mistakes
@@ -69,7 +69,7 @@ def probe(
     data: Data,
     *,
     test: Data | None = None,
-    labels: PathLike | None = None,
+    labels: Tables | None = None,
     target: Kind | None = None,
     decimal: Mark | None = None,
     balanced: bool = False,
@@ -100,8 +100,8 @@ def probe(
             arrays go in as `{"images": x, "labels": y}`.
         test: Labelled images to score on. By default the test split of `data`. With neither, the
             labels are cross-validated or, of more than 2,000, a fifth is held out.
-        labels: A CSV, TSV, xlsx or Parquet table with a path and a label column, and perhaps a
-            group and a split column. It may cover only some of the images.
+        labels: A CSV, TSV, xlsx, Parquet or JSON table with a path and a label, and perhaps a
+            group and a split. It may cover only some of the images, and may be repeated.
         target: What a label is: classes, tags or number. By default classes, unless the labels are
             clearly lists of tags.
         decimal: The decimal mark of numbers, . or , if the labels leave it in doubt.
@@ -133,7 +133,7 @@ def probe(
     require(max_images >= 0, "max_images", max_images, "0 or more")
     table = None
     if predictions is not None:
-        inputs = data, test, labels
+        inputs = data, test, *(labels if isinstance(labels, list | tuple) else [labels])
         table = output_path(predictions, PREDICTION_SUFFIXES, overwrite, "--predictions", inputs)
     folder = None if out is None else claim_run(out, overwrite, run, against)
     encoder, rival = _open(run, against, device, image_size, fit)
@@ -190,7 +190,9 @@ def probe(
         logger.info("No classifier was saved. To keep one for predict, add --out RUN.")
         return scores
     novelty = Novelty.fit(np.concatenate([parts[0].plain, plain]), seed)
-    classifier = replace(assessment.classifier, novelty=novelty, remembered=stated.remembered)
+    classifier = replace(
+        assessment.classifier, novelty=novelty, remembered=stated.remembered(opened.dataset.bands)
+    )
     with folder or nullcontext():
         if home := _save(folder, encoder, classifier):
             with warn_on_failure("Updating the report"):

@@ -9,7 +9,7 @@ import numpy as np
 from neural_harmonics.curation.herding import doubts_of, herd
 from neural_harmonics.data.dataset import Data, open_dataset
 from neural_harmonics.data.formats.common import StackAs
-from neural_harmonics.data.labels.joining import apply_table, listed_ids
+from neural_harmonics.data.labels.joining import apply_tables, listed_ids
 from neural_harmonics.data.labels.table import CHOSEN_COLUMN, RANDOM, PathTable
 from neural_harmonics.data.options import NO_OPTIONS, DataOptions
 from neural_harmonics.data.resizing import Fit
@@ -18,13 +18,13 @@ from neural_harmonics.display.pictures import read_pictures
 from neural_harmonics.embeddings.cache import cache_for
 from neural_harmonics.embeddings.extraction import FeatureExtractor
 from neural_harmonics.embeddings.precision import Precision
-from neural_harmonics.errors import HarmonicsError, require
+from neural_harmonics.errors import HarmonicsError, abbreviate, require
 from neural_harmonics.evaluation.features import sample_rows
 from neural_harmonics.files import PathLike
 from neural_harmonics.logs import logger, silenced
 from neural_harmonics.models.opening import EncoderLike, as_encoder
 from neural_harmonics.options import validate_arguments
-from neural_harmonics.tables.sheets import SHEET_SUFFIXES, write_sheet
+from neural_harmonics.tables.sheets import SHEET_SUFFIXES, sheet_titles, write_sheet
 from neural_harmonics.tables.writing import output_path, unguarded
 
 
@@ -80,6 +80,7 @@ def suggest(
     require(count >= 1, "count", count, "1 or more")
     require(max_images >= count, "max_images", max_images, f"at least the count of {count:,}")
     require(seed >= 0, "seed", seed, "0 or more")
+    require(not isinstance(labels, list), "labels", labels, "one table")
     reading: dict[str, Any] = {"stack": stack, "max_megapixels": max_megapixels}
     encoder = as_encoder(run, device, image_size, fit)
     stated, how = encoder.options_for(options, **reading)
@@ -87,7 +88,11 @@ def suggest(
     _require_no_label_lost(Path(out).expanduser(), table, stated)
     path = output_path(out, SHEET_SUFFIXES, overwrite, inputs=[data])
     dataset = open_dataset(data, stated.without_columns() if table else stated, how)
-    source = (apply_table(table, dataset)[0] if table else dataset).announced().for_training()
+    source = (
+        (apply_tables([table], dataset, None, stated)[0] if table else dataset)
+        .announced()
+        .for_training()
+    )
     known = source.labels() if table else [None] * len(source.ids)
     named = listed_ids(table, dataset) if table else set()
     listed = (
@@ -119,10 +124,9 @@ def suggest(
     if path.suffix.lower() == ".xlsx":
         pictures = read_pictures(extractor, found.source, found.index, images[chosen].tolist())
     write_sheet(path, sheet, dict(enumerate(pictures, len(sheet) - len(ids))))
-    tiling = f" --tile {stated.tile}" * (stated.tile != encoder.remembered.get("tile"))
     logger.info(
         f"Wrote {len(ids):,} {reason} images to {path}. Fill in their labels, then run probe with "
-        f"--labels {path}{tiling}."
+        f"--labels {path}{' and the same options' * bool(options)}."
     )
     return ids
 
@@ -133,6 +137,11 @@ def _require_no_label_lost(out: Path, table: PathTable | None, options: DataOpti
             pair for pair in zip(sheet.cells("path"), sheet.cells("label"), strict=True) if pair[1]
         }
 
+    if out.suffix.lower() == ".xlsx" and len(titles := sheet_titles(out)) > 1:
+        raise HarmonicsError(
+            f"{out} has several sheets ({abbreviate(titles)}), and only one would be written. "
+            "Choose another --out."
+        )
     lost: set[tuple[str, str]] = set()
     for stated in (NO_OPTIONS, options):
         # There may be no such file, or it may be no table of labels.

@@ -168,10 +168,13 @@ def _refuse_columns(root: Path, options: DataOptions) -> None:
 
 
 def _remedy(names: Sequence[str]) -> str:
+    endings = (*PACKED_SUFFIXES, *ARCHIVE_SUFFIXES, ".gz")
     if packed := [
-        name for name in names if name.lower().endswith(PACKED_SUFFIXES + ARCHIVE_SUFFIXES)
+        n for n in names if n.lower().endswith(endings) and suffix_of(n) not in FOREIGN_SUFFIXES
     ]:
         return f"Unpack {packed[0]} first. Zip and plain tar files of images are read as they are."
+    if any(suffix_of(name) == ".arrow" for name in names):
+        return "Open it with datasets.load_from_disk in Python, or save it with to_parquet."
     if any(suffix_of(name) in FOREIGN_SUFFIXES for name in names):
         return "Convert it to TIFF or PNG."
     return f"Give {_KINDS}."

@@ -20,7 +20,7 @@ from neural_harmonics.data.resizing import EvalTransform, Fit, make_square
 # The lowest and highest value of each depth.
 Ranges = Mapping[str, Sequence[float]]
 
-_LUMA = np.array([0.299, 0.587, 0.114], dtype=np.float32)
+LUMA = np.array([0.299, 0.587, 0.114], dtype=np.float32)
 _USUAL_NO_DATA = -9999
 # Beyond this lie infinity and the ±3.4e38 that GIS programs write for no data.
 _LARGEST_VALUE = 1e30
@@ -129,7 +129,7 @@ def _prepare(pixels: Pixels, header: Header, spec: DecodeSpec) -> DecodedImage:
         pixels = (pixels - low) / (high - low or 1)
     is_converted = pixels.shape[2] != spec.channels
     if (pixels.shape[2], spec.channels) == (3, 1):
-        grey = pixels @ _LUMA[:, None]
+        grey = pixels @ LUMA[:, None]
         pixels = grey.round().astype(np.uint8) if pixels.dtype == np.uint8 else grey
     elif is_converted:
         pixels = pixels.repeat(spec.channels, 2)

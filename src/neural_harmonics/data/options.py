@@ -1,7 +1,7 @@
 """The options that say which images DATA holds, and which columns of a table describe them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Self
 
@@ -22,12 +22,14 @@ class DataOptions:
             made, and 0 for none.
         band_pattern: A regular expression for the band in a file's name, such as "_(red|green)".
             Files that differ only in that are joined into one image.
+        bands: With `band_pattern`, the bands to use, in order and separated by commas.
         exclude: Leave out the files and folders that match this glob. It may be repeated.
         keep_masks: Read the files that look like segmentation masks as images.
-        splits: Whether folders with names like train and test are splits: true or false.
+        splits: Whether folders like train and test, or a split column, are splits: true or false.
         class_depth: Which folder of an image's path names its class, from 1. 0 means none.
         path_column: The column that names the images or holds them, by name or position.
         label_column: The column of labels, by name or position.
+        label_pattern: A regular expression for the label in an image's path, such as "cat|dog".
         group_column: The column of patients, slides or the like, by name or position.
         group_pattern: A regular expression for the group in an image's path, such as "P[0-9]+".
         sheet: The sheet to read, in a workbook that has several.
@@ -35,12 +37,14 @@ class DataOptions:
 
     tile: int | None = None
     band_pattern: str | None = None
+    bands: str | None = None
     exclude: str | list[str] | None = None
     keep_masks: bool = False
     splits: bool | None = None
     class_depth: Annotated[int | None, Range(0)] = None
     path_column: str | None = None
     label_column: str | None = None
+    label_pattern: str | None = None
     group_column: str | None = None
     group_pattern: str | None = None
     sheet: str | None = None
@@ -49,23 +53,27 @@ class DataOptions:
         require_ranges(self)
         fits = not self.tile or _SMALLEST_TILE <= self.tile <= _LARGEST_TILE
         require(fits, "tile", self.tile, f"from {_SMALLEST_TILE} to {_LARGEST_TILE:,}, or 0")
-        for name in ("band_pattern", "group_pattern"):
+        for name in ("band_pattern", "label_pattern", "group_pattern"):
             try:
                 re.compile(getattr(self, name) or "")
             except re.error as error:
                 raise HarmonicsError(f"{name} is not a regular expression: {error}.") from error
+        if self.bands and not self.band_pattern:
+            raise HarmonicsError("--bands chooses among files, so it needs --band-pattern.")
         if self.group_column and self.group_pattern:
             raise HarmonicsError("Give --group-column or --group-pattern, not both.")
 
     @classmethod
     def of(cls, given: Mapping[str, Any], remembered: Mapping[str, Any] | None = None) -> Self:
         given = {name: value for name, value in given.items() if value is not None}
-        return cls(**{**(remembered or {}), **validate(cls, given, "option")})
+        kept = dict(remembered or {})
+        if given.get("band_pattern", kept.get("band_pattern")) != kept.get("band_pattern"):
+            kept.pop("bands", None)  # Another pattern may spell them otherwise.
+        return cls(**kept | validate(cls, given, "option"))
 
-    @property
-    def remembered(self) -> dict[str, Any]:
-        """What a run keeps, since it decides what an image is."""
-        kept = {"tile": self.tile, "band_pattern": self.band_pattern}
+    def remembered(self, bands: Sequence[str]) -> dict[str, Any]:
+        """What a run keeps, since it decides what an image is. `bands` are as they were found."""
+        kept = {"tile": self.tile, "band_pattern": self.band_pattern, "bands": ",".join(bands)}
         return {name: value for name, value in kept.items() if value}
 
     def without_columns(self) -> Self:

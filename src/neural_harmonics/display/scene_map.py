@@ -62,6 +62,7 @@ class SceneMap:
             else:
                 shown = over.imshow(self._cells(self.values, np.nan), alpha=_OPACITY, **cells)
                 drawn.colorbar(shown, ax=over, label="value")
+            plain.locator_params(nbins=4)
             plain.set_title("The scene")
             over.set(
                 xlim=extent[:2], ylim=extent[2:], title=f"Predicted for each tile of {grid.tile} px"

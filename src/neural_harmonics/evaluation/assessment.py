@@ -21,7 +21,7 @@ from neural_harmonics.evaluation.quality import (
     labels_to_halve,
 )
 from neural_harmonics.evaluation.splits import Labels, Rows, linked, strata_of
-from neural_harmonics.evaluation.task import Task
+from neural_harmonics.evaluation.task import Task, between_scenes
 from neural_harmonics.evaluation.validation import Validated
 from neural_harmonics.logs import logger
 
@@ -110,7 +110,7 @@ def _fit(
 def _with_near_copies(task: Task, features: Mapping[str, Features]) -> tuple[Labels, int]:
     """The task's groups, joined wherever they share near copies, and how many joins that took."""
     copies = near_copies(features["encoder"], features["pixels"], strata_of(task.labels))
-    groups = linked(task.groups.tolist(), copies.tolist())
+    groups = linked(task.groups.tolist(), between_scenes(copies.tolist(), task.scenes))
     if joins := len(np.unique(task.groups)) - len(np.unique(groups)):
         logger.info(f"Near copies among the labelled images are tested together ({joins:,}).")
     return groups, joins

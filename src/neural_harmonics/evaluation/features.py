@@ -41,7 +41,7 @@ class Extractors:
         baselines: dict[str, BatchFunction] = (
             {"untrained": self.untrained.embed_batch} if self.untrained else {}
         )
-        baselines["pixels"] = partial(_thumbnails, self.encoder.encoder)
+        baselines["pixels"] = partial(thumbnails_of, self.encoder.encoder)
         found = self.encoder.extract(labelled_part(source), baselines)
         if not self.against:
             return found
@@ -106,7 +106,7 @@ def examples_of(source: Source, index: ImageIndex) -> list[Example]:
     ]
 
 
-def _thumbnails(encoder: Encoder, pixels: Pixels) -> Features:
+def thumbnails_of(encoder: Encoder, pixels: Pixels) -> Features:
     images = encoder.to_unit(torch.from_numpy(pixels))
     _, channels, size, _ = images.shape
     side = min(size, _LARGEST_PIXEL_BASELINE, int((_MOST_PIXEL_VALUES / channels) ** 0.5))

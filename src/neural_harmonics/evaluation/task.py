@@ -1,5 +1,6 @@
 """Which labelled images train a probe and which test it, with no leak between the two."""
 
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -17,7 +18,7 @@ from neural_harmonics.tables.numbers import Mark
 
 HELD_OUT_SHARE = 0.2
 
-_FEWEST_SCENES = 5
+_FEWEST_SCENES, _SHARE_COPIED = 5, 0.5
 
 
 class Example(NamedTuple):
@@ -36,6 +37,7 @@ class Task:
     """Rows index a table of features: the training examples, then any test examples.
 
     Attributes:
+        scenes: Each example's, where scenes are groups.
         duplicates: Test images that are exact copies of a training image.
         has_neighbours: Tiles of one scene may be on both sides of a split.
         is_balanced: The classifier is to decide as if the classes were equally common.
@@ -45,6 +47,7 @@ class Task:
     labels: Answers
     groups: Labels
     is_chosen: NDArray[np.bool_]
+    scenes: Sequence[str | None]
     train: Rows
     test: Rows
     duplicates: int = 0
@@ -64,9 +67,10 @@ def make_task(
     target, labels = read_target([e.label for e in examples], len(train), kind, decimal)
     scenes = [tile[0] if (tile := parse_tile_id(e.id)) else None for e in examples]
     is_by_scene = _has_enough_scenes(scenes[: len(train)], strata_of(labels)[: len(train)])
-    columns = [*zip(*((e.group, e.file, e.digest) for e in examples), strict=True)]
-    groups = linked(*columns, *[scenes] * is_by_scene)
-    about = target, labels, groups, np.array([example.is_chosen for example in examples])
+    in_groups = scenes if is_by_scene else [None] * len(scenes)
+    copies = between_scenes([example.digest for example in examples], in_groups)
+    groups = linked([e.group for e in examples], [e.file for e in examples], copies, in_groups)
+    about = target, labels, groups, np.array([example.is_chosen for example in examples]), in_groups
     if test is None:
         held = hold_out(strata_of(labels), HELD_OUT_SHARE, seed, groups)
         # A table's own groups may already keep each scene together.
@@ -76,6 +80,22 @@ def make_task(
     rows = np.split(np.arange(len(labels)), [len(train)])
     is_shared = bool({*scenes[: len(train)]} & {*scenes[len(train) :]} - {None})
     return Task(*about, rows[0], rows[1], _count_duplicates(train, test), is_shared)
+
+
+def between_scenes(
+    copies: Sequence[Hashable | None], scenes: Sequence[str | None]
+) -> list[Hashable | None]:
+    """Each row's set of copies, unless it is a tile of a scene that shares few with others.
+
+    One like tile of open sea does not make two scenes the same.
+    """
+    homes = Counter(copy for copy, _ in set(zip(copies, scenes, strict=True)) if copy is not None)
+    sizes = Counter(scenes)
+    shared = Counter(scene for copy, scene in zip(copies, scenes, strict=True) if homes[copy] > 1)
+    return [
+        None if scene and shared[scene] <= _SHARE_COPIED * sizes[scene] else copy
+        for copy, scene in zip(copies, scenes, strict=True)
+    ]
 
 
 def _has_enough_scenes(scenes: Sequence[str | None], strata: Labels) -> bool:

@@ -82,7 +82,7 @@ def read_sheet(path: Path, title: str | None = None, needs_numbers: bool = False
 
 def require_table(path: Path, suffixes: Sequence[str]) -> None:
     if not path.is_file():
-        raise HarmonicsError(f"No such file: {path}. Give a CSV, TSV, xlsx or Parquet table.")
+        raise HarmonicsError(f"No such file: {path}. Give a table, such as a CSV or xlsx file.")
     if path.suffix.lower() not in suffixes:
         raise HarmonicsError(f"Cannot read {path}. Save it as .csv, .tsv, .xlsx or .parquet.")
     _require_within(path, path.stat().st_size, MOST_BYTES, "bytes")

@@ -2,13 +2,14 @@
 
 import io
 from collections.abc import Mapping, Sequence
+from contextlib import closing, suppress
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from neural_harmonics.errors import HarmonicsError
+from neural_harmonics.errors import HarmonicsError, unless_damaged
 from neural_harmonics.files import atomic_write
 from neural_harmonics.tables.rows import StoredNumber
 from neural_harmonics.tables.writing import write_delimited
@@ -29,6 +30,19 @@ def write_sheet(
             _write_workbook(scratch, rows, pictures)
         else:
             write_delimited(scratch, rows, "\t" if suffix == ".tsv" else ",")
+
+
+def sheet_titles(path: Path) -> list[str]:
+    """Those of a workbook's sheets that hold anything. A file that is no workbook has none."""
+    import openpyxl
+
+    with (
+        suppress(HarmonicsError),
+        unless_damaged(path),
+        closing(openpyxl.load_workbook(path, read_only=True)) as book,
+    ):
+        return [sheet.title for sheet in book.worksheets if any(map(any, sheet.values))]
+    return []
 
 
 def _write_workbook(

@@ -173,7 +173,7 @@ class Trainer:
         widths = [width, *config.projector]
         preprocessing = init.preprocessing(images, size)
         encoder = Encoder(backbone, backbone_config, widths, preprocessing, self.run).to(device)
-        encoder.remembered = options.remembered
+        encoder.remembered = options.remembered(dataset.bands)
         init.restore_projector(encoder)
         return images, config, encoder
 

@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import openpyxl
 import pytest
 
@@ -248,3 +249,41 @@ def test_groups_come_from_a_pattern(root):
     assert groups == [None, None, "=", "C", "t", "t"]
     with pytest.raises(HarmonicsError, match="does not match ward"):
         open_labelled(root, None, DataOptions(group_pattern="twin"))
+
+
+def test_lists_of_splits_keep_the_folders_classes(root):
+    (train := root.parent / "train.txt").write_text("#Made by us, in May\nx/twin\nward/Café\n")
+    (test := root.parent / "test.txt").write_text("y/twin\n")
+    dataset = open_labelled(root, [train, test], DataOptions(path_column="1")).dataset
+    assert labels_of(dataset.held_out()) == {"y/twin.png": "y"}
+    assert labels_of(dataset.for_training())["x/twin.png"] == "x"
+    test.write_text("x/twin\n")
+    with pytest.raises(HarmonicsError, match="an earlier table 'train'"):
+        open_labelled(root, [train, test], DataOptions(path_column="1"))
+
+
+def test_a_table_for_the_test_split_alone(tmp_path, pixels, save_image):
+    for file in ("train/a/1.png", "train/b/2.png", "val/images/3.png"):
+        save_image(tmp_path / file, pixels[0])
+    (table := tmp_path / "val" / "t.csv").write_text("path,label\n3.png,b")
+    training, testing = open_labelled(tmp_path, table).split()
+    assert (training.labels(), testing.labels()) == (["a", "b"], ["b"])
+
+
+def test_labels_come_from_a_pattern(root):
+    source = open_labelled(root, None, DataOptions(label_pattern="twin|Caf")).dataset.whole()
+    assert source.labels() == [None, None, None, "Caf", "twin", "twin"]
+
+
+def test_many_small_folders_are_offered_as_groups(tmp_path, pixels, save_image, capsys):
+    for patient, image in np.ndindex(12, 2):
+        save_image(tmp_path / "ab"[patient % 2] / f"p{patient}" / f"{image}.png", pixels[0])
+    open_labelled(tmp_path).split()
+    assert '--group-pattern ".*/"' in capsys.readouterr().err
+    training, _ = open_labelled(tmp_path, None, DataOptions(group_pattern=".*/")).split()
+    assert len(set(training.groups())) == 12
+
+
+def test_a_table_as_data_may_lie_below_its_paths(root):
+    (table := root / "x" / "list.csv").write_text("path\nimages/7.png\n")
+    assert list(open_dataset(table).whole().images()) == [root / "7.png"]

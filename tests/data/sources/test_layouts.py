@@ -186,3 +186,16 @@ def test_raw_files_count_as_lost_unless_they_have_a_copy(tree):
     tree(" ".join(f"scan{n}.nii.gz" for n in range(8)))
     with pytest.raises(nh.HarmonicsError, match=r"8 of the 16 .*8 \.nii\.gz"):
         open_dataset(root)
+
+
+def test_folders_that_no_two_splits_share_are_doubted(tree):
+    root = tree("train/aachen/1.png train/bonn/1.png val/lindau/1.png")
+    assert "--class-depth 0" in open_dataset(root).doubts[0]
+
+
+def test_the_bands_that_a_run_remembers_must_be_there(tmp_path, pixels, save_image):
+    for band in (3, 4):
+        save_image(tmp_path / f"s_B{band}.png", pixels[0, ..., 0])
+    remembered = DataOptions(band_pattern=r"_B(\d)").remembered(["2", "3"])
+    (image,) = nh.inspect(tmp_path, draw=False, **remembered)["unreadable"]
+    assert image["reason"] == "it has no file for these bands: 2"

@@ -127,3 +127,17 @@ def test_a_shrunken_scene_gets_a_notice(tmp_path, run, save_image, capsys):
     save_image(tmp_path / "s.png", np.zeros((3000, 3000), np.uint8))
     nh.embed(run, tmp_path / "s.png", tmp_path / "f.npz")
     assert "--tile" in capsys.readouterr().err
+
+
+def test_one_like_tile_does_not_join_scenes_but_a_copied_scene_does():
+    digests = {s: [(s % 5, n) if n else "sea" for n in range(6)] for s in range(6)}
+    examples = [
+        Example("ab"[n % 2], f"{s}.tif@0,{n}", digest=digests[s][n]) for s, n in np.ndindex(6, 6)
+    ]
+    assert make_task(examples, None, 0).groups[::6].tolist() == [0, 1, 2, 3, 4, 0]
+
+
+def test_labels_for_tiles_of_another_size_are_refused(scene, tmp_path):
+    (table := tmp_path / "t.tsv").write_text("path\tlabel\n0@0,0\ta\n0@0,16\tb")
+    with pytest.raises(nh.HarmonicsError, match="no tile of 24 px"):
+        open_labelled(scene[None], table, TILING)

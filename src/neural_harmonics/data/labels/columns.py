@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import takewhile
 from pathlib import Path
 from typing import Literal
 
@@ -50,8 +51,11 @@ def find_columns(
         "group": options.group_column,
     }
     stated: dict[Role, str] = {role: name for role in _NAMES if (name := given.get(role))}
-    if stated.get("path", "").isdigit() and all(len(row.cells) == 1 for row in rows):
-        rows = [Row(line, _split_at_spaces(cell)) for line, (cell,) in rows]
+    if stated.get("path", "").isdigit():
+        comments = sum(1 for _ in takewhile(lambda row: _is_comment(row.cells[0]), rows))
+        rows = rows[comments:] or rows
+        if all(len(row.cells) == 1 for row in rows):
+            rows = [Row(line, _split_at_spaces(cell)) for line, (cell,) in rows]
     named = {role: name for role, name in stated.items() if not name.isdigit()}
     # A title above the header may hold one known word, but the header holds the most.
     header = max(rows[:_ROWS_SEARCHED_FOR_HEADER], key=lambda row: _score(row, named))
@@ -114,6 +118,10 @@ def _prefer_file_names(columns: dict[Role, int], header: Row, first: Row) -> Non
     is_vague = plain_name(header.cells[columns["path"]]) in ("id", "name")
     if is_vague and len(named) == 1 and named[0] not in columns.values():
         columns["path"] = named[0]
+
+
+def _is_comment(cell: str) -> bool:
+    return cell.startswith("#") and not re.search(_SUFFIXES, cell, re.IGNORECASE)
 
 
 def _split_at_spaces(line: str) -> list[str]:

@@ -1,6 +1,8 @@
 """Joining a table of labels to images, by path."""
 
+import os
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
@@ -9,18 +11,19 @@ from pathlib import Path
 from neural_harmonics.data.dataset import Data, open_dataset
 from neural_harmonics.data.formats.common import ReadOptions
 from neural_harmonics.data.formats.opening import RawImage
-from neural_harmonics.data.labels.matching import PathMatcher, Place, values_by_row
+from neural_harmonics.data.labels.matching import Place, match_rows, values_by_row
 from neural_harmonics.data.labels.table import PathTable
 from neural_harmonics.data.options import NO_OPTIONS, DataOptions
 from neural_harmonics.data.sources.base import Dataset, Source, Subset, Texts
-from neural_harmonics.data.sources.splits import split_word
-from neural_harmonics.data.sources.tiles import parse_tile_id
+from neural_harmonics.data.sources.splits import TRAIN_NAMES, UNSPLIT, split_word
 from neural_harmonics.errors import HarmonicsError, abbreviate
 from neural_harmonics.files import PathLike
 from neural_harmonics.logs import logger, silenced
 
+Tables = PathLike | Sequence[PathLike]
+
 _USUAL_READING = ReadOptions()
-_MOST_SHOWN = 5
+_FEWEST_FOLDERS = 10
 
 
 @dataclass
@@ -60,21 +63,29 @@ class Labelled:
         if testing is None and (testing := self.dataset.held_out()):
             if not any(testing.labels()):
                 logger.warning(f"{testing.name} has no labels, so it cannot be the test set.")
+                _offer_folders_as_groups(training)
                 return training, None
             known, tested = ({*filter(None, source.labels())} for source in (training, testing))
             if len(known) < 2 <= len(tested):
                 held = f"only the class {min(known)}" if known else "no labels"
+                remedy = (
+                    f"Give {testing.name} alone as DATA"
+                    if Path(testing.name).is_dir()
+                    else "Pass --splits false"
+                )
                 raise HarmonicsError(
                     f"{training.name} has {held}, so no classifier can be fitted to it.\n"
-                    f"Give {testing.name} alone as DATA, and its labels will be cross-validated."
+                    f"{remedy}, and the labels will be cross-validated."
                 )
             logger.info(f"Testing on {testing.name}.")
+        if testing is None:
+            _offer_folders_as_groups(training)
         return training, testing
 
 
 def open_labelled(
     data: Data,
-    labels: PathLike | None = None,
+    labels: Tables | None = None,
     options: DataOptions = NO_OPTIONS,
     reading: ReadOptions = _USUAL_READING,
     test: Data | None = None,
@@ -84,148 +95,140 @@ def open_labelled(
     dataset = open_dataset(data, own, reading)
     testing = None if test is None else open_dataset(test, own, reading).for_testing()
     if labels is not None:
-        table = PathTable(Path(labels).expanduser(), options)
-        if "chosen" in table.columns and not any(table.cells("label")):
-            raise HarmonicsError(
-                f"The label column of {table.path} is empty. Fill it in, and save it."
-            )
-        dataset, testing = apply_table(table, dataset, testing)
-        if not options.group_pattern and (column := table.likely_group()):
+        paths = [labels] if isinstance(labels, str | os.PathLike) else labels
+        tables = [PathTable(Path(path).expanduser(), options) for path in paths]
+        for table in tables:
+            if "chosen" in table.columns and not any(table.cells("label")):
+                raise HarmonicsError(
+                    f"The label column of {table.path} is empty. Fill it in, and save it."
+                )
+        dataset, testing = apply_tables(tables, dataset, testing, options)
+        if not options.group_pattern and (column := tables[0].likely_group()):
             doubt = (
                 f'The column "{column}" repeats as a patient or a specimen would. If it marks '
                 f'related images, pass --group-column "{column}", or the score will be too high.'
             )
             dataset = replace(dataset, doubts=[*dataset.doubts, doubt])
-    if pattern := options.group_pattern:
-        splits = {split: _grouped(source, pattern) for split, source in dataset.splits.items()}
-        dataset, testing = replace(dataset, splits=splits), testing and _grouped(testing, pattern)
+    if options.label_pattern or options.group_pattern:
+        splits = {split: _by_patterns(source, options) for split, source in dataset.splits.items()}
+        dataset, testing = (
+            replace(dataset, splits=splits),
+            testing and _by_patterns(testing, options),
+        )
+    if options.label_pattern:
+        dataset = _with_origin(dataset, "The labels come from --label-pattern.")
     return Labelled(dataset, testing)
 
 
-def apply_table(
-    table: PathTable, data: Dataset, test: Source | None = None
+def apply_tables(
+    tables: Sequence[PathTable], data: Dataset, test: Source | None, options: DataOptions
 ) -> tuple[Dataset, Source | None]:
-    """Give `data` the table's labels, groups and splits in place of its own.
+    """Give `data` the tables' labels, groups and splits in place of its own.
 
-    A separate test set takes the table's labels if the table lists any of its images.
+    A training set or a separate test set keeps its own labels if no table labels any of it.
     """
-    if not table.has_labels:
-        raise HarmonicsError(
-            f"Cannot tell which column of {table.path} holds the classes: it has {table.names}. "
-            "Name it with --label-column."
-        )
     sources = [*data.splits.values(), *([test] if test else [])]
-    places = _match(table, sources, data.doubts)
-    classes, groups = table.by_image("label", places), table.groups(places)
-    chosen = dict.fromkeys(table.chosen(places), True)
+    classes, groups, given = (dict[Place, str]() for _ in range(3))
+    chosen, unmatched = dict[Place, bool](), list[str]()
+    for table in tables:
+        # As with train.txt and test.txt, a table's own name may be its split.
+        split = split_word(table.path.stem) if len(tables) > 1 and len(data.splits) == 1 else None
+        if not (table.has_labels or (split and len(table.names) == 1)):
+            raise HarmonicsError(
+                f"Cannot tell which column of {table.path} holds the classes: it has "
+                f"{table.names}. Name it with --label-column. If it only lists a split, repeat "
+                "--labels for the other split's list."
+            )
+        places = match_rows(table, sources, data.doubts)
+        splits = dict.fromkeys(filter(None, places), split) if split else {}
+        splits |= table.by_image("split", places)
+        for known, new in [(classes, table.by_image("label", places)), (given, splits)]:
+            if clash := next((at for at in new if known.setdefault(at, new[at]) != new[at]), None):
+                image = table.cells("path")[places.index(clash)]
+                raise HarmonicsError(
+                    f"{table.path} gives {image} {new[clash]!r}, and an earlier table "
+                    f"{known[clash]!r}. Keep one."
+                )
+        groups |= table.groups(places)
+        chosen |= dict.fromkeys(table.chosen(places), True)
+        unmatched += [path for path, at in zip(table.cells("path"), places, strict=True) if not at]
 
-    def column(values: dict[Place, str], index: int) -> Texts:
-        return values_by_row(values, index, sources[index])
+    def relabelled(index: int, keeps_its_own: bool) -> Source:
+        source = sources[index]
+        labels, marks = values_by_row(classes, index, source), values_by_row(chosen, index, source)
+        labels = [*source.labels()] if keeps_its_own and not any(labels) else labels
+        columns = labels, values_by_row(groups, index, source), [*map(bool, marks)]
+        return _Relabelled(source.name, source.ids, source.files, source, *columns)
 
-    relabelled: list[Source] = [
-        _Relabelled(
-            s.name,
-            s.ids,
-            s.files,
-            s,
-            column(classes, i),
-            column(groups, i),
-            [*map(bool, values_by_row(chosen, i, s))],
+    labels_others = bool(classes) and len(sources) > 1
+    lists_only = not any(table.has_labels for table in tables)
+    parts = {
+        split: relabelled(
+            index, lists_only or (labels_others and split.lower() in (*TRAIN_NAMES, UNSPLIT))
         )
-        for i, s in enumerate(sources)
-    ]
-    if test and any(relabelled[-1].labels()):
-        test = relabelled[-1]
-    splits = dict(zip(data.splits, relabelled, strict=False))
-    if given := table.by_image("split", places):
-        splits = _split_again(splits, [column(given, i) for i in range(len(splits))], data.name)
-    unmatched = [path for path, at in zip(table.cells("path"), places, strict=True) if at is None]
-    # The folders' names no longer matter.
-    doubts = [doubt for doubt in data.doubts if "--class-depth" not in doubt]
-    return replace(
-        data, splits=splits, origin=table.origin, doubts=doubts, unmatched=unmatched
-    ), test
+        for index, split in enumerate(data.splits)
+    }
+    if given and options.splits is not False:
+        columns = [values_by_row(given, index, sources[index]) for index in range(len(parts))]
+        parts = _split_again(parts, columns, data.name)
+    if test and any(values_by_row(classes, len(sources) - 1, test)):
+        test = relabelled(len(sources) - 1, keeps_its_own=False)
+    data = replace(data, splits=parts, unmatched=unmatched)
+    origin = f"The labels come from {abbreviate([table.path for table in tables])}."
+    return data if lists_only else _with_origin(data, origin), test
 
 
 def listed_ids(table: PathTable, data: Dataset) -> set[str]:
-    """The images that the table names, with a label or without."""
+    """The images that have a label in the table, or that `suggest` has put there."""
     sources = list(data.splits.values())
     with silenced():
-        places = dict.fromkeys(filter(None, _match(table, sources)), True)
+        rows = zip(
+            match_rows(table, sources), table.cells("label"), table.cells("chosen"), strict=True
+        )
+    places = {place: True for place, label, mark in rows if place and (label or mark)}
     marks = (values_by_row(places, index, source) for index, source in enumerate(sources))
     return {
         i for source, mark in zip(sources, marks, strict=True) for i in compress(source.ids, mark)
     }
 
 
-def _match(
-    table: PathTable, sources: Sequence[Source], doubts: Sequence[str] = ()
-) -> list[Place | None]:
-    finder, paths = PathMatcher(sources, table.path.parent), table.cells("path")
-    found = _settled(table, sources, [finder.find(path) if path else [] for path in paths])
-    unmatched = []
-    for row, path, places in zip(table.rows, paths, found, strict=True):
-        if len(places) > 1:
+def _with_origin(data: Dataset, origin: str) -> Dataset:
+    """Doubts about the folders' classes no longer matter."""
+    return replace(data, origin=origin, doubts=[d for d in data.doubts if "--class-depth" not in d])
+
+
+def _by_patterns(source: Source, options: DataOptions) -> Source:
+    def matched(pattern: str) -> Texts:
+        """What the pattern's groups match or, if it has none, what it all matches."""
+        matches = map(re.compile(pattern).search, source.ids)
+        return [m and "/".join(filter(None, m.groups() or [m[0]])) for m in matches]
+
+    labels = matched(options.label_pattern) if options.label_pattern else source.labels()
+    groups = matched(options.group_pattern) if options.group_pattern else source.groups()
+    for image_id, label, group in zip(source.ids, labels, groups, strict=True):
+        if options.group_pattern and label and not group:
             raise HarmonicsError(
-                f"{path}, on line {row.line} of {table.path}, could be {finder.name(places[0])} or "
-                f"{finder.name(places[1])}.\nWrite the path in full, or give as DATA the one "
-                "folder that the table describes."
+                f"--group-pattern {options.group_pattern} does not match {image_id}. Every "
+                "labelled image needs a group."
             )
-        if not places:
-            unmatched.append(f"{path or 'a blank'} (line {row.line})")
-    if len(unmatched) == len(found):
-        remedy = " ".join(doubts) or "If that is the wrong column, pass --path-column."
-        if parse_tile_id(paths[0]):
-            remedy = "Pass the --tile that those tiles were cut with."
-        raise HarmonicsError(
-            f"No row of {table.path} matches an image: it has paths like {unmatched[0]}, "
-            f"and the images have paths like {sources[0].ids[0]}.\n{remedy}"
-        )
-    if unmatched:
-        shown = abbreviate(unmatched, _MOST_SHOWN)
-        logger.warning(f"{len(unmatched):,} of the {len(found):,} rows match no image: {shown}")
-    return [places[0] if places else None for places in found]
-
-
-def _settled(
-    table: PathTable, sources: Sequence[Source], found: list[list[Place]]
-) -> list[list[Place]]:
-    """Splits often number their images alike. Then the table may show which of them it means."""
-    if all(len(places) < 2 for places in found):
-        return found
-    # A source's name ends with its split.
-    splits = [split_word(Path(source.name).name) for source in sources]
-    if any(stated := [split_word(cell) for cell in table.cells("split")]):
-        return [
-            [place for place in places if splits[place[0]] == split] or places
-            for places, split in zip(found, stated, strict=True)
-        ]
-    whole = set.intersection(*({index for index, _ in places} for places in found if places))
-    if named := split_word(table.path.stem):
-        whole = {index for index in whole if splits[index] == named}
-    if len(whole) != 1 or len(sources) == 1:
-        return found
-    logger.info(f"The paths in {table.path} are taken to be those of {sources[min(whole)].name}.")
-    return [[place for place in places if place[0] in whole] for places in found]
-
-
-def _grouped(source: Source, pattern: str) -> Source:
-    """The group is what the pattern's groups match or, if it has none, what it all matches."""
-    labels, groups = source.labels(), list[str | None]()
-    for image_id, label in zip(source.ids, labels, strict=True):
-        match = re.search(pattern, image_id)
-        if label and not match:
-            raise HarmonicsError(
-                f"--group-pattern {pattern} does not match {image_id}. Every labelled image needs "
-                "a group."
-            )
-        groups.append(match and "/".join(filter(None, match.groups() or [match[0]])))
     return _Relabelled(
         source.name, source.ids, source.files, source, labels, groups, source.chosen()
     )
 
 
-def _split_again(splits: dict[str, Source], given: list[Texts], name: str) -> dict[str, Source]:
+def _offer_folders_as_groups(source: Source) -> None:
+    """Many more folders than classes, each with several labelled images, are often patients."""
+    labels = source.labels()
+    folders = Counter(image_id.rpartition("/")[0] for image_id in compress(source.ids, labels))
+    are_many = len(folders) >= max(_FEWEST_FOLDERS, 2 * len({*labels}))
+    if are_many and folders.total() >= 1.5 * len(folders) and not any(source.groups()):
+        logger.warning(
+            f"The labelled images lie in {len(folders):,} folders, such as {min(folders)}. If each "
+            'is one patient or specimen, pass --group-pattern ".*/", or the score will be too high.'
+        )
+
+
+def _split_again(splits: dict[str, Source], given: Sequence[Texts], name: str) -> dict[str, Source]:
     """An image that the table gives no split keeps its own, or else trains."""
     chosen = [
         [split or own.lower() or "train" for split in column]

@@ -1,5 +1,6 @@
 """Finding the image that a path in a table means."""
 
+import math
 import os
 import posixpath
 import re
@@ -10,16 +11,21 @@ from pathlib import Path
 from typing import TypeVar
 from urllib.parse import unquote, urlsplit
 
+from neural_harmonics.data.labels.table import PathTable
 from neural_harmonics.data.sources.base import Source
 from neural_harmonics.data.sources.folders import FileSource
+from neural_harmonics.data.sources.splits import split_word
 from neural_harmonics.data.sources.tiles import TileSource, parse_tile_id
+from neural_harmonics.errors import HarmonicsError, abbreviate
 from neural_harmonics.files import escaped_name
+from neural_harmonics.logs import logger
 
 # Which source an image is in, and its row there. All the tiles of scene n are the row ~n.
 Place = tuple[int, int]
 Parts = tuple[str, ...]
 Value = TypeVar("Value")
 
+_MOST_SHOWN, _FEWEST_TO_SHOW_A_GRID = 5, 10
 # How Label Studio writes a local file, and one that was uploaded.
 _LOCAL_FILE = re.compile(r"/data/local-files/\?d=(.+)")
 _UPLOAD = re.compile(r"/data/upload/\d+/[0-9a-f]{8}-(.+)")
@@ -90,6 +96,81 @@ class PathMatcher:
             endings = {p: _spelled(path[-length:], spelling) for p, path in self._paths.items()}
             self._endings[spelling, length] = _index(endings)
         return self._endings[spelling, length]
+
+
+def match_rows(
+    table: PathTable, sources: Sequence[Source], doubts: Sequence[str] = ()
+) -> list[Place | None]:
+    finder, paths = PathMatcher(sources, table.path.parent), table.cells("path")
+    found = _settled(table, sources, [finder.find(path) if path else [] for path in paths])
+    _require_same_tiles(table, sources, finder)
+    unmatched = []
+    for row, path, places in zip(table.rows, paths, found, strict=True):
+        if len(places) > 1:
+            raise HarmonicsError(
+                f"{path}, on line {row.line} of {table.path}, could be {finder.name(places[0])} or "
+                f"{finder.name(places[1])}.\nWrite the path in full, or give as DATA the one "
+                "folder that the table describes."
+            )
+        if not places:
+            unmatched.append(f"{path or 'a blank'} (line {row.line})")
+    if len(unmatched) == len(found):
+        remedy = " ".join(doubts) or (
+            "If that is the wrong column, pass --path-column. If the images' paths hold their "
+            "labels, --label-pattern needs no table."
+        )
+        if parse_tile_id(paths[0]):
+            remedy = "Pass the --tile that those tiles were cut with."
+        raise HarmonicsError(
+            f"No row of {table.path} matches an image: it has paths like {unmatched[0]}, "
+            f"and the images have paths like {sources[0].ids[0]}.\n{remedy}"
+        )
+    if unmatched:
+        shown = abbreviate(unmatched, _MOST_SHOWN)
+        logger.warning(f"{len(unmatched):,} of the {len(found):,} rows match no image: {shown}")
+    return [places[0] if places else None for places in found]
+
+
+def _settled(
+    table: PathTable, sources: Sequence[Source], found: list[list[Place]]
+) -> list[list[Place]]:
+    """Splits often number their images alike. Then the table may show which of them it means."""
+    if all(len(places) < 2 for places in found):
+        return found
+    # A source's name ends with its split.
+    splits = [split_word(Path(source.name).name) for source in sources]
+    if any(stated := [split_word(cell) for cell in table.cells("split")]):
+        return [
+            [place for place in places if splits[place[0]] == split] or places
+            for places, split in zip(found, stated, strict=True)
+        ]
+    whole = set.intersection(*({index for index, _ in places} for places in found if places))
+    if named := split_word(table.path.stem):
+        whole = {index for index in whole if splits[index] == named}
+    if len(whole) != 1 or len(sources) == 1:
+        return found
+    logger.info(f"The paths in {table.path} are taken to be those of {sources[min(whole)].name}.")
+    return [[place for place in places if place[0] in whole] for places in found]
+
+
+def _require_same_tiles(table: PathTable, sources: Sequence[Source], finder: PathMatcher) -> None:
+    """A label for a tile of another size would be put on other pixels."""
+    tiles = {path: tile for path in table.cells("path") if (tile := parse_tile_id(path))}
+    sides = {grid.tile for s in sources if isinstance(s, TileSource) for grid in s.grids if grid}
+    if not (tiles and sides):
+        return
+    for path, (scene, _, _) in tiles.items():
+        if finder.find(scene) and not finder.find(path):
+            raise HarmonicsError(
+                f"{path}, in {table.path}, is no tile of {min(sides)} px. Pass the --tile that "
+                "those tiles were cut with."
+            )
+    step = math.gcd(*(corner for _, *corners in tiles.values() for corner in corners))
+    if len(tiles) >= _FEWEST_TO_SHOW_A_GRID and step > min(sides):
+        logger.warning(
+            f"Every tile in {table.path} starts at a multiple of {step} px. If they were cut with "
+            f"--tile {step}, pass that."
+        )
 
 
 def values_by_row(values: Mapping[Place, Value], index: int, source: Source) -> list[Value | None]:

@@ -125,6 +125,7 @@ class Dataset:
     doubts: Sequence[str] = ()
     unmatched: Sequence[str] = ()
     tile: int | None = None
+    bands: Sequence[str] = ()
 
     def describe(self) -> list[str]:
         total = sum(len(source.ids) for source in self.splits.values())

@@ -21,6 +21,7 @@ from neural_harmonics.data.sources.listing import (
     suffix_of,
 )
 from neural_harmonics.data.sources.masks import find_masks
+from neural_harmonics.data.sources.splits import split_word
 from neural_harmonics.errors import HarmonicsError, abbreviate, counted
 from neural_harmonics.logs import logger
 
@@ -28,7 +29,9 @@ EXCLUDED = "what --exclude matches ({})"
 
 # A WebDataset keeps an image's class in a file of the same stem.
 _CLASS_SUFFIX, _LONGEST_CLASS = ".cls", 200
-_TABLES = (".csv", ".tsv", ".xlsx", ".jsonl", ".json")
+_TABLES = (".csv", ".tsv", ".xlsx", ".jsonl", ".json", ".txt")
+_TABLE_WORDS = re.compile("label|annot|list|meta|coco|truth", re.IGNORECASE)
+_MOST_TABLES_OFFERED = 8
 
 
 @dataclass
@@ -57,16 +60,19 @@ def open_listing(listing: Listing, names: Sequence[str], options: DataOptions) -
     """`names` are those of the listing that were not excluded. Some must be images."""
     images, root = _readable(listing, names), listing.root
     others = sorted(set(names) - set(images))
-    left_out = {f"other files ({by_file_type(others)})": others}
+    unused = [name for name in others if suffix_of(name) != _CLASS_SUFFIX]
+    left_out = {f"other files ({by_file_type(unused)})": unused}
     if not options.keep_masks and (masks := find_masks(listing, images)):
         left_out[f"masks ({{}}) such as {min(masks)}, which --keep-masks keeps"] = sorted(masks)
         images = [name for name in images if name not in masks]
 
     stored, parts, doubts = listing.stored, dict[str, dict[str, str]](), []
+    bands: list[str] = []
     if options.band_pattern:
         bands, parts = group_bands(images, options.band_pattern)
-        joined = {name for files in parts.values() for name in files.values()}
-        left_out["what --band-pattern does not match ({})"] = sorted(set(images) - joined)
+        bands = [band.strip() for band in options.bands.split(",")] if options.bands else bands
+        joined = {files[band] for files in parts.values() for band in bands if band in files}
+        left_out["files that are not among the bands ({})"] = sorted(set(images) - joined)
         logger.info(f"Each image has these bands, in this order: {abbreviate(bands, 20)}.")
         images = list(parts)
 
@@ -90,7 +96,7 @@ def open_listing(listing: Listing, names: Sequence[str], options: DataOptions) -
         name = str(place) if not split or (folder and place.is_dir()) else f"{root} ({split})"
         files = listing.files([name for i in ids for name in parts[i].values()] if parts else ids)
         splits[split] = FileSource(name, ids, files, stored, listing.path, class_of)
-    return Dataset(str(root), splits, origin, left_out, [*doubts, *layout.doubts])
+    return Dataset(str(root), splits, origin, left_out, [*doubts, *layout.doubts], bands=bands)
 
 
 def excluded(names: Sequence[str], globs: str | list[str] | None) -> set[str]:
@@ -150,6 +156,19 @@ def _classes(
         origin = (
             f"The classes come from {counted(len(classes), 'folder name')}: {abbreviate(classes)}."
         )
-    elif tables := [name for name in others if suffix_of(name) in _TABLES]:
-        origin += f" If {tables[0]} holds labels, pass it as --labels."
+    tables = [name for name in others if suffix_of(name) in _TABLES and _may_hold_labels(name)]
+    if 0 < len(tables) <= _MOST_TABLES_OFFERED and listing.root.is_dir():
+        first = min(
+            tables, key=lambda name: (split_word(name) != "train", suffix_of(name) == ".txt")
+        )
+        origin += f" If {listing.root / first} holds the labels, pass it as --labels."
+    elif not classes:
+        origin += " If the files' names do, pass --label-pattern."
     return lambda name: layout.class_of(listing.folder_of(name)), origin
+
+
+def _may_hold_labels(name: str) -> bool:
+    """Most text and JSON files hold something else, so their names must speak for them."""
+    file = name.rpartition("/")[2]
+    is_named = bool(split_word(file) or _TABLE_WORDS.search(file))
+    return is_named or suffix_of(file) not in (".txt", ".json")

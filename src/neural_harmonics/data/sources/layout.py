@@ -110,6 +110,11 @@ class Layout:
             bases[root] = base
         return bases
 
+    def _first_fork(self, folder: Folder) -> Folder:
+        while len(names := self._named(folder)) == 1:
+            folder = (*folder, *names)
+        return folder
+
     def _named(self, folder: Folder) -> set[str]:
         return {name for name in self._children[folder] if name.lower() not in _NO_CLASS}
 
@@ -147,11 +152,23 @@ class Layout:
                 f"The folder {odd[0]} is taken as a class. If it is a split, pass --splits true, "
                 "and if not, --splits false."
             )
-        base = self._bases[min(self._splits, default=())]
-        inner = {frozenset(self._named((*base, name))) for name in self._named(base)}
+        training = (root for root, split in self._splits.items() if split.lower() in TRAIN_NAMES)
+        base = self._bases[min(training, default=min(self._splits, default=()))]
+        others = [self._bases[root] for root in self._splits if self._bases[root] != base]
+        tested = {
+            name for other in filter(self._has_classes, others) for name in self._named(other)
+        }
+        if tested and self._has_classes(base) and not tested & self._named(base):
+            yield (
+                "The splits share no class, so these folders may be patients or places. If so, "
+                "pass --class-depth 0, and --labels or --label-pattern."
+            )
+            return
+        forks = [self._first_fork((*base, name)) for name in self._named(base)]
+        inner = {frozenset(self._named(fork)) for fork in forks}
         names = inner.pop() if len(self._named(base)) > 1 and len(inner) == 1 else frozenset()
         if len(names) > 1 and not are_splits(names):
             yield (
                 f"Each class has the same folders in it ({abbreviate(sorted(names), 4)}). If "
-                f"those are the classes, pass --class-depth {len(base) + 2}."
+                f"those are the classes, pass --class-depth {len(forks[0]) + 1}."
             )

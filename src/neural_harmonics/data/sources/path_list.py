@@ -15,6 +15,8 @@ from neural_harmonics.data.sources.splits import UNSPLIT
 from neural_harmonics.data.sources.tiles import parse_tile_id
 from neural_harmonics.errors import HarmonicsError
 
+_FOLDERS_CLIMBED = 2
+
 
 @dataclass
 class PathListSource(FileSource):
@@ -31,11 +33,13 @@ class PathListSource(FileSource):
 
 
 def open_path_list(path: Path, options: DataOptions) -> Dataset:
-    """Paths are absolute, or relative to the table's folder. A blank split means train."""
+    """Relative paths start from the table's folder, or above it. A blank split means train."""
     table = PathTable(path, options)
-    splits = table.by_image("split", _ids(table))
+    splits = {} if options.splits is False else table.by_image("split", _ids(table))
     listed = list(dict.fromkeys(filter(None, _ids(table))))
-    if listed and not any(isfile(path.parent / image_id) for image_id in listed):  # noqa: PTH113
+    roots = [path.parent, *path.absolute().parents[1 : 1 + _FOLDERS_CLIMBED]]
+    root = next((r for r in roots if any(isfile(r / image_id) for image_id in listed)), None)  # noqa: PTH113
+    if listed and root is None:
         remedy = (
             "To label tiles, give their scenes as DATA, with --tile and --labels."
             if parse_tile_id(listed[0])
@@ -47,7 +51,7 @@ def open_path_list(path: Path, options: DataOptions) -> Dataset:
     ids, dropped = defaultdict(list), excluded(listed, options.exclude)
     for image_id in (image_id for image_id in listed if image_id not in dropped):
         ids[splits.get(image_id, "train") if splits else UNSPLIT].append(image_id)
-    files = Listing(path.parent, [])
+    files = Listing(root or path.parent, [])
     sources: dict[str, Source] = {
         split: PathListSource(
             f"{path} ({split})" if split else str(path),
