@@ -39,6 +39,8 @@ nav:
       - published.md
       - adapting.md
       - classifying.md
+      - labelling.md
+      - auditing.md
       - glossary.md
   - Data:
       - images.md

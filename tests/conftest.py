@@ -10,6 +10,7 @@ import timm
 import torch
 import transformers
 from PIL import Image
+from playwright.sync_api import sync_playwright
 from timm.models._hub import save_for_hf
 
 import neural_harmonics as nh
@@ -200,3 +201,11 @@ def stripes():
     light = rng.uniform(70, 170, (count, 1, 1, 1)) + rng.uniform(-25, 25, (count, 1, 1, 3))
     images = light + 3 * patterns + rng.normal(0, 3, (count, 32, 32, 3))
     return {"images": images.astype(np.uint8), "labels": labels}
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("no Chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)

@@ -3,6 +3,7 @@ from . import losses as losses
 from . import metrics as metrics
 from . import spectral as spectral
 from .commands.adapt import adapt as adapt
+from .commands.audit import audit as audit
 from .commands.complete import complete as complete
 from .commands.demo import demo as demo
 from .commands.diagnose import diagnose as diagnose
@@ -10,11 +11,13 @@ from .commands.eigenmap import eigenmap as eigenmap
 from .commands.embed import embed as embed
 from .commands.export import export as export
 from .commands.inspect import inspect as inspect
+from .commands.label import label as label
 from .commands.plan import plan as plan
 from .commands.predict import predict as predict
 from .commands.probe import probe as probe
 from .commands.report import report as report
 from .commands.reproduce import reproduce as reproduce
+from .commands.search import search as search
 from .commands.suggest import suggest as suggest
 from .commands.train import train as train
 from .completion.completer import MatrixCompleter as MatrixCompleter

@@ -5,6 +5,7 @@ The level of the `neural_harmonics` logger controls both.
 
 import logging
 import os
+import threading
 import time
 import warnings
 from collections.abc import Iterator
@@ -31,6 +32,21 @@ class _ConsoleHandler(logging.Handler):
 # A run can last for hours, so it says what it is doing unless the caller has chosen a level.
 logger.setLevel(logger.level or logging.INFO)
 logger.addHandler(_ConsoleHandler())
+
+_thread = threading.local()
+logger.addFilter(
+    lambda record: record.levelno >= logging.ERROR or not vars(_thread).get("is_quiet")
+)
+
+
+@contextmanager
+def quiet_thread() -> Iterator[None]:
+    """As `silenced`, but for this thread alone, and errors still get through."""
+    before, _thread.is_quiet = vars(_thread).get("is_quiet"), True
+    try:
+        yield
+    finally:
+        _thread.is_quiet = before
 
 
 @contextmanager

@@ -56,3 +56,13 @@ def test_a_missing_value_is_named_with_its_file(healthy, tmp_path):
     np.save(tmp_path / "z.npy", healthy)
     with pytest.raises(nh.HarmonicsError, match=r"z\.npy: Row 5 holds NaN"):
         nh.diagnose(tmp_path / "z.npy")
+
+
+def test_every_rows_score_is_written(rng, tmp_path):
+    rows = rng.normal(size=(50, 4))
+    np.savez(tmp_path / "f.npz", embeddings=rows, ids=[f"image {n}" for n in range(50)])
+    nh.diagnose(tmp_path / "f.npz", out=tmp_path / "scores.csv")
+    table = np.loadtxt(tmp_path / "scores.csv", str, delimiter=",", skiprows=1)
+    leverages = np.diag(rows @ np.linalg.pinv(rows))
+    assert table[7, 0] == "image 7"
+    np.testing.assert_allclose(table[:, 1].astype(float), leverages / leverages.mean())

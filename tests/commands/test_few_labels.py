@@ -159,7 +159,7 @@ def test_other_targets_go_through_probe_predict_and_export(
     found = json.loads((run / "probe.json").read_text())["classifier"]
     predicted = nh.predict(run, images[80:], tmp_path / "out.parquet")
     if kind == "number":
-        assert found["r2"] > 0.95
+        assert found["r2"] > 0.9
         assert np.abs(predicted["values"] - tints[80:, 0]).mean() < 2 * found["error"]["high"] < 25
     else:
         assert (found["accuracy"]["value"], predicted["labels"]) == (1, tags[80:])

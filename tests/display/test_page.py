@@ -1,7 +1,6 @@
 import shutil
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 import neural_harmonics as nh
 from neural_harmonics.cli import main
@@ -20,20 +19,17 @@ def pages(tmp_path_factory, colours, trained, vit_folder, stripes):
     nh.probe(root / MARKUP, root / "images", against=trained)
     nh.adapt(vit_folder, stripes, adapted := root / f"adapted {MARKUP}")
     nh.report([root / MARKUP, trained, adapted], out=root / "all.html")
+    shutil.copy(next(folder.iterdir()), root / "images" / f"blue{MARKUP}" / "copy.png")
+    for index, path in enumerate(sorted(colours.glob("test/*/*.png"))[:4]):
+        for copy in "ab":
+            shutil.copy(path, folder / f"{MARKUP}{copy}{index}.png")
+    nh.audit(trained, (root / "images").rename(root / f"images{MARKUP}"), root)
     reports = {"run": root / MARKUP / "report.html", "adapted": adapted / "report.html"}
-    return reports | {"comparison": root / "all.html"}
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
-        pytest.skip("no Chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
+    return reports | {"comparison": root / "all.html", "audit": root / "audit.html"}
 
 
 @pytest.mark.parametrize("width", [360, 1280])
-@pytest.mark.parametrize("kind", ["run", "adapted", "comparison"])
+@pytest.mark.parametrize("kind", ["run", "adapted", "comparison", "audit"])
 def test_a_page_is_whole_offline_and_keeps_names_as_text(browser, pages, kind, width):
     page, events = browser.new_page(viewport={"width": width, "height": 800}), []
     for event in ("console", "pageerror", "dialog"):
@@ -48,7 +44,12 @@ def test_a_page_is_whole_offline_and_keeps_names_as_text(browser, pages, kind, w
     assert min(widths) > 0
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     if kind == "run":
-        assert page.inner_text("h1") in {"Learning", "Stalled", "Worse than the start"}
+        assert page.inner_text("h1") in {
+            "Learning",
+            "Matching views",
+            "Stalled",
+            "Worse than the start",
+        }
         assert f"{MARKUP}/{MARKUP}" in page.inner_text(".named")
         assert all(part in page.inner_text("main") for part in ("Confusion", "Regression alone"))
     if kind == "adapted":

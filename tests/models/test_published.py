@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
+import safetensors.torch
 import timm
 import torch
 import transformers as hf
@@ -209,3 +210,13 @@ def test_the_manuals_resizing_gives_an_onnx_export_the_same_features(timm_folder
     images = np.stack([snippet["prepare"](Image.open(path), about) for path in photos])
     (found,) = session.run(None, {"images": np.moveaxis(images, 3, 1).astype(np.float32) / 255})
     assert_alike(found, nh.embed(timm_folder, photos, tmp_path / "e.npy", precision="float32"))
+
+
+def test_a_run_outlives_the_renaming_of_a_models_tensors(vit_folder, pixels):
+    """The published file has the names that transformers 4 gave its modules."""
+    encoder = nh.load(vit_folder)
+    old = safetensors.torch.load_file(vit_folder / "model.safetensors")
+    assert old.keys() != encoder.backbone.model.state_dict().keys()
+    tensors = {f"backbone.model.{name}": tensor for name, tensor in old.items()}
+    stored = EncoderState.of(encoder)._replace(tensors=tensors)
+    np.testing.assert_array_equal(stored.build().embed(pixels), encoder.embed(pixels))

@@ -10,7 +10,7 @@ import numpy as np
 
 from neural_harmonics.data.dataset import Data
 from neural_harmonics.data.formats.common import StackAs
-from neural_harmonics.data.labels.joining import Tables, open_labelled
+from neural_harmonics.data.labels.joining import Tables, open_labelled, table_paths
 from neural_harmonics.data.options import DataOptions
 from neural_harmonics.data.resizing import Fit
 from neural_harmonics.display.mistakes import gallery_of_mistakes
@@ -133,7 +133,7 @@ def probe(
     require(max_images >= 0, "max_images", max_images, "0 or more")
     table = None
     if predictions is not None:
-        inputs = data, test, *(labels if isinstance(labels, list | tuple) else [labels])
+        inputs = data, test, *table_paths(labels)
         table = output_path(predictions, PREDICTION_SUFFIXES, overwrite, "--predictions", inputs)
     folder = None if out is None else claim_run(out, overwrite, run, against)
     encoder, rival = _open(run, against, device, image_size, fit)

@@ -164,7 +164,7 @@ def _candidates(files: np.ndarray, digests: np.ndarray, is_listed: np.ndarray) -
 def _sheet(table: PathTable | None, ids: list[str], reason: str) -> list[list[str]]:
     """The earlier rows, with all their columns, and then the new ones."""
     rows = [table.names, *(row.cells for row in table.rows)] if table else [["path", "label"]]
-    if table and not table.has_header:
+    if table and table.header_line < 0:
         roles = {column: role for role, column in table.columns.items()}
         rows[0] = [roles.get(column, name) for column, name in enumerate(table.names)]
     columns = table.columns if table else {"path": 0}

@@ -12,8 +12,8 @@ from sklearn.preprocessing import normalize
 from neural_harmonics.array_types import Features, Matrix
 from neural_harmonics.data.labels.tags import TagList
 from neural_harmonics.data.sources.base import Texts
-from neural_harmonics.evaluation.learners import Learner
-from neural_harmonics.evaluation.linear import logits_of, scaling
+from neural_harmonics.evaluation.learners import Learner, Pool
+from neural_harmonics.evaluation.linear import logits_of
 from neural_harmonics.evaluation.splits import Rows
 from neural_harmonics.evaluation.targets import Classes
 from neural_harmonics.evaluation.validation import Validated
@@ -27,7 +27,7 @@ _COPY_RATIO = 0.25
 _ROWS_AT_ONCE, _GAINS_AT_ONCE = 1024, 32
 
 
-def herd(features: Features, known: Rows, count: int, doubts: Matrix | None = None) -> Rows:
+def herd(features: Features | Pool, known: Rows, count: int, doubts: Matrix | None = None) -> Rows:
     """Greedily choose up to `count` rows besides the `known`, most useful first.
 
     Args:
@@ -36,9 +36,9 @@ def herd(features: Features, known: Rows, count: int, doubts: Matrix | None = No
         count: How many more to choose.
         doubts: How much it is worth to cover each row. By default, all alike.
     """
-    mean, std = scaling(features)
-    directions = points = normalize((features - mean) / std)
-    graph = LabelGraph(directions)
+    pool = features if isinstance(features, Pool) else Pool(features)
+    directions = points = normalize(pool.features)
+    graph = pool.graph
     for _ in range(_SMOOTHING_STEPS):
         points = graph.average(points)
     points = normalize(points)

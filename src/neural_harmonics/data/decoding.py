@@ -66,8 +66,10 @@ class DecodedImage(NamedTuple):
     notice: str
 
 
-def read_headers(stored: RawImage, reading: ReadOptions) -> list[tuple[Header, int]]:
-    with opened(stored, reading) as images:
+def read_headers(
+    stored: RawImage, reading: ReadOptions, channels: int | None = None
+) -> list[tuple[Header, int]]:
+    with opened(stored, reading, Wanted(channels=channels)) as images:
         return images.headers
 
 

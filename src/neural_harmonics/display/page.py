@@ -38,7 +38,7 @@ def conclude(run: RunHistory) -> None:
 
 def write_report(path: Path, run: RunHistory) -> None:
     gallery, classifier = run.gallery, (run.probe or {}).get("classifier")
-    _write(
+    write_page(
         path,
         "run.html",
         run=run,
@@ -58,7 +58,7 @@ def write_report(path: Path, run: RunHistory) -> None:
 def write_comparison(path: Path, runs: Sequence[RunHistory]) -> None:
     names = [run.name for run in runs]
     named = {run.name if names.count(run.name) == 1 else str(run.folder): run for run in runs}
-    _write(path, "comparison.html", runs=named, curves=curves.comparison_charts(named))
+    write_page(path, "comparison.html", runs=named, curves=curves.comparison_charts(named))
 
 
 def _probe_columns(run: RunHistory) -> list[tuple[str, Record]]:
@@ -70,7 +70,7 @@ def _probe_columns(run: RunHistory) -> list[tuple[str, Record]]:
     return [("Encoder", scores), *((titles[key], s) for key, s in scores["baselines"].items())]
 
 
-def _write(path: Path, template: str, **values: Any) -> None:
+def write_page(path: Path, template: str, **values: Any) -> None:
     page = _TEMPLATES.get_template(template).render(**values)
     with atomic_write(path) as scratch:
         scratch.write_text(page, encoding="utf-8", errors="replace")

@@ -19,7 +19,7 @@ from neural_harmonics.embeddings.extraction import FeatureExtractor
 
 LARGEST_PICTURE = 96
 
-_DEVIATIONS_SHOWN = 3
+_DEVIATIONS_SHOWN, _DARKEST_SHOWN = 3, 0.5
 
 
 def as_rgb(images: Tensor, preprocessing: Preprocessing) -> NDArray[np.uint8]:
@@ -33,14 +33,16 @@ def as_rgb(images: Tensor, preprocessing: Preprocessing) -> NDArray[np.uint8]:
         if channels == 3:
             low, high = low.min(), high.max()
         values = (values - low) / (high - low)
+        if values.ndim == 3 and 0 < (top := np.quantile(values, 0.99)) < _DARKEST_SHOWN:
+            values = values * (_DARKEST_SHOWN / top)  # One image alone is there to be judged.
     bands = np.linspace(0, channels - 1, 3).round().astype(int)
     return (255 * values[..., bands].clip(0, 1)).round().astype(np.uint8)
 
 
-def as_webp(pixels: NDArray[np.uint8]) -> str:
+def as_webp(pixels: NDArray[np.uint8], side: int = LARGEST_PICTURE) -> str:
     """Small, and in base64, for a page."""
     picture, file = Image.fromarray(pixels), io.BytesIO()
-    picture.thumbnail((LARGEST_PICTURE, LARGEST_PICTURE))
+    picture.thumbnail((side, side))
     picture.save(file, "WEBP", quality=92, method=1)
     return base64.b64encode(file.getvalue()).decode()
 
@@ -50,6 +52,8 @@ def read_pictures(
 ) -> list[NDArray[np.uint8]]:
     """Decode some of the images of `index` again, as the encoder saw them."""
     places = [(index.rows[image], index.frame(image)) for image in images]
+    if not places:
+        return []
     wanted, rows = set(places), sorted({row for row, _ in places})
     encoder, found, pictures = extractor.encoder, ImageIndex(), {}
     for pixels in scan_pixels(Subset.of_rows(source, rows), extractor.spec, found, "Reading"):

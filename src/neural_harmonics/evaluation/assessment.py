@@ -11,7 +11,7 @@ from neural_harmonics.errors import abbreviate
 from neural_harmonics.evaluation.classifier import Classifier
 from neural_harmonics.evaluation.features import FeatureSets
 from neural_harmonics.evaluation.intervals import lead_interval, mean_interval
-from neural_harmonics.evaluation.learners import Learner, has_few_labels
+from neural_harmonics.evaluation.learners import Learner, Pool, has_few_labels
 from neural_harmonics.evaluation.near_copies import near_copies
 from neural_harmonics.evaluation.quality import (
     NOT_SCORED,
@@ -34,16 +34,25 @@ class Assessment:
     summary: dict[str, Any]
     rows: Rows
     outputs: Matrix
+    factor: float
 
     @classmethod
-    def of(cls, task: Task, sets: FeatureSets, unlabelled: Features, seed: int) -> Self:
+    def of(
+        cls,
+        task: Task,
+        sets: FeatureSets,
+        unlabelled: Features,
+        seed: int,
+        pool: Pool | None = None,
+    ) -> Self:
+        """A `pool` of these same rows is for a quick estimate, which leaves the baselines out."""
         own, target = sets.training["encoder"], task.target
         groups, copies = task.groups[: len(own)], 0
         if sets.testing is None:
             groups, copies = _with_near_copies(task, sets.training)
         everything = np.concatenate([own, unlabelled]) if len(unlabelled) else own
         tests = None if sets.testing is None else sets.testing["encoder"]
-        classifier, fitted = _fit(task, everything, tests, groups, seed)
+        classifier, fitted = _fit(task, pool or everything, tests, groups, seed)
         rows, outputs = fitted.rows, fitted.outputs
         if sets.testing is None:
             scored_on = "cross-validation" if fitted.folds else "held-out labels"
@@ -82,10 +91,11 @@ class Assessment:
                 summary["accuracy"], random_labels, per_group
             )
         # Otherwise the linear probes have been compared on these same images.
-        if len(rows) and (target.kind != "classes" or scored_on == "cross-validation" or copies):
+        is_needed = target.kind != "classes" or scored_on == "cross-validation" or copies
+        if pool is None and len(rows) and is_needed:
             summary["regressions"] = _compare(task, sets, groups, scored_groups, seed)
         _warn_of_rare_classes(task, groups)
-        return cls(classifier, summary, rows, outputs)
+        return cls(classifier, summary, rows, outputs, fitted.factor)
 
     def probe_outputs(self, task: Task) -> Matrix | None:
         """With many labels the classifier is the linear probe, which need not be fitted twice."""
@@ -94,7 +104,7 @@ class Assessment:
 
 
 def _fit(
-    task: Task, features: Features, tests: Features | None, groups: Labels, seed: int
+    task: Task, features: Features | Pool, tests: Features | None, groups: Labels, seed: int
 ) -> tuple[Classifier, Validated]:
     """The predictions are for `tests` if there are any, and otherwise for held-out labels."""
     learner = Learner(

@@ -1,7 +1,8 @@
 """The two ways from labels to one linear layer: regression on them alone, and completion."""
 
+import copy
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 from scipy import linalg, sparse
@@ -41,6 +42,38 @@ def has_few_labels(count: int, target: Target) -> bool:
     return count <= min(MOST_FEW_LABELS, _MOST_CELLS / len(target.names))
 
 
+class Pool:
+    """Standardised features, and what completion needs of them that no label changes."""
+
+    def __init__(self, features: Features) -> None:
+        self.mean, self.std = scaling(features)
+        self.features = self.standardise(features)
+
+    def standardise(self, features: Features) -> Features:
+        centred = features - self.mean
+        centred /= self.std
+        return centred
+
+    def reordered(self, order: Rows) -> Self:
+        """This is far quicker than making a pool of the rows in that order."""
+        other = copy.copy(self)
+        other.features = self.features[order]
+        if len(order) > _FEWEST_UNLABELLED:
+            other.graph, other.ridge = self.graph.reordered(order), self.ridge[:, order]
+        return other
+
+    @cached_property
+    def graph(self) -> LabelGraph:
+        return LabelGraph(normalize(self.features))
+
+    @cached_property
+    def ridge(self) -> Features:
+        """From targets for all the images to the weights of ridge regression."""
+        count, width = self.features.shape
+        gram = self.features.T @ self.features + _RIDGE_PENALTY * count * np.eye(width)
+        return linalg.inv(gram).astype(np.float32) @ self.features.T
+
+
 class Learner:
     """Fits any subset of the labels, so that a fold never sees the others.
 
@@ -49,7 +82,7 @@ class Learner:
 
     def __init__(
         self,
-        features: Features,
+        features: Features | Pool,
         target: Target,
         answers: Answers,
         groups: Labels,
@@ -57,19 +90,15 @@ class Learner:
         is_balanced: bool = False,
     ) -> None:
         self.target, self.answers, self.groups, self.seed = target, answers, groups, seed
-        self.mean, self.std = scaling(features)
-        self.features = self.standardise(features)
+        self._pool = pool = features if isinstance(features, Pool) else Pool(features)
+        self.features, self.mean, self.std = pool.features, pool.mean, pool.std
+        self.standardise = pool.standardise
         self.has_few_labels = has_few_labels(len(answers), target)
-        has_unlabelled = len(features) - len(answers) >= _FEWEST_UNLABELLED
+        has_unlabelled = len(self.features) - len(answers) >= _FEWEST_UNLABELLED
         self.can_complete = (
             target.kind == "classes" and self.has_few_labels and has_unlabelled and not is_balanced
         )
         self._is_balanced = is_balanced
-
-    def standardise(self, features: Features) -> Features:
-        centred = features - self.mean
-        centred /= self.std
-        return centred
 
     def fit(self, rows: Rows) -> dict[Method, Weights]:
         """A class that has no label among `rows` gets a bias of −∞."""
@@ -107,13 +136,14 @@ class Learner:
         given = one_hot[self.answers[rows]]
         counts, sources = given.sum(0), np.zeros((len(self.answers), len(one_hot)), np.float32)
         sources[rows] = given * class_weights(counts)
-        heat = self._heat @ sources
+        # One solve for each label pays only over many folds.
+        heat = self._diffused(sources) if len(rows) == len(sources) else self._heat @ sources
         heat /= max(heat.max(1).mean(), np.finfo(np.float32).tiny)
         votes = heat + self.target.activate(logits_of(regression, self.features))
         completed = one_hot[np.where(counts, votes, -np.inf).argmax(1)]
         completed[rows] = given
         bias = np.where(counts, completed.mean(0), -np.inf)
-        return np.vstack([self._ridge @ completed, bias])
+        return np.vstack([self._pool.ridge @ completed, bias])
 
     @cached_property
     def _solver(self) -> LogisticSolver:
@@ -121,15 +151,14 @@ class Learner:
 
     @cached_property
     def _heat(self) -> Features:
-        """How far each labelled image reaches each image, beyond the mean. It uses no label."""
-        graph, count = LabelGraph(normalize(self.features)), len(self.answers)
-        heat = graph.diffuse(sparse.eye_array(len(self.features), count), count)
+        """How far each labelled image reaches each image. It uses no label."""
+        return self._diffused(sparse.eye_array(len(self.answers)))
+
+    def _diffused(self, sources: Any) -> Features:
+        """What spreads from the labelled images, beyond its mean."""
+        graph, count = self._pool.graph, len(self.answers)
+        heat = graph.diffuse(
+            sparse.eye_array(len(self.features), count) @ sparse.csr_array(sources), count
+        )
         heat -= (graph.degrees / graph.degrees.sum()).astype(np.float32) @ heat
         return heat
-
-    @cached_property
-    def _ridge(self) -> Features:
-        """From targets for all the images to the weights of ridge regression."""
-        count, width = self.features.shape
-        gram = self.features.T @ self.features + _RIDGE_PENALTY * count * np.eye(width)
-        return linalg.inv(gram).astype(np.float32) @ self.features.T

@@ -28,6 +28,7 @@ class Validated:
         rows: The labelled images that were predicted.
         outputs: The mean over the repeats, for each of them.
         folds: 0 if the labels were many, so that one fifth was held out instead.
+        factor: What calibration multiplied the weights by.
     """
 
     method: Method
@@ -35,6 +36,7 @@ class Validated:
     rows: Rows
     outputs: Matrix
     folds: int
+    factor: float = 1.0
 
     @classmethod
     def of(cls, learner: Learner, has_test_set: bool = False) -> Self:
@@ -75,7 +77,8 @@ class Validated:
             if learner.can_complete and not has_test_set:
                 completes = np.stack([split.completes() for split in splits])[..., None]
                 found = np.where(completes, outputs["completion"], outputs["regression"])
-        return cls(method, factors[method] * fitted[method], everything, found.mean(0), count)
+        factor = factors[method]
+        return cls(method, factor * fitted[method], everything, found.mean(0), count, factor)
 
 
 class _Folds:

@@ -24,8 +24,8 @@ _FEWEST_COLUMNS_OF_NOISE = 16
 _OUTLIER_RATIO, _MOST_COPIES, _ROWS_COMPARED = 10, 0.25, 10_000
 
 
-def diagnosis(x: NDArray[Any]) -> Diagnosis:
-    """A measure that has no value for these rows is None."""
+def diagnosis(x: NDArray[Any]) -> tuple[Diagnosis, NDArray[np.float64]]:
+    """Also each row's leverage over the mean. A measure that has no value is None, or NaN."""
     cloud = Cloud(x)
 
     def measured(measure: Callable[..., float], **settings: Any) -> float | None:
@@ -48,7 +48,7 @@ def diagnosis(x: NDArray[Any]) -> Diagnosis:
         "coherence_q99": None,
         "unusual": [],
     }
-    has_outliers = False
+    has_outliers, scores = False, np.full(cloud.rows, np.nan)
     if found["effective_rank"]:
         scores = measures.leverages(cloud)
         scores /= scores.mean()
@@ -60,7 +60,7 @@ def diagnosis(x: NDArray[Any]) -> Diagnosis:
     compared = x[:: 1 + len(x) // _ROWS_COMPARED]
     copies = 1 - len({row.tobytes() for row in compared}) / len(compared)
     verdict, reason = _judged(cloud, found["centred_effective_rank"], has_outliers, copies)
-    return {"verdict": verdict, "reason": reason, **found}
+    return {"verdict": verdict, "reason": reason, **found}, scores
 
 
 def _judged(cloud: Cloud, rank: float, has_outliers: bool, copies: float) -> tuple[str, str]:

@@ -1,5 +1,6 @@
 """Completing a matrix of labels from a few of its rows, over the graph of nearest neighbours."""
 
+import copy
 from typing import Any, Literal, Self, get_args
 
 import numpy as np
@@ -60,6 +61,13 @@ class LabelGraph:
         solution = _conjugate_gradients(walk, right.toarray())
         solution *= scale[:, None]
         return solution
+
+    def reordered(self, order: Indices) -> Self:
+        """The same graph with its points in another order. It can place no queries."""
+        other = copy.copy(self)
+        other.weights, other.degrees = self.weights[order][:, order], self.degrees[order]
+        del other._graph
+        return other
 
     def average(self, values: Features, queries: NDArray[Any] | None = None) -> Features:
         """The weighted mean of `values` over each point's neighbours, or over each query's."""

@@ -36,9 +36,13 @@ def write_delimited(path: Path, rows: Iterable[Sequence[str | None]], delimiter:
     with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
         writer = csv.writer(file, delimiter=delimiter)
         for row in rows:
-            writer.writerow([f"'{cell}" if cell and _FORMULA.match(cell) else cell for cell in row])
+            writer.writerow([cell and guarded(cell) for cell in row])
+
+
+def guarded(cell: str) -> str:
+    return f"'{cell}" if _FORMULA.match(cell) else cell
 
 
 def unguarded(cell: str) -> str:
-    """Undo the apostrophe that `write_delimited` puts before a formula."""
+    """Undo the apostrophe that `guarded` puts before a formula."""
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell, 1) else cell

@@ -42,7 +42,7 @@ _UP_TO_A_FILE_NAME = re.compile(rf"(.+?(?:{_SUFFIXES}))\s+(.*)", re.IGNORECASE)
 
 
 def find_columns(
-    path: Path, rows: Sequence[Row], options: DataOptions
+    path: Path, rows: Sequence[Row], options: DataOptions, may_be_empty: bool
 ) -> tuple[Row, list[Row], dict[Role, int]]:
     """The header, the rows below it, and the place of each role. No header gives one of numbers."""
     given = {
@@ -71,7 +71,7 @@ def find_columns(
         for row in rows
         if row.line > header.line and (header.line < 0 or row.cells != header.cells)
     ]
-    if not body:
+    if not (body or may_be_empty):
         raise HarmonicsError(f"{path} has no rows below its header.")
     places = {role: _place(name, header.cells) for role, name in stated.items()}
     if len({*places.values()}) < len(places):
@@ -81,7 +81,7 @@ def find_columns(
         raise HarmonicsError(
             f"Cannot tell which column of {path} holds the paths. Pass --path-column."
         )
-    if "path" not in stated:
+    if body and "path" not in stated:
         _prefer_file_names(columns, header, body[0])
     return header, body, {role: columns[role] for role in _NAMES if role in columns}
 

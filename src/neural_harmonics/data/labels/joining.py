@@ -95,8 +95,7 @@ def open_labelled(
     dataset = open_dataset(data, own, reading)
     testing = None if test is None else open_dataset(test, own, reading).for_testing()
     if labels is not None:
-        paths = [labels] if isinstance(labels, str | os.PathLike) else labels
-        tables = [PathTable(Path(path).expanduser(), options) for path in paths]
+        tables = [PathTable(path, options) for path in table_paths(labels)]
         for table in tables:
             if "chosen" in table.columns and not any(table.cells("label")):
                 raise HarmonicsError(
@@ -118,6 +117,17 @@ def open_labelled(
     if options.label_pattern:
         dataset = _with_origin(dataset, "The labels come from --label-pattern.")
     return Labelled(dataset, testing)
+
+
+def table_paths(labels: Tables | None) -> list[Path]:
+    given = [labels] if isinstance(labels, str | os.PathLike) else labels or ()
+    return [Path(path).expanduser() for path in given]
+
+
+def matched(pattern: str, ids: Sequence[str]) -> Texts:
+    """What the pattern's groups match in each id or, if it has none, what it all matches."""
+    matches = map(re.compile(pattern).search, ids)
+    return [match and "/".join(filter(None, match.groups() or [match[0]])) for match in matches]
 
 
 def apply_tables(
@@ -198,13 +208,12 @@ def _with_origin(data: Dataset, origin: str) -> Dataset:
 
 
 def _by_patterns(source: Source, options: DataOptions) -> Source:
-    def matched(pattern: str) -> Texts:
-        """What the pattern's groups match or, if it has none, what it all matches."""
-        matches = map(re.compile(pattern).search, source.ids)
-        return [m and "/".join(filter(None, m.groups() or [m[0]])) for m in matches]
-
-    labels = matched(options.label_pattern) if options.label_pattern else source.labels()
-    groups = matched(options.group_pattern) if options.group_pattern else source.groups()
+    labels = (
+        matched(options.label_pattern, source.ids) if options.label_pattern else source.labels()
+    )
+    groups = (
+        matched(options.group_pattern, source.ids) if options.group_pattern else source.groups()
+    )
     for image_id, label, group in zip(source.ids, labels, groups, strict=True):
         if options.group_pattern and label and not group:
             raise HarmonicsError(

@@ -35,13 +35,15 @@ _FEWEST_GROUPS, _LEAST_PURITY = 10, 0.95
 class PathTable:
     """Cells are text throughout: 007 keeps its zeros, and NA is a name like any other."""
 
-    def __init__(self, path: Path, options: DataOptions = NO_OPTIONS) -> None:
+    def __init__(
+        self, path: Path, options: DataOptions = NO_OPTIONS, may_be_empty: bool = False
+    ) -> None:
         self.path = path
         sheet = None if path.suffix.lower() in JSON_SUFFIXES else read_sheet(path, options.sheet)
         rows = list(sheet.rows) if sheet else read_records(path)
-        header, self.rows, self.columns = find_columns(path, rows, options)
+        header, self.rows, self.columns = find_columns(path, rows, options, may_be_empty)
         self.names = [name.strip() for name in header.cells]
-        self.has_header = header.line >= 0
+        self.header_line = header.line  # It is negative if there is no header.
         if sheet and sheet.delimiter:
             require_no_overflow(sheet, header, self.rows)
         plain = [plain_name(name) for name in self.names]
@@ -105,7 +107,7 @@ class PathTable:
                     f"The {role} on line {line} of {self.path} runs over several lines. "
                     "Check its quotation marks."
                 )
-            cells.append("" if _ERROR.fullmatch(cell) else unguarded(cell))
+            cells.append("" if is_spreadsheet_error(cell) else unguarded(cell))
         if role == "label" and any(cell.startswith(_CHOICES) for cell in cells):
             with suppress(ValueError):
                 return as_labels([*map(_choices, cells)])
@@ -157,13 +159,21 @@ class PathTable:
     def _require_one_spelling(self, labels: set[str]) -> None:
         spellings: dict[str, str] = {}
         for label in sorted(labels):
-            visible = "".join(c for c in label.casefold() if c.isspace() or c.isprintable())
-            plain = re.sub(r"(?<=\d)[.,]0+$", "", " ".join(visible.split()))
-            if spellings.setdefault(plain, label) != label:
+            if spellings.setdefault(plain := plain_label(label), label) != label:
                 raise HarmonicsError(
                     f"{self.path} has the labels {spellings[plain]!r} and {label!r}. "
                     "Spell one class one way, or give two classes clearly different names."
                 )
+
+
+def plain_label(label: str) -> str:
+    """Labels that are the same in this form are slips, and not two classes."""
+    visible = "".join(c for c in label.casefold() if c.isspace() or c.isprintable())
+    return re.sub(r"(?<=\d)[.,]0+$", "", " ".join(visible.split()))
+
+
+def is_spreadsheet_error(cell: str) -> bool:
+    return bool(_ERROR.fullmatch(cell))
 
 
 def _choices(cell: str) -> list[str] | None:

@@ -181,8 +181,11 @@ class Dataset:
         return self._choose(HELD_OUT_NAMES)
 
     def held_out(self) -> Source | None:
-        """The test split that goes with `for_training`, if there is one."""
-        return self._find(HELD_OUT_NAMES) if len(self.splits) > 1 else None
+        """The test split that goes with `for_training`. One that has labels comes first."""
+        found = [*filter(None, (self._find([name]) for name in HELD_OUT_NAMES))]
+        if not found or len(self.splits) == 1:
+            return None
+        return next((source for source in found if any(source.labels())), found[0])
 
     def _find(self, names: Sequence[str]) -> Source | None:
         by_name = {split.lower(): source for split, source in self.splits.items()}

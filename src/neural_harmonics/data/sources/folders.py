@@ -161,7 +161,10 @@ def _classes(
         first = min(
             tables, key=lambda name: (split_word(name) != "train", suffix_of(name) == ".txt")
         )
-        origin += f" If {listing.root / first} holds the labels, pass it as --labels."
+        offer = f" If {listing.root / first} holds the labels, pass it as --labels."
+        origin += (
+            " Its tables and lists are read only if --labels names them." if classes else offer
+        )
     elif not classes:
         origin += " If the files' names do, pass --label-pattern."
     return lambda name: layout.class_of(listing.folder_of(name)), origin

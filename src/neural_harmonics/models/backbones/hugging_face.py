@@ -67,6 +67,7 @@ class TransformersBackbone(nn.Module):
         self._shuffles = "noise" in arguments and hasattr(model.config, "mask_ratio")
         if self._shuffles:
             model.config.mask_ratio = 0.0
+        self.register_load_state_dict_pre_hook(_rename_old_tensors)
 
     @classmethod
     def pretrained(cls, source: str, is_bgr: bool) -> Self:
@@ -146,3 +147,21 @@ def transformers_library() -> ModuleType:
     except ImportError:
         raise missing_extra("A transformers model", "transformers", "transformers") from None
     return transformers
+
+
+def _rename_old_tensors(backbone: Any, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    """transformers renames tensors between its releases, and converts only in `from_pretrained`."""
+    model, prefix = backbone.model, f"{prefix}model."
+    given = {key.removeprefix(prefix): state[key] for key in state if key.startswith(prefix)}
+    if not given.keys() - (names := model.state_dict().keys()):
+        return
+    with _quietly(), torch.random.fork_rng(devices=[]):
+        converted, loading = type(model).from_pretrained(
+            None, config=model.config, state_dict=given, output_loading_info=True
+        )
+    if not (loading["unexpected_keys"] or names & loading["missing_keys"]):
+        for key in given:
+            del state[prefix + key]
+        state |= {
+            prefix + key: tensor for key, tensor in converted.state_dict().items() if key in names
+        }

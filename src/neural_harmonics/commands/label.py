@@ -1,0 +1,178 @@
+"""`harmonics label`."""
+
+import logging
+import os
+import secrets
+import socket
+import threading
+import webbrowser
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from functools import cache
+from itertools import count
+from pathlib import Path
+from typing import Annotated, Any
+
+from filelock import FileLock, Timeout
+from threadpoolctl import threadpool_limits
+from waitress.server import create_server
+
+from neural_harmonics.commands.predict import predict
+from neural_harmonics.commands.probe import probe
+from neural_harmonics.data.dataset import Data, open_dataset
+from neural_harmonics.data.formats.common import StackAs
+from neural_harmonics.data.labels.editing import LabelFile
+from neural_harmonics.data.options import COLUMN_OPTIONS, DataOptions
+from neural_harmonics.data.resizing import Fit
+from neural_harmonics.display.classifier import sentences
+from neural_harmonics.embeddings.precision import Precision
+from neural_harmonics.errors import HarmonicsError, require
+from neural_harmonics.files import PathLike, cache_root, fingerprint
+from neural_harmonics.logs import logger
+from neural_harmonics.models.opening import EncoderLike, as_encoder
+from neural_harmonics.options import convert, validate_arguments
+from neural_harmonics.web.images import Images
+from neural_harmonics.web.server import HOST, create_app
+from neural_harmonics.web.session import Session
+
+_REQUEST_THREADS = 8
+
+
+@validate_arguments
+def label(
+    run: EncoderLike,
+    data: Data,
+    *,
+    labels: PathLike,
+    port: int = 0,
+    browser: bool = True,
+    max_images: int = 5000,
+    seed: int = 0,
+    device: str = "auto",
+    stack: StackAs | None = None,
+    max_megapixels: float | None = None,
+    image_size: int | None = None,
+    fit: Fit | None = None,
+    precision: Precision | None = None,
+    **options: Annotated[Any, DataOptions],
+) -> None:
+    """Label a few images in the browser, and watch the rest fill in.
+
+    It serves a page to this machine alone, until Ctrl-C. Each label is written to the table at
+    once.
+
+    Args:
+        run: A run's folder, or a published model: a timm name, a Hugging Face repository or a
+            folder laid out like one. From Python, also an encoder that is already open.
+        data: Images in any form that train takes. None is offered from a test split.
+        labels: A .csv or .tsv file for the labels. If it exists, its rows and columns are kept.
+        port: The port to listen on. 0 means any that is free.
+        browser: Whether to open the page: true or false.
+        max_images: Offer images from a random sample of this many, and complete labels over it.
+        seed: Fixes that sample.
+        device: auto, cpu, cuda or cuda:N.
+        stack: What a file's pages or frames are: bands or images. By default, as in training.
+        max_megapixels: The largest image to read. By default, as in training.
+        image_size: For a published model, the side of the images that it sees. By default, its own.
+        fit: For a published model, how images become square in place of its makers' way: stretch,
+            crop or pad.
+        precision: float32, or bfloat16 where the hardware has it and the features agree. By default
+            a trained run has float32, and a published or adapted model bfloat16.
+        **options: `tile`, `exclude`, `label_column` and the other options that describe `data`.
+    """
+    require(isinstance(labels, str | os.PathLike), "labels", labels, "one table")
+    require(0 <= port < 2**16, "port", port, "from 0 to 65,535")
+    require(max_images >= 1, "max_images", max_images, "1 or more")
+    require(seed >= 0, "seed", seed, "0 or more")
+    table, opens_page = Path(labels).expanduser(), convert("browser", browser, bool)
+    with _alone_with(table), _listening(port) as listener:
+        encoder = as_encoder(run, device, image_size, fit)
+        reading: dict[str, Any] = {"stack": stack, "max_megapixels": max_megapixels}
+        stated, how = encoder.options_for(options, **reading)
+        require(not stated.label_pattern, "label_pattern", stated.label_pattern, "left out")
+        dataset = open_dataset(data, stated.without_columns(), how)
+        file = LabelFile(table, dataset, stated)
+        logger.info(f"{dataset.describe()[0]} {len(file.labels):,} have a label in {table}.")
+        encoder = encoder.for_images(dataset.whole(), **reading)
+        is_named = isinstance(run, str | os.PathLike)
+        images = Images(dataset, encoder, precision, reading, uses_cache=is_named)
+
+        shared = {"device": device, **reading, **options}
+        own = {"image_size": image_size, "fit": fit, "precision": precision}
+        own |= {"max_images": max_images, "seed": seed}
+        save = _saver(run, encoder.run, data, table, shared, own)
+        session, token = (
+            Session(images, file, save, max_images, seed, stated.group_pattern),
+            secrets.token_urlsafe(16),
+        )
+        app = create_app(session, token, {"data": dataset.name, "table": str(table)})
+        logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # A page of images is a queue.
+        server = create_server(app, sockets=[listener], threads=_REQUEST_THREADS)
+        # The limit is global, and threads that set and restore it would undo each other's.
+        with threadpool_limits(1, "blas"), closing(session), closing(server):
+            session.advisor.start()
+            _announce(listener.getsockname()[1], token, opens_page)
+            server.run()  # It returns at Ctrl-C.
+        logger.info(f"{len(file.labels):,} images have a label in {table}.")
+
+
+@contextmanager
+def _alone_with(table: Path) -> Iterator[None]:
+    (folder := cache_root() / "locks").mkdir(parents=True, exist_ok=True)
+    try:
+        held = FileLock(folder / fingerprint([str(table.resolve())])).acquire(timeout=0)
+    except Timeout:
+        raise HarmonicsError(
+            f"Another harmonics label is using {table}. Open its page, or stop it."
+        ) from None
+    with held:
+        yield
+
+
+def _listening(port: int) -> socket.socket:
+    try:
+        return socket.create_server((HOST, port))
+    except OSError as error:
+        cause = os.strerror(error.errno or 0)
+        raise HarmonicsError(
+            f"Cannot listen on port {port}: {cause}. Choose another --port."
+        ) from error
+
+
+def _announce(port: int, token: str, opens_page: bool) -> None:
+    print(address := f"http://{HOST}:{port}/{token}/", flush=True)
+    logger.info(
+        "Open that address, and press Ctrl-C here when you are done. From another machine, first "
+        f"run: ssh -L {port}:{HOST}:{port} USER@THIS-MACHINE"
+    )
+    # Over SSH, Python would start a text browser in the terminal.
+    if opens_page and "SSH_CONNECTION" not in os.environ:
+        threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
+
+
+def _saver(
+    run: EncoderLike,
+    home: Path | None,
+    data: Data,
+    table: Path,
+    shared: dict[str, Any],
+    own: dict[str, Any],
+) -> Callable[[], list[str]]:
+    """The page's button: `probe` with `own` options, and then `predict`."""
+
+    @cache
+    def unused(ending: str, suffix: str) -> Path:
+        """One sitting replaces only its own files."""
+        names = (f"{table.stem}-{ending}{f'-{n}' * (n > 1)}{suffix}" for n in count(1))
+        return next(path for path in map(table.with_name, names) if not path.exists())
+
+    def save() -> list[str]:
+        folder, out = home or unused("run", ""), unused("predictions", ".csv")
+        new_run: dict[str, Any] = {} if home else {"out": folder, "overwrite": True}
+        scores = probe(run, data, labels=table, target="classes", **new_run, **shared, **own)
+        of_data = {name: value for name, value in shared.items() if name not in COLUMN_OPTIONS}
+        predict(run if home else folder, data, out, overwrite=True, **of_data)
+        places = f"The classifier is in {folder}, and its predictions are in {out}."
+        return [sentences(scores["classifier"])[0], places]
+
+    return save

@@ -1,0 +1,149 @@
+"""The real command, driven in Chromium."""
+
+import signal
+import socket
+import subprocess
+import sys
+from urllib.parse import urlsplit
+
+import pandas
+import pytest
+from playwright.sync_api import expect
+
+import neural_harmonics as nh
+
+PATIENCE = 120_000
+SPELLED = {"red": "red", "green": "<b>green</b>", "blue": "=blue"}
+
+expect.set_options(timeout=PATIENCE)
+
+
+@pytest.fixture
+def start(browser, folder, tmp_path):
+    servers, faults = [], []
+
+    def start(encoder, width=1280):
+        flags = "--labels", tmp_path / "labels.csv", "--browser", "false"
+        command = [sys.executable, "-m", "neural_harmonics", "label", encoder, folder, *flags]
+        servers.append(server := subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
+        address = server.stdout.readline().strip()
+        page = browser.new_page(viewport={"width": width, "height": 800})
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("request", lambda sent: sent.url.startswith(address) or faults.append(sent.url))
+        page.goto(address)
+        return server, page
+
+    yield start
+    for server in servers:
+        server.kill()
+        server.communicate()
+    assert faults == []
+
+
+def shown(page):
+    expect(page.locator("#picture")).to_be_visible()
+    return page.inner_text("#caption")
+
+
+def expect_labelled(page, count):
+    expect(page.locator("#tally")).to_have_text(f"{count} of 90 images labelled")
+
+
+def press_label(page, count):
+    name = SPELLED[shown(page).split("-")[1]]
+    names = [text[2:] for text in page.locator("#choices button").all_text_contents()]
+    if name in names:
+        page.keyboard.press(str(names.index(name) + 1))
+    else:
+        page.keyboard.press("n")
+        page.keyboard.type(f"{name}\n")
+    expect_labelled(page, count)
+
+
+def require_right(table, count):
+    labels = pandas.read_csv(table).dropna(subset="label")
+    truth = labels.iloc[:, 0].str.split("-").str[1].map(SPELLED)
+    assert labels["label"].str.lstrip("'").tolist() == truth.tolist()
+    assert len(labels) == count
+
+
+def test_by_keyboard_then_again_after_a_kill(start, run, folder, tmp_path):
+    server, page = start(run)
+    for count in range(1, 6):
+        press_label(page, count)
+    skipped = shown(page)
+    for key, is_back in [("s", False), ("u", True)]:
+        page.keyboard.press(key)
+        caption = expect(page.locator("#caption"))
+        (caption.to_have_text if is_back else caption.not_to_have_text)(skipped)
+    page.keyboard.press("u")
+    expect_labelled(page, 4)
+    press_label(page, 5)
+    with pytest.raises(nh.HarmonicsError, match="Another harmonics label"):
+        nh.label(run, folder, labels=tmp_path / "labels.csv")
+    with pytest.raises(nh.HarmonicsError, match="Choose another --port"):
+        nh.label(run, folder, labels=tmp_path / "other.csv", port=urlsplit(page.url).port)
+    if sys.platform == "linux":  # There, this is a loopback address too, but not the server's.
+        with pytest.raises(ConnectionRefusedError):
+            socket.create_connection(("127.0.0.2", urlsplit(page.url).port))
+
+    server.kill()
+    server.wait()
+    page.keyboard.press("1")
+    expect(page.locator("#failure")).to_contain_text("cannot be reached")
+    expect_labelled(page, 5)
+    require_right(tmp_path / "labels.csv", 5)
+    page.close()
+
+    server, page = start(run)
+    for count in range(6, 10):
+        press_label(page, count)
+    expect(page.locator("#accuracy")).to_contain_text("from 9 labels")
+    page.keyboard.press("Control+s")
+    expect(page.locator("#notice")).to_contain_text("is right on 100.0%")
+    assert page.locator("[onerror], #choices b").count() == 0
+    require_right(tmp_path / "labels.csv", 9)
+    require_right(tmp_path / "labels-predictions.csv", 90)
+    assert set(nh.predict(run, folder)["labels"]) == set(SPELLED.values())
+    server.send_signal(signal.SIGINT)
+    assert server.wait(60) == 0
+
+
+def test_by_mouse_on_a_phone_with_a_published_model(start, timm_folder, folder, tmp_path):
+    (theirs := tmp_path / "labels-predictions.csv").write_text("Mine")
+    _, page = start(timm_folder, width=360)
+    for count in range(1, 10):
+        name = shown(page).split("-")[1]
+        if (choice := page.locator("#choices button", has_text=name)).count():
+            choice.click()
+        else:
+            page.fill("#naming input", name)
+            page.click("#naming button")
+        expect_labelled(page, count)
+    for name in ("green", "blue"):
+        page.once("dialog", lambda dialog, name=name: dialog.accept(SPELLED[name]))
+        page.click(f"#classes button:text-is('{name}')")
+        expect(page.locator("#choices")).to_contain_text(SPELLED[name])
+    expect(page.locator("#classes tbody td:last-child")).to_have_text(["30"] * 3)
+
+    page.click("nav >> text=Browse")
+    page.select_option("[name=predicted]", "red")
+    expect(page.locator("#grid .card")).to_have_count(30)
+    unlabelled = page.locator("#grid .predicted").count()
+    page.click("#select")
+    page.click("#confirm")
+    expect_labelled(page, 9 + unlabelled)
+    page.click("#map")
+    expect(page.locator("#unlike")).to_be_visible()
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    page.click("nav >> text=Review")
+    expect(page.locator("#review")).to_contain_text("Near copies (0)")
+
+    page.click("#save")
+    expect(page.locator("#notice")).to_contain_text("labels-predictions-2.csv")
+    require_right(tmp_path / "labels.csv", 9 + unlabelled)
+    assert (
+        pandas.read_csv(tmp_path / "labels.csv")["chosen_as"] == "confirmed"
+    ).sum() == unlabelled
+    assert theirs.read_text() == "Mine"
+    assert set(nh.predict(tmp_path / "labels-run", folder)["labels"]) == set(SPELLED.values())
