@@ -4,14 +4,19 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
+from scipy.special import log_softmax
+from sklearn.preprocessing import normalize
 
 from neural_harmonics.array_types import Features, Matrix
 from neural_harmonics.evaluation.linear import LogisticSolver, predict, scaling
 from neural_harmonics.evaluation.splits import Labels
+from neural_harmonics.spectral.label_completion import inverse_temperature
 
-# For each row, on standardised features.
-_RIDGE_PENALTY = 0.3
-_CALIBRATION_PENALTY, _PENALTY_RANGE = 0.015, (1, 30)
+# The kernel is exp(κ(cos − 1)), by Nyström's method on this many of the images.
+_CONCENTRATION, _LANDMARKS = 1.5, 1024
+_RIDGE_PENALTY, _CALIBRATION_PENALTY, _JITTER = 1.5, 30, 1e-3
+# With this many labels, the two calibrations count alike.
+_LABELS_FOR_EVEN_TRUST = 500
 
 
 class Doubts(NamedTuple):
@@ -22,23 +27,39 @@ class Doubts(NamedTuple):
 
 
 def doubt_labels(features: Features, labels: Labels) -> Doubts:
-    """Ridge regression leaves each label out in closed form, where folds would take many fits.
+    """Kernel ridge regression leaves each label out in closed form, where folds take many fits.
 
-    Its outputs are no probabilities, and a class that lies between others is masked. A small
-    logistic regression on them mends both.
+    Its outputs are no probabilities. A temperature calibrates them from few labels, and with more a
+    small logistic regression does better, since it learns which classes are alike.
     """
-    (count, width), classes = features.shape, int(labels.max()) + 1
-    mean, std = scaling(features)
-    points, targets = (features - mean) / std, np.eye(classes, dtype=np.float32)[labels]
-    gram = points.T @ points
-    gram[np.diag_indices(width)] += _RIDGE_PENALTY * count + width
-    factor = linalg.cholesky(gram, lower=True)
-    whitened = linalg.solve_triangular(factor, points.T, lower=True, check_finite=False).T
-    leverages = np.einsum("ij,ij->i", whitened, whitened)[:, None] + 1 / count
-    fitted = whitened @ (whitened.T @ targets) + targets.mean(0)
-    left_out = (fitted - leverages * targets) / (1 - leverages)
-    left_out -= left_out.mean(0)
-    left_out /= left_out.std() + 1e-12
-    penalty = float(np.clip(_CALIBRATION_PENALTY * count, *_PENALTY_RANGE))
-    logs = predict(LogisticSolver(left_out, classes).fit(left_out, labels, penalty), left_out)
+    count, classes = len(labels), int(labels.max()) + 1
+    outputs = _left_out(_kernel_features(features), np.eye(classes, dtype=np.float32)[labels])
+    tempered = log_softmax(inverse_temperature(outputs, labels) * outputs, axis=1)
+    centred = outputs - outputs.mean(0)
+    centred /= centred.std() + 1e-12
+    weights = LogisticSolver(centred, classes).fit(centred, labels, _CALIBRATION_PENALTY)
+    trust = count / (count + _LABELS_FOR_EVEN_TRUST)
+    logs = trust * predict(weights, centred) + (1 - trust) * tempered
     return Doubts(-np.expm1(logs[np.arange(count), labels].astype(np.float64)), logs.argmax(1))
+
+
+def _kernel_features(features: Features) -> Features:
+    mean, std = scaling(features)
+    points = normalize((features - mean) / std)
+    rows = np.random.default_rng(0).permutation(len(points))[:_LANDMARKS]
+    kernel = np.exp(_CONCENTRATION * (points @ points[rows].T - 1))
+    mapped = _whitened(kernel, kernel[rows], _JITTER)
+    return mapped - mapped.mean(0)
+
+
+def _left_out(points: Features, targets: Features) -> Features:
+    """Each row's prediction by ridge regression on all the others."""
+    whitened = _whitened(points, points.T @ points, _RIDGE_PENALTY)
+    leverages = np.einsum("ij,ij->i", whitened, whitened)[:, None] + 1 / len(points)
+    fitted = whitened @ (whitened.T @ targets) + targets.mean(0)
+    return (fitted - leverages * targets) / (1 - leverages)
+
+
+def _whitened(points: Features, gram: Features, ridge: float) -> Features:
+    factor = linalg.cholesky(gram + ridge * np.eye(len(gram)), lower=True).astype(np.float32)
+    return linalg.solve_triangular(factor, points.T, lower=True, check_finite=False).T
