@@ -96,7 +96,7 @@ def labels(file: Path) -> None:
         np.unique(np.load(file)["labels"], return_inverse=True)[1],
     )
     results, classes = defaultdict(list), truth.max() + 1
-    for seed in range(5):
+    for seed in range(1, 6):
         rng = np.random.default_rng(seed)
         is_flipped = rng.permutation(len(truth)) < len(truth) // 10
         given = (truth + is_flipped * rng.integers(1, classes, len(truth))) % classes

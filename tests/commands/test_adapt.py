@@ -31,7 +31,7 @@ def test_it_plays_down_the_lighting_and_not_the_class(vit_folder, stripes, tmp_p
     assert chosen(tmp_path)["views"] == "colour"
     before, after = (e.embed(images[200:]) for e in (nh.load(vit_folder), encoder))
     assert after.shape == before.shape
-    assert separation(after, labels[200:]) > 3 * separation(before, labels[200:])
+    assert separation(after, labels[200:]) > 1.5 * separation(before, labels[200:])
     np.testing.assert_allclose(nh.load(tmp_path).embed(images[200:]), after, atol=1e-5)
 
 

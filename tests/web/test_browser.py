@@ -100,7 +100,7 @@ def test_by_keyboard_then_again_after_a_kill(start, run, folder, tmp_path):
         press_label(page, count)
     expect(page.locator("#accuracy")).to_contain_text("from 9 labels")
     page.keyboard.press("Control+s")
-    expect(page.locator("#notice")).to_contain_text("is right on 100.0%")
+    expect(page.locator("#notice")).to_contain_text("by cross-validation of 9 labels")
     assert page.locator("[onerror], #choices b").count() == 0
     require_right(tmp_path / "labels.csv", 9)
     require_right(tmp_path / "labels-predictions.csv", 90)
