@@ -115,7 +115,7 @@ def test_by_mouse_on_a_phone_with_a_published_model(start, timm_folder, folder, 
     for count in range(1, 10):
         name = shown(page).split("-")[1]
         if (choice := page.locator("#choices button", has_text=name)).count():
-            choice.click()
+            choice.dblclick()  # It must not label the next image too.
         else:
             page.fill("#naming input", name)
             page.click("#naming button")

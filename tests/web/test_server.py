@@ -200,3 +200,14 @@ def test_a_deep_image_of_many_bands_is_shown_whole_and_bright(serve, rng, tmp_pa
     picture = Image.open(io.BytesIO(tab.get("images/1/large").data))
     assert picture.size == (24, 16)
     assert np.mean(picture) > 20
+
+
+def test_classes_keep_the_tables_order_and_only_images_with_a_group_are_offered(
+    serve, pixels, tmp_path
+):
+    rows = ["path,label,patient", "9,b,p1", "2,a,p2", *(f"{n},,p3" for n in range(10, 15))]
+    (tmp_path / "t.csv").write_text("\n".join(rows))
+    state = (tab := serve(pixels)).get("state").json
+    assert [each["name"] for each in state["classes"]] == ["b", "a"]
+    assert {image["index"] for image in state["random"]} == set(range(10, 15))
+    assert "has no group" in tab.label({0: "a"}).json["error"]

@@ -9,6 +9,7 @@ from neural_harmonics.embeddings.reading import read_vectors
 from neural_harmonics.embeddings.writing import PREDICTION_SUFFIXES, write_columns
 from neural_harmonics.errors import HarmonicsError, require
 from neural_harmonics.files import PathLike
+from neural_harmonics.logs import logger
 from neural_harmonics.metrics.diagnosis import Diagnosis, diagnosis
 from neural_harmonics.tables.numeric import TableOptions
 from neural_harmonics.tables.writing import output_path
@@ -51,6 +52,8 @@ def _diagnose_file(path: PathLike, reading: dict[str, Any], out: Path | None) ->
     for row in found["unusual"]:
         row["id"] = vectors.name(row["row"])
     if out:
+        if found["rows"] < 2 * found["columns"]:
+            logger.warning(f"With so few rows for its columns, the leverages of {path} say little.")
         ids = [vectors.name(row) for row in range(len(scores))]
         write_columns(out, {"id": ids}, ["leverage"], scores[:, None])
     return {"format": 1, "file": os.fspath(path), **found}

@@ -26,11 +26,12 @@ from neural_harmonics.data.options import COLUMN_OPTIONS, DataOptions
 from neural_harmonics.data.resizing import Fit
 from neural_harmonics.display.classifier import sentences
 from neural_harmonics.embeddings.precision import Precision
-from neural_harmonics.errors import HarmonicsError, require
+from neural_harmonics.errors import HarmonicsError, counted, require
 from neural_harmonics.files import PathLike, cache_root, fingerprint
 from neural_harmonics.logs import logger
 from neural_harmonics.models.opening import EncoderLike, as_encoder
 from neural_harmonics.options import convert, validate_arguments
+from neural_harmonics.runs.files import REPLACED_FOLDER
 from neural_harmonics.web.images import Images
 from neural_harmonics.web.server import HOST, create_app
 from neural_harmonics.web.session import Session
@@ -92,7 +93,9 @@ def label(
         require(not stated.label_pattern, "label_pattern", stated.label_pattern, "left out")
         dataset = open_dataset(data, stated.without_columns(), how)
         file = LabelFile(table, dataset, stated)
-        logger.info(f"{dataset.describe()[0]} {len(file.labels):,} have a label in {table}.")
+        logger.info(f"{dataset.describe()[0]} {table} has {counted(len(file.labels), 'label')}.")
+        if 0 < (grouped := len(file.values["group"])) < len(dataset.whole().ids):
+            logger.warning(f"Only the {counted(grouped, 'image')} with a group can be labelled.")
         encoder = encoder.for_images(dataset.whole(), **reading)
         is_named = isinstance(run, str | os.PathLike)
         images = Images(dataset, encoder, precision, reading, uses_cache=is_named)
@@ -113,7 +116,7 @@ def label(
             session.advisor.start()
             _announce(listener.getsockname()[1], token, opens_page)
             server.run()  # It returns at Ctrl-C.
-        logger.info(f"{len(file.labels):,} images have a label in {table}.")
+        logger.info(f"{table} has {counted(len(file.labels), 'label')}.")
 
 
 @contextmanager
@@ -173,6 +176,8 @@ def _saver(
         of_data = {name: value for name, value in shared.items() if name not in COLUMN_OPTIONS}
         predict(run if home else folder, data, out, overwrite=True, **of_data)
         places = f"The classifier is in {folder}, and its predictions are in {out}."
+        if (folder / REPLACED_FOLDER).exists():
+            places += f" Earlier classifiers are kept in {folder / REPLACED_FOLDER}."
         return [sentences(scores["classifier"])[0], places]
 
     return save

@@ -33,7 +33,7 @@ from neural_harmonics.web.images import Images
 
 _OFFERED, _MOST_MAPPED = 40, 2000
 # Until the first score has calibrated them. Completion's outputs lie between 0 and 1.
-_FIRST_FACTORS: dict[Method, float] = {"completion": 5.0, "regression": 1.0}
+_FIRST_FACTORS: dict[Method, float] = {"completion": 2.0, "regression": 1.0}
 _LABELS_BACK = 20
 
 

@@ -65,7 +65,7 @@ class Session:
         self.images, self._file, self._save = images, file, save
         self._lock, self._skipped = threading.RLock(), set[int]()
         # In the order that they came, which gives each its key and its colour.
-        self._classes = list(dict.fromkeys(file.labels.values()))
+        self._classes = list(file.names)
         self._saving: Json = {"state": "idle", "lines": []}
         self._saver: threading.Thread | None = None
         splits = np.array([name.lower() for name in images.splits])
@@ -225,6 +225,11 @@ class Session:
             names = {name: self._checked(name) for _, name, _ in changes if name is not None}
             for image, name, was in changes:
                 now = self._file.labels.get(self.require_read(image))
+                if name and self._lacks_a_group(image):
+                    raise HarmonicsError(
+                        f"{self.images.ids[image]} has no group, and the other images have one. "
+                        "Add it to the table, and then label it."
+                    )
                 if now not in (was, name):
                     raise ConflictError(
                         f"{self.images.ids[image]} was changed elsewhere, and is now "
@@ -281,6 +286,10 @@ class Session:
             raise NoSuchImageError("there is none with that number")
         return image
 
+    def _lacks_a_group(self, image: int) -> bool:
+        groups = self._groups or self._file.values["group"]
+        return bool(groups) and image not in groups
+
     def _sync(self) -> None:
         with self._in_step():
             pass
@@ -316,6 +325,8 @@ class Session:
                 self._groups or dict(file.values["group"]),
                 dict(file.values["chosen"]),
             )
+            if groups:  # The others could not be scored, or saved.
+                is_training &= np.isin(np.arange(len(is_training)), [*groups])
             return Snapshot(
                 file.version,
                 dict(file.labels),
@@ -330,14 +341,12 @@ class Session:
         if name in self._classes:
             return name
         name = unicodedata.normalize("NFC", " ".join(name.split()))
-        if (
-            not 0 < len(name) <= _LONGEST_NAME
-            or not name.isprintable()
-            or is_spreadsheet_error(name)
-        ):
+        if not 0 < len(name) <= _LONGEST_NAME or not name.isprintable():
             raise HarmonicsError(
                 f"A class needs a name of 1 to {_LONGEST_NAME} visible characters."
             )
+        if is_spreadsheet_error(name):
+            raise HarmonicsError(f"In a table, {name} means that there is no label.")
         if re.search(r"""[;|]|^['{]""", name):
             raise HarmonicsError("A name cannot have ; or | in it, or start with ' or {.")
         for other in self._classes:

@@ -37,6 +37,7 @@ class LabelFile:
 
     Attributes:
         values: For the label, the group, the split and the reason, each image that has one.
+        names: The labels in the order that the table has them, as it was last read.
         restored: How many labels were put back, after a stale copy was saved over the file.
     """
 
@@ -52,6 +53,7 @@ class LabelFile:
         self._ids = dataset.whole().ids
         self.values: dict[Role, dict[int, str]] = defaultdict(dict)
         self.version = self.restored = 0
+        self.names: list[str] = []
         # For each image changed here, what it has now and what it had before.
         self._made: dict[int, tuple[Change, set[str | None]]] = {}
         self._delimiter, self._newline = "\t" if path.suffix.lower() == ".tsv" else ",", "\n"
@@ -170,6 +172,7 @@ class LabelFile:
             number[table.header_line],
             [number[row.line] for row in table.rows],
         )
+        self.names = list(dict.fromkeys(table.by_image("label", places).values()))
         self._rows_of = defaultdict(list)
         for row, place in zip(self._body, places, strict=True):
             if place and place[1] >= 0:

@@ -40,6 +40,8 @@ export function sortByLikeness(index) {
 }
 
 export function give(label) {
+  const others = chosen().filter((image) => image.label && image.label !== label).length;
+  if (others > 1 && !confirm(`This replaces ${others} of your own labels. Go on?`)) return;
   return change(chosen(), () => label, "browsed");
 }
 

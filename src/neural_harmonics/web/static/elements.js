@@ -41,6 +41,15 @@ export function button(key, properties, ...children) {
   return made;
 }
 
+// For a button after which another image takes its place. Neither a double click nor a later Enter
+// may act on that one.
+export function once(action) {
+  return ({ detail, currentTarget }) => {
+    if (detail) currentTarget.blur();
+    if (detail < 2) action();
+  };
+}
+
 export function showLike(index) {
   document.dispatchEvent(new CustomEvent("like", { detail: index }));
 }
@@ -48,7 +57,8 @@ export function showLike(index) {
 export function card(image, onclick, ...extras) {
   const { index, id, label, predicted } = image;
   const picture = element("img", { src: `images/${index}/small`, alt: id, loading: "lazy" });
-  const guess = predicted && `${percent(image.confidence)} ${predicted}`;
+  // Until there is a score, nothing has calibrated the confidence.
+  const guess = predicted && store.state.score?.accuracy ? `${percent(image.confidence)} ${predicted}` : predicted;
   const chip = label
     ? element("span", { className: "chip", title: `Labelled ${label}` }, label)
     : guess && element("span", { className: "chip predicted", title: `Predicted: ${guess}` }, guess);

@@ -1,7 +1,7 @@
 // What the views share: the header, the messages, the buttons that give labels, and the keys.
 
 import * as browsing from "./browsing.js";
-import { $, button, coloured, counted, element, number, redraw, showLike } from "./elements.js";
+import { $, button, coloured, counted, element, number, once, redraw, showLike } from "./elements.js";
 import { canUndo, undo } from "./history.js";
 import * as labelling from "./labelling.js";
 import * as reviewing from "./reviewing.js";
@@ -14,6 +14,7 @@ const VIEWS = { label: labelling, browse: browsing, review: reviewing };
 
 let view = "label";
 let hadFindings = false;
+let restoredBefore = null;
 
 function show(name) {
   act(async () => {
@@ -33,9 +34,12 @@ function say(selector, text) {
 
 function renderMessages({ failure, restored, saving, stage, version }) {
   const saved = saving.state === "saved" && saving.version === version ? saving.lines : [];
-  const putBack = `An older copy was saved over the table, so ${counted(restored, "label")} made here had to be put back.`;
+  if (restored > (restoredBefore ?? restored)) {
+    store.notice = `An older copy was saved over the table, so ${counted(restored - restoredBefore, "label")} made here had to be put back.`;
+  }
+  restoredBefore = restored;
   say("#failure", store.error || failure || (saving.state === "failed" ? `The classifier was not saved. ${saving.lines[0]}` : ""));
-  say("#notice", [...saved, ...(restored ? [putBack] : [])].join("\n"));
+  say("#notice", [...saved, store.notice].filter(Boolean).join("\n"));
   const [activity, done, total] = saving.state === "saving" ? ["Saving the classifier"] : (stage ?? []);
   $("#stage").hidden = !activity || store.isLost;
   $("#stage span").textContent = total ? `${activity}: ${number(done)} of ${number(total)}` : activity;
@@ -49,7 +53,7 @@ function renderActions({ classes }) {
   redraw($("#choices"), names, () =>
     names.map((name, place) => {
       const key = KEYS[place] && element("kbd", {}, KEYS[place].toUpperCase());
-      return coloured(button(name, { onclick: () => give(name) }, key, " ", name), name);
+      return coloured(button(name, { onclick: once(() => give(name)) }, key, " ", name), name);
     }),
   );
   for (const each of [...$("#choices").children, $("#skip"), $("#like"), $("#clear")]) each.disabled = !hasImage;
@@ -77,13 +81,14 @@ subscribe((state) => {
 
 for (const name in VIEWS) $(`nav [data-view="${name}"]`).onclick = () => show(name);
 $("#save").onclick = () => act(() => post("save", {}));
-$("#skip").onclick = () => act(labelling.skip);
+$("#skip").onclick = once(() => act(labelling.skip));
 $("#clear").onclick = () => give(null);
 $("#like").onclick = () => showLike(labelling.currentIndex());
 $("#random").onchange = () => act(labelling.reset);
 $("#undo").onclick = () =>
   act(async () => {
     await undo();
+    store.notice = "The last change was undone.";
     await VIEWS[view].load?.();
   });
 $("#naming").onsubmit = (event) => {
@@ -93,7 +98,10 @@ $("#naming").onsubmit = (event) => {
   field.value = "";
   document.activeElement.blur();
   act(async () => {
-    await post("classes", { name });
+    await post("classes", { name }).catch((error) => {
+      field.value = name;
+      throw error;
+    });
     await VIEWS[view].give(name);
   });
 };

@@ -1,6 +1,6 @@
 // The audit's findings, for a person to judge.
 
-import { $, button, card, element, number, redraw } from "./elements.js";
+import { $, button, card, element, number, once, redraw } from "./elements.js";
 import { relabel } from "./history.js";
 import { act, request } from "./store.js";
 
@@ -20,8 +20,8 @@ function doubtful(image) {
   return card(
     image,
     null,
-    button(`change ${index}`, { className: "fix", onclick: () => act(correct) }, `Make it ${likely}`),
-    button(`keep ${index}`, { className: "fix", onclick: () => act(() => kept.add(index)) }, "Keep"),
+    button(`change ${index}`, { className: "fix", onclick: once(() => act(correct)) }, `Make it ${likely}`),
+    button(`keep ${index}`, { className: "fix", onclick: once(() => act(() => kept.add(index))) }, "Keep"),
   );
 }
 

@@ -1,6 +1,6 @@
 // The server's state, and every request. Changes are sent one at a time, in the order they were made.
 
-export const store = { state: null, error: "", isLost: false };
+export const store = { state: null, error: "", notice: "", isLost: false };
 
 const listeners = [];
 let pending = Promise.resolve();
@@ -41,6 +41,7 @@ export async function post(path, body) {
 export function act(action) {
   pending = pending.then(async () => {
     try {
+      store.notice = "";
       await action();
       store.error = "";
     } catch (error) {
@@ -55,6 +56,7 @@ export async function poll() {
   const before = changes;
   try {
     const state = await request("state");
+    if (store.error === store.state?.failure) store.error = ""; // The state says it while it lasts.
     if (changes === before) store.state = state; // Otherwise it is older than what we have.
     if (store.isLost) store.error = "";
     store.isLost = false;
