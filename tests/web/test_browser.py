@@ -4,6 +4,7 @@ import signal
 import socket
 import subprocess
 import sys
+from functools import partial
 from urllib.parse import urlsplit
 
 import pandas
@@ -25,7 +26,10 @@ def start(browser, folder, tmp_path):
     def start(encoder, width=1280):
         flags = "--labels", tmp_path / "labels.csv", "--browser", "false"
         command = [sys.executable, "-m", "neural_harmonics", "label", encoder, folder, *flags]
-        servers.append(server := subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
+        # A shell's background job ignores Ctrl-C, and would pass that on.
+        heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+        server = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, preexec_fn=heed)
+        servers.append(server)
         address = server.stdout.readline().strip()
         page = browser.new_page(viewport={"width": width, "height": 800})
         page.on("pageerror", lambda error: faults.append(error))
