@@ -4,6 +4,7 @@ import pytest
 
 import neural_harmonics as nh
 from neural_harmonics.cli import main
+from neural_harmonics.runs.files import read_record, write_record
 
 MARKUP = '"><img src=x onerror=alert(1)><b>&amp;'
 
@@ -76,3 +77,15 @@ def test_a_damaged_or_newer_file_is_named(run, text, message):
     (run / "gallery.json").write_text(text)
     with pytest.raises(nh.HarmonicsError, match=rf"gallery\.json .*{message}"):
         nh.report(run)
+
+
+@pytest.mark.parametrize(
+    ("eigenvalues", "gap"), [([0.065, 0.402, 0.116, 0.45], "h1"), ([0.1, 0.12, 0.5], "h2")]
+)
+def test_a_stray_eigenvalue_makes_no_gap_and_the_page_says_why_it_strays(run, eigenvalues, gap):
+    gallery = read_record(run / "gallery.json") | {"eigenvalues": eigenvalues + [0.5] * 9}
+    write_record(run / "gallery.json", gallery)
+    nh.report(run)
+    page = (run / "report.html").read_text(encoding="utf-8")
+    assert f"The widest gap follows {gap}." in page
+    assert "need not rise" in page
