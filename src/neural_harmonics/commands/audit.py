@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from neural_harmonics.curation.findings import Findings, LabelFindings
+from neural_harmonics.curation.findings import Findings, LabelFindings, spans
 from neural_harmonics.data.dataset import Data
 from neural_harmonics.data.formats.common import StackAs
 from neural_harmonics.data.labels.joining import Tables, open_labelled, table_paths
@@ -83,9 +83,7 @@ def audit(
 
     of_files = {
         "label": labels_if_readable(source),
-        "split": [
-            split or None for split, part in dataset.splits.items() for _ in range(len(part.ids))
-        ],
+        "split": [split or None for split in dataset.row_splits()],
     }
     columns: dict[str, Texts] = {"id": list(found.ids)}
     columns |= {key: [cells[row] for row in found.index.rows] for key, cells in of_files.items()}
@@ -97,9 +95,7 @@ def audit(
         of_labels = LabelFindings.of(found.features, columns["label"])
 
     def spanning(key: str) -> int:
-        return sum(
-            len({columns[key][row] for row in rows} - {None}) > 1 for rows in findings.copies
-        )
+        return sum(spans(rows, columns[key]) for rows in findings.copies)
 
     summary = {
         "format": 1,

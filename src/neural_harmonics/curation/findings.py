@@ -1,6 +1,7 @@
 """What an audit finds in a set of images: near copies, outliers and doubtful labels."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -99,6 +100,11 @@ class LabelFindings:
         is_suspect = (found.likeliest != classes) & (found.scores > _SURE_DOUBT)
         suspects = np.array(rows)[is_suspect]
         return cls(doubts, likely, suspects[np.argsort(-doubts[suspects], kind="stable")].tolist())
+
+
+def spans(rows: Sequence[int], column: Texts) -> bool:
+    """Whether these images lie in several splits, or have several labels."""
+    return len({column[row] for row in rows} - {None}) > 1
 
 
 def directions(features: Features, scale: tuple[Features, Features] | None = None) -> Features:

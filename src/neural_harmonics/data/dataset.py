@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from numpy.typing import NDArray
 
 from neural_harmonics.data.formats.common import ReadOptions
+from neural_harmonics.data.labels.records import JSON_SUFFIXES
 from neural_harmonics.data.options import COLUMN_OPTIONS, NO_OPTIONS, DataOptions
 from neural_harmonics.data.sources.archives import ARCHIVE_SUFFIXES, PACKED_SUFFIXES, ArchiveListing
 from neural_harmonics.data.sources.arrays import (
@@ -119,7 +120,7 @@ def _open_path(text: str, options: DataOptions) -> Dataset:
         return open_parquet(
             text, Listing(path.parent, [path.name]), [escaped_name(path.name)], options
         )
-    if suffix in (*TABLE_SUFFIXES, ".jsonl", ".json"):
+    if suffix in TABLE_SUFFIXES + JSON_SUFFIXES:
         return open_path_list(path, options)
     listing = Listing(path.parent, [path.name])
     if listing.images(listing.names):

@@ -51,7 +51,7 @@ def summarise_dataset(dataset: Dataset, reading: ReadOptions) -> tuple[DatasetSu
     spec = DecodeSpec(_THUMBNAIL, headers.channels, reading=reading)
     deque(scan_pixels(source, spec, index, "Checking"), maxlen=0)
 
-    split_of = [name for name, part in dataset.splits.items() for _ in part.ids]
+    split_of = dataset.row_splits()
     copies = defaultdict(list)
     for image_id, row, digest in zip(index.ids(source), index.rows, index.digests, strict=True):
         copies[digest].append((image_id, row))

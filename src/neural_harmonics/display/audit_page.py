@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from neural_harmonics.curation.findings import Findings, LabelFindings
+from neural_harmonics.curation.findings import Findings, LabelFindings, spans
 from neural_harmonics.data.sources.base import Texts
 from neural_harmonics.display.audit import sentences
 from neural_harmonics.display.page import write_page
@@ -26,18 +26,16 @@ def write_audit_page(
 ) -> None:
     """`columns` has each image's id, label and split."""
 
-    def spans(rows: Sequence[int]) -> list[str]:
+    def spanned(rows: Sequence[int]) -> list[str]:
         kinds = {"split": "splits", "label": "classes"}
-        return [
-            kinds[key] for key in kinds if len({columns[key][row] for row in rows} - {None}) > 1
-        ]
+        return [kinds[key] for key in kinds if spans(rows, columns[key])]
 
     def with_neighbours(rows: list[int]) -> list[list[int]]:
         return [
             [row, *findings.nearest[row, :_NEIGHBOURS_SHOWN].tolist()] for row in rows[:_MOST_SHOWN]
         ]
 
-    sets = sorted(findings.copies, key=lambda rows: not spans(rows))[:_MOST_SETS]
+    sets = sorted(findings.copies, key=lambda rows: not spanned(rows))[:_MOST_SETS]
     outliers = with_neighbours(findings.outliers)
     suspects = with_neighbours(of_labels.suspects if of_labels else [])
     strips = [*(rows[:_MOST_IN_A_SET] for rows in sets), *outliers, *suspects]
@@ -57,7 +55,7 @@ def write_audit_page(
         summary=summary,
         sentences=sentences(summary),
         images=images,
-        sets=[(rows[:_MOST_IN_A_SET], len(rows), spans(rows)) for rows in sets],
+        sets=[(rows[:_MOST_IN_A_SET], len(rows), spanned(rows)) for rows in sets],
         outliers=outliers,
         suspects=suspects,
         scores=findings.outlier_scores,

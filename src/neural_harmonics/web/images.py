@@ -7,7 +7,6 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -48,10 +47,10 @@ class Images:
             encoder.preprocessing.decode_spec(**reading), fit="pad", transform=None
         )
         self._whole, self._parts = dataset.whole(), list(dataset.splits.values())
-        self._starts = [0, *accumulate(len(part.ids) for part in self._parts)]
+        self._starts = dataset.starts()
         self._fetching = threading.Lock()
         self.ids, count = self._whole.ids, self._starts[-1]
-        self.splits = [name for name, part in dataset.splits.items() for _ in range(len(part.ids))]
+        self.splits = dataset.row_splits()
         self.is_read, self.digests = np.zeros(count, bool), np.zeros(count, np.int64)
         self.features = self.plain = self.thumbnails = np.zeros((count, 0), np.float32)
 

@@ -126,7 +126,6 @@ class Session:
             "images": len(self.images.ids),
             "read": int(self.images.is_read.sum()),
             "labelled": len(labels),
-            "skipped": len(skipped),
             "stage": advisor.stage,
             "failure": failure,
             "restored": self._file.restored,

@@ -5,7 +5,7 @@ import io
 import shutil
 from collections import defaultdict
 from collections.abc import Mapping
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -49,7 +49,7 @@ class LabelFile:
         self.path, self._dataset, self._options = path, dataset, options
         require_writable(path.resolve().parent, "Choose another --labels.")
         self._sources = list(dataset.splits.values())
-        self._starts = [0, *accumulate(len(source.ids) for source in self._sources)]
+        self._starts = dataset.starts()
         self._ids = dataset.whole().ids
         self.values: dict[Role, dict[int, str]] = defaultdict(dict)
         self.version = self.restored = 0

@@ -81,13 +81,12 @@ class PathTable:
     def likely_group(self) -> str | None:
         """An unused column that repeats as patients do: it has many values, each of one class."""
         labels = self.cells("label")
+        fewest = max(_FEWEST_GROUPS, 2 * len({*labels}))
         for column in self._unused * ("group" not in self.columns):
             cells = ("".join(row.cells[column : column + 1]).strip() for row in self.rows)
             pairs = [pair for pair in zip(cells, labels, strict=True) if all(pair)]
             sizes = Counter(cell for cell, _ in pairs)
-            repeats = len(sizes) >= max(_FEWEST_GROUPS, 2 * len({*labels})) and len(
-                pairs
-            ) >= 1.2 * len(sizes)
+            repeats = len(sizes) >= fewest and len(pairs) >= 1.2 * len(sizes)
             is_pure = len(sizes) >= _LEAST_PURITY * len({*pairs})
             if repeats and (is_pure or plain_name(self.names[column]).endswith("id")):
                 return self.names[column]

@@ -128,7 +128,7 @@ class Dataset:
     bands: Sequence[str] = ()
 
     def describe(self) -> list[str]:
-        total = sum(len(source.ids) for source in self.splits.values())
+        total = self.starts()[-1]
         held = (
             f"{counted(total, 'tile')} of {self.tile} px" if self.tile else counted(total, "image")
         )
@@ -168,6 +168,14 @@ class Dataset:
                     f"{out} holds images of {self.name}, such as {file.name}, and a run's folder "
                     f"is never read as data. Choose another {flag}."
                 )
+
+    def starts(self) -> list[int]:
+        """The first row of each split in `whole`, and then the number of rows."""
+        return [0, *accumulate(len(source.ids) for source in self.splits.values())]
+
+    def row_splits(self) -> list[str]:
+        """The split of each row of `whole`."""
+        return [name for name, source in self.splits.items() for _ in range(len(source.ids))]
 
     def whole(self) -> Source:
         if len(self.splits) == 1:
