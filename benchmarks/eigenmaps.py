@@ -2,8 +2,8 @@
 
     python benchmarks/eigenmaps.py FASHION_MNIST/train-images-idx3-ubyte.gz
 
-The points are the images' first 50 principal components. Past the file's 60,000 images, they are
-the same images moved by one pixel. Linux only.
+One set of points is a noisy ring in 40 dimensions. The other is the images' first 50 principal
+components. Past the file's 60,000 images, they are the same images moved by one pixel. Linux only.
 """
 
 import argparse
@@ -22,19 +22,19 @@ from sklearn.neighbors import NearestNeighbors
 
 from neural_harmonics import LaplacianEigenmaps
 
-COMPONENTS, NEIGHBOURS, SMALL, LARGE = 10, 15, 20_000, 200_000
+COMPONENTS, NEIGHBOURS, RING, SMALL, LARGE = 10, 15, 12_000, 20_000, 200_000
 
 
-def fashion_points(file: Path) -> np.ndarray:
+def fashion_points(file: Path, count: int) -> np.ndarray:
     images = np.frombuffer(gzip.decompress(file.read_bytes()), np.uint8, offset=16)
     images = images.reshape(-1, 28, 28)
     moved = [np.roll(images, shift, (1, 2)) for shift in [(0, 0), (0, 1), (1, 0), (0, -1)]]
-    pixels = np.concatenate(moved)[:LARGE].reshape(LARGE, -1).astype(np.float32)
+    pixels = np.concatenate(moved)[:count].reshape(count, -1).astype(np.float32)
     return PCA(50, random_state=0).fit(pixels[:SMALL]).transform(pixels).astype(np.float64)
 
 
-def fitted(model, file: Path, count: int):
-    return model.fit(np.load(file)[:count])
+def fitted(model, file: Path):
+    return model.fit(np.load(file))
 
 
 def theirs(**settings) -> SpectralEmbedding:
@@ -56,38 +56,48 @@ def recall(model: LaplacianEigenmaps, points: np.ndarray) -> float:
     return (model.affinity_matrix_[np.repeat(rows, NEIGHBOURS), true.ravel()] > 0).mean()
 
 
+def noisy_ring() -> np.ndarray:
+    rng = np.random.default_rng(0)
+    angles, points = rng.uniform(0, 2 * np.pi, RING), rng.normal(0, 0.05, (RING, 40))
+    points[:, :2] += np.column_stack([np.cos(angles), np.sin(angles)])
+    return points
+
+
+def compare(name: str, points: np.ndarray, contenders: dict, rounds: int) -> list:
+    """Print each contender's time, and return the fitted models."""
+    runs = {contender: [] for contender in contenders}
+    with tempfile.TemporaryDirectory() as folder:
+        np.save(file := Path(folder) / "points.npy", points)
+        for _ in range(rounds):
+            for contender, model in contenders.items():
+                runs[contender].append(measured_alone(fitted, model, file))
+    print(f"\n| {name}, {len(points):,} points | Seconds, median | Range | Peak MB |")
+    print("|---|---|---|---|")
+    for contender, measured in runs.items():
+        _, seconds, megabytes = zip(*measured, strict=True)
+        times = f"{statistics.median(seconds):.2f} | {min(seconds):.2f}–{max(seconds):.2f}"
+        print(f"| {contender} | {times} | {max(megabytes):,.0f} |", flush=True)
+    return [measured[0][0] for measured in runs.values()]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("images", type=Path, help="Fashion-MNIST's training images, gzipped IDX")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--large", action="store_true", help="also time ours on 200,000 points")
     given = parser.parse_args()
-    points, ours = fashion_points(given.images), LaplacianEigenmaps(COMPONENTS)
-    contenders = {
-        "LaplacianEigenmaps": (ours, SMALL),
-        "SpectralEmbedding, default (arpack)": (theirs(), SMALL),
-        "SpectralEmbedding, amg": (theirs(eigen_solver="amg"), SMALL),
-        "SpectralEmbedding, lobpcg": (theirs(eigen_solver="lobpcg"), SMALL),
-        "LaplacianEigenmaps, large": (ours, LARGE),
-    }
-    runs = {name: [] for name in contenders}
-    with tempfile.TemporaryDirectory() as folder:
-        np.save(file := Path(folder) / "points.npy", points)
-        for _ in range(given.rounds):
-            for name, (model, count) in contenders.items():
-                runs[name].append(measured_alone(fitted, model, file, count))
-
-    print("| Contender | Points | Seconds, median | Range | Peak MB |\n|---|---|---|---|---|")
-    for name, (_, count) in contenders.items():
-        _, seconds, megabytes = zip(*runs[name], strict=True)
-        times = f"{statistics.median(seconds):.1f} | {min(seconds):.1f}–{max(seconds):.1f}"
-        print(f"| {name} | {count:,} | {times} | {max(megabytes):,.0f} |")
-
-    model, reference, *_, large = (measured[0][0] for measured in runs.values())
-    with warnings.catch_warnings(action="ignore"):
-        on_ours = theirs(affinity="precomputed").fit_transform(model.affinity_matrix_)
-    print(f"Least cosine on our graph: {least_cosine(model.embedding_, on_ours):.6f}")
-    print(f"Each on its own graph: {least_cosine(model.embedding_, reference.embedding_):.4f}")
-    print(f"True neighbours found among {LARGE:,} points: {recall(large, points):.1%}")
+    fashion = fashion_points(given.images, LARGE if given.large else SMALL)
+    ours = {"LaplacianEigenmaps": LaplacianEigenmaps(COMPONENTS)}
+    peers = {f"SpectralEmbedding, {s}": theirs(eigen_solver=s) for s in ("arpack", "amg")}
+    for name, points in {"The ring": noisy_ring(), "Fashion-MNIST": fashion[:SMALL]}.items():
+        model, reference, _ = compare(name, points, ours | peers, given.rounds)
+        with warnings.catch_warnings(action="ignore"):
+            on_ours = theirs(affinity="precomputed").fit_transform(model.affinity_matrix_)
+        print(f"Least cosine on our graph: {least_cosine(model.embedding_, on_ours):.6f}")
+        print(f"Each on its own graph: {least_cosine(model.embedding_, reference.embedding_):.4f}")
+    if given.large:
+        (large,) = compare("Fashion-MNIST", fashion, ours, given.rounds)
+        print(f"True neighbours found: {recall(large, fashion):.1%}")
 
 
 if __name__ == "__main__":

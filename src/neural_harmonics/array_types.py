@@ -7,3 +7,4 @@ Matrix = NDArray[np.float64]
 Indices = NDArray[np.intp]
 # What a network gives: a row for each image.
 Features = NDArray[np.float32]
+Mask = NDArray[np.bool_]

@@ -58,6 +58,17 @@ def test_the_bandwidth_follows_the_data(rng, scale, shift):
     np.testing.assert_allclose(moved.toarray(), neighbour_graph(points).toarray(), atol=1e-6)
 
 
+@pytest.mark.parametrize("spread", [1, 1e-5], ids=["loose", "too tight for float32"])
+@pytest.mark.parametrize("count", [1, 10])
+def test_the_exact_search_is_that_of_all_distances(rng, spread, count):
+    points = rng.normal(size=(7, 20))[np.arange(1003) % 7] + spread * rng.normal(size=(1003, 20))
+    queries = np.vstack([points[:200] + spread * rng.normal(size=(200, 20)), 50 * points[:3]])
+    distances, rows = neighbours.NeighbourIndex(points).nearest(queries, count)
+    table = np.linalg.norm(queries[:, None] - points, axis=2)
+    np.testing.assert_allclose(distances, np.sort(table)[:, :count], rtol=1e-5)
+    np.testing.assert_array_equal(np.sort(rows), np.sort(table.argsort()[:, :count]))
+
+
 def test_the_approximate_search_finds_nearly_every_neighbour(rng, monkeypatch):
     monkeypatch.setattr(neighbours, "_MOST_POINTS_SEARCHED_EXACTLY", 100)
     points = rng.normal(size=(3000, 4)) @ rng.normal(size=(4, 20))

@@ -4,10 +4,9 @@ from itertools import count
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.stats import rankdata
 
-from neural_harmonics.array_types import Matrix
+from neural_harmonics.array_types import Mask, Matrix
 from neural_harmonics.evaluation.intervals import (
     Interval,
     binomial_interval,
@@ -17,8 +16,6 @@ from neural_harmonics.evaluation.intervals import (
 from neural_harmonics.evaluation.linear import Answers
 from neural_harmonics.evaluation.splits import Labels
 from neural_harmonics.evaluation.targets import Target
-
-Mask = NDArray[np.bool_]
 
 NOT_SCORED: dict[str, Any] = dict.fromkeys(
     ["accuracy", "error", "r2", "per_class", "confusion", "auc", "random_labels_to_halve"]

@@ -91,7 +91,8 @@ def _connected(
     # NumPy and SciPy each bring a BLAS, and two sets of spinning threads starve each other.
     with threadpool_limits(1, "blas"):
         try:
-            basis = _leading(lambda x: bound * x - laplacian @ x, trivial, count, rng)
+            reflected = (bound * sparse.eye_array(size) - laplacian).tocsr()
+            basis = _leading(reflected.dot, trivial, count, rng)
         except ArpackNoConvergence:
             # The low eigenvalues crowd together on a long thin graph, whose factors are cheap.
             shifted = (laplacian + _SHIFT * bound * sparse.eye_array(size)).tocsc()
@@ -110,7 +111,7 @@ def _leading(
         size, known = len(known), np.asfortranarray(known)
 
         def away(x: Matrix) -> Matrix:
-            return x - known @ (known.T @ x)
+            return x - known.dot(x.dot(known))
 
         operator = LinearOperator((size, size), lambda x: away(apply(away(x))), dtype=np.float64)
         return eigsh(
