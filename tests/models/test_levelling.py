@@ -56,7 +56,8 @@ def test_a_few_images_stretch_no_direction_much():
 
 @pytest.mark.parametrize("summaries", [torch.zeros(99, 9), torch.ones(99, 9), torch.eye(99, 9)])
 def test_views_that_never_differ_leave_the_features_independent(summaries):
-    assert torch.linalg.cond(levelled(summaries, summaries, 5, torch.eye(9, 2))[0]) < 200
+    # The mean may be played down by √(10,000 / 0.1), and ties decide how much of it is kept.
+    assert torch.linalg.cond(levelled(summaries, summaries, 5, torch.eye(9, 2))[0]) < 317
 
 
 @pytest.mark.parametrize("outputs", [1, 3, 5, 8])
