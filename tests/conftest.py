@@ -16,7 +16,7 @@ from timm.models._hub import save_for_hf
 import neural_harmonics as nh
 from neural_harmonics.embeddings.precision import CheckedForward
 from neural_harmonics.files import cache_root
-from neural_harmonics.models.backbones.swift import design_swift
+from neural_harmonics.models.backbones.compact import design_stack
 from neural_harmonics.training.trainer import Trainer
 
 
@@ -148,12 +148,13 @@ def narrow_network(trained):
     """The usual network, made cheaper. `trained` is made first, and keeps the real one."""
 
     def narrow(*arguments):
-        shape = design_swift(*arguments)
+        shape = design_stack(*arguments)
         *hidden, last = shape["layers"]
         return {**shape, "layers": [*([min(width, 64), *rest] for width, *rest in hidden), last]}
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("neural_harmonics.models.backbones.swift.design_swift", narrow)
+        for family in ("swift", "twin"):
+            patch.setattr(f"neural_harmonics.models.backbones.{family}.design_stack", narrow)
         yield
 
 

@@ -5,6 +5,7 @@
 encoder-format-2 has a published model that `probe --out` stored, and encoder-format-3 one that
 `adapt` levelled. classifier-format-2 has a classifier of tags, with its novelty and its mistakes.
 encoder-format-4 remembers tiles of 16 px and joined bands, and its classifier, of format 3, 8 px.
+encoder-format-5 has a levelled twin network.
 """
 
 import shutil
@@ -112,3 +113,11 @@ def test_an_encoder_and_its_classifier_each_keep_their_tiles_and_bands(tmp_path)
     np.testing.assert_allclose(found["probabilities"], expected["probabilities"], atol=1e-3)
     nh.report(run)
     assert "beside their neighbours" in (run / "report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("layer", ["backbone", "projector", "harmonics"])
+def test_a_twin_network_gives_the_same_embeddings(layer):
+    stored = STORED / "encoder-format-5"
+    expected = np.load(stored / "expected.npz")
+    found = nh.load(stored / "run", device="cpu").embed(expected["images"], layer=layer)
+    np.testing.assert_allclose(found, expected[layer], atol=1e-3, rtol=1e-3)

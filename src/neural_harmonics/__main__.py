@@ -2,7 +2,7 @@
 
 import sys
 
-from neural_harmonics.cli import main
+from neural_harmonics.cli import program
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(program())

@@ -39,7 +39,7 @@ class Distributed:
         device = pick_device(name)
         if self.world_size == 1 or device.type == "cpu":
             return device
-        if device.index is not None:
+        if device.index is not None and name != "auto":
             raise HarmonicsError(
                 "Under torchrun each process takes its own GPU. Use --device cuda."
             )

@@ -11,10 +11,10 @@ from sklearn.preprocessing import StandardScaler
 from torch import nn
 
 import neural_harmonics as nh
+from neural_harmonics.hardware import Speed
 from neural_harmonics.methods import METHODS
 from neural_harmonics.models.storage import load_untrained
 from neural_harmonics.training import trainer
-from neural_harmonics.training.calibration import Calibrator
 
 pytestmark = pytest.mark.usefixtures("no_report")
 
@@ -129,19 +129,10 @@ def test_tiny_sets_and_many_bands(rng, shape, tmp_path):
     assert len(np.unique(embeddings, axis=0)) == len(images)
 
 
-@pytest.mark.usefixtures("narrow_network")
-@pytest.mark.parametrize(
-    ("backbone", "decoding", "levelling", "steps"),
-    [
-        # Of 300 s, 6 are kept for the report and 2 × 4 for calibration. A step takes 10 s.
-        (nn.Conv2d(3, 4, 3), 0, 0, 28),
-        (nn.Conv2d(3, 4, 3), 50, 0, 23),
-        # Levelling one map is allowed 6% of the budget and 2 s.
-        ("swift", 0, 20, 26),
-    ],
-)
+# Of 300 s, 2 are kept for the report, 2 × 4 for calibration and 0.3 for the harmonics.
+@pytest.mark.parametrize(("decoding", "steps"), [(0, 28), (50, 23)])
 def test_a_budget_in_minutes_is_used_up_and_not_overrun(
-    backbone, decoding, levelling, steps, pixels, tmp_path, clock, monkeypatch
+    decoding, steps, pixels, tmp_path, clock, monkeypatch
 ):
     def takes(seconds, owner, name):
         def slowed(*arguments):
@@ -154,10 +145,10 @@ def test_a_budget_in_minutes_is_used_up_and_not_overrun(
     takes(decoding, trainer, "decode_for_training")
     takes(4, trainer, "fit_batch_norm")
     takes(10, trainer.Trainer, "train_step")
-    takes(levelling, Calibrator, "level")
-    start = clock.now
+    monkeypatch.setattr(Speed, "measure", lambda *_: Speed(1e12))
+    start, backbone = clock.now, nn.Conv2d(3, 4, 3)
     nh.train(pixels, tmp_path, minutes=5, backbone=backbone, batch_size=4, device="cpu")
-    assert 300 - 6 - 10 < clock.now - start <= 300 - 6
+    assert 300 - 2.3 - 10 < clock.now - start <= 300 - 2.3
     last = records(tmp_path)[-1]
     config = YAML().load(tmp_path / "config.yaml")
     assert (last["step"], config["minutes"]) == (steps, 5)

@@ -14,8 +14,8 @@ def test_muon_equals_timms(shape):
     theirs = copy.deepcopy(ours)
     settings = {"ns_steps": 3, "ns_coefficients": "original", "adjust_lr_fn": "original"}
     optimizers = [
-        Muon([ours], 0.06, 0.1, torch.bfloat16),
-        TimmMuon([theirs], 0.06, 0.1, momentum=0.9, nesterov=True, **settings),
+        Muon([ours], 0.06, 0.1, 0.8, torch.bfloat16),
+        TimmMuon([theirs], 0.06, 0.1, momentum=0.8, nesterov=True, **settings),
     ]
     for _ in range(3):
         ours.grad = torch.randn(shape, generator=generator)

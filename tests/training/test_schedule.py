@@ -15,7 +15,7 @@ rate_share = partial(LearningRateSchedule().rate, 1)
 
 @pytest.mark.parametrize(("budget", "steps"), [(Budget("steps", 1), 1), (Budget("epochs", 3), 21)])
 def test_counted_budgets_take_their_steps_at_a_rate_above_zero(budget, steps):
-    rates = [rate_share(progress) for progress in budget.progress(7, seconds_spent=99)]
+    rates = [rate_share(progress) for progress in budget.progress(7, seconds=99)]
     assert len(rates) == steps
     assert 0 < min(rates) <= max(rates) <= 1
 
@@ -42,9 +42,16 @@ def test_one_slow_step_neither_ends_a_timed_run_nor_turns_its_schedule_back(cloc
     assert shares == sorted(shares)
 
 
+def test_a_second_step_that_would_end_late_is_not_taken(clock):
+    steps = 0
+    for _ in timed_progress(15, step_seconds=9):
+        steps, clock.now = steps + 1, clock.now + 10
+    assert steps == 1
+
+
 def test_a_resumed_budget_takes_up_its_schedule():
     assert [*Budget("steps", 6).progress(7, 0, 3)] == [*Budget("steps", 6).progress(7, 0)][3:]
-    rest = [*Budget("minutes", 0.001).progress(7, 0, 3, 0.6)]
+    rest = [*Budget("minutes", 1).progress(7, 0.03, 3, 0.6)]
     assert 0.6 < rest[0] < 0.601
     assert max(rest) < 1
     assert not [*Budget("minutes", 10).progress(7, 0, 3, 1.0)]

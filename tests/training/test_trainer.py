@@ -91,6 +91,19 @@ def test_compiling_leaves_the_loss_unchanged(make_trainer, device):
             )
 
 
+def test_a_compiler_that_fails_is_done_without(make_trainer, capsys, monkeypatch):
+    def broken(*_, **__):
+        raise RuntimeError("no such header")
+
+    torch.compiler.reset()
+    monkeypatch.setattr("neural_harmonics.training.config.defaults.can_compile", lambda _: True)
+    settings = {"module": torch.nn.Conv2d(3, 8, 3), "projector": (8,)}
+    with torch.compiler.set_stance(force_backend=broken):
+        eager, failed = (make_trainer(compile=flag, **settings) for flag in (False, True))
+        assert "Training goes on without it" in capsys.readouterr().err
+        assert failed.train_step(0, 0.5) == eager.train_step(0, 0.5)
+
+
 @pytest.mark.cuda
 def test_a_gpu_holds_the_data_and_sees_the_cpus_views(make_trainer):
     # Noise is drawn on the device, so it alone differs.

@@ -3,19 +3,23 @@
 Most imports here are made late, so that `--help` answers at once.
 """
 
+import gc
 import io
 import json
 import logging
 import sys
+import time
 from collections.abc import Mapping, Sequence
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 import neural_harmonics
 from neural_harmonics.cli.signatures import read_signature
+from neural_harmonics.clock import counting_from
 from neural_harmonics.errors import HarmonicsError, printable, unknown
 
 _USER_ERROR, _INTERRUPTED = 2, 130
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
 
 
 class Command(NamedTuple):
@@ -25,18 +29,20 @@ class Command(NamedTuple):
         printer: The function in `display` that prints its result, as module:name.
         json: None if it has no --json. Otherwise, the defaults that --json changes.
         required: Parameters that are optional only in Python.
+        has_budget: Its --minutes count from the start of the command.
     """
 
     printer: str | None = None
     json: Mapping[str, Any] | None = None
     required: tuple[str, ...] = ()
+    has_budget: bool = False
 
 
 COMMANDS = {
     "demo": Command("scores:print_demo"),
     "inspect": Command("summary:print_summary", json={"draw": False}),
     "adapt": Command(),
-    "train": Command(),
+    "train": Command(has_budget=True),
     "embed": Command(),
     "suggest": Command(),
     "label": Command(),
@@ -52,6 +58,16 @@ COMMANDS = {
     "complete": Command("results:print_completion", json={}),
     "reproduce": Command("paper:print_result", json={}),
 }
+
+
+def program() -> int:
+    """`main`, in a process that does nothing else."""
+    # Importing torch makes millions of lasting objects. Searching them for cycles takes seconds.
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+    try:
+        return main()
+    finally:
+        gc.freeze()  # Or they would be searched again at exit.
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -95,6 +111,7 @@ def parser_for(name: str) -> Any:
 
 
 def _run(name: str, arguments: Sequence[str]) -> None:
+    started = time.monotonic()
     options = parser_for(name).parse_args(list(arguments), defaults=False).as_dict()
     if len(tables := options.get("labels", ())) == 1:
         options["labels"] = tables[0]
@@ -108,7 +125,8 @@ def _run(name: str, arguments: Sequence[str]) -> None:
     command = COMMANDS[name]
     if as_json:
         options = {**(command.json or {}), **options}
-    with log_level(logging.WARNING if is_quiet else logging.DEBUG if is_verbose else logging.INFO):
+    level = logging.WARNING if is_quiet else logging.DEBUG if is_verbose else logging.INFO
+    with log_level(level), counting_from(started if command.has_budget else None):
         try:
             result = getattr(neural_harmonics, name)(**options)
         except (HarmonicsError, OSError):

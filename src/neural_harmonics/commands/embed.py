@@ -50,7 +50,7 @@ def embed(
         out: A .npz, .npy, .parquet or .csv file.
         layer: backbone, projector or harmonics.
         dims: Keep only this many harmonics.
-        device: auto, cpu, cuda or cuda:N.
+        device: auto, cpu, cuda, cuda:N or mps.
         overwrite: Replace `out` if it exists.
         stack: What a file's pages or frames are: bands or images. By default, as in training.
         max_megapixels: The largest image to read. By default, as in training.

@@ -1,13 +1,13 @@
 """`harmonics train`."""
 
 import os
-import time
 from pathlib import Path
 from typing import Annotated, Any
 
 from torch import nn
 
 from neural_harmonics.augment.views import Transform
+from neural_harmonics.clock import start_time
 from neural_harmonics.data.dataset import Data
 from neural_harmonics.distributed import process_group
 from neural_harmonics.files import PathLike
@@ -50,7 +50,7 @@ def train(
             (N, H, W[, C]), or a torch or Hugging Face Dataset.
         out: The run's folder, for the encoder and its report.
         method: A method's name, or a function from views (a, B, d) to a scalar or to named terms.
-        backbone: swift, swift_deep, compact, a timm model's name, or a torch module to copy.
+        backbone: The name of one of our networks or of a timm model, or a torch module to copy.
         augment: A preset's name, a mapping of strengths, or a function from a batch of images
             (B, C, H, W) in [0, 1] to one random view of each.
         init: Weights to start from: a timm or Hugging Face name, a file, or an earlier run.
@@ -68,7 +68,7 @@ def train(
         KeyboardInterrupt: After the checkpoint that Ctrl-C asks for.
         SystemExit: After the checkpoint that SIGTERM asks for.
     """
-    started, run = time.monotonic(), Path(out).expanduser()
+    started, run = start_time(), Path(out).expanduser()
     custom = CustomParts(
         loss=method if callable(method) else None,
         backbone=backbone if isinstance(backbone, nn.Module) else None,

@@ -96,7 +96,7 @@ def load(
             one. If a run's folder has that name, it wins.
         backbone: For a run trained on your own torch module, a module of the same architecture.
             A run holds weights and no code. The module itself is left unchanged.
-        device: auto, cpu, cuda or cuda:N.
+        device: auto, cpu, cuda, cuda:N or mps.
         image_size: For a published model, the side of the images that it sees. By default, its own.
         fit: For a published model, how images become square in place of its makers' way: stretch,
             crop or pad.

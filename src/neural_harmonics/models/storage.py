@@ -19,9 +19,9 @@ from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.runs.files import ENCODER_FILE, UNTRAINED_FILE
 from neural_harmonics.spectral.ritz import Harmonics
 
-# Format 2 adds what published models need, 3 their levelled form, and 4 how images are cut and
-# joined. A file has the oldest format that can hold it.
-_FORMAT = 4
+# Format 2 adds what published models need, 3 their levelled form, 4 how images are cut and
+# joined, and 5 the twin networks. A file has the oldest format that can hold it.
+_FORMAT = 5
 _HARMONICS = "harmonics."
 
 
@@ -44,7 +44,7 @@ class EncoderState(NamedTuple):
         if encoder.default_precision != "float32":
             header["precision"] = encoder.default_precision
         if encoder.remembered:
-            header |= {"format": 4, "data": encoder.remembered}
+            header |= {"format": max(header["format"], 4), "data": encoder.remembered}
         tensors = cpu_copies(encoder.state_dict())
         for key, values in vars(encoder.harmonics).items() if encoder.harmonics else ():
             tensors[_HARMONICS + key] = torch.from_numpy(values.copy())

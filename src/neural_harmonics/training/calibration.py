@@ -1,5 +1,7 @@
 """Fitting the parts of an encoder that are measured from the data, and not learned by gradients."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import cast
 
@@ -27,6 +29,7 @@ from neural_harmonics.training.adaptation import (
 )
 from neural_harmonics.training.config.resolved import ResolvedConfig
 from neural_harmonics.training.loader import BatchLoader
+from neural_harmonics.training.timetable import Timetable
 
 _BATCHES = 8
 _HARMONICS_STREAM, _LEVELLING_STREAM = 3, 5
@@ -36,10 +39,15 @@ _SHARE_FOR_HARMONICS = 0.015
 _STEPS_WORTH_LEVELLING = 20
 # Levelling reads a batch for every so many steps of training, within these limits.
 _STEPS_PER_BATCH_TO_LEVEL, _FEWEST_TO_LEVEL, _MOST_TO_LEVEL = 10, 24, 512
-# That takes these seconds and this share of a run's time, and a further share for each map.
-_LEVELLING_SECONDS, _LEVELLING_SHARE, _SHARE_PER_MAP = 2, 0.05, 0.01
 # A published transformer is levelled on this share of the views that training saw.
-_SHARE_TO_ADAPT, _FEWEST_TO_ADAPT, _ADAPTING_SECONDS = 0.1, 256, 8
+_SHARE_TO_ADAPT, _FEWEST_TO_ADAPT = 0.1, 256
+
+# The most that each stage takes of a budget in minutes.
+_TIME_FOR_BATCH_NORM, _TIME_FOR_HARMONICS, _TIME_TO_LEVEL, _TIME_TO_ADAPT = 0.01, 0.01, 0.05, 0.1
+# Then levelling plans for this many images for each summary, and reads on while there is time.
+_IMAGES_PER_SUMMARY = 6
+# Seconds, where `Speed.slowness` is 1. That of levelling is for 1,000 summaries, and is cubic.
+_SOLVING_HARMONICS, _SOLVING_LEVELLING, _SOLVING_ADAPTATION = 0.3, 0.25, 8
 
 
 @dataclass(frozen=True)
@@ -51,10 +59,12 @@ class Calibrator:
     loader: BatchLoader
     make_views: Views
     config: ResolvedConfig
+    timetable: Timetable
 
     def whole_images(self, most: int = _BATCHES) -> list[Tensor]:
         """The first batches, without augmentation."""
-        steps = range(min(most, self.loader.steps_per_epoch))
+        affordable = self.timetable.images(_TIME_FOR_BATCH_NORM) / self.config.batch_size
+        steps = range(math.ceil(min(most, self.loader.steps_per_epoch, affordable)))
         return [self.encoder.resize(self._batch(step)) for step in steps]
 
     def fit_layers(self, batches: list[Tensor]) -> None:
@@ -77,8 +87,7 @@ class Calibrator:
 
     def _level_own(self, backbone: Levellable, steps: int, rng: np.random.Generator) -> None:
         encoder, config, moments = self.encoder.eval(), self.config, Moments()
-        batches = np.clip(steps // _STEPS_PER_BATCH_TO_LEVEL, _FEWEST_TO_LEVEL, _MOST_TO_LEVEL)
-        for step in range(batches):
+        for step in self._batches_to_level(backbone, steps):
             images = self._batch(step)
             pair = encoder.resize(images), self.make_views(images, 1, config.image_size, rng)[0]
             with config.autocast():
@@ -92,11 +101,25 @@ class Calibrator:
         weight.copy_(read.T)
         logger.info(f"Levelled the features, from {moments.count:,} views.")
 
+    def _batches_to_level(self, backbone: Levellable, steps: int) -> Iterator[int]:
+        """In a timed run they fill what time is left, which makes up for errors in the plan."""
+        if not self.config.minutes:
+            wanted = steps // _STEPS_PER_BATCH_TO_LEVEL
+            yield from range(np.clip(wanted, _FEWEST_TO_LEVEL, _MOST_TO_LEVEL))
+            return
+        images, solving = self._plan_levelling(backbone)
+        planned = math.ceil(images / self.config.batch_size)
+        for step in range(2 * planned):
+            yield step
+            is_late = self.timetable.seconds_to_report() < solving + self._harmonics_seconds
+            if is_late and step >= planned / 2:
+                return
+
     def _adapt(self, steps: int, rng: np.random.Generator) -> None:
         """Level a published transformer as `adapt` would, except that no label is used."""
         encoder, config = self.encoder, self.config
         affordable = _SHARE_TO_ADAPT * steps * config.views * config.batch_size / 2
-        count = int(np.clip(affordable, _FEWEST_TO_ADAPT, MOST_IMAGES))
+        count = int(min(max(affordable, _FEWEST_TO_ADAPT), self._most_to_adapt))
         rows = distinct_rows(self.images, rng)[:count]
         kinds = {name: Views(augmentation, encoder.device) for name, augmentation in MILD.items()}
         if len(rows) < FEWEST_IMAGES:
@@ -109,14 +132,42 @@ class Calibrator:
         else:
             logger.info("No levelling was shown to help, so the features are as trained.")
 
-    def levelling_seconds(self) -> float:
-        """What a budget in minutes sets aside for `level`."""
-        if self.config.minutes and self._adapts:
-            return _SHARE_TO_ADAPT * 60 * self.config.minutes + _ADAPTING_SECONDS
-        if not (self.config.minutes and (backbone := self._levellable)):
-            return 0.0
-        share = _LEVELLING_SHARE + _SHARE_PER_MAP * backbone.summarised
-        return share * 60 * self.config.minutes + _LEVELLING_SECONDS
+    def closing_seconds(self) -> float:
+        """What a budget in minutes sets aside for `level` and `order_harmonics`."""
+        if backbone := self._levellable:
+            images, solving = self._plan_levelling(backbone)
+        elif self._adapts and self._may_level():
+            images, solving = self._most_to_adapt, _SOLVING_ADAPTATION * self.timetable.slowness
+        else:
+            images, solving = 0, 0
+        return 2 * images * self.timetable.image_seconds + solving + self._harmonics_seconds
+
+    def _may_level(self) -> bool:
+        """Whether there may be time for enough steps. One costs at least its forward pass."""
+        views = self.config.views * self.config.batch_size
+        return self.timetable.images(1) >= _STEPS_WORTH_LEVELLING * views
+
+    @torch.no_grad()
+    def _plan_levelling(self, backbone: Levellable) -> tuple[float, float]:
+        """The images to read, and the seconds that solving will take."""
+        encoder = self.encoder.eval()
+        width = backbone.summarise(encoder.standardise(encoder.resize(self._batch(0)[:1]))).shape[1]
+        images = min(_IMAGES_PER_SUMMARY * width, self.timetable.images(_TIME_TO_LEVEL) / 2)
+        return images, _SOLVING_LEVELLING * (width / 1000) ** 3 * self.timetable.slowness
+
+    @property
+    def _most_to_adapt(self) -> float:
+        return min(MOST_IMAGES, self.timetable.images(_TIME_TO_ADAPT) / 2)
+
+    @property
+    def _most_pairs(self) -> float:
+        timed = max(self.timetable.images(_TIME_FOR_HARMONICS) / 2, self.config.batch_size)
+        return min(_MOST_PAIRS, 8 * len(self.loader.pixels), timed)
+
+    @property
+    def _harmonics_seconds(self) -> float:
+        embedding = 2 * self._most_pairs * self.timetable.image_seconds
+        return embedding + _SOLVING_HARMONICS * self.timetable.slowness
 
     @timed("Ordering the harmonics")
     @torch.no_grad()
@@ -124,7 +175,7 @@ class Calibrator:
         """Order the projector's outputs on fresh pairs of views, and measure them on others."""
         encoder, config = self.encoder.eval(), self.config
         affordable = _SHARE_FOR_HARMONICS * steps * config.views * config.batch_size / 2
-        wanted = min(max(affordable, _FEWEST_PAIRS), _MOST_PAIRS, 8 * len(self.loader.pixels))
+        wanted = min(max(affordable, _FEWEST_PAIRS), self._most_pairs)
         rng, parts = np.random.default_rng([config.seed, _HARMONICS_STREAM]), []
         for step in range(int(np.ceil(wanted / config.batch_size))):
             views = self.make_views(self._batch(step), 2, config.image_size, rng)

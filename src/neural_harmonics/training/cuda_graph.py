@@ -1,6 +1,7 @@
 """A step as one CUDA graph. Launching its kernels one by one takes longer than running them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
@@ -19,6 +20,7 @@ class CudaGraphStep:
     """
 
     _graph: torch.cuda.CUDAGraph | None
+    _terms: Terms
 
     def __init__(self, update: Callable[[list[Tensor]], Terms], device: torch.device) -> None:
         self._update, self._stream = update, torch.cuda.Stream(device)
@@ -31,7 +33,8 @@ class CudaGraphStep:
             recorded.copy_(group)
         self._calls += 1
         if self._calls <= _WARM_UP_CALLS:
-            self._warm_up()
+            with self.own_stream():
+                self._terms = self._update(self._views)
         else:
             self._graph = self._graph or self._record()
             self._graph.replay()
@@ -39,15 +42,16 @@ class CudaGraphStep:
 
     def _start_over(self, views: list[Tensor]) -> None:
         self._views, self._calls = views, 0
-        self._terms: Terms = {}
+        self._terms = {}
         self._graph = None
 
-    def _warm_up(self) -> None:
-        """Autograd remembers streams, so these calls use the one that will record."""
+    @contextmanager
+    def own_stream(self) -> Iterator[None]:
+        """Autograd remembers streams, so every call before the recording uses the same one."""
         usual = torch.cuda.current_stream()
         self._stream.wait_stream(usual)
         with torch.cuda.stream(self._stream):
-            self._terms = self._update(self._views)
+            yield
         usual.wait_stream(self._stream)
 
     def _record(self) -> torch.cuda.CUDAGraph:

@@ -1,5 +1,6 @@
 """From `--init` and `--backbone` to the weights that a run starts with."""
 
+import math
 from pathlib import Path
 
 import torch
@@ -33,14 +34,16 @@ _WEIGHT_SUFFIXES = (".safetensors", ".pt", ".pth", ".ckpt", ".bin", ".tar")
 
 
 def choose_initial_weights(
-    options: TrainOptions, module: nn.Module | None, device: torch.device
+    options: TrainOptions, module: nn.Module | None, device: torch.device, work: float = math.inf
 ) -> InitialWeights:
     backbone = options.backbone if module is None else module
     if options.init is None:
         if module is not None:
             return ModuleWeights(module)
         return RandomWeights(
-            default_backbone(options, device) if options.backbone is None else options.backbone
+            default_backbone(options, device, work)
+            if options.backbone is None
+            else options.backbone
         )
     path = Path(options.init).expanduser()
     weights: InitialWeights

@@ -13,12 +13,11 @@ from neural_harmonics.models.storage import cpu_copies
 from neural_harmonics.training.config.resolved import ResolvedConfig
 from neural_harmonics.training.schedule import LearningRateSchedule
 
-# What AdamW gets of Muon's settings, for the parameters that Muon leaves to it.
-_COMPANION_RATE, _COMPANION_DECAY = 0.05, 0.5
+# AdamW's share of Muon's weight decay, for the parameters that Muon leaves to it.
+_COMPANION_DECAY = 0.5
 # On pretrained weights the run's rate is the backbone's, and far too gentle for a new projector.
 _NEW_HEAD_RATES = {"adamw": 3e-3, "muon": 3e-3, "lars": 0.3}
-_TRUST = 0.02
-_MOMENTUM = 0.9
+_LARS_TRUST, _LARS_MOMENTUM = 0.02, 0.9
 _NEWTON_SCHULZ_STEPS = 3
 _NEWTON_SCHULZ_COEFFICIENTS = [(3.4445, -4.7750, 2.0315)]
 
@@ -31,10 +30,15 @@ class Muon(torch.optim.Optimizer):
     """
 
     def __init__(
-        self, matrices: Iterable[Any], lr: float, weight_decay: float, dtype: torch.dtype
+        self,
+        matrices: Iterable[Any],
+        lr: float,
+        weight_decay: float,
+        momentum: float,
+        dtype: torch.dtype,
     ) -> None:
         super().__init__(matrices, {"lr": lr, "weight_decay": weight_decay})
-        self.dtype = dtype
+        self.momentum, self.dtype = momentum, dtype
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
@@ -45,9 +49,9 @@ class Muon(torch.optim.Optimizer):
                 state = self.state[weight]
                 if not state:
                     state["momentum"] = torch.zeros_like(weight)
-                momentum = state["momentum"].lerp_(weight.grad, 1 - _MOMENTUM)
+                momentum = state["momentum"].lerp_(weight.grad, 1 - self.momentum)
                 update = zeropower_via_newtonschulz(
-                    weight.grad.lerp(momentum, _MOMENTUM).flatten(1),
+                    weight.grad.lerp(momentum, self.momentum).flatten(1),
                     _NEWTON_SCHULZ_STEPS,
                     _NEWTON_SCHULZ_COEFFICIENTS,
                     dtype=self.dtype,
@@ -119,12 +123,12 @@ def _build(method: Method, config: ResolvedConfig, capturable: bool) -> list[tor
     optimizers: list[torch.optim.Optimizer] = []
     backbone = [p for p in method.encoder.backbone.parameters() if p.requires_grad]
     if config.optimizer == "muon":
+        muon = method.encoder.backbone_config.traits.muon
         if matrices := [p for p in backbone if _is_matrix(p)]:
-            optimizers.append(
-                Muon([{"params": matrices, "is_backbone": True}], rate, decay, config.dtype)
-            )
+            group = {"params": matrices, "is_backbone": True}
+            optimizers.append(Muon([group], rate, decay, muon.momentum, config.dtype))
         backbone = [p for p in backbone if not _is_matrix(p)]
-        rate, decay = rate * _COMPANION_RATE, decay * _COMPANION_DECAY
+        rate, decay = rate * muon.companion_share, decay * _COMPANION_DECAY
     head = [
         parameter
         for name, parameter in method.named_parameters()
@@ -137,7 +141,7 @@ def _build(method: Method, config: ResolvedConfig, capturable: bool) -> list[tor
     ]
     if config.optimizer == "lars":
         # It adapts only the groups that decay, which leaves biases and norms to plain SGD.
-        return [Lars(groups, momentum=_MOMENTUM, trust_coeff=_TRUST, trust_clip=True)]
+        return [Lars(groups, momentum=_LARS_MOMENTUM, trust_coeff=_LARS_TRUST, trust_clip=True)]
     return [*optimizers, torch.optim.AdamW(groups, fused=True, capturable=capturable)]
 
 

@@ -10,10 +10,6 @@ _WARM_UP = 0.03
 _COSINE_WARM_UP_EPOCHS, _LONGEST_WARM_UP, _COSINE_FIRST_RATE = 10, 0.1, 3e-5
 _HEAD_ONLY_SHARE = 0.1
 _EARLY_SHARE = 0.8
-# However slow the preparation, a timed run trains for at least this share of its budget.
-_LEAST_TRAINING_SHARE = 0.5
-# What a timed run leaves for ordering the harmonics, and for writing the report.
-_CLOSING_SHARE, _CLOSING_SECONDS = 0.01, 3
 
 
 @dataclass(frozen=True)
@@ -33,28 +29,34 @@ class Budget:
         return int(self.amount) * (steps_per_epoch if self.unit == "epochs" else 1)
 
     def progress(
-        self, steps_per_epoch: int, seconds_spent: float, steps_done: int = 0, done: float = 0.0
+        self,
+        steps_per_epoch: int,
+        seconds: float,
+        steps_done: int = 0,
+        done: float = 0.0,
+        step_seconds: float = 0.0,
     ) -> Iterator[float]:
-        """Yield the progress of each step that is left, when the share `done` is used."""
+        """Yield the progress of each step that is left, when the share `done` is used.
+
+        If the clock decides, they take `seconds`. `step_seconds` is a first guess at one's time.
+        """
         if (steps := self.steps(steps_per_epoch)) is not None:
             return ((step + 0.5) / steps for step in range(steps_done, steps))
-        seconds = 60 * self.amount
-        left = (1 - _CLOSING_SHARE) * seconds - _CLOSING_SECONDS - seconds_spent
-        rest = timed_progress((1 - done) * max(left, _LEAST_TRAINING_SHARE * seconds))
-        return (done + (1 - done) * share for share in (rest if done < 1 else ()))
+        rest = timed_progress(seconds, step_seconds) if done < 1 else ()
+        return (done + (1 - done) * share for share in rest)
 
 
-def timed_progress(seconds: float) -> Iterator[float]:
+def timed_progress(seconds: float, step_seconds: float = 0.0) -> Iterator[float]:
     """Yield progress by the clock, and stop when the next step would end late."""
     deadline = time.monotonic() + seconds
-    # The first step may compile, so the schedule starts after it and keeps its warm-up.
+    # The first step may be slow, so the schedule starts after it and keeps its warm-up.
     yield 1e-4
     start = last = time.monotonic()
-    step_seconds = latest = 0.0
+    latest = step_seconds
     while last + step_seconds < deadline:
         yield max(1e-4, (last + step_seconds / 2 - start) / (deadline - start))
         now = time.monotonic()
-        # One slow step, which compiles for a new size or writes a checkpoint, predicts no other.
+        # One slow step, which writes a checkpoint or makes a check, predicts no other.
         step_seconds, latest, last = min(now - last, latest), now - last, now
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import signal
 import time
+from contextlib import nullcontext
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -10,7 +11,8 @@ from typing import NoReturn
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch._dynamo.exc import TorchDynamoException
 
 from neural_harmonics.augment.presets import resolve_augmentation
 from neural_harmonics.augment.views import Views
@@ -20,7 +22,8 @@ from neural_harmonics.data.decoding import DecodeSpec
 from neural_harmonics.data.formats.common import ReadOptions
 from neural_harmonics.display.page import conclude
 from neural_harmonics.distributed import SINGLE_PROCESS, Distributed
-from neural_harmonics.hardware import seed_torch
+from neural_harmonics.errors import HarmonicsError, require
+from neural_harmonics.hardware import Speed, has_bfloat16, seed_torch
 from neural_harmonics.logs import logger, timed, warn_on_failure
 from neural_harmonics.losses.terms import Terms
 from neural_harmonics.methods import find_method
@@ -44,7 +47,12 @@ from neural_harmonics.runs.history import RunHistory
 from neural_harmonics.training.calibration import Calibrator, fit_batch_norm, freeze_batch_norm
 from neural_harmonics.training.checkpoint.checkpointer import Checkpoint, Checkpointer, TrainState
 from neural_harmonics.training.checkpoint.resuming import Request, require_same_images
-from neural_harmonics.training.config.defaults import cached_size, choose_image_size, resolve_config
+from neural_harmonics.training.config.defaults import (
+    affordable_work,
+    cached_size,
+    choose_image_size,
+    resolve_config,
+)
 from neural_harmonics.training.config.options import (
     BUDGETS,
     NO_CUSTOM_PARTS,
@@ -64,10 +72,11 @@ from neural_harmonics.training.loader import (
 )
 from neural_harmonics.training.loggers import MetricsLogger, log_config, require_tensorboard
 from neural_harmonics.training.monitor.monitor import Monitor
-from neural_harmonics.training.monitor.sample import Sample
+from neural_harmonics.training.monitor.sample import Sample, sample_size
 from neural_harmonics.training.optimizers import Optimizers
 from neural_harmonics.training.schedule import LearningRateSchedule, view_size
 from neural_harmonics.training.signals import StopRequest, exit_by_signal
+from neural_harmonics.training.timetable import Timetable
 
 _VIEW_STREAM = 1
 # Stands for the progress once the budget is used up.
@@ -95,19 +104,24 @@ class Trainer:
         options, checkpoint = request.options, request.checkpoint
         self.run, self.request, self.distributed = run.absolute(), request, distributed
         self.device = distributed.device(options.device)
+        require(self.device.type != "mps", "device", options.device, "cpu or cuda, for training")
         if options.tensorboard:
             require_tensorboard()
 
+        bfloat16 = options.precision != "float32" and has_bfloat16(self.device)
+        speed = distributed.on_main(lambda: Speed.measure(self.device, bfloat16))
+        work = affordable_work(options, speed.flops * distributed.world_size)
         method = find_method(options.method if custom.loss is None else custom.loss)
         init = (
             RunWeights(checkpoint.encoder.build(run, custom.backbone))
             if checkpoint
-            else choose_initial_weights(options, custom.backbone, self.device)
+            else choose_initial_weights(options, custom.backbone, self.device, work)
         )
         self.method = method.create(options.loss, init.config.traits)
         transform = custom.transform
         augmentation = resolve_augmentation(options.augment) if transform is None else transform
-        self.images, self.config, self.encoder = self._load(data, init)
+        self.images, self.config, self.encoder, flops = self._load(data, init, work)
+        self.timetable = Timetable(self.config.minutes, speed, flops)
 
         config, pixels = self.config, self.images.pixels
         self.method.rehearse(self.encoder, config.views, config.batch_size)
@@ -130,18 +144,24 @@ class Trainer:
             config.schedule, config.budget, per_epoch, is_pretrained=bool(config.init)
         )
         self.unlogged = TermsBuffer(state.unrecorded)
-        self.calibrator = Calibrator(self.encoder, self.images, self.loader, unsharded, config)
+        self.calibrator = Calibrator(
+            self.encoder, self.images, self.loader, unsharded, config, self.timetable
+        )
         self.checkpointer = Checkpointer(self.run, config.checkpoint_minutes, bool(checkpoint))
         self.metrics = MetricsLogger(self.run, config, per_epoch, state)
         draw_sample = partial(Sample.draw, self.encoder, self.images, unsharded, config)
+        size = sample_size(config, self.timetable)
         self.monitor = Monitor(
-            self.encoder, config, draw_sample, self.metrics.log_check, distributed.world_size
+            self.encoder, config, draw_sample, size, self.metrics.log_check, distributed.world_size
         )
 
     def _load(
-        self, data: Data, init: InitialWeights
-    ) -> tuple[CachedImages, ResolvedConfig, Encoder]:
-        """Decode the images, settle what depends on them, and build the encoder."""
+        self, data: Data, init: InitialWeights, work: float
+    ) -> tuple[CachedImages, ResolvedConfig, Encoder, int]:
+        """Decode the images, settle what depends on them, and build the encoder.
+
+        The last result is the operations in one image's forward pass.
+        """
         options, device = self.request.options, self.device
         # The headers decide the backbone's shape, so it is tried before any decoding.
         dataset = open_dataset(data, options, options.reading).announced()
@@ -168,6 +188,7 @@ class Trainer:
             forward_flops=flops,
             processes=self.distributed.world_size,
             blocks=len(transformer_blocks(backbone)),
+            work=work,
         )
 
         widths = [width, *config.projector]
@@ -175,7 +196,7 @@ class Trainer:
         encoder = Encoder(backbone, backbone_config, widths, preprocessing, self.run).to(device)
         encoder.remembered = options.remembered(dataset.bands)
         init.restore_projector(encoder)
-        return images, config, encoder
+        return images, config, encoder, flops
 
     def train(self, folder: RunFolder, started: float) -> None:
         """Take each stage in turn. A budget in minutes counts from `started`."""
@@ -186,7 +207,7 @@ class Trainer:
         with self.metrics:
             closing_seconds = distributed.on_main(lambda: self.begin(folder))
             self.prepare_steps()
-            stop_signal = self.take_steps(time.monotonic() - started + closing_seconds)
+            stop_signal = self.take_steps(time.monotonic() - started, closing_seconds)
             if stop_signal:
                 self.interrupt(stop_signal)
             elif distributed.is_main:
@@ -215,7 +236,7 @@ class Trainer:
         self.metrics.start_clock()
         self.checkpointer.start_clock()
         # The last calibration, save and check take as long as the first ones.
-        return time.monotonic() - began + self.calibrator.levelling_seconds()
+        return time.monotonic() - began + self.calibrator.closing_seconds()
 
     @timed("Calibration")
     def calibrate(self) -> None:
@@ -251,25 +272,55 @@ class Trainer:
         model = wrap_ddp(method, self.distributed, self.device, backbone.may_skip_parameters)
         self.model = torch.compile(model, dynamic=False) if config.compile else model
         self._update = CudaGraphStep(self.update, self.device) if uses_graph else self.update
-        if self.distributed.world_size > 1:
-            self._warm_up_ddp()
+        self._warm_up(model)
         if checkpoint := self.request.checkpoint:
             self.optimizers.load_state_dict(checkpoint.optimizers)
             method.load_own_state(checkpoint.method)
 
-    def _warm_up_ddp(self) -> None:
-        """DDP regroups its sums after one pass, so a resumed first step would round otherwise."""
+    def _warm_up(self, uncompiled: nn.Module) -> None:
+        """Compile, and let cuDNN choose its kernels, for both sizes of view.
+
+        Left until the views grow, that would use up the end of a short run. DDP also regroups its
+        sums after one pass, so a resumed first step would round otherwise.
+        """
+        is_alone = self.distributed.world_size == 1
+        try:
+            if self.device.type == "cuda" or (self.config.compile and is_alone):
+                self._pass_without_learning(progress=1.0)
+            if self.config.compile or not is_alone:
+                self._pass_without_learning(progress=0.0)
+        except TorchDynamoException as error:
+            cause = f"torch.compile failed: {str(error).strip().partition(chr(10))[0]}"
+            if not is_alone:  # The others may be waiting in the middle of their pass.
+                raise HarmonicsError(f"{cause}\nPass --compile false.") from error
+            logger.warning(f"{cause}\nTraining goes on without it.")
+            self.model = uncompiled
+
+    def _pass_without_learning(self, progress: float) -> None:
+        update, views = self._update, self.views(0, progress)
         self.guard.save()
-        self.backward(self.views(0, progress=0.0))
-        self.method.zero_grad()
-        self.guard.restore(torch.tensor(True, device=self.device))
+        try:
+            with update.own_stream() if isinstance(update, CudaGraphStep) else nullcontext():
+                self.backward(views)
+        finally:
+            self.method.zero_grad()
+            self.guard.restore(torch.tensor(True, device=self.device))
 
     # The steps. Nothing in `train_step` waits for the device.
 
-    def take_steps(self, seconds_spent: float) -> int:
+    def take_steps(self, seconds_spent: float, closing_seconds: float) -> int:
         """Step, then checkpoint. Return the signal that stopped the run, or 0 if none did."""
-        is_main, per_epoch = self.distributed.is_main, self.loader.steps_per_epoch
-        remaining = self.config.budget.progress(per_epoch, seconds_spent, self.steps, self.progress)
+        is_main, config, timetable = self.distributed.is_main, self.config, self.timetable
+        remaining = config.budget.progress(
+            self.loader.steps_per_epoch,
+            timetable.start_steps(seconds_spent, closing_seconds, self.progress),
+            self.steps,
+            self.progress,
+            timetable.image_seconds
+            * config.views
+            * config.batch_size
+            / self.distributed.world_size,
+        )
         with StopRequest() as stop:
             while True:
                 # The main process's clock sets the progress, and a signal to any process stops all.

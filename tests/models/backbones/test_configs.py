@@ -21,7 +21,7 @@ def test_our_networks_suit_any_size(size, channels):
     features = built("compact", size, channels)(torch.zeros(2, channels, size, size))
     assert features.shape[1] == 512
     assert 2 <= features.shape[2] <= 6
-    for name in ("swift", "swift_deep"):
+    for name in ("swift", "swift_deep", "twin", "twin_deep"):
         assert built(name, size, channels)(torch.zeros(2, channels, size, size)).shape == (2, 512)
 
 
@@ -52,7 +52,7 @@ def test_projectors_of_any_depth():
         assert build_projector(4, widths)(torch.zeros(2, 4)).shape[1] == (4, *widths)[-1]
 
 
-@pytest.mark.parametrize("name", ["compact", "swift_deep", "resnet18", "test_vit"])
+@pytest.mark.parametrize("name", ["compact", "swift_deep", "twin_deep", "resnet18", "test_vit"])
 def test_a_config_comes_back_from_its_json(name):
     config = backbone_config(name).for_images(32, 2)
     assert backbone_config_from_json(json.loads(json.dumps(config.to_json()))) == config

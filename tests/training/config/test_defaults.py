@@ -24,18 +24,26 @@ def known_machine(monkeypatch):
     monkeypatch.setattr(defaults, "has_bfloat16", lambda _: True)
 
 
-def resolved(images=50_000, device=CPU, **options):
+def resolved(images=50_000, device=CPU, flops=2.5e11, **options):
     options = TrainOptions(**options)
-    init = choose_initial_weights(options, None, device)
+    work = defaults.affordable_work(options, flops)
+    init = choose_initial_weights(options, None, device, work)
     method = find_method(options.method).create(options.loss, init.config.traits)
     return defaults.resolve_config(
-        options, method, init, device, image_size=32, images=images, forward_flops=30_000_000
+        options,
+        method,
+        init,
+        device,
+        image_size=32,
+        images=images,
+        forward_flops=30_000_000,
+        work=work,
     )
 
 
 def test_the_backbone_and_size_follow_the_hardware():
     gpu, options, resnet = torch.device("cuda"), TrainOptions(), RandomWeights("resnet18")
-    assert [resolved(device=device).backbone for device in (CPU, gpu)] == ["swift_deep", "resnet18"]
+    assert [resolved(device=device).backbone for device in (CPU, gpu)] == ["twin_deep", "resnet18"]
     sizes = [defaults.choose_image_size(options, resnet, side, CPU) for side in (8, 28, 500)]
     assert sizes == [16, 28, 64]
     assert defaults.choose_image_size(options, resnet, 500, gpu) == 224
@@ -45,11 +53,26 @@ def test_the_backbone_and_size_follow_the_hardware():
 
 
 def test_a_short_budget_gets_the_smaller_network():
-    assert {resolved(minutes=3).backbone, resolved(steps=500).backbone} == {"swift"}
-    assert {resolved(minutes=10).backbone, resolved(steps=5000).backbone} == {"swift_deep"}
+    assert {resolved(minutes=3).backbone, resolved(steps=500).backbone} == {"twin"}
+    assert {resolved(minutes=10).backbone, resolved(steps=5000).backbone} == {"twin_deep"}
 
 
-def test_only_swift_puts_outputs_on_the_sphere_unasked():
+def test_the_speed_of_the_machine_counts_only_where_the_clock_does():
+    assert [resolved(minutes=3, flops=f).backbone for f in (2e11, 1e12)] == ["twin", "twin_deep"]
+    assert [resolved(minutes=1, flops=f).batch_size for f in (2e11, 1e12)] == [64, 128]
+    for budget in ({}, {"steps": 100}, {"epochs": 2}):
+        assert resolved(flops=1e9, **budget) == resolved(flops=1e14, **budget)
+
+
+@pytest.mark.parametrize("augment", ["digits", "radiographs", {"horizontal_flip": 0}])
+def test_left_and_right_are_kept_apart_if_the_views_keep_them_so(augment, capsys):
+    assert resolved(augment=augment).backbone == "swift_deep"
+    assert not capsys.readouterr().err
+    resolved(augment=augment, backbone="twin")
+    assert "cannot tell left from right" in capsys.readouterr().err
+
+
+def test_only_the_cpus_defaults_put_outputs_on_the_sphere_unasked():
     assert resolved().loss["sphere"]
     for options in ({"backbone": "compact"}, {"backbone": "resnet18"}, {"loss": {"sphere": False}}):
         assert not resolved(**options).loss["sphere"]
@@ -65,10 +88,11 @@ def test_the_batch_shrinks_with_a_notice(capsys):
     assert "shrinks from 256" in capsys.readouterr().err
 
 
-def test_only_long_runs_compile():
-    for device in (CPU, torch.device("cuda")):
-        assert [resolved(device=device, minutes=m).compile for m in (10, 120)] == [False, True]
-    assert [resolved(epochs=1).compile, resolved(epochs=1000).compile] == [False, True]
+def test_only_long_runs_on_a_gpu_compile():
+    gpu = torch.device("cuda")
+    assert [resolved(device=gpu, minutes=m).compile for m in (10, 120)] == [False, True]
+    assert [resolved(device=gpu, epochs=n).compile for n in (1, 1000)] == [False, True]
+    assert not resolved(minutes=120).compile
 
 
 def test_what_the_machine_lacks_is_not_used(monkeypatch, capsys):

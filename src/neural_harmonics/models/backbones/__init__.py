@@ -14,12 +14,15 @@ from neural_harmonics.models.backbones.hugging_face import TransformersConfig
 from neural_harmonics.models.backbones.levelled import LevelledConfig
 from neural_harmonics.models.backbones.swift import SwiftConfig
 from neural_harmonics.models.backbones.timm_models import TimmConfig
+from neural_harmonics.models.backbones.twin import TwinConfig
 from neural_harmonics.options import CUSTOM
 
 _OWN: dict[str, type[BackboneConfig]] = {
     "compact": CompactConfig,
     "swift": SwiftConfig,
     "swift_deep": SwiftConfig,
+    "twin": TwinConfig,
+    "twin_deep": TwinConfig,
 }
 
 
@@ -42,6 +45,7 @@ _FAMILIES = (
     SwiftConfig,
     TimmConfig,
     TransformersConfig,
+    TwinConfig,
 )
 
 

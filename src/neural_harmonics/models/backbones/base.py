@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -13,13 +13,22 @@ from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.options import CUSTOM
 
 
+class MuonSettings(NamedTuple):
+    """`companion_share` is the share of the rate that AdamW gets, for what Muon leaves to it."""
+
+    rate: float
+    weight_decay: float
+    momentum: float = 0.9
+    companion_share: float = 0.05
+
+
 @dataclass(frozen=True, kw_only=True)
 class BackboneTraits:
     """How a family of networks is best trained. The defaults are safe for one that we do not know.
 
     Attributes:
         optimizer: The default from random weights. Muon suits convolutions that BatchNorm follows.
-        muon: The peak learning rate and the weight decay, with Muon.
+        muon: Muon's settings, of which the rate and the decay are only defaults.
         early_scale: The default size of the early views, as a share of the image size.
         projector_width: The default width of the projector's first layer.
         prefers_sphere: A loss that can put its outputs on a sphere does so by default.
@@ -28,10 +37,11 @@ class BackboneTraits:
         may_skip_parameters: Its forward pass may leave some parameters without a gradient.
         may_be_wrapped: No export needs it bare, so training may end by levelling it.
         may_shrink_to_a_point: It may convolve a 1 × 1 map, if the image is small.
+        ignores_mirroring: It cannot learn to tell an image from its mirror image.
     """
 
     optimizer: Literal["muon", "adamw"] = "adamw"
-    muon: tuple[float, float] = (0.06, 0.1)
+    muon: MuonSettings = MuonSettings(0.06, 0.1)  # noqa: RUF009
     early_scale: float = 1.0
     projector_width: int = 512
     prefers_sphere: bool = False
@@ -40,6 +50,7 @@ class BackboneTraits:
     may_skip_parameters: bool = False
     may_be_wrapped: bool = False
     may_shrink_to_a_point: bool = True
+    ignores_mirroring: bool = False
 
 
 CONVOLUTIONAL = BackboneTraits(optimizer="muon", early_scale=0.75, supports_cuda_graph=True)
@@ -112,20 +123,28 @@ class FittedLayer(nn.Module, ABC):
         """`images` are standardised."""
 
 
-class Levellable(ABC):
+class Levellable(nn.Module, ABC):
     """A backbone whose last, linear layer is solved for after the last step.
 
     Attributes:
-        summarised: How many of its last maps it summarises.
-        levelling: The matrix from those summaries to the features, once it is solved for.
+        levelling: The matrix from its summaries to the features, once that is solved for.
     """
 
-    summarised: int
     levelling: Tensor | None
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("levelling", None)
+        self.register_load_state_dict_pre_hook(_expect_levelling)
 
     @abstractmethod
     def summarise(self, images: Tensor) -> Tensor:
         """Shape (N, d). The first columns are the features of the network before levelling."""
+
+
+def _expect_levelling(network: Levellable, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    stored, like = state.get(f"{prefix}levelling"), next(network.parameters())
+    network.levelling = None if stored is None else like.new_empty(stored.shape)
 
 
 def pooled(output: Tensor) -> Tensor:

@@ -34,14 +34,16 @@ class CompactConfig(BackboneConfig):
         return CompactNet(**self.shape)
 
 
-def design_stack(size: int, channels: int, layers: list[list[int]]) -> dict[str, Any]:
+def design_stack(
+    size: int, channels: int, layers: list[list[int]], stem_width: int = 48
+) -> dict[str, Any]:
     """The arguments of a `CompactNet` that brings an image down to about 4 × 4 positions."""
     stride = 1 if size < 16 else 2 if size < 96 else 4
     kernel = stride + 2
     extra_halvings = max(0, round(math.log2(size / stride / _FINAL_GRID)) - 2)
     return {
         "channels": channels,
-        "stem": [min(2 * channels * kernel**2, max(48, 8 * channels)), kernel, stride],
+        "stem": [min(2 * channels * kernel**2, max(stem_width, 8 * channels)), kernel, stride],
         "layers": [*[[64, 3, 2, 1]] * extra_halvings, *layers],
     }
 
@@ -65,9 +67,13 @@ class WhiteningStem(FittedLayer):
     def fit(self, images: Tensor) -> None:
         width, _, kernel, _ = self.filters.shape
         patches = functional.unfold(images, kernel, stride=self.stride).mT.flatten(0, 1)
-        variances, directions = torch.linalg.eigh((patches.T @ patches / len(patches)).double())
+        variances, directions = self.components((patches.T @ patches / len(patches)).double())
         leading = (directions / (variances + _VARIANCE_FLOOR).sqrt()).T[-(width // 2) :]
         self.filters.copy_(torch.cat([leading, -leading]).view(self.filters.shape))
+
+    def components(self, moments: Tensor) -> tuple[Tensor, Tensor]:
+        """The variances in rising order, and their directions as columns."""
+        return torch.linalg.eigh(moments)
 
 
 class CompactNet(nn.Sequential):

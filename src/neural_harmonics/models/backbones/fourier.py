@@ -21,14 +21,18 @@ class FourierConv2d(nn.Conv2d):
     """A Conv2d that takes the short cut where it pays: training on a CPU."""
 
     def forward(self, maps: Tensor) -> Tensor:
-        if (
-            self.training
-            and maps.is_cpu
-            and (self.kernel_size, self.stride, self.padding) == ((3, 3), (1, 1), (1, 1))
-            and maps.shape[2] == maps.shape[3] in _SIDES
-        ):
-            return convolve(maps, self.weight)
-        return super().forward(maps)
+        return (
+            convolve(maps, self.weight) if pays_to_transform(self, maps) else super().forward(maps)
+        )
+
+
+def pays_to_transform(layer: nn.Conv2d, maps: Tensor) -> bool:
+    return (
+        layer.training
+        and maps.is_cpu
+        and (layer.kernel_size, layer.stride, layer.padding) == ((3, 3), (1, 1), (1, 1))
+        and maps.shape[2] == maps.shape[3] in _SIDES
+    )
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]

@@ -1,4 +1,4 @@
-"""The networks that give the most accuracy for their time on a CPU."""
+"""The default networks on a CPU for images that differ from their mirror images."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -6,7 +6,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from neural_harmonics.models.backbones.base import BackboneConfig, Levellable
+from neural_harmonics.models.backbones.base import BackboneConfig, Levellable, MuonSettings
 from neural_harmonics.models.backbones.compact import CompactConfig, CompactNet, design_stack
 
 
@@ -15,7 +15,10 @@ class SwiftConfig(BackboneConfig):
     kind = "swift"
     # Levelling must keep what the projector's first layer reads, so a narrow one leaves it room.
     traits = replace(
-        CompactConfig.traits, muon=(0.08, 0.05), projector_width=256, prefers_sphere=True
+        CompactConfig.traits,
+        muon=MuonSettings(0.08, 0.05),
+        projector_width=256,
+        prefers_sphere=True,
     )
 
     shape: dict[str, Any] = field(default_factory=dict)
@@ -39,8 +42,6 @@ class SwiftNet(CompactNet, Levellable):
     def __init__(self, summarised: int, **stack: Any) -> None:
         super().__init__(**stack)
         self.summarised = summarised
-        self.register_buffer("levelling", None)
-        self.register_load_state_dict_pre_hook(_expect_levelling)
 
     def forward(self, images: Tensor) -> Tensor:
         if self.levelling is None:
@@ -72,8 +73,3 @@ def bends(maps: Tensor) -> Tensor:
         wave = 2 * (2 * torch.pi * places[:, None]).cos()
         parts.append((line * wave.to(line.dtype)).mean(1))
     return torch.cat(parts, 1)
-
-
-def _expect_levelling(network: SwiftNet, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
-    stored, like = state.get(f"{prefix}levelling"), next(network.parameters())
-    network.levelling = None if stored is None else like.new_empty(stored.shape)

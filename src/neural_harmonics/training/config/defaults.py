@@ -35,17 +35,28 @@ _LAST_BLOCKS = 2
 # Levelling must keep what the projector's first layer reads, so a narrow one leaves it room.
 _WIDTH_FOR_LEVELLING = 128
 _EPOCHS = 200
-_MINUTES_WORTH_DEPTH, _STEPS_WORTH_DEPTH = 5, 1500
+# A timed run's work is its seconds times the machine's speed. Two cores do 10 to 50e12 a minute.
+_WORK_WORTH_DEPTH, _STEPS_WORTH_DEPTH = 80e12, 1500
+# With less work than this, more steps teach more than larger ones.
+_WORK_WORTH_A_FULL_BATCH = 25e12
 _MOST_MINUTES = {"cpu": 10.0, "cuda": 60.0}
-# Compiling happens again for full-size views, and must be brief beside the fifth that has them.
 _MINUTES_WORTH_COMPILING = 30
 
 
-def default_backbone(options: TrainOptions, device: torch.device) -> str:
+def affordable_work(options: TrainOptions, flops: float) -> float:
+    """Operations in the budget. Only a budget in minutes depends on the speed of the machine."""
+    return 60 * options.minutes * flops if options.minutes else math.inf
+
+
+def default_backbone(options: TrainOptions, device: torch.device, work: float) -> str:
     if device.type != "cpu":
         return "resnet18"
-    minutes, steps = options.minutes or math.inf, options.steps or math.inf
-    return "swift" if minutes < _MINUTES_WORTH_DEPTH or steps < _STEPS_WORTH_DEPTH else "swift_deep"
+    is_short = work < _WORK_WORTH_DEPTH or (options.steps or math.inf) < _STEPS_WORTH_DEPTH
+    return ("twin" if _mirrors(options) else "swift") + ("" if is_short else "_deep")
+
+
+def _mirrors(options: TrainOptions) -> bool:
+    return options.augment != CUSTOM and resolve_augmentation(options.augment).horizontal_flip > 0
 
 
 def choose_image_size(
@@ -75,13 +86,21 @@ def resolve_config(
     forward_flops: int,
     processes: int = 1,
     blocks: int = 0,
+    work: float = math.inf,
 ) -> ResolvedConfig:
     """`blocks` counts those of the backbone, if it is a transformer."""
     backbone, last_blocks = init.config.traits, _choose_last_blocks(options, init, blocks)
     if isinstance(last_blocks, int) and backbone.may_be_wrapped:
         backbone = replace(backbone, projector_width=_WIDTH_FOR_LEVELLING)
     views = options.views or method.default_views
-    batch_size = _choose_batch_size(options, device, image_size, views, images, processes)
+    if backbone.ignores_mirroring and options.augment != CUSTOM and not _mirrors(options):
+        logger.warning(
+            f"{init.config.name} cannot tell left from right, and this augmentation keeps them "
+            "apart. If they matter, train swift instead."
+        )
+    usual = _VIEWS_PER_STEP[device.type][(image_size > 40) + (image_size > 128)] // views
+    usual //= 2 if work < _WORK_WORTH_A_FULL_BATCH else 1
+    batch_size = _choose_batch_size(options, usual, images, processes)
     bfloat16 = _uses_bfloat16(options, device, backbone, image_size)
     # The backward pass costs two forward passes.
     step_minutes = 3 * forward_flops * views * batch_size / nominal_flops(device, bfloat16) / 60
@@ -90,7 +109,7 @@ def resolve_config(
     )
 
     optimizer = options.optimizer or ("adamw" if options.init else backbone.optimizer)
-    rates = _FROM_TRAINED if options.init else {**_FROM_RANDOM, "muon": backbone.muon}
+    rates = _FROM_TRAINED if options.init else {**_FROM_RANDOM, "muon": backbone.muon[:2]}
     rate, decay = rates[optimizer]
     shrinks = image_size >= _SMALLEST_TO_SHRINK and not options.init
     projector = method.default_projector(backbone, batch_size)
@@ -118,7 +137,7 @@ def resolve_config(
         "batch_size": batch_size,
         "device": str(device) if processes == 1 else device.type,
         "precision": "bfloat16" if bfloat16 else "float32",
-        "compile": _compiles(options, device, minutes, processes),
+        "compile": _compiles(options, device, minutes),
     }
     return ResolvedConfig(**defaults | given | settled)
 
@@ -133,13 +152,13 @@ def _choose_last_blocks(
     return options.last_blocks or (_LAST_BLOCKS if is_gentle else "all")
 
 
-def _compiles(options: TrainOptions, device: torch.device, minutes: float, processes: int) -> bool:
+def _compiles(options: TrainOptions, device: torch.device, minutes: float) -> bool:
     if options.compile and not can_compile(device):
         logger.warning(
             "torch.compile needs a compiler and Python's headers, so training runs without it."
         )
-    # On CPUs every BatchNorm waits for the other processes, which leaves little to fuse.
-    pays = minutes >= _MINUTES_WORTH_COMPILING and (device.type == "cuda" or processes == 1)
+    # On a CPU nearly all the time goes to library kernels, and compiling gains nothing.
+    pays = minutes >= _MINUTES_WORTH_COMPILING and device.type == "cuda"
     return (pays if options.compile is None else options.compile) and can_compile(device)
 
 
@@ -162,20 +181,12 @@ def _uses_bfloat16(
     return False
 
 
-def _choose_batch_size(
-    options: TrainOptions,
-    device: torch.device,
-    image_size: int,
-    views: int,
-    images: int,
-    processes: int,
-) -> int:
+def _choose_batch_size(options: TrainOptions, usual: int, images: int, processes: int) -> int:
     if options.batch_size and options.batch_size > images:
         logger.warning(
             f"The batch shrinks from {options.batch_size} to the {images} images that there are."
         )
-    usual = _VIEWS_PER_STEP[device.type][(image_size > 40) + (image_size > 128)] // views
-    wanted = min(options.batch_size or max(usual, processes), images)
+    wanted = min(options.batch_size or max(usual, processes, 2), images)
     if wanted % processes and (wanted == options.batch_size or wanted < processes):
         raise HarmonicsError(
             f"A batch of {wanted} images cannot be shared equally among {processes} processes. "

@@ -28,11 +28,11 @@ class TrainOptions(DataOptions, ReadOptions):
         method: The method: rqmin, vicreg, simclr, barlow_twins, dcl, dclw, simsiam, wmse or
             spectral_contrastive.
         recipe: The paper's settings for cifar10, cifar100 or imagenet100. Other options win.
-        backbone: swift or swift_deep (the defaults on a CPU), compact, or any timm model.
+        backbone: twin, twin_deep, swift, swift_deep, compact, or any timm model.
         init: Weights to start from: a timm or Hugging Face name, a file, or an earlier run.
         epochs: Train for this many passes over the images.
         steps: Train for this many steps.
-        minutes: Train for this long, preparation included.
+        minutes: End after this long, preparation and report included.
         batch_size: Images in a step.
         image_size: Side of the square that the network sees, in pixels.
         augment: A preset: photos, overhead, microscope, radiographs, digits or text. Or a mapping
@@ -54,7 +54,7 @@ class TrainOptions(DataOptions, ReadOptions):
         last_blocks: With init, how many of a transformer's blocks are trained, or all for the
             whole network. The default is 2.
         precision: bfloat16, which is used only where the hardware has it, or float32.
-        compile: Whether to use torch.compile: true or false. By default, only in long runs.
+        compile: Whether to use torch.compile: true or false. By default, only in long GPU runs.
         checkpoint_minutes: The time between checkpoints.
         tensorboard: Also log to the run's tensorboard folder.
         stream: Decode images at each step and cache none, for data too large to cache.

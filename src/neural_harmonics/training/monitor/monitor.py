@@ -58,12 +58,14 @@ class Monitor:
         self,
         encoder: Encoder,
         config: ResolvedConfig,
-        draw_sample: Callable[[], Sample],
+        draw_sample: Callable[[int], Sample],
+        sample_size: int,
         log: Callable[[Record], None],
         processes: int = 1,
     ) -> None:
         self._encoder, self._config, self._log = encoder, config, log
-        self._sample = cache(draw_sample)
+        self._sample_size = sample_size
+        self._sample = cache(lambda: draw_sample(self._sample_size))
         self._batch_size = config.views * config.batch_size // processes
         self._schedule = CheckSchedule()
         self._checks: list[Record] = []
@@ -73,6 +75,7 @@ class Monitor:
     def resume(self, checks: list[Record], untrained: Encoder, progress: float) -> None:
         self._checks, self._schedule, start = checks, CheckSchedule(progress), time.monotonic()
         if checks:
+            self._sample_size = checks[0]["images"]  # It may have depended on the machine's speed.
             with self._harmless():
                 self._first = self._latest = self._outputs(untrained, is_calibrated=True)
                 self._schedule.spend(time.monotonic() - start)

@@ -16,9 +16,12 @@ from neural_harmonics.evaluation.splits import Labels, Rows
 from neural_harmonics.logs import silenced
 from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.training.config.resolved import ResolvedConfig
+from neural_harmonics.training.timetable import Timetable
 
 _SAMPLE_STREAM = 2
 _FEWEST_IMAGES, _MOST_IMAGES = 256, 1024
+# A check takes at most this share of a budget in minutes, unless that leaves it too few images.
+_TIME_FOR_A_CHECK, _FEWEST_IN_HASTE = 0.02, 32
 FEWEST_LABELS = 20
 
 
@@ -36,14 +39,17 @@ class Sample:
 
     @classmethod
     def draw(
-        cls, encoder: Encoder, cached: CachedImages, make_views: Views, config: ResolvedConfig
+        cls,
+        encoder: Encoder,
+        cached: CachedImages,
+        make_views: Views,
+        config: ResolvedConfig,
+        count: int,
     ) -> Self:
         rng, by_row = (
             np.random.default_rng([config.seed, _SAMPLE_STREAM]),
             labels_if_readable(cached.source),
         )
-        # Tied to the size of a step, so that a check costs a few steps whatever the network.
-        count = min(max(2 * config.views * config.batch_size, _FEWEST_IMAGES), _MOST_IMAGES)
         rows = draw_rows([by_row[row] for row in cached.index.rows], count, rng)
         return cls.of_rows(
             encoder, cached, rows, make_views, config.image_size, config.batch_size, rng
@@ -69,6 +75,12 @@ class Sample:
             by_row = labels_if_readable(cached.source)
         labels = [by_row[cached.index.rows[row]] for row in rows]
         return cls(torch.cat(parts, 1), [ids[row] for row in rows], labels)
+
+
+def sample_size(config: ResolvedConfig, timetable: Timetable) -> int:
+    """Tied to the size of a step, so that a check costs a few steps whatever the network."""
+    usual = min(max(2 * config.views * config.batch_size, _FEWEST_IMAGES), _MOST_IMAGES)
+    return int(min(usual, max(timetable.images(_TIME_FOR_A_CHECK) / 3, _FEWEST_IN_HASTE)))
 
 
 def draw_rows(labels: Texts, count: int, rng: np.random.Generator) -> Rows:

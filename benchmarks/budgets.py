@@ -1,0 +1,97 @@
+"""What a budget in minutes gives: the stopwatch's time for the whole command, and the accuracy.
+
+    python benchmarks/budgets.py TRAIN TEST --minutes 10 --seeds 0 1 2 --out runs
+    python benchmarks/budgets.py TRAIN TEST --minutes 10 --checkout ../other --out other-runs
+
+Only the budget and the seed are set. A run of one step first puts the images in the cache. With no
+TEST, the accuracies are cross-validated within TRAIN.
+"""
+
+import argparse
+import os
+import time
+from collections.abc import Iterator
+from itertools import product
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+from against_checkout import THIS, harmonics
+from judging import NEIGHBOURS
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import RepeatedStratifiedKFold, StratifiedShuffleSplit, cross_val_score
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.preprocessing import normalize
+from threadpoolctl import threadpool_limits
+
+import neural_harmonics as nh
+from neural_harmonics.data.dataset import open_dataset
+from neural_harmonics.logs import silenced
+from neural_harmonics.runs.files import METRICS_FILE, read_records
+
+LABELS_A_CLASS, DRAWS = 10, 20
+Split = tuple[np.ndarray, np.ndarray]
+
+
+def splits(labels: np.ndarray, training: int) -> list[Split]:
+    if training < len(labels):
+        return [(np.arange(training), np.arange(training, len(labels)))]
+    return list(RepeatedStratifiedKFold(n_repeats=4, random_state=0).split(labels, labels))
+
+
+def with_few_labels(labels: np.ndarray, whole: list[Split]) -> Iterator[Split]:
+    count = LABELS_A_CLASS * len(set(labels))
+    for known, scored in whole:
+        draws = StratifiedShuffleSplit(DRAWS // len(whole), train_size=count, random_state=0)
+        yield from ((known[rows], scored) for rows, _ in draws.split(known, labels[known]))
+
+
+def accuracies(run: Path, data: list[str]) -> tuple[float, float]:
+    """kNN's with every label, and a logistic regression's with a few."""
+    with silenced():
+        parts = [nh.load(run).embed(each) for each in data]
+    features = normalize(np.concatenate(parts))
+    labels = np.concatenate([open_dataset(each).whole().labels() for each in data])
+    whole = splits(labels, len(parts[0]))
+    knn = cross_val_score(KNeighborsClassifier(NEIGHBOURS), features, labels, cv=whole)
+    with threadpool_limits(1):
+        few = with_few_labels(labels, whole)
+        linear = cross_val_score(LogisticRegression(C=100, max_iter=500), features, labels, cv=few)
+    return knn.mean(), linear.mean()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("train")
+    parser.add_argument("test", nargs="?")
+    parser.add_argument("--minutes", type=float, nargs="+", default=[10])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0])
+    parser.add_argument("--checkout", type=Path, default=THIS, help="the code that trains")
+    parser.add_argument("--out", type=Path, required=True, help="for the runs")
+    given = parser.parse_args()
+    data, found = [given.train, *filter(None, [given.test])], {each: [] for each in given.minutes}
+    # Each release drops the cached images of the others.
+    os.environ["HARMONICS_CACHE"] = str(given.out / "cache")
+
+    def train(run: Path, options: str) -> None:
+        harmonics(
+            given.checkout, "train", given.train, f"--out={run}", "--overwrite", *options.split()
+        )
+
+    train(given.out / "warm-up", "--steps 1")
+    print("| Minutes | Seed | Seconds | Steps | kNN | Linear, ten labels a class |")
+    print("|---|---|---|---|---|---|")
+    for minutes, seed in product(given.minutes, given.seeds):
+        run, start = given.out / f"{minutes:g}-minutes-{seed}", time.perf_counter()
+        train(run, f"--minutes {minutes} --seed {seed}")
+        seconds, steps = time.perf_counter() - start, read_records(run / METRICS_FILE)[-1]["step"]
+        knn, linear = accuracies(run, data)
+        found[minutes].append(knn)
+        cells = f"{minutes:g} | {seed} | {seconds:.1f} | {steps:,} | {knn:.2%} | {linear:.2%}"
+        print(f"| {cells} |", flush=True)
+    for minutes, each in found.items():
+        print(f"Mean kNN accuracy in {minutes:g} minutes: {fmean(each):.2%}")
+
+
+if __name__ == "__main__":
+    main()

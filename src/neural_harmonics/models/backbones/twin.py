@@ -1,0 +1,156 @@
+"""The default networks on a CPU, and their recipe.
+
+They are equivariant to mirroring (Cohen and Welling, 2016). Each filter has a twin, its mirror
+image, so what is learned of a shape that faces left is known of one that faces right. The first
+half of a map's channels come from the filters, and the second half from their twins.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from neural_harmonics.models.backbones.base import (
+    BackboneConfig,
+    BackboneTraits,
+    Levellable,
+    MuonSettings,
+)
+from neural_harmonics.models.backbones.compact import WhiteningStem, design_stack
+from neural_harmonics.models.backbones.fourier import convolve, pays_to_transform
+from neural_harmonics.models.backbones.swift import SwiftConfig, halves
+
+# Each layer's width, kernel, stride and pooling.
+_LAYERS = {
+    "twin": [[64, 3, 1, 2], [192, 3, 1, 2], [512, 3, 1, 1]],
+    "twin_deep": [[64, 3, 1, 2], [192, 3, 1, 2], [384, 3, 1, 1], [512, 1, 1, 1]],
+}
+_MUON = MuonSettings(rate=0.13, weight_decay=0.05, momentum=0.8, companion_share=0.02)
+_TRAITS = {
+    "twin": replace(SwiftConfig.traits, muon=_MUON, ignores_mirroring=True),
+    # It is for longer runs, in which the same decay would forget more.
+    "twin_deep": replace(
+        SwiftConfig.traits, muon=_MUON._replace(weight_decay=0.025), ignores_mirroring=True
+    ),
+}
+_STEM_WIDTH = 32
+# Beside a whitened patch's mean square, which is about 1. Fainter patches stay faint.
+_CONTRAST_FLOOR = 0.6
+
+
+@dataclass(frozen=True)
+class TwinConfig(BackboneConfig):
+    kind = "twin"
+
+    shape: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def traits(self) -> BackboneTraits:
+        return _TRAITS[self.name]
+
+    @property
+    def format(self) -> int:
+        return 5
+
+    def for_images(self, size: int, channels: int) -> Self:
+        return replace(self, shape=design_stack(size, channels, _LAYERS[self.name], _STEM_WIDTH))
+
+    def build(self) -> nn.Module:
+        return TwinNet(**self.shape)
+
+
+class TwinNet(Levellable):
+    """The arguments are those of `CompactNet`. Its features are shared by each pair of twins."""
+
+    def __init__(self, channels: int, stem: Sequence[int], layers: Sequence[Sequence[int]]) -> None:
+        super().__init__()
+        self.stem, self.blocks = TwinStem(channels, *stem), nn.ModuleList()
+        before = len(self.stem.filters)
+        for width, kernel, stride, pool in layers:
+            self.blocks.append(TwinBlock(before, width, kernel, stride, pool))
+            before = width
+
+    def forward(self, images: Tensor) -> Tensor:
+        if self.levelling is None:
+            return halves(self._maps(images)[-1])
+        return self.summarise(images) @ self.levelling
+
+    def summarise(self, images: Tensor) -> Tensor:
+        """The halves of the last map, then the root mean squares of those of all but the first."""
+        maps = self._maps(images)
+        # The small term keeps the root's gradient finite, for a run that starts from this one.
+        energies = [(halves(each.relu().square()) + 1e-4).sqrt() for each in maps[1:]]
+        return torch.cat([halves(maps[-1]), *energies], 1)
+
+    def _maps(self, images: Tensor) -> list[Tensor]:
+        maps, twins, folded = self.stem(images), self.stem.twins, []
+        for block in self.blocks:
+            folded.append(block(maps, twins))
+            maps = _unfold(folded[-1])
+            twins = torch.arange(width := maps.shape[1], device=maps.device).roll(width // 2)
+        return folded
+
+
+class TwinStem(WhiteningStem):
+    """It also evens out the patches' contrast. `twins` gives each channel's mirror image."""
+
+    twins: Tensor
+
+    def __init__(self, channels: int, width: int, kernel: int, stride: int) -> None:
+        super().__init__(channels, width, kernel, stride)
+        self.register_buffer("twins", torch.arange(len(self.filters)))
+
+    def forward(self, images: Tensor) -> Tensor:
+        maps = super().forward(images)
+        energy = torch.linalg.vector_norm(maps, dim=1, keepdim=True).square() * 2 / maps.shape[1]
+        return maps * (energy + _CONTRAST_FLOOR).rsqrt().to(maps.dtype)
+
+    def fit(self, images: Tensor) -> None:
+        super().fit(images)
+        # A symmetric filter is its own twin, and an antisymmetric one's is its negative.
+        is_odd = (self.filters * self.filters.flip(3)).sum((1, 2, 3)) < 0
+        own = torch.arange(len(is_odd), device=is_odd.device)
+        self.twins.copy_(torch.where(is_odd, own.roll(len(own) // 2), own))
+
+    def components(self, moments: Tensor) -> tuple[Tensor, Tensor]:
+        """Those of the patches together with their mirror images, so each is even or odd."""
+        identity = torch.eye(len(moments)).to(moments)
+        mirror = identity.unflatten(1, self.filters.shape[1:]).flip(3).flatten(1)
+        moments = (moments + mirror @ moments @ mirror) / 2
+        # The shift parts the even from the odd, which could otherwise mix where variances tie.
+        directions = torch.linalg.eigh(moments + (1 + moments.trace()) * mirror).eigenvectors
+        variances, order = (directions * (moments @ directions)).sum(0).sort()
+        return variances, directions[:, order]
+
+
+class TwinBlock(nn.Module):
+    """Convolution, pooling, BatchNorm and GELU. Twins share all their parameters."""
+
+    def __init__(self, before: int, width: int, kernel: int, stride: int, pool: int) -> None:
+        super().__init__()
+        self.convolution = nn.Conv2d(before, width // 2, kernel, stride, kernel // 2, bias=False)
+        self.pool = nn.MaxPool2d(pool, ceil_mode=True) if pool > 1 else nn.Identity()
+        self.norm = nn.BatchNorm2d(width // 2)
+
+    def forward(self, maps: Tensor, twins: Tensor) -> Tensor:
+        """The result is folded. `twins` says how mirroring permutes the channels of `maps`."""
+        layer = self.convolution
+        taps = layer.weight.permute(0, 2, 3, 1)
+        weight = torch.cat([taps, taps.index_select(3, twins).flip(2)]).permute(0, 3, 1, 2)
+        if pays_to_transform(layer, maps):
+            maps = convolve(maps, weight)
+        else:
+            maps = functional.conv2d(maps, weight, None, layer.stride, layer.padding)
+        return functional.gelu(self.norm(_fold(self.pool(maps))))
+
+
+def _fold(maps: Tensor) -> Tensor:
+    """From (N, 2C, H, W) to (N, C, H, 2W), with twins side by side. Channels-last needs no copy."""
+    return maps.permute(0, 2, 3, 1).unflatten(3, (2, -1)).flatten(2, 3).permute(0, 3, 1, 2)
+
+
+def _unfold(maps: Tensor) -> Tensor:
+    return maps.permute(0, 2, 3, 1).unflatten(2, (-1, 2)).flatten(3).permute(0, 3, 1, 2)
