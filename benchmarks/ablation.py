@@ -1,4 +1,4 @@
-"""What each part of the default recipe is worth, at equal time, on a split of the training images.
+"""What each part of swift's recipe is worth, at equal time, on a split of the training images.
 
 python benchmarks/ablation.py TRAIN --seconds 60
 """
@@ -23,7 +23,7 @@ def reshaped(**changes: Any) -> AbstractContextManager[Any]:
 
 # For each row, options of train, and a change to parts that have no option.
 ROWS: dict[str, tuple[dict[str, Any], AbstractContextManager[Any]]] = {
-    "The defaults": ({}, nullcontext()),
+    "The whole recipe": ({}, nullcontext()),
     "AdamW for Muon": ({"optimizer": "adamw", "learning_rate": 3e-3}, nullcontext()),
     "No levelling": ({}, patch("neural_harmonics.training.calibration.Calibrator.level")),
     "Direct convolutions": ({}, patch("neural_harmonics.models.backbones.fourier._SIDES", ())),
@@ -41,6 +41,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     given = parser.parse_args()
     course, budget = Course.open(given.train), {"minutes": given.seconds / 60, "device": "cpu"}
+    budget["backbone"] = "swift"
     print("| Recipe | kNN accuracy | Each seed |\n|---|---|---|")
     for name, (options, change) in ROWS.items():
         with change:

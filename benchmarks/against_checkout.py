@@ -29,7 +29,7 @@ RUNS = [
         for backbone in ("swift", "swift_deep", "compact", "resnet18")
         for method in ("rqmin", "vicreg", "simsiam")
     ),
-    (1, "--method wmse --optimizer adamw --augment digits"),
+    (1, "--backbone swift --method wmse --optimizer adamw --augment digits"),
     (1, "--recipe cifar10 --backbone compact --method barlow_twins"),
     (1, "--init FIRST"),
     (1, "--init resnet18.a1_in1k --method simsiam"),

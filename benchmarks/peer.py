@@ -6,46 +6,27 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import torch
+from judging import SIZE
 from lightly.loss import BarlowTwinsLoss, NTXentLoss, VICRegLoss
 from lightly.models.modules import heads
 from lightly.transforms import VICRegTransform
 from lightly.transforms.utils import IMAGENET_NORMALIZE
+from networks import autocast, plain_backbone
 from PIL import Image
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset, RandomSampler
 from torchvision.transforms.functional import normalize
 
 from neural_harmonics.augment.presets import PRESETS, Augmentation
-from neural_harmonics.hardware import has_bfloat16, tuned_for_throughput
-from neural_harmonics.models.backbones import backbone_config
+from neural_harmonics.hardware import tuned_for_throughput
 from neural_harmonics.models.backbones.base import measure_backbone
 
-SIZE, WARM_UP = 32, 0.05
-# Each layer's width, kernel and stride.
-NETWORKS = {
-    "five-layer": [(32, 2, 2), (64, 3, 2), (64, 3, 1), (128, 3, 2), (256, 3, 1)],
-    "wide": [(48, 4, 2), (96, 3, 2), (192, 3, 2), (256, 3, 1), (512, 1, 1)],
-}
+WARM_UP = 0.05
 METHODS = {
     "simclr": (heads.SimCLRProjectionHead, lambda: NTXentLoss(temperature=0.2)),
     "vicreg": (heads.VICRegProjectionHead, VICRegLoss),
     "barlow_twins": (heads.BarlowTwinsProjectionHead, BarlowTwinsLoss),
 }
-
-
-def plain_backbone(network: str) -> nn.Module:
-    if network not in NETWORKS:
-        return backbone_config(network).for_images(SIZE, 3).build()
-    layers, before = [], 3
-    for width, kernel, stride in NETWORKS[network]:
-        convolution = nn.Conv2d(before, width, kernel, stride, (kernel - 1) // 2, bias=False)
-        layers += [convolution, nn.BatchNorm2d(width), nn.ReLU(inplace=True)]
-        before = width
-    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())
-
-
-def autocast(device: torch.device) -> torch.autocast:
-    return torch.autocast(device.type, torch.bfloat16, enabled=has_bfloat16(device))
 
 
 @dataclass(frozen=True)

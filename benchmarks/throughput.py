@@ -23,8 +23,8 @@ from itertools import repeat
 from pathlib import Path
 
 import torch
-from judging import decoded
-from peer import SIZE, Peer, Settings, autocast, plain_backbone
+from judging import SIZE, decoded
+from networks import autocast, plain_backbone
 from torch import Tensor, nn
 
 import neural_harmonics as nh
@@ -61,6 +61,8 @@ class Work:
 
 
 def time_lightly(work: Work, workers: int, tuned: bool) -> float:
+    from peer import Peer, Settings  # The other contenders run without lightly.
+
     views = resolve_augmentation(AUGMENT)
     settings = Settings("vicreg", work.network, RATE, workers, BATCH, PROJECTOR[0], views)
     peer = Peer(settings, work.device)

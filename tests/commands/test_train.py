@@ -152,7 +152,8 @@ def test_a_budget_in_minutes_is_used_up_and_not_overrun(
     last = records(tmp_path)[-1]
     config = YAML().load(tmp_path / "config.yaml")
     assert (last["step"], config["minutes"]) == (steps, 5)
-    assert 0 < last["learning_rate"] < 0.06 * config["learning_rate"]
+    # The middle of the last step may lie 1.5 steps before the end, of the 22 that are scheduled.
+    assert 0 < last["learning_rate"] < 0.07 * config["learning_rate"]
 
 
 def test_the_callers_random_state_is_untouched(pixels, tmp_path):

@@ -23,7 +23,7 @@ from neural_harmonics.data.formats.common import ReadOptions
 from neural_harmonics.display.page import conclude
 from neural_harmonics.distributed import SINGLE_PROCESS, Distributed
 from neural_harmonics.errors import HarmonicsError, require
-from neural_harmonics.hardware import Speed, has_bfloat16, seed_torch
+from neural_harmonics.hardware import seed_torch
 from neural_harmonics.logs import logger, timed, warn_on_failure
 from neural_harmonics.losses.terms import Terms
 from neural_harmonics.methods import find_method
@@ -51,6 +51,7 @@ from neural_harmonics.training.config.defaults import (
     affordable_work,
     cached_size,
     choose_image_size,
+    machine_speed,
     resolve_config,
 )
 from neural_harmonics.training.config.options import (
@@ -108,8 +109,7 @@ class Trainer:
         if options.tensorboard:
             require_tensorboard()
 
-        bfloat16 = options.precision != "float32" and has_bfloat16(self.device)
-        speed = distributed.on_main(lambda: Speed.measure(self.device, bfloat16))
+        speed = distributed.on_main(lambda: machine_speed(options, self.device))
         work = affordable_work(options, speed.flops * distributed.world_size)
         method = find_method(options.method if custom.loss is None else custom.loss)
         init = (

@@ -12,7 +12,7 @@ import torch
 from neural_harmonics.augment.presets import resolve_augmentation
 from neural_harmonics.data.resizing import require_worth_enlarging
 from neural_harmonics.errors import HarmonicsError, require
-from neural_harmonics.hardware import can_compile, has_bfloat16, nominal_flops
+from neural_harmonics.hardware import Speed, can_compile, has_bfloat16, nominal_flops
 from neural_harmonics.logs import logger
 from neural_harmonics.methods.base import Method
 from neural_harmonics.models.backbones.base import BackboneTraits
@@ -41,6 +41,14 @@ _WORK_WORTH_DEPTH, _STEPS_WORTH_DEPTH = 80e12, 1500
 _WORK_WORTH_A_FULL_BATCH = 25e12
 _MOST_MINUTES = {"cpu": 10.0, "cuda": 60.0}
 _MINUTES_WORTH_COMPILING = 30
+
+
+def machine_speed(options: TrainOptions, device: torch.device) -> Speed:
+    """It is measured only if the budget may be in minutes."""
+    bfloat16 = options.precision != "float32" and has_bfloat16(device)
+    if options.steps or options.epochs:
+        return Speed(nominal_flops(device, bfloat16))
+    return Speed.measure(device, bfloat16)
 
 
 def affordable_work(options: TrainOptions, flops: float) -> float:

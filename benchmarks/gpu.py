@@ -1,0 +1,208 @@
+"""Everything that needs a GPU, in order of importance, within a time limit.
+
+    python benchmarks/gpu.py CIFAR10 --minutes 10 --out gpu
+
+CIFAR10 is a folder that holds train and test. Each stage has a process and a time-out of its own,
+and adds its results to OUT/results.jsonl as they come. The same command goes on with the stages
+that have not ended. Nothing is downloaded. Linux only.
+"""
+
+import argparse
+import json
+import multiprocessing
+import os
+import signal
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import timm
+from judging import Course, decoded
+from throughput import IMAGES, Work, time_lightly, time_ours
+from timm.models._hub import save_for_hf
+
+import neural_harmonics as nh
+from neural_harmonics.hardware import pick_device
+from neural_harmonics.methods import METHODS
+
+ROOT = Path(__file__).parents[1]
+CANDIDATES = ("resnet18", "twin_deep")
+SECONDS_TO_CHECKPOINT = 15
+
+
+@dataclass(frozen=True)
+class Job:
+    """`small` shrinks all the work, to rehearse it on a CPU."""
+
+    data: Path
+    out: Path
+    device: str
+    small: bool
+    stage: str = ""
+
+    def record(self, **result: Any) -> None:
+        with (self.out / "results.jsonl").open("a") as file:
+            print(json.dumps({"stage": self.stage, **result}), file=file)
+
+    def results(self) -> list[dict[str, Any]]:
+        path = self.out / "results.jsonl"
+        return [*map(json.loads, path.read_text().splitlines())] if path.exists() else []
+
+    def split(self, name: str) -> str:
+        return str(self.data / name)
+
+
+def cuda_tests(job: Job) -> None:
+    import pytest
+
+    class Recorder:
+        def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+            if report.when == "call" or not report.passed:
+                job.record(test=report.nodeid, result=report.outcome)
+
+    tests = ROOT / ("tests/training/test_trainer.py" if job.small else "tests")
+    sys.exit(pytest.main([str(tests), "-v", "-m", "cuda"], [Recorder()]))
+
+
+def epoch(job: Job, contender: str) -> None:
+    network, steps, warm_up = ("five-layer", 1, 1) if job.small else ("resnet18", 210, 10)
+    work = Work(job.split("train"), network, steps, warm_up, pick_device(job.device))
+    if contender == "lightly":
+        speed = time_lightly(work, workers=len(os.sched_getaffinity(0)) - 1, tuned=True)
+    else:
+        METHODS["vicreg"].supports_cuda_graph = contender != "plain"
+        speed = time_ours(work, compiled=contender == "compiled")
+    job.record(seconds_an_epoch=2 * IMAGES / speed)
+
+
+def embed(job: Job) -> None:
+    """Random weights take as long as published ones."""
+    name = "test_vit" if job.small else "vit_small_patch16_224"
+    pixels = decoded(job.split("test"))[0]
+    with tempfile.TemporaryDirectory() as folder:
+        save_for_hf(timm.create_model(name), folder, safe_serialization=True)
+        encoder = nh.load(folder, device=job.device)
+    encoder.embed(pixels[:64])
+    start = time.perf_counter()
+    encoder.embed(pixels)
+    job.record(model=name, images_a_second=len(pixels) / (time.perf_counter() - start))
+
+
+def trial(job: Job, backbone: str) -> None:
+    """On held-out training images, so that the test set has no say in the choice."""
+    _timed_run(job, Course.open(job.split("train")), backbone, minutes=1.5)
+
+
+def race(job: Job) -> None:
+    trials = [each for each in job.results() if each["stage"].startswith("trial") and "knn" in each]
+    backbone = max(trials, key=lambda each: each["knn"])["backbone"] if trials else CANDIDATES[0]
+    _timed_run(job, Course.open(job.split("train"), job.split("test")), backbone, minutes=4.9)
+
+
+def _timed_run(job: Job, course: Course, backbone: str, minutes: float) -> None:
+    budget = {"steps": 1, "batch_size": 2} if job.small else {"minutes": minutes}
+    seconds, knn = course.run_ours(backbone=backbone, device=job.device, **budget)
+    job.record(backbone=backbone, seconds=seconds, knn=knn)
+
+
+def paper(job: Job) -> None:
+    options: dict[str, Any] = {"scale": "paper", "seeds": 1, "device": job.device}
+    if job.small:
+        config = job.out / "small.yaml"
+        config.write_text("{backbone: compact, steps: 1, batch_size: 4, projector: [8, 8, 8]}")
+        options |= {"config": config, "sgd_epochs": 1}
+    data = {"data": job.split("train"), "test": job.split("test")}
+    job.record(rows=nh.reproduce("table1", job.out / "paper", **data, **options)["rows"])
+
+
+class Stage(NamedTuple):
+    """One with no `seconds` takes whatever time is left, and keeps checkpoints to go on from."""
+
+    work: Callable[[Job], None]
+    seconds: float | None
+
+
+STAGES = {
+    "tests": Stage(cuda_tests, 300),
+    "epoch-plain": Stage(partial(epoch, contender="plain"), 90),
+    "epoch-replayed": Stage(partial(epoch, contender="replayed"), 90),
+    "epoch-compiled": Stage(partial(epoch, contender="compiled"), 240),
+    "epoch-lightly": Stage(partial(epoch, contender="lightly"), 120),
+    "embed": Stage(embed, 90),
+    **{f"trial-{name}": Stage(partial(trial, backbone=name), 150) for name in CANDIDATES},
+    "race": Stage(race, 360),
+    "paper": Stage(paper, None),
+}
+
+
+def run_alone(work: Callable[[Job], None], job: Job, seconds: float) -> str:
+    # A server that has imported torch, and never woken the GPU, starts each process at once.
+    process = multiprocessing.get_context("forkserver").Process(target=_logged, args=(work, job))
+    process.start()
+    try:
+        process.join(seconds)
+        return {0: "done", None: "timed out"}.get(process.exitcode, "failed")
+    finally:
+        process.terminate()
+        process.join(SECONDS_TO_CHECKPOINT)
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)  # With any workers that it started.
+
+
+def _logged(work: Callable[[Job], None], job: Job) -> None:
+    os.setsid()
+    with (job.out / f"{job.stage}.log").open("a") as log:
+        for stream in (1, 2):
+            os.dup2(log.fileno(), stream)
+        work(job)
+
+
+def run_stages(job: Job, stages: dict[str, Stage], seconds: float, retries: bool = False) -> None:
+    end = time.monotonic() + seconds - SECONDS_TO_CHECKPOINT
+    outcomes = {each["stage"]: each["outcome"] for each in job.results() if "outcome" in each}
+    final = {"done"} if retries else {"done", "failed", "timed out"}
+    for name, stage in stages.items():
+        if outcomes.get(name) in final:
+            continue
+        start, own = time.monotonic(), replace(job, stage=name)
+        if end - start < (stage.seconds or 60):
+            print(f"{name} may not fit in the time that is left. Run this again to go on.")
+            return
+        outcome = run_alone(stage.work, own, stage.seconds or end - start)
+        outcome = "paused" if outcome == "timed out" and not stage.seconds else outcome
+        own.record(outcome=outcome, seconds=round(time.monotonic() - start, 1))
+        print(f"{name}: {outcome}", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("data", type=Path, help="a folder that holds train and test")
+    parser.add_argument("--minutes", type=float, required=True, help="6.5 fit any one stage")
+    parser.add_argument("--out", type=Path, required=True, help="for the results and the logs")
+    parser.add_argument("--skip", nargs="+", choices=STAGES, default=[], metavar="STAGE")
+    parser.add_argument("--retry", action="store_true", help="stages that failed or timed out")
+    parser.add_argument("--small", action="store_true", help="rehearse on the CPU")
+    given = parser.parse_args()
+    if missing := [name for name in ("train", "test") if not (given.data / name).exists()]:
+        parser.error(f"{given.data} has no {missing[0]}.")
+    device = "cpu" if given.small else "cuda"
+    try:
+        pick_device(device)
+    except nh.HarmonicsError:
+        parser.error("torch finds no GPU that it can use. To rehearse on the CPU, pass --small.")
+    given.out.mkdir(parents=True, exist_ok=True)
+    job = Job(given.data, given.out, device, given.small)
+    multiprocessing.set_forkserver_preload(["neural_harmonics.commands.reproduce"])
+    stages = {name: stage for name, stage in STAGES.items() if name not in given.skip}
+    run_stages(job, stages, 60 * given.minutes, given.retry)
+    print(*map(json.dumps, job.results()), sep="\n")
+
+
+if __name__ == "__main__":
+    main()
