@@ -68,6 +68,14 @@ def test_a_resumed_run_is_checked_on_its_first_sample(machine, rng, tmp_path, du
     assert {check["images"] for check in read_records(tmp_path / CHECKS_FILE)} == {66}
 
 
+def test_a_stopped_run_has_no_time_to_fill(clock):
+    timetable = Timetable(1, Speed(1e9), 1000)
+    timetable.start_steps(spent=10, closing=3, done=0)
+    assert timetable.seconds_to_report() == 48
+    timetable.hurry()
+    assert timetable.seconds_to_report() == 0
+
+
 def test_a_budget_that_cannot_hold_is_said_to_be_late_and_still_trains(capsys):
     timetable = Timetable(1, Speed(1e9), 1000)
     assert timetable.start_steps(spent=10, closing=3, done=0) == 45

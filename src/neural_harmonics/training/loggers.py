@@ -14,7 +14,7 @@ import torch
 from rich.progress import BarColumn, Progress, TextColumn
 
 from neural_harmonics.augment.presets import IGNORED, PRESETS
-from neural_harmonics.errors import missing_extra
+from neural_harmonics.errors import counted, missing_extra
 from neural_harmonics.logs import console, logger, shows_bars
 from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.runs.files import (
@@ -179,7 +179,7 @@ def log_config(
     alike = (name for name, preset in PRESETS.items() if asdict(preset) == config.augment)
     preset = augment if isinstance(augment, str) else next(alike, "as configured")
     ignored = f", which teaches it to ignore {IGNORED[preset]}" if preset in IGNORED else ""
-    threads = f" ({torch.get_num_threads()} threads)" if device.type == "cpu" else ""
+    threads = f" ({counted(torch.get_num_threads(), 'thread')})" if device.type == "cpu" else ""
     origin = f" from {config.init}" if config.init else ""
     if isinstance(config.last_blocks, int):
         origin += f" (training its last {config.last_blocks} blocks)"

@@ -49,5 +49,9 @@ class Timetable:
         self._report_at = time.monotonic() + (1 - done) * training + closing
         return (1 - done) * training
 
+    def hurry(self) -> None:
+        """A run that is stopped should not fill the rest of its budget."""
+        self._report_at = time.monotonic()
+
     def seconds_to_report(self) -> float:
         return self._report_at - time.monotonic()

@@ -444,6 +444,7 @@ class Trainer:
         logger.warning(f"Stopped after step {self.steps:,}. {kept}.")
         # SIGTERM comes from a scheduler, which will not wait for more than the checkpoint.
         if stop_signal == signal.SIGINT and can_resume and self.distributed.is_main:
+            self.timetable.hurry()
             self.recalibrate()
             self.level()
             logger.info(f"Saved the encoder as it stands, in {self.run}.")

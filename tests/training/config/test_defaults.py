@@ -69,7 +69,7 @@ def test_left_and_right_are_kept_apart_if_the_views_keep_them_so(augment, capsys
     assert resolved(augment=augment).backbone == "swift_deep"
     assert not capsys.readouterr().err
     resolved(augment=augment, backbone="twin")
-    assert "cannot tell left from right" in capsys.readouterr().err
+    assert "built to ignore mirroring" in capsys.readouterr().err
 
 
 def test_only_the_cpus_defaults_put_outputs_on_the_sphere_unasked():

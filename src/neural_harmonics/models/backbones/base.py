@@ -37,7 +37,7 @@ class BackboneTraits:
         may_skip_parameters: Its forward pass may leave some parameters without a gradient.
         may_be_wrapped: No export needs it bare, so training may end by levelling it.
         may_shrink_to_a_point: It may convolve a 1 × 1 map, if the image is small.
-        ignores_mirroring: It cannot learn to tell an image from its mirror image.
+        ignores_mirroring: It is built to treat an image and its mirror image alike.
     """
 
     optimizer: Literal["muon", "adamw"] = "adamw"

@@ -103,8 +103,8 @@ def resolve_config(
     views = options.views or method.default_views
     if backbone.ignores_mirroring and options.augment != CUSTOM and not _mirrors(options):
         logger.warning(
-            f"{init.config.name} cannot tell left from right, and this augmentation keeps them "
-            "apart. If they matter, train swift instead."
+            f"{init.config.name} is built to ignore mirroring, but no view is mirrored. "
+            "If left and right matter, use --backbone swift, without --init."
         )
     usual = _VIEWS_PER_STEP[device.type][(image_size > 40) + (image_size > 128)] // views
     usual //= 2 if work < _WORK_WORTH_A_FULL_BATCH else 1
