@@ -59,3 +59,14 @@ def test_the_stem_evens_out_strong_contrasts_and_leaves_faint_ones():
     faint, dim, bright, glaring = (network.stem(k * images).norm() for k in (1e-3, 2e-3, 50, 100))
     assert dim / faint == pytest.approx(2, rel=0.01)
     assert glaring / bright == pytest.approx(1, rel=0.01)
+
+
+def test_it_trains_in_bfloat16_much_as_in_float32():
+    network, images = fitted("twin_deep", 16)
+    exact = network(images)
+    with torch.autocast("cpu"):
+        features = network(images)
+    assert features.dtype == torch.bfloat16
+    assert (features - exact).norm() < 0.1 * exact.norm()
+    gradients = torch.autograd.grad(features.square().sum(), [*network.parameters()])
+    assert all(each.isfinite().all() and each.any() for each in gradients)
