@@ -14,6 +14,7 @@ from neural_harmonics.spectral import (
     neighbour_graph,
     neighbours,
 )
+from neural_harmonics.spectral.shortlist import Cells
 
 KINDS = ["random_walk", "symmetric", "unnormalised"]
 
@@ -67,6 +68,28 @@ def test_the_exact_search_is_that_of_all_distances(rng, spread, count):
     table = np.linalg.norm(queries[:, None] - points, axis=2)
     np.testing.assert_allclose(distances, np.sort(table)[:, :count], rtol=1e-5)
     np.testing.assert_array_equal(np.sort(rows), np.sort(table.argsort()[:, :count]))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_skipping_far_cells_loses_no_neighbour(seed):
+    rng, width = np.random.default_rng(seed), 9 + 5 * seed
+    points = rng.standard_t(3, (rng.integers(2000, 5000), 3)) @ rng.normal(size=(3, width))
+    points = (points + 0.1 * rng.normal(size=points.shape)).round(seed % 3)  # Some of them tie.
+    queries = np.vstack([points[::20], 1.3 * points[:50], 1e6 * points[:2]])
+    distances, rows = neighbours.NeighbourIndex(points).nearest(queries, count := 1 + 20 * seed)
+    table = cdist(queries, points)
+    np.testing.assert_allclose(distances, np.sort(table)[:, :count], rtol=1e-6, atol=1e-4)
+    np.testing.assert_allclose(distances, np.take_along_axis(table, rows, 1), rtol=1e-6, atol=1e-4)
+    assert (np.diff(np.sort(rows)) > 0).all()
+
+
+def test_the_shortlist_vouches_for_ordinary_queries(rng):
+    points = rng.normal(size=(3000, 3)) @ rng.normal(size=(3, 12))
+    rows, floors = Cells(points).shortlist(points, 8)
+    table = cdist(points, points, "sqeuclidean")
+    assert (floors <= np.sort(table)[:, 8]).all()
+    assert (floors > np.sort(table)[:, 4]).mean() > 0.99
+    assert (rows[:, :4] == table.argsort()[:, :4]).mean() > 0.99
 
 
 def test_the_approximate_search_finds_nearly_every_neighbour(rng, monkeypatch):

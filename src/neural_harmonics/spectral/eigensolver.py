@@ -119,7 +119,7 @@ def _leading(
             wanted,
             which="LA",
             v0=away(rng.normal(size=size)),
-            ncv=max(32, 3 * wanted),
+            ncv=max(32 if tolerance < _LOOSE_TOLERANCE else 16, 3 * wanted),
             maxiter=_MOST_RESTARTS,
             tol=tolerance,
         )

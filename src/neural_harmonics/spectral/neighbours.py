@@ -9,14 +9,15 @@ import numpy as np
 from sklearn.neighbors import NearestNeighbors
 from threadpoolctl import ThreadpoolController
 
-from neural_harmonics.array_types import Features, Indices, Mask, Matrix
+from neural_harmonics.array_types import Indices, Mask, Matrix
+from neural_harmonics.spectral.shortlist import Cells
 
 _MOST_POINTS_SEARCHED_EXACTLY = 30_000
 _MOST_DIMENSIONS_FOR_A_TREE = 8
 _CELLS_PROBED = 12
-# A shortlist has this many spare points, and is drawn from groups of this many.
-_SPARE, _GROUP = 4, 16
-_VALUES_AT_ONCE = 2**20
+# A shortlist has a few spare points, and pays where it is a small share of them all.
+_SPARE, _LARGEST_SHARE_LISTED = 4, 1 / 16
+_MOST_QUERIES, _VALUES_AT_ONCE = 2048, 2**21
 _THREADS = ThreadpoolController()
 
 
@@ -38,7 +39,7 @@ class NeighbourIndex:
         if not self.is_exact:
             squares, rows = self._approximate.search(moved.astype(np.float32), count)
             distances, unsure = np.sqrt(squares.clip(0), dtype=np.float64), (rows < 0).any(1)
-        elif self._is_narrow or len(self._points) <= _GROUP * (count + _SPARE):
+        elif self._is_narrow or count + _SPARE >= _LARGEST_SHARE_LISTED * len(self._points):
             distances, rows = self._exact.kneighbors(moved, count)
             return distances * self._unit, rows
         else:
@@ -59,28 +60,23 @@ class NeighbourIndex:
 
         The last result marks the queries for which rounding may have left a neighbour off the list.
         """
-        points, factors, listed = self._points, self._factors, count + _SPARE
-        width, squares = len(factors), np.square(queries).sum(1)
-        rounding = width * np.finfo(np.float32).eps * (squares + factors[-1, : len(points)].max())
-        height = max(_GROUP, _VALUES_AT_ONCE // max(len(points), listed * width))
+        points, cells, listed = self._points, self._cells, count + _SPARE
+        height = max(1, min(_MOST_QUERIES, _VALUES_AT_ONCE // (listed * points.shape[1])))
 
-        def search(start: int) -> tuple[Matrix, Indices, Mask]:
-            block = slice(start, start + height)
-            extended = np.ones((len(queries[block]), width), np.float32)
-            extended[:, :-1] = queries[block]
-            scores, rows = _smallest(extended @ factors, listed)
-            gaps = points[rows] - queries[block, None]
-            exact = np.einsum("ijk,ijk->ij", gaps, gaps)
+        def search(block: Matrix) -> tuple[Matrix, Indices, Mask]:
+            rows, unlisted = cells.shortlist(block, listed)
+            gaps = points[rows]
+            gaps -= block[:, None]
+            exact = np.where(rows < 0, np.inf, np.einsum("ijk,ijk->ij", gaps, gaps))
             order = np.lexsort((rows, exact))[:, :count]
             exact, rows = (np.take_along_axis(each, order, 1) for each in (exact, rows))
-            unlisted = scores.max(1) + squares[block] - 2 * rounding[block]
             return np.sqrt(exact), rows, ~(exact[:, -1] < unlisted)
 
         # Most of the work is not in BLAS, so its threads are put to better use on whole blocks.
         blas = _THREADS.select(user_api="blas")
         workers = max((each["num_threads"] for each in blas.info()), default=1)
         with blas.limit(limits=1), ThreadPoolExecutor(workers) as pool:
-            found = pool.map(search, range(0, len(queries), height))
+            found = pool.map(search, np.array_split(queries, math.ceil(len(queries) / height)))
             distances, rows, unsure = map(np.concatenate, zip(*found, strict=True))
         return distances, rows, unsure
 
@@ -94,13 +90,8 @@ class NeighbourIndex:
         )
 
     @cached_property
-    def _factors(self) -> Features:
-        """Columns that give ‖x − y‖² − ‖x‖² from [x, 1]. Far ones fill the last groups."""
-        count, width = self._points.shape
-        factors = np.zeros((width + 1, count + -count % _GROUP), np.float32)
-        factors[:-1, :count], factors[-1] = -2 * self._points.T, np.finfo(np.float32).max
-        factors[-1, :count] = np.square(self._points).sum(1)
-        return factors
+    def _cells(self) -> Cells:
+        return Cells(self._points)
 
     @cached_property
     def _approximate(self) -> Any:
@@ -114,13 +105,3 @@ class NeighbourIndex:
         index.train(points)
         index.add(points)
         return index
-
-
-def _smallest(scores: Features, count: int) -> tuple[Features, Indices]:
-    """Each row's `count` smallest and their columns. They lie in the groups of smallest minimum."""
-    height, groups = len(scores), scores.shape[1] // _GROUP
-    best = scores.reshape(height, _GROUP, groups).min(1).argpartition(count - 1)[:, None, :count]
-    columns = (best + groups * np.arange(_GROUP)[:, None]).reshape(height, -1)
-    scores = np.take_along_axis(scores, columns, 1)
-    kept = scores.argpartition(count - 1)[:, :count]
-    return np.take_along_axis(scores, kept, 1), np.take_along_axis(columns, kept, 1)
