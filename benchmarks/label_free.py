@@ -17,7 +17,7 @@ from scipy.stats import spearmanr
 import neural_harmonics as nh
 from neural_harmonics import metrics
 from neural_harmonics.augment.presets import PRESETS
-from neural_harmonics.augment.views import Views
+from neural_harmonics.augment.views import ViewMaker
 from neural_harmonics.data.cache import ImageCache
 from neural_harmonics.data.dataset import open_dataset
 from neural_harmonics.data.decoding import DecodeSpec
@@ -86,7 +86,7 @@ def main() -> None:
     rows = rng.permutation(len(decoded.pixels))[:PROBED]
     labels = np.unique(source.labels(), return_inverse=True)[1][decoded.index.rows][rows]
     images = torch.from_numpy(decoded.pixels[rows[:WATCHED]]).movedim(-1, 1) / 255
-    views = Views(PRESETS[given.augment], torch.device("cpu"))(images, 2, SIZE, rng)
+    views = ViewMaker(PRESETS[given.augment], torch.device("cpu"))(images, 2, SIZE, rng)
     views = (255 * views.movedim(2, -1)).round().byte().numpy()
 
     accuracies, found = [], []

@@ -10,6 +10,9 @@ ROOT = Path(__file__).parents[1]
 PRINTED = {
     "completion.py": r"side information: 0\.000",
     "eigenmaps.py": r"\[0\.04 0\.04 0\.1[45] ",
+    "own_loop.py": r"loss fell: True",
+    "own_method.py": r"\(3, 128\)",
+    "own_table.py": r"\| floor_only \| 1 \| [\d.| ]+ \| 2 \| 32 \| 10 \|",
     "own_parts.py": r"\(3, 128\)",
 }
 

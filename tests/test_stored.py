@@ -5,7 +5,7 @@
 encoder-format-2 has a published model that `probe --out` stored, and encoder-format-3 one that
 `adapt` levelled. classifier-format-2 has a classifier of tags, with its novelty and its mistakes.
 encoder-format-4 remembers tiles of 16 px and joined bands, and its classifier, of format 3, 8 px.
-encoder-format-5 has a levelled twin network.
+encoder-format-5 has a levelled twin network, and encoder-format-6 one whose stem keeps colour.
 """
 
 import shutil
@@ -116,8 +116,9 @@ def test_an_encoder_and_its_classifier_each_keep_their_tiles_and_bands(tmp_path)
 
 
 @pytest.mark.parametrize("layer", ["backbone", "projector", "harmonics"])
-def test_a_twin_network_gives_the_same_embeddings(layer):
-    stored = STORED / "encoder-format-5"
+@pytest.mark.parametrize("version", [5, 6])
+def test_a_twin_network_gives_the_same_embeddings(version, layer):
+    stored = STORED / f"encoder-format-{version}"
     expected = np.load(stored / "expected.npz")
     found = nh.load(stored / "run", device="cpu").embed(expected["images"], layer=layer)
     np.testing.assert_allclose(found, expected[layer], atol=1e-3, rtol=1e-3)

@@ -1,5 +1,7 @@
+from . import augment as augment
 from . import completion as completion
 from . import losses as losses
+from . import methods as methods
 from . import metrics as metrics
 from . import spectral as spectral
 from .commands.adapt import adapt as adapt

@@ -76,8 +76,6 @@ def has_bfloat16(device: torch.device) -> bool:
 
 def can_compile(device: torch.device) -> bool:
     """Whether the tools that torch.compile calls are installed."""
-    from torch._inductor.cpp_builder import get_cpp_compiler
-
     if not (Path(sysconfig.get_path("include")) / "Python.h").exists():
         return False
     if device.type == "cuda":
@@ -87,6 +85,8 @@ def can_compile(device: torch.device) -> bool:
             and importlib.util.find_spec("triton") is not None
             and torch.cuda.get_device_capability(device)[0] >= 8
         )
+    from torch._inductor.cpp_builder import get_cpp_compiler
+
     try:
         return bool(get_cpp_compiler())
     except RuntimeError:

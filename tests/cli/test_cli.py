@@ -82,7 +82,7 @@ def test_a_shortened_demo_already_beats_pixels(capsys, monkeypatch):
         ("train {data} --out new --epochs 1 --steps 1", "one budget"),
         ("train {data} --out new --config file", "Unknown config key 'colour'"),
         ("train {data} --out new --config nowhere", "Cannot read the config"),
-        ("train {data} --out new --method byol", "barlow_twins, dcl"),
+        ("train {data} --out new --method moco", "barlow_twins, byol, dcl"),
         ("train {data} --out new --loss.gama 1", "penalty, gamma, t"),
         ("train {data} --out new --backbone resnet81", "Did you mean resnet"),
         ("train {data} --out new --backbone resnet18.a1_in1k", "pretrained"),

@@ -8,6 +8,8 @@ from PIL import Image
 import neural_harmonics as nh
 from neural_harmonics import cli
 from neural_harmonics.experiments import summaries
+from neural_harmonics.experiments.scales import SCALES
+from neural_harmonics.methods import METHODS
 from neural_harmonics.training.trainer import Trainer
 
 pytestmark = pytest.mark.usefixtures("no_report", "narrow_network")
@@ -78,6 +80,34 @@ def test_the_papers_scale_takes_its_recipe_and_its_probe(colours, tmp_path):
     assert all(line in stored for line in ("optimizer: lars", "variance: 50"))
 
 
+def test_the_medium_scale_changes_only_the_network_and_the_epochs():
+    medium, paper = (SCALES[s].options(None, METHODS["vicreg"], 3, 0) for s in ("medium", "paper"))
+    assert medium == paper | {"backbone": "compact", "epochs": 20}
+
+
+def test_a_users_loss_and_class_are_compared_on_equal_terms(colours, tmp_path, capsys):
+    def copied(views):
+        return nh.losses.vicreg(views)
+
+    class Greedy(METHODS["vicreg"]):
+        default_views = 8
+
+    (config := tmp_path / "tiny.yaml").write_text("steps: 2\nimage_size: 8\nprojector: [16, 8]")
+    options = {"data": colours, "config": config, "seeds": 1, "device": "cpu"}
+    rows = nh.reproduce("table1", tmp_path, methods=["vicreg", copied, Greedy], **options)["rows"]
+    assert [(r["method"], r["views"], r["batch_size"], r["steps"]) for r in rows[:-1]] == [
+        (name, 2, 36, 2) for name in ("vicreg", "copied", "Greedy")
+    ]
+    assert "| copied | 1 | 100.0 | 2 | 36 | 2 |" in (tmp_path / "table1.md").read_text("utf-8")
+    assert len({file.read_bytes() for file in tmp_path.glob("runs/*/encoder.safetensors")}) == 1
+    assert "stores no code" not in capsys.readouterr().err
+    assert nh.reproduce("table1", tmp_path, methods=copied, **options)["rows"][0] == rows[1]
+    assert "If copied has changed since" in capsys.readouterr().err
+    for methods in ([lambda views: views.sum()], [copied, copied]):
+        with pytest.raises(nh.HarmonicsError, match="needs a name of its own"):
+            nh.reproduce("table1", tmp_path, methods=methods, **options)
+
+
 def test_the_summaries_of_known_runs():
     runs = [
         {
@@ -104,8 +134,8 @@ def test_the_summaries_of_known_runs():
         ("table1", "needs --data"),
         ("figure1 --seeds 2", "Unknown figure1 option 'seeds'"),
         ("figure1 --c0 0", "c0 must be above 0"),
-        ("table1 --data DATA --scale huge", "small, paper"),
-        ("table1 --data DATA --methods rqmin,byol", "Unknown method 'byol'"),
+        ("table1 --data DATA --scale huge", "small, medium, paper"),
+        ("table1 --data DATA --methods rqmin,moco", "Unknown method 'moco'"),
     ],
 )
 def test_mistakes_are_refused_before_any_run(words, message, colours, tmp_path, capsys):

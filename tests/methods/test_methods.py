@@ -28,7 +28,6 @@ def matching(views, targets):
 
 
 class MomentumTeacher(Method):
-    name = "momentum"
     loss_function = matching
 
     def __init__(self, *, momentum: float = 0.9):
@@ -53,13 +52,12 @@ class MomentumTeacher(Method):
 
 
 @pytest.fixture
-def train(pixels, monkeypatch):
+def train(pixels):
     torch.manual_seed(0)
     backbone = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4))
 
     def train(run, method, **options):
-        monkeypatch.setitem(METHODS, method.name, method)
-        return nh.train(pixels, run, method=method.name, backbone=backbone, **QUICK | options)
+        return nh.train(pixels, run, method=method, backbone=backbone, **QUICK | options)
 
     return train
 
@@ -112,7 +110,6 @@ def test_a_frozen_teacher_is_neither_changed_nor_stored(train, trained, during, 
     teacher = nh.load(trained, device="cpu")
 
     class Distillation(Method):
-        name = "distillation"
         loss_function = matching
 
         def setup(self, encoder):
@@ -151,6 +148,27 @@ def test_state_that_a_step_changed_is_restored_if_the_step_was_not_finite(train,
 
     train(tmp_path, Counting)
     assert totals == [1, 2, 2, 3, 4, 5]
+
+
+@pytest.mark.parametrize("shape", [lambda total: total, lambda total: {"size": total}])
+def test_a_class_may_write_its_loss_as_a_hook(shape, train, tmp_path):
+    class Shrinking(Method):
+        def loss(self, outputs):
+            return shape(outputs["views"].square().mean())
+
+    train(tmp_path, Shrinking, learning_rate=0.02)
+    first, *_, last = read_records(tmp_path / "metrics.jsonl")
+    assert last["loss"] < first["loss"]
+    assert read_config(tmp_path / "config.yaml")["method"] == "custom"
+
+
+@pytest.mark.parametrize(
+    ("method", "message"),
+    [(Method, "needs a loss_function"), (nn.MSELoss, "no subclass"), (Method(), "class Method")],
+)
+def test_what_is_no_method_is_refused(method, message, train, tmp_path):
+    with pytest.raises(nh.HarmonicsError, match=message):
+        train(tmp_path, method)
 
 
 def test_each_loss_is_a_method_by_name_and_by_function():

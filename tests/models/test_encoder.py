@@ -60,7 +60,7 @@ def test_a_newer_format_is_refused(run, tmp_path):
     path = run / "encoder.safetensors"
     with safetensors.safe_open(path, "pt") as file:
         header = json.loads(file.metadata()["neural_harmonics"])
-    assert header["format"] == 5
+    assert header["format"] == 6
     metadata = {"neural_harmonics": json.dumps({**header, "format": 99})}
     safetensors.torch.save_file(safetensors.torch.load_file(path), tmp_path / path.name, metadata)
     with pytest.raises(nh.HarmonicsError, match="Upgrade"):

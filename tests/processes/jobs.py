@@ -48,7 +48,7 @@ def gradients(folder, device):
             )
             trainer = Trainer(IMAGES, folder, request, custom, distributed)
             trainer.prepare_steps()
-            found[name] = trainer.backward(trainer.views(1, 1.0)) | {
+            found[name] = trainer.update.backward(trainer.views(1, 1.0)) | {
                 key: p.grad for key, p in trainer.method.named_parameters() if p.requires_grad
             }
     torch.save(found, folder / f"{rank()} of {distributed.world_size}.pt")

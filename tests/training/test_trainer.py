@@ -136,7 +136,7 @@ def test_a_gpu_step_never_waits_for_the_device(make_trainer, method):
 def test_replayed_steps_equal_ordinary_ones_as_rates_and_sizes_change(make_trainer, optimizer):
     options = {"backbone": "compact", "precision": "float32", "early_scale": 0.5, "compile": False}
     replayed, ordinary = (make_trainer("cuda", optimizer=optimizer, **options) for _ in range(2))
-    ordinary._update = ordinary.update
+    ordinary.update.replay = None
 
     def weights(trainer):
         # An autograd graph kept on the default stream would break the recording.
@@ -150,7 +150,7 @@ def test_replayed_steps_equal_ordinary_ones_as_rates_and_sizes_change(make_train
         torch.testing.assert_close(*terms, rtol=1e-3, atol=1e-4)
         ours, expected = weights(replayed) - before, weights(ordinary) - before
         assert (ours - expected).norm() < 0.02 * expected.norm()
-    assert replayed._update._graph is not None
+    assert replayed.update.replay._graph is not None
 
 
 @pytest.mark.cuda
@@ -159,6 +159,6 @@ def test_a_replayed_step_that_is_not_finite_is_skipped(make_trainer):
     for step in range(5):
         trainer.train_step(step, 0.5)
     before = copy.deepcopy(trainer.encoder.state_dict())
-    assert trainer._update([trainer.views(5, 1.0)[0] * torch.nan])["loss"].isnan()
+    assert trainer.update([trainer.views(5, 1.0)[0] * torch.nan], 0.5)["loss"].isnan()
     torch.testing.assert_close(trainer.encoder.state_dict(), before, rtol=0, atol=0)
     assert trainer.train_step(6, 0.5)["loss"].isfinite()

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from neural_harmonics.augment.presets import MILD, resolve_augmentation
-from neural_harmonics.augment.views import Views
+from neural_harmonics.augment.views import ViewMaker
 from neural_harmonics.data.cache import CachedImages, ImageCache
 from neural_harmonics.data.dataset import Data
 from neural_harmonics.data.formats.common import StackAs
@@ -127,7 +127,7 @@ def adapt(
         f"Adapting {start.name} at {encoder.preprocessing.size} px to {len(rows):,} images"
         + (f", of which {len(labelled.rows):,} have a label." if len(labelled.rows) else ".")
     )
-    kinds = {name: Views(strength, encoder.device) for name, strength in augmentations.items()}
+    kinds = {name: ViewMaker(strength, encoder.device) for name, strength in augmentations.items()}
     with cache_for(model) as cache, fork_rng(encoder.device), tuned_for_throughput(encoder.device):
         summaries = Summaries.compute(start, images, rows, kinds, precision, rng, cache)
     adaptation = Adaptation.solve(encoder, summaries, labelled, seed)

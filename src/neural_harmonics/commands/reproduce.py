@@ -10,14 +10,15 @@ from neural_harmonics.data.labels.joining import open_labelled
 from neural_harmonics.display.paper import draw_figure1, draw_figure2, table1_text
 from neural_harmonics.distributed import process_group
 from neural_harmonics.errors import HarmonicsError, unknown
-from neural_harmonics.evaluation.sgd_probe import EPOCHS
 from neural_harmonics.experiments import summaries
 from neural_harmonics.experiments.bound import bound_by_epoch
+from neural_harmonics.experiments.scales import SCALES
 from neural_harmonics.experiments.sweep import Cell, Sweep
 from neural_harmonics.files import PathLike, atomic_write, require_writable
 from neural_harmonics.logs import logger
-from neural_harmonics.methods import method_name
-from neural_harmonics.options import Range, require_ranges, validate
+from neural_harmonics.methods import METHODS, find_method
+from neural_harmonics.methods.base import OwnMethod
+from neural_harmonics.options import CUSTOM, Range, require_ranges, validate
 from neural_harmonics.runs.files import Record, write_record
 from neural_harmonics.training.config.merging import gather_options
 from neural_harmonics.training.config.options import TrainOptions
@@ -48,18 +49,19 @@ class SweepOptions:
     Args:
         data: For table1 and figure2, labelled images in any form that train takes.
         test: Labelled images to score on. By default the test split of `data`, or else a fifth.
-        scale: small, for a laptop, or paper.
-        methods: The methods to compare, separated by commas.
+        scale: small takes minutes on a CPU, medium takes hours, and paper needs a GPU.
+        methods: The methods to compare, separated by commas. From Python, also a list, which may
+            hold your own loss functions and `Method` classes.
         seeds: Runs of each method.
         config: A YAML file of options of train, for every run.
-        sgd_epochs: The length of the paper's probe. At the paper's scale it is 100 by default.
+        sgd_epochs: The length of the paper's probe. By default 10 at medium scale, 100 at paper.
         device: auto, cpu, cuda or cuda:N.
         estimate: Only say how long it will take.
     """
 
     data: Any = None
     test: Any = None
-    scale: Literal["small", "paper"] = "small"
+    scale: Literal["small", "medium", "paper"] = "small"
     methods: Any = "rqmin,vicreg"
     seeds: Annotated[int, Range(1, 100)] = 3
     config: Any = None
@@ -106,19 +108,17 @@ def _sweep(experiment: str, folder: Path, options: SweepOptions) -> Record:
     with process_group() as distributed:
         if distributed.world_size > 1:
             raise HarmonicsError("reproduce runs on one process. Start it without torchrun.")
-    methods = options.methods or SweepOptions.methods
-    typed = methods.split(",") if isinstance(methods, str) else methods
-    names = [*dict.fromkeys(method_name(name.strip()) for name in typed)]
+    methods = _by_name(options.methods or SweepOptions.methods)
     settings = TrainOptions(**gather_options(options.config, {}))
     opened = open_labelled(options.data, None, settings, settings.reading, options.test)
     opened.dataset.announced()
     training, testing = opened.split()
-    recipe, sgd_epochs = None, options.sgd_epochs
+    scale = SCALES[options.scale]
+    scale = scale._replace(sgd_epochs=options.sgd_epochs or scale.sgd_epochs)
     if options.scale == "paper":
         side = ImageCache(training).scan_headers(settings.reading).side
-        recipe = "cifar10" if side <= _LARGEST_FOR_CIFAR else "imagenet100"
-        sgd_epochs = sgd_epochs or EPOCHS
-        logger.info(f"The images are about {side} px, so the recipe is {recipe}.")
+        scale = scale if side <= _LARGEST_FOR_CIFAR else scale._replace(recipe="imagenet100")
+        logger.info(f"The images are about {side} px, so the recipe is {scale.recipe}.")
 
     sweep = Sweep(
         train,
@@ -126,25 +126,25 @@ def _sweep(experiment: str, folder: Path, options: SweepOptions) -> Record:
         training,
         testing,
         folder,
-        recipe,
-        sgd_epochs,
+        scale,
+        methods,
         options.config,
         options.device,
     )
     # Seeds come last, so that a sweep that is stopped early has a run of everything.
     seeds, depths = range(options.seeds), _DEPTHS[experiment]
-    cells = [Cell(method, depth, seed) for seed in seeds for method in names for depth in depths]
+    cells = [Cell(method, depth, seed) for seed in seeds for method in methods for depth in depths]
     seconds = sweep.estimate(cells)
     if options.estimate:
         return {"estimated_seconds": seconds}
     about = {
         "data": training.name,
         "scale": options.scale,
-        "recipe": recipe,
-        "sgd_epochs": sgd_epochs,
+        "recipe": scale.recipe,
+        "sgd_epochs": scale.sgd_epochs,
     }
     if experiment == "table1":
-        runs = sweep.results(cells, untrained_of=[c for c in cells if c.method == names[0]])
+        runs = sweep.results(cells, untrained_of=[c for c in cells if c.method == cells[0].method])
         result = {**about, "rows": summaries.table_rows(runs), "runs": runs}
         with atomic_write(folder / "table1.md") as scratch:
             scratch.write_text(table1_text(result), encoding="utf-8")
@@ -153,3 +153,26 @@ def _sweep(experiment: str, folder: Path, options: SweepOptions) -> Record:
         findings = {"rows": summaries.depth_rows(runs), "proposition": summaries.proposition(runs)}
         draw_figure2(folder / "figure2.png", result := {**about, **findings, "runs": runs})
     return result
+
+
+def _by_name(methods: Any) -> dict[str, str | OwnMethod]:
+    """A user's own code goes by its Python name, in the table and in the folders of its runs."""
+    if isinstance(methods, str):
+        methods = methods.split(",")
+    named: dict[str, str | OwnMethod] = {}
+    for given in [methods] if callable(methods) else methods:
+        if (name := find_method(given.strip() if isinstance(given, str) else given).name) != CUSTOM:
+            named[name] = name
+            continue
+        name = getattr(given, "__name__", "")
+        if not name.isidentifier() or name.lower() in {
+            *METHODS,
+            *map(str.lower, named),
+            "untrained",
+        }:
+            raise HarmonicsError(
+                f"Each of your methods needs a name of its own, and {name or given} is not one. "
+                "Define it with def or class, under another name."
+            )
+        named[name] = given
+    return named

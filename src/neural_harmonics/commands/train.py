@@ -14,7 +14,7 @@ from neural_harmonics.files import PathLike
 from neural_harmonics.hardware import fork_rng, tuned_for_throughput
 from neural_harmonics.logs import logger
 from neural_harmonics.methods import find_method
-from neural_harmonics.methods.base import LossFunction
+from neural_harmonics.methods.base import LossFunction, Method
 from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.models.storage import EncoderState
 from neural_harmonics.options import CUSTOM
@@ -30,7 +30,7 @@ def train(
     data: Data,
     out: PathLike,
     *,
-    method: str | LossFunction | None = None,
+    method: str | LossFunction | type[Method] | None = None,
     backbone: str | nn.Module | None = None,
     augment: str | dict[str, Any] | Transform | None = None,
     init: PathLike | None = None,
@@ -49,7 +49,8 @@ def train(
             or cifar10, cifar100 or fashion-mnist. From Python, also a list of files, an array
             (N, H, W[, C]), or a torch or Hugging Face Dataset.
         out: The run's folder, for the encoder and its report.
-        method: A method's name, or a function from views (a, B, d) to a scalar or to named terms.
+        method: A method's name, a subclass of `Method`, or a function from views (a, B, d) to a
+            scalar or to named terms.
         backbone: The name of one of our networks or of a timm model, or a torch module to copy.
         augment: A preset's name, a mapping of strengths, or a function from a batch of images
             (B, C, H, W) in [0, 1] to one random view of each.
@@ -70,14 +71,14 @@ def train(
     """
     started, run = start_time(), Path(out).expanduser()
     custom = CustomParts(
-        loss=method if callable(method) else None,
+        method=method if callable(method) else None,
         backbone=backbone if isinstance(backbone, nn.Module) else None,
         transform=augment if callable(augment) else None,
     )
     named = {
         "backbone": backbone if custom.backbone is None else CUSTOM,
         "augment": augment if custom.transform is None else CUSTOM,
-        "method": method if custom.loss is None else find_method(custom.loss).name,
+        "method": method if custom.method is None else find_method(custom.method).name,
         "init": os.fspath(init) if isinstance(init, os.PathLike) else init,
     }
     asked = gather_options(config, options | named)

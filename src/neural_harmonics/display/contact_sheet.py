@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
 from neural_harmonics.augment.presets import Augmentation
-from neural_harmonics.augment.views import Transform, Views
+from neural_harmonics.augment.views import Transform, ViewMaker
 from neural_harmonics.data.cache import ImageCache
 from neural_harmonics.data.decoding import DecodeSpec
 from neural_harmonics.data.formats.common import ReadOptions
@@ -42,7 +42,7 @@ def draw_contact_sheet(
     pixels = torch.from_numpy(cached.pixels[chosen.round().astype(int)])
     images = Scaling(preprocessing).to_unit(pixels)
     with fork_rng(images.device):
-        views = Views(augmentation, images.device)(images, 2, size, rng)
+        views = ViewMaker(augmentation, images.device)(images, 2, size, rng)
     _write_sheet(path, as_rgb(torch.cat([images[None], views]), preprocessing).swapaxes(0, 1))
 
 

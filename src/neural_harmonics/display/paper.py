@@ -1,6 +1,7 @@
 """The paper's figures and table, and their results in words."""
 
 from collections.abc import Iterator
+from itertools import cycle
 from pathlib import Path
 
 from matplotlib.figure import Figure
@@ -10,7 +11,8 @@ from neural_harmonics.display.charts import COLOURS, GREY, figure
 from neural_harmonics.files import atomic_write
 from neural_harmonics.runs.files import Record
 
-_MARKERS = "sDo^vP*X<"
+_MARKERS = "sDo^vP*X<>p"
+_EFFORT = {"views": "Views", "batch_size": "Batch", "steps": "Steps"}
 _LAYER_COLOURS = {"backbone": COLOURS[0], "projector": COLOURS[2]}
 
 
@@ -35,7 +37,7 @@ def draw_figure2(path: Path, result: Record) -> None:
     methods = [finding["method"] for finding in result["proposition"]]
     with figure(10, 3.9) as sheet:
         left, right = sheet.subplots(1, 2)
-        for place, (method, marker) in enumerate(zip(methods, _MARKERS, strict=False)):
+        for place, (method, marker) in enumerate(zip(methods, cycle(_MARKERS))):
             rows = [r for r in result["rows"] if (r["method"], r["layer"]) == (method, "backbone")]
             depths = [row["depth"] for row in rows]
             left.errorbar(
@@ -44,7 +46,7 @@ def draw_figure2(path: Path, result: Record) -> None:
                 [row["coherence"]["std"] or 0 for row in rows],
                 marker=marker,
                 capsize=3,
-                color=COLOURS[-1 if place == 0 else place],
+                color=COLOURS[-1 if place == 0 else place % len(COLOURS)],
                 label=method,
             )
             for layer, colour in _LAYER_COLOURS.items():
@@ -69,12 +71,11 @@ def draw_figure2(path: Path, result: Record) -> None:
 def table1_text(result: Record) -> str:
     """A Markdown table."""
     tops = [top for top in ("top1", "top5") if top in result["rows"][0]]
-    lines = [
-        ["Method", "Seeds", *(f"Top-{top[-1]} (%)" for top in tops)],
-        ["---"] * (2 + len(tops)),
-    ]
+    names = ["Method", "Seeds", *(f"Top-{top[-1]} (%)" for top in tops), *_EFFORT.values()]
+    lines = [names, ["---"] * len(names)]
     for row in result["rows"]:
-        lines.append([row["method"], str(row["seeds"]), *(_percent(row[top]) for top in tops)])
+        effort = (f"{row[key]:,}" if key in row else "" for key in _EFFORT)
+        lines.append([row["method"], str(row["seeds"]), *(_percent(row[t]) for t in tops), *effort])
     return "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
 
 

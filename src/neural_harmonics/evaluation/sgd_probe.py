@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from neural_harmonics.augment.presets import Augmentation
-from neural_harmonics.augment.views import Views
+from neural_harmonics.augment.views import ViewMaker
 from neural_harmonics.embeddings.extraction import Layer
 from neural_harmonics.evaluation.labelled_images import LabelledImages
 from neural_harmonics.evaluation.probes import top_accuracies
@@ -62,7 +62,7 @@ class SgdProbe:
         for parameter in heads.parameters():
             nn.init.zeros_(parameter)
         optimizer = torch.optim.SGD(heads.parameters(), momentum=_MOMENTUM)
-        batch_size, make_views = min(_BATCH, len(rows)), Views(_VIEWS, device)
+        batch_size, make_views = min(_BATCH, len(rows)), ViewMaker(_VIEWS, device)
         with progress_bar() as bar:
             for epoch in bar.track(range(self.epochs), description="Linear probe"):
                 optimizer.param_groups[0]["lr"] = probe_rate(epoch, self.epochs, batch_size)

@@ -1,11 +1,13 @@
 """The settings of a run at each scale."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
+from neural_harmonics.evaluation.sgd_probe import EPOCHS
 from neural_harmonics.files import PathLike
-from neural_harmonics.methods import find_method
+from neural_harmonics.methods.base import Method
 from neural_harmonics.training.config.merging import gather_options, merge_options
-from neural_harmonics.training.config.recipes import recipe_options
+from neural_harmonics.training.config.recipes import RECIPES
 
 SMALL: dict[str, Any] = {
     "backbone": "compact",
@@ -17,14 +19,29 @@ SMALL: dict[str, Any] = {
 }
 
 
-def run_options(
-    recipe: str | None, config: PathLike | None, method: str, depth: int, seed: int
-) -> dict[str, Any]:
-    """Without a `recipe`, the scale is small. A user's `config` is laid over either."""
-    small = {**SMALL, **find_method(method).recipes.get("small", {})}
-    asked = gather_options(config, {"method": method, "seed": seed})
-    options = merge_options(recipe_options(recipe, method) if recipe else small, asked)
-    if (widths := options.pop("projector")) is None:
-        return options  # The method chooses its own.
-    widths = widths or SMALL["projector"]
-    return options | {"projector": [widths[0]] * (depth - 1) + [widths[-1]]}
+class Scale(NamedTuple):
+    """The paper's `recipe`, if any, with `changes`. Without `sgd_epochs` the probe is quick."""
+
+    recipe: str | None
+    changes: Mapping[str, Any]
+    sgd_epochs: int | None
+
+    def options(
+        self, config: PathLike | None, method: type[Method], depth: int, seed: int
+    ) -> dict[str, Any]:
+        """Those of one run. A user's `config` is laid over the scale's."""
+        shared = {**(RECIPES[self.recipe] if self.recipe else {}), **self.changes}
+        own = method.recipes.get("paper" if self.recipe else "small", {})
+        asked = gather_options(config, {"method": method.name, "seed": seed})
+        options = merge_options({**shared, **own}, asked)
+        if (widths := options.pop("projector")) is None:
+            return options  # The method chooses its own.
+        widths = widths or SMALL["projector"]
+        return options | {"projector": [widths[0]] * (depth - 1) + [widths[-1]]}
+
+
+SCALES = {
+    "small": Scale(None, SMALL, None),
+    "medium": Scale("cifar10", {"backbone": "compact", "epochs": 20}, 10),
+    "paper": Scale("cifar10", {}, EPOCHS),
+}

@@ -8,15 +8,18 @@ from scipy.stats import linregress
 from neural_harmonics.runs.files import Record
 
 _MEASURES = ("top1", "top5", "coherence", "effective_rank")
+_EFFORT = ("views", "batch_size", "steps")
 
 
 def table_rows(records: Sequence[Record]) -> list[Record]:
     """One row for each method, with the untrained network last."""
     methods = sorted(dict.fromkeys(r["method"] for r in records), key="untrained".__eq__)
-    return [
-        {"method": method, **_spreads([r["backbone"] for r in records if r["method"] == method])}
-        for method in methods
-    ]
+    return [_table_row([r for r in records if r["method"] == method]) for method in methods]
+
+
+def _table_row(runs: Sequence[Record]) -> Record:
+    effort = {name: round(fmean(run[name] for run in runs)) for name in _EFFORT if name in runs[0]}
+    return {"method": runs[0]["method"], **_spreads([run["backbone"] for run in runs]), **effort}
 
 
 def depth_rows(records: Sequence[Record]) -> list[Record]:

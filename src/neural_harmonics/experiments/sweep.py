@@ -1,7 +1,7 @@
 """Training and scoring a grid of runs, and picking up wherever it was stopped."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
@@ -14,20 +14,25 @@ from neural_harmonics.data.sources.base import Source
 from neural_harmonics.embeddings.extraction import FeatureExtractor, Layer
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.evaluation.labelled_images import LabelledImages
-from neural_harmonics.experiments.scales import run_options
+from neural_harmonics.experiments.scales import Scale
 from neural_harmonics.experiments.scoring import MOST_LABELS_WHEN_SMALL, score
 from neural_harmonics.files import PathLike, fingerprint
 from neural_harmonics.hardware import fork_rng, pick_device, tuned_for_throughput
 from neural_harmonics.logs import logger, silenced
 from neural_harmonics.methods import find_method
+from neural_harmonics.methods.base import OwnMethod
 from neural_harmonics.models.backbones.base import BackboneTraits
 from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.models.storage import load_untrained, run_of, weights_digest
 from neural_harmonics.runs.files import (
     CHECKPOINT_FILE,
+    CONFIG_FILE,
+    METRICS_FILE,
     Record,
     is_finished,
+    read_config,
     read_record,
+    read_records,
     write_record,
 )
 from neural_harmonics.training.checkpoint.resuming import (
@@ -36,7 +41,7 @@ from neural_harmonics.training.checkpoint.resuming import (
     continued_options,
     read_checkpoint,
 )
-from neural_harmonics.training.config.options import TrainOptions
+from neural_harmonics.training.config.options import CustomParts, TrainOptions
 from neural_harmonics.training.schedule import mean_area
 from neural_harmonics.training.trainer import Trainer
 
@@ -57,15 +62,15 @@ class Cell(NamedTuple):
 
 @dataclass
 class Sweep:
-    """Without a `recipe` the scale is small, and without `sgd_epochs` the probe is quick."""
+    """`methods` gives what `train` takes for each name: that name, or a user's own code."""
 
     train: Callable[..., Encoder]
     data: Data
     training: Source
     testing: Source | None
     folder: Path
-    recipe: str | None
-    sgd_epochs: int | None
+    scale: Scale
+    methods: Mapping[str, str | OwnMethod]
     config: PathLike | None
     device: str | None
     _images: LabelledImages | None = field(default=None, init=False)
@@ -74,13 +79,14 @@ class Sweep:
         """Say and return the seconds that are left, from a step that is timed here and now."""
         for cell in cells:
             options = TrainOptions(**self._options(cell))
-            find_method(options.method).create(options.loss, BackboneTraits())
+            find_method(self.methods[cell.method]).create(options.loss, BackboneTraits())
             if (self._run(cell) / CHECKPOINT_FILE).exists():
                 with _in_a_sweep():
                     saved = read_checkpoint(self._run(cell))
                     continued_options(
                         self._run(cell), saved.options, saved.asked, self._options(cell)
                     )
+        self._warn_of_earlier_code(cells)
         left = [cell for cell in cells if not (self._run(cell) / _SCORES_FILE).exists()]
         seconds = len(left) * self._seconds_for(left[0]) if left else 0.0
         logger.info(
@@ -94,25 +100,43 @@ class Sweep:
         records = []
         for number, cell in enumerate(cells, 1):
             logger.info(f"Run {number} of {len(cells)}: {cell.name}")
-            with _in_a_sweep(), silenced(is_finished(self._run(cell)) or self.recipe is None):
-                encoder = self.train(self.data, self._run(cell), resume=True, **self._options(cell))
+            options = self._options(cell) | {"method": self.methods[cell.method]}
+            with _in_a_sweep(), silenced(is_finished(self._run(cell)) or self.scale.recipe is None):
+                encoder = self.train(self.data, self._run(cell), resume=True, **options)
             scores = self._scored(encoder, _SCORES_FILE, ["backbone", "projector"])
-            records.append(cell._asdict() | scores)
+            records.append(cell._asdict() | self._effort(cell) | scores)
             logger.info(f"  {scores['backbone']['top1']:.1%} top-1")
             if cell in untrained_of:
                 scores = self._scored(load_untrained(encoder), _UNTRAINED_SCORES_FILE, ["backbone"])
                 records.append(cell._asdict() | {"method": "untrained"} | scores)
         return records
 
+    def _warn_of_earlier_code(self, cells: Sequence[Cell]) -> None:
+        for cell in cells:
+            if self._own_code(cell) and (self._run(cell) / CHECKPOINT_FILE).exists():
+                logger.warning(
+                    f"{self._run(cell)} is kept, and a run stores no code. "
+                    f"If {cell.method} has changed since, delete that folder."
+                )
+
+    def _effort(self, cell: Cell) -> Record:
+        """What a fair comparison holds equal, as the run really had it."""
+        config = read_config(self._run(cell) / CONFIG_FILE)
+        steps = read_records(self._run(cell) / METRICS_FILE)[-1]["step"]
+        return {"views": config["views"], "batch_size": config["batch_size"], "steps": steps}
+
     def _scored(self, encoder: Encoder, name: str, layers: Sequence[Layer]) -> Record:
         images = self._labelled(encoder)
         task, digests = images.task, (part.index.digests for part in images.parts)
         basis = fingerprint(
-            chain([weights_digest(encoder), self.sgd_epochs, task.labels.tolist()], *digests)
+            chain([weights_digest(encoder), self.scale.sgd_epochs, task.labels.tolist()], *digests)
         )
         stored = read_record(run_of(encoder) / name)
         if stored is None or stored["basis"] != basis:
-            stored = {"basis": basis, "scores": score(encoder, images, layers, self.sgd_epochs)}
+            stored = {
+                "basis": basis,
+                "scores": score(encoder, images, layers, self.scale.sgd_epochs),
+            }
             write_record(run_of(encoder) / name, stored)
         return stored["scores"]
 
@@ -128,7 +152,8 @@ class Sweep:
         device = pick_device(options.device)
         with fork_rng(device), tuned_for_throughput(device):
             with silenced():
-                trainer = Trainer(self.data, self._run(cell), Request(options, {}))
+                custom = CustomParts(method=self._own_code(cell))
+                trainer = Trainer(self.data, self._run(cell), Request(options, {}), custom)
             task = self._labelled(trainer.encoder).task  # Bad labels show now, and not after a run.
             trainer.prepare_steps()
             for step in range(2):
@@ -141,17 +166,21 @@ class Sweep:
             if steps is None
             else steps * step_seconds * mean_area(config.early_scale)
         )
-        if self.sgd_epochs is None:
+        if self.scale.sgd_epochs is None:
             passes = min(len(task.train), MOST_LABELS_WHEN_SMALL) + len(task.test)
         else:
-            passes = (self.sgd_epochs + 1) * len(task.train) + len(task.test)
+            passes = (self.scale.sgd_epochs + 1) * len(task.train) + len(task.test)
         return (
             training + passes / (config.views * config.batch_size) * step_seconds * _FORWARD_SHARE
         )
 
     def _options(self, cell: Cell) -> dict[str, Any]:
-        options = run_options(self.recipe, self.config, *cell)
+        method = find_method(self.methods[cell.method])
+        options = self.scale.options(self.config, method, cell.depth, cell.seed)
         return options | ({"device": self.device} if self.device else {})
+
+    def _own_code(self, cell: Cell) -> OwnMethod | None:
+        return None if isinstance(method := self.methods[cell.method], str) else method
 
     def _run(self, cell: Cell) -> Path:
         return self.folder / "runs" / cell.name

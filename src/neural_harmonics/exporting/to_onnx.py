@@ -24,14 +24,15 @@ class _Classifying(nn.Module):
     def __init__(self, encoder: Encoder, classifier: Classifier) -> None:
         super().__init__()
         self.encoder, self._kind = encoder, classifier.target.kind
-        self.mean, self.std, self.weights = (
+        # The exporter names constants for their operators, so a buffer called `mean` would clash.
+        self.centre, self.spread, self.weights = (
             nn.Buffer(torch.tensor(array, dtype=torch.float32))
             for array in (classifier.mean, classifier.std, classifier.weights)
         )
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         features = self.encoder(images)
-        logits = (features - self.mean) / self.std @ self.weights[:-1] + self.weights[-1]
+        logits = (features - self.centre) / self.spread @ self.weights[:-1] + self.weights[-1]
         if self._kind == "number":
             return logits, features
         return logits.softmax(1) if self._kind == "classes" else logits.sigmoid(), features

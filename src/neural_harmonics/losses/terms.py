@@ -46,6 +46,10 @@ def evaluate(
         result = formula(
             views.to(torch.promote_types(views.dtype, torch.float32)), *args, **settings
         )
+    return totalled(result)
+
+
+def totalled(result: Tensor | Terms) -> Terms:
     if isinstance(result, Tensor):
         return {"loss": result}
     total = torch.stack(list(result.values())).sum()
@@ -53,3 +57,13 @@ def evaluate(
         return {"loss": total}
     # The total has the name "loss", so a term of that name must not take its place.
     return {"loss": total} | {LOSS_TERM if k == "loss" else k: v for k, v in result.items()}
+
+
+def mean_over_partners(views: Tensor, targets: Tensor) -> Tensor:
+    """The mean inner product of a view (a, B, d) with the target (b, B, d) of a different view.
+
+    The targets are those of the first b views.
+    """
+    every = (views.sum(0) * targets.sum(0)).sum()
+    own = (views[: len(targets)] * targets).sum()
+    return (every - own) / ((len(views) - 1) * len(targets) * views.shape[1])

@@ -1,8 +1,10 @@
-"""Self-supervised methods. Each is a `Method`, and `METHODS` holds those that `--method` takes."""
+"""The base class of a self-supervised method, which `train` takes as its `method`."""
 
 from neural_harmonics.errors import HarmonicsError, unknown
-from neural_harmonics.methods.base import LossFunction, Method
-from neural_harmonics.methods.custom import method_from_loss
+from neural_harmonics.methods.base import Method, OwnMethod, project
+from neural_harmonics.methods.byol import BYOL
+from neural_harmonics.methods.custom import method_from_class, method_from_loss
+from neural_harmonics.methods.dino import DINO
 from neural_harmonics.methods.rqmin import RQMin
 from neural_harmonics.methods.simsiam import SimSiam
 from neural_harmonics.methods.stateless import (
@@ -16,26 +18,32 @@ from neural_harmonics.methods.stateless import (
 )
 from neural_harmonics.options import CUSTOM
 
-__all__ = ["METHODS", "Method", "find_method", "method_name"]
+__all__ = ["Method", "project"]
 
-METHODS: dict[str, type[Method]] = {
-    method.name: method
-    for method in [
-        BarlowTwins,
-        DCL,
-        DCLW,
-        RQMin,
-        SimCLR,
-        SimSiam,
-        SpectralContrastive,
-        VICReg,
-        WMSE,
-    ]
-}
+_BUILT_IN: list[type[Method]] = [
+    BarlowTwins,
+    BYOL,
+    DCL,
+    DCLW,
+    DINO,
+    RQMin,
+    SimCLR,
+    SimSiam,
+    SpectralContrastive,
+    VICReg,
+    WMSE,
+]
+METHODS = {method.name: method for method in _BUILT_IN}
 
 
-def find_method(method: str | LossFunction) -> type[Method]:
-    """By its name in any spelling, or by a loss function, which may be the user's own."""
+def find_method(method: str | OwnMethod) -> type[Method]:
+    """By its name in any spelling, or by a loss function or a class, which may be the user's."""
+    if isinstance(method, Method):
+        raise HarmonicsError(
+            f"Give the class {type(method).__name__} itself as method, and its settings as loss."
+        )
+    if isinstance(method, type):
+        return method if method in _BUILT_IN else method_from_class(method)
     if callable(method):
         known = METHODS.get(getattr(method, "__name__", ""))
         return known if known and known.loss_function is method else method_from_loss(method)

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self, get_args
 import torch
 from torch import Tensor, nn
 
-from neural_harmonics.errors import require
+from neural_harmonics.errors import HarmonicsError, require
 from neural_harmonics.hardware import fork_rng
 from neural_harmonics.logs import logger
 from neural_harmonics.losses.terms import LOSS_TERM, Terms, evaluate
@@ -21,6 +21,10 @@ Outputs = dict[str, Tensor]
 LossFunction = Callable[..., Tensor | Terms]
 
 _HIDDEN_WIDTH = _WIDEST_OUTPUT = 512
+
+
+def _undefined(*_: Tensor, **__: Tensor) -> Tensor:
+    raise HarmonicsError("A method needs a loss_function, or else its own loss(self, outputs).")
 
 
 class Method(nn.Module):
@@ -37,22 +41,28 @@ class Method(nn.Module):
     and of `loss_function`.
 
     Attributes:
-        name: The value of `--method`.
+        loss_function: What `loss` calls by default, with the outputs and the settings.
         default_views: Views of each image in a step.
-        supports_cuda_graph: `forward` and `loss` launch the same kernels in every step and read
-            no number that changes, so that a GPU may record one step and replay it.
-        recipes: Options of `train` that this method changes in the "paper" and "small" recipes.
-        settings: Every setting, as the run's config stores it.
+        encoder: The `Encoder` that is trained, once `setup` has been called.
     """
 
-    name: ClassVar[str]
-    loss_function: ClassVar[LossFunction]
+    loss_function: ClassVar[LossFunction] = _undefined
     default_views: ClassVar[int] = 2
-    supports_cuda_graph: ClassVar[bool] = False
-    recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
 
-    encoder: Encoder
+    # The attributes from here on are no part of the public surface, except for `encoder`.
+
+    # The value of `--method`.
+    name: ClassVar[str]
+    # Whether `forward` and `loss` launch the same kernels in every step and read no number that
+    # changes, so that a GPU may record one step and replay it.
+    supports_cuda_graph: ClassVar[bool] = False
+    # Options of `train` that this method changes in the "paper" and "small" recipes.
+    recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    # The side of the smallest images that the backbone gets, beside that of a view.
+    smallest_scale = 1.0
+    # Every setting, as the run's config stores it.
     settings: dict[str, Any]
+    encoder: Encoder
 
     def __init__(self, **loss_settings: Any) -> None:
         super().__init__()
@@ -154,6 +164,10 @@ class Method(nn.Module):
 
     def _evaluate(self, views: Tensor, **others: Tensor) -> Terms:
         return evaluate(type(self).loss_function, views, **others, **self.loss_settings)
+
+
+# What a user may give in place of a method's name.
+OwnMethod = LossFunction | type[Method]
 
 
 def project(encoder: Encoder, views: list[Tensor]) -> Tensor:

@@ -174,7 +174,7 @@ def _after_learning(classes: _Change | None, is_probed: bool) -> str:
     if classes is None:
         return "Only labels can show that it suits your task: label a few images, and run probe."
     if not classes.direction and classes.trials < _FEW_LABELS:
-        return f"A test on {classes.trials} labels shows only large gains: label more to be sure."
+        return f"Label more images: {classes.trials} are too few to show a small gain."
     if not classes.direction:
         return "The classes have not clearly gained: train for longer, or try another --augment."
     return "Use it with embed or predict." if is_probed else "Measure it with probe."

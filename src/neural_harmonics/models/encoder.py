@@ -100,20 +100,21 @@ class Encoder(nn.Module):
         """For each harmonic, 1 minus its correlation between two views of an image."""
         return self.harmonics.eigenvalues.copy() if self.harmonics else np.empty(0)
 
-    # What follows is for the rest of this package, and is no part of the public surface.
-
-    @property
-    def device(self) -> torch.device:
-        return self.scaling.mean.device
-
     @property
     def num_features(self) -> int:
+        """The width of the backbone's features."""
         return self.widths[0]
 
     @property
     def num_outputs(self) -> int:
         """The width of the projector's output."""
         return self.widths[-1]
+
+    # What follows is for the rest of this package, and is no part of the public surface.
+
+    @property
+    def device(self) -> torch.device:
+        return self.scaling.mean.device
 
     @property
     def name(self) -> str:

@@ -20,8 +20,9 @@ from neural_harmonics.runs.files import ENCODER_FILE, UNTRAINED_FILE
 from neural_harmonics.spectral.ritz import Harmonics
 
 # Format 2 adds what published models need, 3 their levelled form, 4 how images are cut and
-# joined, and 5 the twin networks. A file has the oldest format that can hold it.
-_FORMAT = 5
+# joined, 5 the twin networks, and 6 their stem that keeps colour. A file has the oldest format that
+# can hold it.
+_FORMAT = 6
 _HARMONICS = "harmonics."
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from neural_harmonics.augment.views import Views
+from neural_harmonics.augment.views import ViewMaker
 from neural_harmonics.data.cache import CachedImages
 from neural_harmonics.embeddings.cache import FeatureCache
 from neural_harmonics.embeddings.extraction import FeatureExtractor, TimeEstimate, batch_size_for
@@ -57,7 +57,7 @@ class Summaries:
         encoder: Encoder,
         images: CachedImages,
         rows: Rows,
-        kinds: Mapping[str, Views],
+        kinds: Mapping[str, ViewMaker],
         precision: Precision | None,
         rng: np.random.Generator,
         cache: FeatureCache | None = None,

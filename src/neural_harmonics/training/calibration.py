@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import cast
 
 import numpy as np
@@ -11,7 +12,7 @@ from torch import Tensor, nn
 from torch.optim.swa_utils import update_bn
 
 from neural_harmonics.augment.presets import MILD
-from neural_harmonics.augment.views import Views
+from neural_harmonics.augment.views import ViewMaker
 from neural_harmonics.data.cache import CachedImages
 from neural_harmonics.evaluation.selection import NO_LABELS
 from neural_harmonics.logs import logger, timed
@@ -57,7 +58,7 @@ class Calibrator:
     encoder: Encoder
     images: CachedImages
     loader: BatchLoader
-    make_views: Views
+    make_views: ViewMaker
     config: ResolvedConfig
     timetable: Timetable
 
@@ -87,7 +88,7 @@ class Calibrator:
 
     def _level_own(self, backbone: Levellable, steps: int, rng: np.random.Generator) -> None:
         encoder, config, moments = self.encoder.eval(), self.config, Moments()
-        for step in self._batches_to_level(backbone, steps):
+        for step in self._batches_to_level(steps):
             images = self._batch(step)
             pair = encoder.resize(images), self.make_views(images, 1, config.image_size, rng)[0]
             with config.autocast():
@@ -101,13 +102,13 @@ class Calibrator:
         weight.copy_(read.T)
         logger.info(f"Levelled the features, from {moments.count:,} views.")
 
-    def _batches_to_level(self, backbone: Levellable, steps: int) -> Iterator[int]:
+    def _batches_to_level(self, steps: int) -> Iterator[int]:
         """In a timed run they fill what time is left, which makes up for errors in the plan."""
         if not self.config.minutes:
             wanted = steps // _STEPS_PER_BATCH_TO_LEVEL
             yield from range(np.clip(wanted, _FEWEST_TO_LEVEL, _MOST_TO_LEVEL))
             return
-        images, solving = self._plan_levelling(backbone)
+        images, solving = self._levelling_plan
         planned = math.ceil(images / self.config.batch_size)
         for step in range(2 * planned):
             yield step
@@ -121,7 +122,9 @@ class Calibrator:
         affordable = _SHARE_TO_ADAPT * steps * config.views * config.batch_size / 2
         count = int(min(max(affordable, _FEWEST_TO_ADAPT), self._most_to_adapt))
         rows = distinct_rows(self.images, rng)[:count]
-        kinds = {name: Views(augmentation, encoder.device) for name, augmentation in MILD.items()}
+        kinds = {
+            name: ViewMaker(augmentation, encoder.device) for name, augmentation in MILD.items()
+        }
         if len(rows) < FEWEST_IMAGES:
             return
         summaries = Summaries.compute(encoder, self.images, rows, kinds, config.precision, rng)
@@ -134,8 +137,10 @@ class Calibrator:
 
     def closing_seconds(self) -> float:
         """What a budget in minutes sets aside for `level` and `order_harmonics`."""
-        if backbone := self._levellable:
-            images, solving = self._plan_levelling(backbone)
+        if not self.config.minutes:
+            return 0
+        if self._levellable:
+            images, solving = self._levelling_plan
         elif self._adapts and self._may_level():
             images, solving = self._most_to_adapt, _SOLVING_ADAPTATION * self.timetable.slowness
         else:
@@ -147,10 +152,11 @@ class Calibrator:
         views = self.config.views * self.config.batch_size
         return self.timetable.images(1) >= _STEPS_WORTH_LEVELLING * views
 
+    @cached_property
     @torch.no_grad()
-    def _plan_levelling(self, backbone: Levellable) -> tuple[float, float]:
+    def _levelling_plan(self) -> tuple[float, float]:
         """The images to read, and the seconds that solving will take."""
-        encoder = self.encoder.eval()
+        encoder, backbone = self.encoder.eval(), cast(Levellable, self.encoder.backbone)
         width = backbone.summarise(encoder.standardise(encoder.resize(self._batch(0)[:1]))).shape[1]
         images = min(_IMAGES_PER_SUMMARY * width, self.timetable.images(_TIME_TO_LEVEL) / 2)
         return images, _SOLVING_LEVELLING * (width / 1000) ** 3 * self.timetable.slowness

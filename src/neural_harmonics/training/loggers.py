@@ -152,7 +152,9 @@ class ProgressBar:
         self._bar.start()
 
     def stop(self) -> None:
+        """No line follows, though the last steps may still be logged."""
         self._bar.stop()
+        self._lines = _LINES_WITHOUT_A_TERMINAL
 
     def show(self, progress: float, line: Record) -> None:
         seconds_left = line["seconds"] * (1 - progress) / progress

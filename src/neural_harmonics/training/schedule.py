@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, Self
 
-_WARM_UP = 0.03
+from neural_harmonics.default_recipe import EARLY_SHARE, WARM_UP
+
 _COSINE_WARM_UP_EPOCHS, _LONGEST_WARM_UP, _COSINE_FIRST_RATE = 10, 0.1, 3e-5
 _HEAD_ONLY_SHARE = 0.1
-_EARLY_SHARE = 0.8
 
 
 @dataclass(frozen=True)
@@ -62,12 +62,12 @@ def timed_progress(seconds: float, step_seconds: float = 0.0) -> Iterator[float]
 
 def view_size(progress: float, image_size: int, early_scale: float) -> int:
     """Small views teach nearly as much for less work; the end adapts to the full size."""
-    return round(image_size * early_scale) if progress < _EARLY_SHARE else image_size
+    return round(image_size * early_scale) if progress < EARLY_SHARE else image_size
 
 
 def mean_area(early_scale: float) -> float:
     """The mean area of a run's views, as a share of the full size."""
-    return _EARLY_SHARE * early_scale**2 + 1 - _EARLY_SHARE
+    return EARLY_SHARE * early_scale**2 + 1 - EARLY_SHARE
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class LearningRateSchedule:
     """
 
     kind: Literal["linear", "cosine"] = "linear"
-    warm_up: float = _WARM_UP
+    warm_up: float = WARM_UP
     lag: float = 0.0
     backbone_delay: float = 0.0
 

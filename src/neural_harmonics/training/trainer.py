@@ -3,7 +3,6 @@
 import hashlib
 import signal
 import time
-from contextlib import nullcontext
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -11,18 +10,17 @@ from typing import NoReturn
 
 import numpy as np
 import torch
-from torch import Tensor, nn
-from torch._dynamo.exc import TorchDynamoException
+from torch import Tensor
 
 from neural_harmonics.augment.presets import resolve_augmentation
-from neural_harmonics.augment.views import Views
+from neural_harmonics.augment.views import ViewMaker
 from neural_harmonics.data.cache import CachedImages, ImageCache
 from neural_harmonics.data.dataset import Data, open_dataset
 from neural_harmonics.data.decoding import DecodeSpec
 from neural_harmonics.data.formats.common import ReadOptions
 from neural_harmonics.display.page import conclude
 from neural_harmonics.distributed import SINGLE_PROCESS, Distributed
-from neural_harmonics.errors import HarmonicsError, require
+from neural_harmonics.errors import require
 from neural_harmonics.hardware import seed_torch
 from neural_harmonics.logs import logger, timed, warn_on_failure
 from neural_harmonics.losses.terms import Terms
@@ -51,6 +49,7 @@ from neural_harmonics.training.config.defaults import (
     affordable_work,
     cached_size,
     choose_image_size,
+    largest_size,
     machine_speed,
     resolve_config,
 )
@@ -61,10 +60,8 @@ from neural_harmonics.training.config.options import (
     CustomParts,
 )
 from neural_harmonics.training.config.resolved import ResolvedConfig
-from neural_harmonics.training.cuda_graph import CudaGraphStep
-from neural_harmonics.training.ddp import all_gather_batch, wrap_ddp
 from neural_harmonics.training.failures import DivergedError
-from neural_harmonics.training.guard import NonFiniteGuard, TermsBuffer
+from neural_harmonics.training.guard import TermsBuffer
 from neural_harmonics.training.initialisation import choose_initial_weights
 from neural_harmonics.training.loader import (
     BatchLoader,
@@ -74,10 +71,10 @@ from neural_harmonics.training.loader import (
 from neural_harmonics.training.loggers import MetricsLogger, log_config, require_tensorboard
 from neural_harmonics.training.monitor.monitor import Monitor
 from neural_harmonics.training.monitor.sample import Sample, sample_size
-from neural_harmonics.training.optimizers import Optimizers
 from neural_harmonics.training.schedule import LearningRateSchedule, view_size
 from neural_harmonics.training.signals import StopRequest, exit_by_signal
 from neural_harmonics.training.timetable import Timetable
+from neural_harmonics.training.update import Update
 
 _VIEW_STREAM = 1
 # Stands for the progress once the budget is used up.
@@ -111,7 +108,7 @@ class Trainer:
 
         speed = distributed.on_main(lambda: machine_speed(options, self.device))
         work = affordable_work(options, speed.flops * distributed.world_size)
-        method = find_method(options.method if custom.loss is None else custom.loss)
+        method = find_method(options.method if custom.method is None else custom.method)
         init = (
             RunWeights(checkpoint.encoder.build(run, custom.backbone))
             if checkpoint
@@ -126,8 +123,8 @@ class Trainer:
         config, pixels = self.config, self.images.pixels
         self.method.rehearse(self.encoder, config.views, config.batch_size)
         self.loader = BatchLoader(pixels, config.batch_size, config.seed, self.device, distributed)
-        self.make_views = Views(augmentation, self.device, distributed)
-        unsharded = Views(augmentation, self.device)  # For what the main process does alone.
+        self.make_views = ViewMaker(augmentation, self.device, distributed)
+        unsharded = ViewMaker(augmentation, self.device)  # For what the main process does alone.
         if transform is not None:
             first = self.encoder.to_unit(self.loader.whole_batch(0))
             unsharded(first, 1, config.image_size, np.random.default_rng(0))
@@ -169,7 +166,8 @@ class Trainer:
         cache = ImageCache(dataset.for_training(), options.stream)
         headers = read_headers_for_training(cache, options.reading)
         channels = init.channels(headers.channels)
-        size = choose_image_size(options, init, headers.side, device)
+        largest = largest_size(options, device, work, len(cache.source.ids))
+        size = choose_image_size(options, init, headers.side, largest)
         seed_torch(options.seed, device)
         backbone_config, backbone = init.build(size, channels)
         width, flops = measure_backbone(backbone, size, channels)
@@ -248,7 +246,7 @@ class Trainer:
 
     def prepare_steps(self) -> None:
         """Give the method its encoder, and build the optimizers round both."""
-        config, method, backbone = self.config, self.method, self.encoder.backbone_config.traits
+        config, method = self.config, self.method
         self.encoder.train()
         if config.batch_norm == "frozen":
             freeze_batch_norm(self.encoder.backbone)
@@ -259,52 +257,11 @@ class Trainer:
         method.setup(self.encoder)
         method.to(self.device)
 
-        # A CUDA graph repeats kernels and no Python. timm's LARS reads its rate on the host.
-        uses_graph = (
-            self.device.type == "cuda"
-            and self.distributed.world_size == 1
-            and backbone.supports_cuda_graph
-            and method.supports_cuda_graph
-            and config.optimizer != "lars"
-        )
-        self.optimizers = Optimizers(method, config, self.schedule, capturable=uses_graph)
-        self.guard = NonFiniteGuard(method)
-        model = wrap_ddp(method, self.distributed, self.device, backbone.may_skip_parameters)
-        self.model = torch.compile(model, dynamic=False) if config.compile else model
-        self._update = CudaGraphStep(self.update, self.device) if uses_graph else self.update
-        self._warm_up(model)
+        self.update = Update(method, config, self.schedule, self.distributed)
+        self.update.warm_up(partial(self.views, 0))
         if checkpoint := self.request.checkpoint:
-            self.optimizers.load_state_dict(checkpoint.optimizers)
+            self.update.optimizers.load_state_dict(checkpoint.optimizers)
             method.load_own_state(checkpoint.method)
-
-    def _warm_up(self, uncompiled: nn.Module) -> None:
-        """Compile, and let cuDNN choose its kernels, for both sizes of view.
-
-        Left until the views grow, that would use up the end of a short run. DDP also regroups its
-        sums after one pass, so a resumed first step would round otherwise.
-        """
-        is_alone = self.distributed.world_size == 1
-        try:
-            if self.device.type == "cuda" or (self.config.compile and is_alone):
-                self._pass_without_learning(progress=1.0)
-            if self.config.compile or not is_alone:
-                self._pass_without_learning(progress=0.0)
-        except TorchDynamoException as error:
-            cause = f"torch.compile failed: {str(error).strip().partition(chr(10))[0]}"
-            if not is_alone:  # The others may be waiting in the middle of their pass.
-                raise HarmonicsError(f"{cause}\nPass --compile false.") from error
-            logger.warning(f"{cause}\nTraining goes on without it.")
-            self.model = uncompiled
-
-    def _pass_without_learning(self, progress: float) -> None:
-        update, views = self._update, self.views(0, progress)
-        self.guard.save()
-        try:
-            with update.own_stream() if isinstance(update, CudaGraphStep) else nullcontext():
-                self.backward(views)
-        finally:
-            self.method.zero_grad()
-            self.guard.restore(torch.tensor(True, device=self.device))
 
     # The steps. Nothing in `train_step` waits for the device.
 
@@ -339,8 +296,7 @@ class Trainer:
         return int(self.distributed.all_reduce_max(stop.number)[0])
 
     def train_step(self, step: int, progress: float) -> Terms:
-        self.optimizers.set_rates(progress)
-        terms = self._update(self.views(step, progress))
+        terms = self.update(self.views(step, progress), progress)
         with torch.no_grad():
             self.method.after_step(progress)
         return terms
@@ -352,22 +308,6 @@ class Trainer:
         size = view_size(progress, config.image_size, config.early_scale)
         groups = self.method.view_sizes(config.views, size)
         return [self.make_views(images, views, side, rng) for views, side in groups]
-
-    def update(self, views: list[Tensor]) -> Terms:
-        """Change the weights. A step that is not finite is undone, and its loss is NaN."""
-        self.guard.save()
-        terms = self.backward(views)
-        is_skipped = self.guard.step(terms["loss"], self.optimizers.step)
-        return {**terms, "loss": terms["loss"].masked_fill(is_skipped, torch.nan)}
-
-    def backward(self, views: list[Tensor]) -> Terms:
-        """Give each parameter its gradient of the loss on the whole batch."""
-        with self.config.autocast():
-            outputs = self.model(views)
-        whole = {name: all_gather_batch(x.float(), self.distributed) for name, x in outputs.items()}
-        terms = self.method.loss(whole)
-        (self.config.loss_scale * terms["loss"]).backward()
-        return {name: value.detach() for name, value in terms.items()}
 
     def record_step(self, terms: Terms) -> None:
         self.unlogged.append(terms)
@@ -388,7 +328,7 @@ class Trainer:
             self.initial,
             state=TrainState(self.steps, self.progress, seconds, self.unlogged.read(), lines),
             encoder=EncoderState.of(self.encoder),
-            optimizers=self.optimizers.state_dict(),
+            optimizers=self.update.optimizers.state_dict(),
             method=cpu_copies(self.method.own_state()),
         )
 

@@ -48,17 +48,20 @@ def test_a_twin_is_its_filter_applied_to_the_mirror_image():
 
 @pytest.mark.parametrize("scale", [0, 1], ids=["blank", "white noise"])
 def test_the_stem_keeps_even_and_odd_filters_apart_where_variances_tie(scale):
-    stem = TwinStem(1, 32, 4, 2)
+    stem = TwinStem(1, 32, 4, 2, keeps_colour=True)
     stem.fit(scale * torch.eye(16).view(16, 1, 4, 4))
     torch.testing.assert_close(stem.filters[stem.twins], stem.filters.flip(3))
     assert torch.linalg.matrix_rank(stem.filters.flatten(1)) == 16
 
 
-def test_the_stem_evens_out_strong_contrasts_and_leaves_faint_ones():
-    network, images = fitted("twin", 16)
-    faint, dim, bright, glaring = (network.stem(k * images).norm() for k in (1e-3, 2e-3, 50, 100))
-    assert dim / faint == pytest.approx(2, rel=0.01)
-    assert glaring / bright == pytest.approx(1, rel=0.01)
+def test_the_stem_evens_out_strong_contrasts_and_leaves_faint_ones_and_colours():
+    stem = TwinStem(1, 4, 2, 2, keeps_colour=True)
+    flat, edge = torch.ones(1, 2, 2) / 4, torch.tensor([[[1.0, -1], [1, -1]]]) / 4
+    stem.filters.copy_(torch.stack([flat, edge, -flat, -edge]))
+    for contrast, evened in [(1e-3, 1e-3 / 0.6**0.5), (100, 1)]:
+        patch = 4 * (3 * flat - contrast * edge)
+        maps = stem(functional.pad(patch[None], [1] * 4))[0, :, 1, 1]
+        torch.testing.assert_close(maps, torch.tensor([3.0, 0, 0, evened]), rtol=1e-3, atol=1e-6)
 
 
 def test_it_trains_in_bfloat16_much_as_in_float32():

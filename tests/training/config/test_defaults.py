@@ -44,12 +44,19 @@ def resolved(images=50_000, device=CPU, flops=2.5e11, **options):
 def test_the_backbone_and_size_follow_the_hardware():
     gpu, options, resnet = torch.device("cuda"), TrainOptions(), RandomWeights("resnet18")
     assert [resolved(device=device).backbone for device in (CPU, gpu)] == ["twin_deep", "resnet18"]
-    sizes = [defaults.choose_image_size(options, resnet, side, CPU) for side in (8, 28, 500)]
+    sizes = [defaults.choose_image_size(options, resnet, side, 64) for side in (8, 28, 500)]
     assert sizes == [16, 28, 64]
-    assert defaults.choose_image_size(options, resnet, 500, gpu) == 224
-    assert (
-        defaults.choose_image_size(options, RandomWeights("vit_tiny_patch16_224"), 32, CPU) == 224
-    )
+    assert [defaults.largest_size(options, device, 1e12, 9) for device in (CPU, gpu)] == [64, 224]
+    assert defaults.choose_image_size(options, RandomWeights("vit_tiny_patch16_224"), 32, 64) == 224
+
+
+def test_images_are_larger_where_the_minutes_allow_many_epochs():
+    def size(images, **options):
+        options = TrainOptions(**options)
+        return defaults.largest_size(options, CPU, defaults.affordable_work(options, 2e11), images)
+
+    assert [size(300, minutes=3), size(3000, minutes=3), size(3000, minutes=30)] == [88, 64, 88]
+    assert {size(10), size(10, minutes=0.5), size(10, minutes=30, backbone="resnet18")} == {64}
 
 
 def test_a_short_budget_gets_the_smaller_network():

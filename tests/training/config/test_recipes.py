@@ -78,7 +78,7 @@ def test_lars_takes_the_steps_of_its_formula(pixels, tmp_path):
     parameters = [*trainer.encoder.parameters()]
     velocities, ratios = [0] * len(parameters), []
     for step, rate in enumerate([3e-5, (0.3 + 3e-5) / 2, 0.3, 0.15 * (1 + math.cos(math.pi / 18))]):
-        trainer.backward(trainer.views(step, 1.0))
+        trainer.update.backward(trainer.views(step, 1.0))
         expected = []
         for i, parameter in enumerate(parameters):
             w, g = parameter.detach().double().numpy(), parameter.grad.double().numpy()

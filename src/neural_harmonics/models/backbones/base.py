@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
+from neural_harmonics.default_recipe import EARLY_SCALE
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.options import CUSTOM
 
@@ -53,7 +54,7 @@ class BackboneTraits:
     ignores_mirroring: bool = False
 
 
-CONVOLUTIONAL = BackboneTraits(optimizer="muon", early_scale=0.75, supports_cuda_graph=True)
+CONVOLUTIONAL = BackboneTraits(optimizer="muon", early_scale=EARLY_SCALE, supports_cuda_graph=True)
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,7 @@ def design_stack(
     size: int, channels: int, layers: list[list[int]], stem_width: int = 48
 ) -> dict[str, Any]:
     """The arguments of a `CompactNet` that brings an image down to about 4 × 4 positions."""
-    stride = 1 if size < 16 else 2 if size < 96 else 4
+    stride = stem_stride(size)
     kernel = stride + 2
     extra_halvings = max(0, round(math.log2(size / stride / _FINAL_GRID)) - 2)
     return {
@@ -46,6 +46,10 @@ def design_stack(
         "stem": [min(2 * channels * kernel**2, max(stem_width, 8 * channels)), kernel, stride],
         "layers": [*[[64, 3, 2, 1]] * extra_halvings, *layers],
     }
+
+
+def stem_stride(size: int) -> int:
+    return 1 if size < 16 else 2 if size < 96 else 4
 
 
 class WhiteningStem(FittedLayer):

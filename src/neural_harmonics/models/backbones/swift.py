@@ -6,6 +6,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from neural_harmonics.default_recipe import PROJECTOR_WIDTH
 from neural_harmonics.models.backbones.base import BackboneConfig, Levellable, MuonSettings
 from neural_harmonics.models.backbones.compact import CompactConfig, CompactNet, design_stack
 
@@ -13,11 +14,10 @@ from neural_harmonics.models.backbones.compact import CompactConfig, CompactNet,
 @dataclass(frozen=True)
 class SwiftConfig(BackboneConfig):
     kind = "swift"
-    # Levelling must keep what the projector's first layer reads, so a narrow one leaves it room.
     traits = replace(
         CompactConfig.traits,
         muon=MuonSettings(0.08, 0.05),
-        projector_width=256,
+        projector_width=PROJECTOR_WIDTH,
         prefers_sphere=True,
     )
 

@@ -1,4 +1,4 @@
-"""The default networks on a CPU, and their recipe.
+"""The default networks on a CPU.
 
 They are equivariant to mirroring (Cohen and Welling, 2016). Each filter has a twin, its mirror
 image, so what is learned of a shape that faces left is known of one that faces right. The first
@@ -13,30 +13,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from neural_harmonics import default_recipe as recipe
 from neural_harmonics.models.backbones.base import (
     BackboneConfig,
     BackboneTraits,
     Levellable,
     MuonSettings,
 )
-from neural_harmonics.models.backbones.compact import WhiteningStem, design_stack
+from neural_harmonics.models.backbones.compact import WhiteningStem, design_stack, stem_stride
 from neural_harmonics.models.backbones.fourier import convolve, pays_to_transform
 from neural_harmonics.models.backbones.swift import SwiftConfig, halves
 
-# Each layer's width, kernel, stride and pooling.
-_LAYERS = {
-    "twin": [[64, 3, 1, 2], [192, 3, 1, 2], [512, 3, 1, 1]],
-    "twin_deep": [[64, 3, 1, 2], [192, 3, 1, 2], [384, 3, 1, 1], [512, 1, 1, 1]],
-}
-_MUON = MuonSettings(rate=0.13, weight_decay=0.05, momentum=0.8, companion_share=0.02)
-_TRAITS = {
-    "twin": replace(SwiftConfig.traits, muon=_MUON, ignores_mirroring=True),
-    # It is for longer runs, in which the same decay would forget more.
-    "twin_deep": replace(
-        SwiftConfig.traits, muon=_MUON._replace(weight_decay=0.025), ignores_mirroring=True
-    ),
-}
-_STEM_WIDTH = 32
 # Beside a whitened patch's mean square, which is about 1. Fainter patches stay faint.
 _CONTRAST_FLOOR = 0.6
 
@@ -49,25 +36,38 @@ class TwinConfig(BackboneConfig):
 
     @property
     def traits(self) -> BackboneTraits:
-        return _TRAITS[self.name]
+        decay = recipe.WEIGHT_DECAY[self.name]
+        muon = MuonSettings(recipe.LEARNING_RATE, decay, recipe.MOMENTUM, recipe.ADAMW_SHARE)
+        return replace(SwiftConfig.traits, muon=muon, ignores_mirroring=True)
 
     @property
     def format(self) -> int:
-        return 5
+        return 6 if "keeps_colour" in self.shape else 5
 
     def for_images(self, size: int, channels: int) -> Self:
-        return replace(self, shape=design_stack(size, channels, _LAYERS[self.name], _STEM_WIDTH))
+        filters = recipe.STEM_FILTERS * max(2, stem_stride(size))
+        stack = design_stack(size, channels, recipe.LAYERS[self.name], filters)
+        return replace(self, shape={**stack, "keeps_colour": True})
 
     def build(self) -> nn.Module:
         return TwinNet(**self.shape)
 
 
 class TwinNet(Levellable):
-    """The arguments are those of `CompactNet`. Its features are shared by each pair of twins."""
+    """The layers are given as for `CompactNet`. Its features are shared by each pair of twins."""
 
-    def __init__(self, channels: int, stem: Sequence[int], layers: Sequence[Sequence[int]]) -> None:
+    def __init__(
+        self,
+        channels: int,
+        stem: Sequence[int],
+        layers: Sequence[Sequence[int]],
+        keeps_colour: bool = False,
+    ) -> None:
         super().__init__()
-        self.stem, self.blocks = TwinStem(channels, *stem), nn.ModuleList()
+        self.stem, self.blocks = (
+            TwinStem(channels, *stem, keeps_colour=keeps_colour),
+            nn.ModuleList(),
+        )
         before = len(self.stem.filters)
         for width, kernel, stride, pool in layers:
             self.blocks.append(TwinBlock(before, width, kernel, stride, pool))
@@ -95,18 +95,29 @@ class TwinNet(Levellable):
 
 
 class TwinStem(WhiteningStem):
-    """It also evens out the patches' contrast. `twins` gives each channel's mirror image."""
+    """It also evens out the patches' contrast. `twins` gives each channel's mirror image.
+
+    If it `keeps_colour`, it spares the flat filters, which measure a patch's mean. Otherwise a
+    colour fades wherever there is texture.
+    """
 
     twins: Tensor
 
-    def __init__(self, channels: int, width: int, kernel: int, stride: int) -> None:
+    def __init__(
+        self, channels: int, width: int, kernel: int, stride: int, *, keeps_colour: bool
+    ) -> None:
         super().__init__(channels, width, kernel, stride)
+        self.keeps_colour = keeps_colour
         self.register_buffer("twins", torch.arange(len(self.filters)))
 
     def forward(self, images: Tensor) -> Tensor:
-        maps = super().forward(images)
-        energy = torch.linalg.vector_norm(maps, dim=1, keepdim=True).square() * 2 / maps.shape[1]
-        return maps * (energy + _CONTRAST_FLOOR).rsqrt().to(maps.dtype)
+        maps, filters = super().forward(images).permute(0, 2, 3, 1), self.filters
+        is_flat = filters.mean((2, 3)).square().sum(1) > filters.square().mean((2, 3)).sum(1) / 2
+        is_evened = ~is_flat if self.keeps_colour else torch.ones_like(is_flat)
+        # Half of the filters give zero, since the rest are their negatives.
+        energy = maps.square() @ (2 * is_evened / is_evened.sum().clamp_min(1))[:, None].to(maps)
+        scales = torch.where(is_evened, (energy + _CONTRAST_FLOOR).rsqrt(), 1)
+        return (maps * scales).permute(0, 3, 1, 2)
 
     def fit(self, images: Tensor) -> None:
         super().fit(images)

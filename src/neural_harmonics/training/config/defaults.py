@@ -1,6 +1,7 @@
 """Choosing what the user left unset, from the data and the hardware.
 
-Defaults that belong to one method or one backbone are with that method, or in its `BackboneTraits`.
+The figures for a CPU are in `default_recipe`. Defaults that belong to one method or one backbone
+are with that method, or in its `BackboneTraits`.
 """
 
 import math
@@ -9,6 +10,7 @@ from typing import Any, Literal
 
 import torch
 
+from neural_harmonics import default_recipe as recipe
 from neural_harmonics.augment.presets import resolve_augmentation
 from neural_harmonics.data.resizing import require_worth_enlarging
 from neural_harmonics.errors import HarmonicsError, require
@@ -23,9 +25,8 @@ from neural_harmonics.training.config.resolved import ResolvedConfig
 from neural_harmonics.training.schedule import Budget
 
 _SMALLEST_SIZE = 16
-_LARGEST_SIZE = {"cpu": 64, "cuda": 224}
-# Views in a step, for images up to 40 px, up to 128 px, and larger.
-_VIEWS_PER_STEP = {"cpu": (512, 256, 128), "cuda": (1024, 512, 256)}
+_LARGEST_SIZE = {"cpu": recipe.LARGEST_SIZE, "cuda": 224}
+_VIEWS_PER_STEP = {"cpu": recipe.VIEWS_PER_STEP, "cuda": (1024, 512, 256)}
 _SMALLEST_TO_SHRINK = 32
 # Peak learning rate and weight decay, from random weights and from trained ones.
 _FROM_RANDOM = {"adamw": (1e-3, 0.05), "lars": (0.3, 1e-4)}
@@ -35,10 +36,6 @@ _LAST_BLOCKS = 2
 # Levelling must keep what the projector's first layer reads, so a narrow one leaves it room.
 _WIDTH_FOR_LEVELLING = 128
 _EPOCHS = 200
-# A timed run's work is its seconds times the machine's speed. Two cores do 10 to 50e12 a minute.
-_WORK_WORTH_DEPTH, _STEPS_WORTH_DEPTH = 80e12, 1500
-# With less work than this, more steps teach more than larger ones.
-_WORK_WORTH_A_FULL_BATCH = 25e12
 _MOST_MINUTES = {"cpu": 10.0, "cuda": 60.0}
 _MINUTES_WORTH_COMPILING = 30
 
@@ -59,7 +56,9 @@ def affordable_work(options: TrainOptions, flops: float) -> float:
 def default_backbone(options: TrainOptions, device: torch.device, work: float) -> str:
     if device.type != "cpu":
         return "resnet18"
-    is_short = work < _WORK_WORTH_DEPTH or (options.steps or math.inf) < _STEPS_WORTH_DEPTH
+    is_short = (
+        work < recipe.WORK_WORTH_DEPTH or (options.steps or math.inf) < recipe.STEPS_WORTH_DEPTH
+    )
     return ("twin" if _mirrors(options) else "swift") + ("" if is_short else "_deep")
 
 
@@ -67,11 +66,18 @@ def _mirrors(options: TrainOptions) -> bool:
     return options.augment != CUSTOM and resolve_augmentation(options.augment).horizontal_flip > 0
 
 
-def choose_image_size(
-    options: TrainOptions, init: InitialWeights, side: int, device: torch.device
-) -> int:
+def largest_size(options: TrainOptions, device: torch.device, work: float, images: int) -> int:
+    """Of the default image sizes."""
+    worth_detail = max(recipe.WORK_WORTH_DETAIL * images, recipe.WORK_WORTH_A_FULL_BATCH)
+    is_default = device.type == "cpu" and not (options.backbone or options.init)
+    if is_default and options.minutes and work >= worth_detail:
+        return recipe.DETAILED_SIZE
+    return _LARGEST_SIZE[device.type]
+
+
+def choose_image_size(options: TrainOptions, init: InitialWeights, side: int, largest: int) -> int:
     """`side` is the median of the images' shorter sides."""
-    affordable = min(max(side, _SMALLEST_SIZE), _LARGEST_SIZE[device.type])
+    affordable = min(max(side, _SMALLEST_SIZE), largest)
     fixed, scale = init.config.traits.fixed_size, options.early_scale
     require(not fixed or scale in (None, 1), "early_scale", scale, f"1 for {init.config.name}")
     require_worth_enlarging(options.image_size or 0, side)
@@ -107,9 +113,8 @@ def resolve_config(
             "If left and right matter, use --backbone swift, without --init."
         )
     usual = _VIEWS_PER_STEP[device.type][(image_size > 40) + (image_size > 128)] // views
-    usual //= 2 if work < _WORK_WORTH_A_FULL_BATCH else 1
-    batch_size = _choose_batch_size(options, usual, images, processes)
-    bfloat16 = _uses_bfloat16(options, device, backbone, image_size)
+    batch_size = _choose_batch_size(options, usual, work, images, processes)
+    bfloat16 = _uses_bfloat16(options, device, backbone, image_size * method.smallest_scale)
     # The backward pass costs two forward passes.
     step_minutes = 3 * forward_flops * views * batch_size / nominal_flops(device, bfloat16) / 60
     budget, minutes = _choose_budget(
@@ -171,7 +176,7 @@ def _compiles(options: TrainOptions, device: torch.device, minutes: float) -> bo
 
 
 def _uses_bfloat16(
-    options: TrainOptions, device: torch.device, backbone: BackboneTraits, size: int
+    options: TrainOptions, device: torch.device, backbone: BackboneTraits, size: float
 ) -> bool:
     if options.precision == "float32":
         return False
@@ -189,7 +194,10 @@ def _uses_bfloat16(
     return False
 
 
-def _choose_batch_size(options: TrainOptions, usual: int, images: int, processes: int) -> int:
+def _choose_batch_size(
+    options: TrainOptions, usual: int, work: float, images: int, processes: int
+) -> int:
+    usual //= 2 if work < recipe.WORK_WORTH_A_FULL_BATCH else 1
     if options.batch_size and options.batch_size > images:
         logger.warning(
             f"The batch shrinks from {options.batch_size} to the {images} images that there are."

@@ -11,7 +11,7 @@ from neural_harmonics.data.formats.common import ReadOptions
 from neural_harmonics.data.options import DataOptions
 from neural_harmonics.data.resizing import IMAGE_SIZES
 from neural_harmonics.errors import HarmonicsError, require
-from neural_harmonics.methods.base import LossFunction
+from neural_harmonics.methods.base import OwnMethod
 from neural_harmonics.options import CUSTOM, Range
 
 BUDGETS = ("epochs", "steps", "minutes")
@@ -25,8 +25,8 @@ class TrainOptions(DataOptions, ReadOptions):
     """Options for training. Those left unset are chosen for the data and the hardware.
 
     Args:
-        method: The method: rqmin, vicreg, simclr, barlow_twins, dcl, dclw, simsiam, wmse or
-            spectral_contrastive.
+        method: The method: rqmin, vicreg, simclr, barlow_twins, dcl, dclw, simsiam, byol, dino,
+            wmse or spectral_contrastive.
         recipe: The paper's settings for cifar10, cifar100 or imagenet100. Other options win.
         backbone: twin, twin_deep, swift, swift_deep, compact, or any timm model.
         init: Weights to start from: a timm or Hugging Face name, a file, or an earlier run.
@@ -120,7 +120,7 @@ class TrainOptions(DataOptions, ReadOptions):
 class CustomParts(NamedTuple):
     """A user's own code. A run stores no code, so the options hold only the word "custom"."""
 
-    loss: LossFunction | None = None
+    method: OwnMethod | None = None
     backbone: nn.Module | None = None
     transform: Transform | None = None
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from neural_harmonics.augment.views import Views
+from neural_harmonics.augment.views import ViewMaker
 from neural_harmonics.data.cache import CachedImages
 from neural_harmonics.data.sources.base import Texts, labels_if_readable
 from neural_harmonics.evaluation.splits import Labels, Rows
@@ -42,7 +42,7 @@ class Sample:
         cls,
         encoder: Encoder,
         cached: CachedImages,
-        make_views: Views,
+        make_views: ViewMaker,
         config: ResolvedConfig,
         count: int,
     ) -> Self:
@@ -61,7 +61,7 @@ class Sample:
         encoder: Encoder,
         cached: CachedImages,
         rows: Rows,
-        make_views: Views,
+        make_views: ViewMaker,
         size: int,
         batch_size: int,
         rng: np.random.Generator,

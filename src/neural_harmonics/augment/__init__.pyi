@@ -1,0 +1,1 @@
+from .views import Views as Views
