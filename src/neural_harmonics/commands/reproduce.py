@@ -164,12 +164,8 @@ def _by_name(methods: Any) -> dict[str, str | OwnMethod]:
         if (name := find_method(given.strip() if isinstance(given, str) else given).name) != CUSTOM:
             named[name] = name
             continue
-        name = getattr(given, "__name__", "")
-        if not name.isidentifier() or name.lower() in {
-            *METHODS,
-            *map(str.lower, named),
-            "untrained",
-        }:
+        name, taken = getattr(given, "__name__", ""), [*METHODS, *named, "untrained"]
+        if not name.isidentifier() or name.lower() in map(str.lower, taken):
             raise HarmonicsError(
                 f"Each of your methods needs a name of its own, and {name or given} is not one. "
                 "Define it with def or class, under another name."

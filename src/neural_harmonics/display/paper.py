@@ -11,7 +11,7 @@ from neural_harmonics.display.charts import COLOURS, GREY, figure
 from neural_harmonics.files import atomic_write
 from neural_harmonics.runs.files import Record
 
-_MARKERS = "sDo^vP*X<>p"
+_MARKERS = "sDo^vP*X<"
 _EFFORT = {"views": "Views", "batch_size": "Batch", "steps": "Steps"}
 _LAYER_COLOURS = {"backbone": COLOURS[0], "projector": COLOURS[2]}
 

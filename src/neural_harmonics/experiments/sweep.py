@@ -133,10 +133,8 @@ class Sweep:
         )
         stored = read_record(run_of(encoder) / name)
         if stored is None or stored["basis"] != basis:
-            stored = {
-                "basis": basis,
-                "scores": score(encoder, images, layers, self.scale.sgd_epochs),
-            }
+            scores = score(encoder, images, layers, self.scale.sgd_epochs)
+            stored = {"basis": basis, "scores": scores}
             write_record(run_of(encoder) / name, stored)
         return stored["scores"]
 

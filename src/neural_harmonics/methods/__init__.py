@@ -1,4 +1,4 @@
-"""The base class of a self-supervised method, which `train` takes as its `method`."""
+"""Self-supervised methods. Subclass `Method` to write your own, and give the class to `train`."""
 
 from neural_harmonics.errors import HarmonicsError, unknown
 from neural_harmonics.methods.base import Method, OwnMethod, project

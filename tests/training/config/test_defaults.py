@@ -34,7 +34,7 @@ def resolved(images=50_000, device=CPU, flops=2.5e11, **options):
         method,
         init,
         device,
-        image_size=32,
+        image_size=options.image_size or 32,
         images=images,
         forward_flops=30_000_000,
         work=work,
@@ -116,6 +116,12 @@ def test_what_the_machine_lacks_is_not_used(monkeypatch, capsys):
 )
 def test_a_cpu_avoids_bfloat16_where_a_map_may_shrink_to_a_point(backbone, early_scale, precision):
     assert resolved(backbone=backbone, early_scale=early_scale).precision == precision
+
+
+def test_small_local_views_count_as_such():
+    options = {"backbone": "resnet18", "method": "dino", "image_size": 40}
+    found = [resolved(**options, loss={"local_views": count}).precision for count in (0, 2)]
+    assert found == ["bfloat16", "float32"]
 
 
 @pytest.mark.parametrize("penalty", ["logarithmic", "quadratic"])

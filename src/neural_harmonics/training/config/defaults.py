@@ -114,7 +114,10 @@ def resolve_config(
         )
     usual = _VIEWS_PER_STEP[device.type][(image_size > 40) + (image_size > 128)] // views
     batch_size = _choose_batch_size(options, usual, work, images, processes)
-    bfloat16 = _uses_bfloat16(options, device, backbone, image_size * method.smallest_scale)
+    shrinks = image_size >= _SMALLEST_TO_SHRINK and not options.init
+    early_scale = options.early_scale or (backbone.early_scale if shrinks else 1.0)
+    smallest_view = image_size * early_scale * method.smallest_scale
+    bfloat16 = _uses_bfloat16(options, device, backbone, smallest_view)
     # The backward pass costs two forward passes.
     step_minutes = 3 * forward_flops * views * batch_size / nominal_flops(device, bfloat16) / 60
     budget, minutes = _choose_budget(
@@ -124,7 +127,6 @@ def resolve_config(
     optimizer = options.optimizer or ("adamw" if options.init else backbone.optimizer)
     rates = _FROM_TRAINED if options.init else {**_FROM_RANDOM, "muon": backbone.muon[:2]}
     rate, decay = rates[optimizer]
-    shrinks = image_size >= _SMALLEST_TO_SHRINK and not options.init
     projector = method.default_projector(backbone, batch_size)
     defaults: dict[str, Any] = {
         budget.unit: budget.amount,
@@ -132,7 +134,7 @@ def resolve_config(
         "image_size": image_size,
         "views": views,
         "projector": projector if init.projector is None else init.projector,
-        "early_scale": backbone.early_scale if shrinks else 1.0,
+        "early_scale": early_scale,
         "optimizer": optimizer,
         "learning_rate": rate * (batch_size / _LARS_BATCH if optimizer == "lars" else 1),
         "weight_decay": decay,
@@ -176,13 +178,13 @@ def _compiles(options: TrainOptions, device: torch.device, minutes: float) -> bo
 
 
 def _uses_bfloat16(
-    options: TrainOptions, device: torch.device, backbone: BackboneTraits, size: float
+    options: TrainOptions, device: torch.device, backbone: BackboneTraits, smallest_view: float
 ) -> bool:
     if options.precision == "float32":
         return False
     # On a CPU, a strided bfloat16 convolution of a 1 × 1 map leaves part of its filters' gradient
     # uninitialised (torch 2.14). Networks that halve an image five times meet one at these sizes.
-    is_tiny = size * (options.early_scale or 1) < _SMALLEST_SIZE + 1
+    is_tiny = smallest_view < _SMALLEST_SIZE + 1
     if not has_bfloat16(device):
         obstacle = "This hardware has no bfloat16"
     elif device.type == "cpu" and is_tiny and backbone.may_shrink_to_a_point:
