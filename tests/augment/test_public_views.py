@@ -47,3 +47,8 @@ def test_it_follows_torchs_seed_and_a_call_leaves_that_alone():
 def test_images_that_it_would_misread_are_refused(images, message):
     with pytest.raises(nh.HarmonicsError, match=message):
         nh.augment.Views()(images)
+
+
+def test_a_size_is_one_number():
+    with pytest.raises(nh.HarmonicsError, match="size must be a whole number"):
+        nh.augment.Views(size=(16, 16))

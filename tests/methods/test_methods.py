@@ -147,7 +147,7 @@ def test_state_that_a_step_changed_is_restored_if_the_step_was_not_finite(train,
             totals.append(self.total.item())
 
     train(tmp_path, Counting)
-    assert totals == [1, 2, 2, 3, 4, 5]
+    assert totals[1:] == [1, 2, 2, 3, 4, 5]
 
 
 @pytest.mark.parametrize("shape", [lambda total: total, lambda total: {"size": total}])
@@ -169,6 +169,20 @@ def test_a_class_may_write_its_loss_as_a_hook(shape, train, tmp_path):
 def test_what_is_no_method_is_refused(method, message, train, tmp_path):
     with pytest.raises(nh.HarmonicsError, match=message):
         train(tmp_path, method)
+
+
+@pytest.mark.parametrize(
+    ("hook", "error", "message"),
+    [
+        ({"setup": lambda *_: None}, nh.HarmonicsError, r"super\(\).setup"),
+        ({"forward": lambda *_: {"views": torch.ones(4, 8)}}, nh.HarmonicsError, "views, images"),
+        ({"after_step": lambda _: None}, TypeError, "positional argument"),
+    ],
+)
+def test_a_faulty_hook_is_found_before_anything_is_written(hook, error, message, train, tmp_path):
+    with pytest.raises(error, match=message):
+        train(tmp_path / "run", type("Faulty", (METHODS["vicreg"],), hook))
+    assert not (tmp_path / "run").exists()
 
 
 def test_each_loss_is_a_method_by_name_and_by_function():

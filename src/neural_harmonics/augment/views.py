@@ -15,6 +15,7 @@ from neural_harmonics.augment.presets import Augmentation, resolve_augmentation
 from neural_harmonics.distributed import SINGLE_PROCESS, Distributed
 from neural_harmonics.errors import HarmonicsError, require
 from neural_harmonics.hardware import fork_rng, seed_torch, to_device
+from neural_harmonics.options import convert
 
 # A user's own augmentation: from images (B, C, H, W) in [0, 1] to one view of each.
 Transform = Callable[[Tensor], Tensor]
@@ -47,6 +48,7 @@ class Views:
         size: int | None = None,
         seed: int | None = None,
     ) -> None:
+        views, size = convert("views", views, int), convert("size", size, int | None)
         require(views >= 1, "views", views, "1 or more")
         require(size is None or size >= 1, "size", size, "1 or more")
         self._augmentation, self._views, self._size = resolve_augmentation(augment), views, size

@@ -100,11 +100,20 @@ class Method(nn.Module):
         with fork_rng(device):
             trial = copy.deepcopy(self)
             trial.setup(copy.deepcopy(encoder).train())
+            if not hasattr(trial, "encoder"):
+                raise HarmonicsError("A method's setup must call super().setup(encoder).")
             shapes = [
                 (n, 2, how.channels, side, side) for n, side in self.view_sizes(views, how.size)
             ]
             with torch.no_grad():
                 outputs = trial.to(device)([torch.rand(shape, device=device) for shape in shapes])
+                trial.after_step(0.0)
+            for name, x in outputs.items():
+                if x.shape[1:2] != (2,):
+                    raise HarmonicsError(
+                        f'Given 2 images, forward returned "{name}" of shape {tuple(x.shape)}. '
+                        "Each output must be (views, images, …)."
+                    )
             terms = trial.loss(
                 {
                     name: torch.randn(len(x), batch_size, *x.shape[2:], device=device)
