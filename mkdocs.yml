@@ -50,6 +50,7 @@ nav:
       - tables.md
   - Training:
       - training.md
+      - distilling.md
       - augmentation.md
       - losses.md
       - resuming.md

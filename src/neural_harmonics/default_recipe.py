@@ -28,6 +28,10 @@ EARLY_SHARE, EARLY_SCALE = 0.8, 0.75
 VIEWS_PER_STEP = (512, 256, 128)
 LARGEST_SIZE, DETAILED_SIZE = 64, 88
 
+# With a teacher, on any device: its share of the budget, the weight of agreeing with it, and the
+# views of each image. It gives more to learn from another image than from another view.
+TEACHER_SHARE, TEACHER_WEIGHT, TAUGHT_VIEWS = 0.3, 6.0, 2
+
 # A timed run's work is its seconds times the machine's speed. Two cores do 10 to 50e12 a minute.
 # With less than the first, more steps teach more than larger ones do.
 WORK_WORTH_A_FULL_BATCH = 25e12

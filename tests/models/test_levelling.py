@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 from scipy.linalg import eigh
+from sklearn.linear_model import Ridge
 from torch import nn
 
 from neural_harmonics.models.levelling import Moments, solve_levelling
@@ -66,3 +67,23 @@ def test_the_features_keep_whatever_the_projector_reads(outputs):
     read = torch.randn(12, 5) @ torch.randn(5, outputs)
     matrix, from_features = levelled(*torch.rand(2, 80, 12), 5, read)
     torch.testing.assert_close(matrix @ from_features, read, atol=1e-4, rtol=0)
+
+
+def test_with_a_teacher_half_of_a_similarity_is_that_of_scikit_learns_ridge(rng):
+    summaries = 1 + rng.normal(size=(60, 6)) @ rng.normal(size=(6, 6))
+    views, targets = summaries + rng.normal(size=(60, 6)), rng.normal(size=(60, 2))
+    moments, read = Moments(), torch.randn(6, 2)
+    for parts in zip(
+        *(torch.tensor(x).float().split(25) for x in (summaries, views, targets)), strict=True
+    ):
+        moments.add(*parts)
+    matrix, projected = solve_levelling(moments, 6, read)
+    torch.testing.assert_close(matrix @ projected, read, atol=1e-4, rtol=0)
+
+    alone = summaries @ levelled(torch.tensor(summaries), torch.tensor(views), 6)[0].numpy()
+    ridge = Ridge(0.3 * 60 * summaries.var(0).mean(), fit_intercept=False).fit(summaries, targets)
+    found, *halves = (
+        x @ x.T / np.square(x).sum()
+        for x in (summaries @ matrix.numpy(), alone, ridge.predict(summaries))
+    )
+    np.testing.assert_allclose(found, np.mean(halves, 0), atol=1e-5)

@@ -34,19 +34,21 @@ def backbone(dropout):
     )  # fmt: skip
 
 
-def gradients(folder, device):
+def gradients(folder, device, teacher):
     options = TrainOptions(
         batch_size=16, projector=(16, 4), augment={"noise": 0.1}, precision="float32",
         compile=False, device=device,
     )  # fmt: skip
     found = {}
     with process_group() as distributed:
-        for name in METHODS:
+        kinds = {name: {"method": name} for name in METHODS} | {"taught": {"teacher": str(teacher)}}
+        for name, kind in kinds.items():
             request, custom = (
-                Request(replace(options, method=name), {}),
+                Request(replace(options, **kind), {}),
                 CustomParts(backbone=backbone(0)),
             )
             trainer = Trainer(IMAGES, folder, request, custom, distributed)
+            trainer.targets = distributed.on_main(trainer.consult_teacher)
             trainer.prepare_steps()
             found[name] = trainer.update.backward(trainer.views(1, 1.0)) | {
                 key: p.grad for key, p in trainer.method.named_parameters() if p.requires_grad

@@ -32,15 +32,16 @@ def have_one_encoder(folder):
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
-def test_two_processes_have_the_gradients_of_one(device, launch, statuses, tmp_path):
+def test_two_processes_have_the_gradients_of_one(device, launch, statuses, trained, tmp_path):
     if device == "cuda" and torch.cuda.device_count() < 2:
         pytest.skip("needs two GPUs")
     for size in (1, 2):
-        assert not any(statuses(launch("gradients", size, folder=tmp_path, device=device)))
+        job = {"folder": tmp_path, "device": device, "teacher": trained}
+        assert not any(statuses(launch("gradients", size, **job)))
     alone, *together = (
         torch.load(tmp_path / f"{name}.pt", "cpu") for name in ("0 of 1", "0 of 2", "1 of 2")
     )
-    assert list(alone) == list(METHODS)
+    assert list(alone) == [*METHODS, "taught"]
     for method, gradients in alone.items():
         for name, expected in gradients.items():
             assert expected.norm() > 0, (method, name)

@@ -22,6 +22,7 @@ def make_trainer(pixels, tmp_path):
         options = {"batch_size": 8, "augment": EVERY_AUGMENTATION, "device": device, **options}
         request = Request(TrainOptions(**options), {})
         trainer = Trainer(pixels, tmp_path, request, CustomParts(backbone=module))
+        trainer.targets = trainer.consult_teacher()
         trainer.calibrate()
         trainer.prepare_steps()
         return trainer
@@ -118,9 +119,10 @@ def test_a_gpu_holds_the_data_and_sees_the_cpus_views(make_trainer):
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize("method", METHODS)
-def test_a_gpu_step_never_waits_for_the_device(make_trainer, method):
-    trainer = make_trainer("cuda", method=method, compile=False)
+@pytest.mark.parametrize("method", [*METHODS, "with a teacher"])
+def test_a_gpu_step_never_waits_for_the_device(make_trainer, method, trained):
+    kind = {"method": method} if method in METHODS else {"teacher": str(trained)}
+    trainer = make_trainer("cuda", compile=False, **kind)
     for step in range(4):  # Recording the graph waits, once.
         trainer.train_step(step, 0.5)
     torch.cuda.set_sync_debug_mode("error")

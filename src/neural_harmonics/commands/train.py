@@ -34,6 +34,7 @@ def train(
     backbone: str | nn.Module | None = None,
     augment: str | dict[str, Any] | Transform | None = None,
     init: PathLike | None = None,
+    teacher: PathLike | None = None,
     config: PathLike | None = None,
     resume: bool = False,
     overwrite: bool = False,
@@ -55,6 +56,7 @@ def train(
         augment: A preset's name, a mapping of strengths, or a function from a batch of images
             (B, C, H, W) in [0, 1] to one random view of each.
         init: Weights to start from: a timm or Hugging Face name, a file, or an earlier run.
+        teacher: A published model or a run to distil. Its time counts in the budget.
         config: A YAML file of options. Those given directly win over it.
         resume: Continue the run in `out`, if there is one. A finished run is left as it is.
         overwrite: Replace a run that `out` already holds.
@@ -80,6 +82,7 @@ def train(
         "augment": augment if custom.transform is None else CUSTOM,
         "method": method if custom.method is None else find_method(custom.method).name,
         "init": os.fspath(init) if isinstance(init, os.PathLike) else init,
+        "teacher": os.fspath(teacher) if isinstance(teacher, os.PathLike) else teacher,
     }
     asked = gather_options(config, options | named)
 

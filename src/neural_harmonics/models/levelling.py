@@ -12,15 +12,22 @@ _FLOOR = 0.1
 _LARGEST_SHARE, _LEAST_VARIANCE = 1e4, 1e-12
 # With fewer images than features, their views choose the rest.
 _WEIGHT_OF_VIEWS = 0.1
+# For the regression on a teacher's features, as a share of the mean variance.
+_RIDGE = 0.3
 
 
 class Moments:
-    """Running sums over the summaries (n, d) of images, and of one view of each of the first."""
+    """Running sums over the summaries (n, d) of images, and of one view of each of the first.
+
+    Attributes:
+        with_targets: The sum of the products with a teacher's features, if there is a teacher.
+    """
 
     def __init__(self) -> None:
         self.count, self.views, self._sums = 0, 0, list[Tensor]()
+        self.with_targets: Tensor | None = None
 
-    def add(self, of_images: Tensor, of_views: Tensor) -> None:
+    def add(self, of_images: Tensor, of_views: Tensor, targets: Tensor | None = None) -> None:
         if not self.count:
             width = of_images.shape[1]
             self._sums = [of_images.new_zeros(rows, width) for rows in (1, width, width)]
@@ -28,6 +35,9 @@ class Moments:
         total += of_images.sum(0)
         squares.addmm_(of_images.T, of_images)
         moves.addmm_((moved := of_views - of_images[: len(of_views)]).T, moved)
+        if targets is not None:
+            products = (of_images.T @ targets.to(of_images)).cpu()
+            self.with_targets = products + (0 if self.with_targets is None else self.with_targets)
         self.count, self.views = self.count + len(of_images), self.views + len(of_views)
 
     def means(self) -> tuple[Tensor, Tensor, Tensor]:
@@ -51,6 +61,9 @@ def solve_levelling(
         floor = _FLOOR + (len(laplacian) / moments.views) ** 2
     root = torch.linalg.cholesky(_floored(laplacian, mean, floor))
     whitening = torch.linalg.solve_triangular(root.T, torch.eye(len(root)), upper=True)
+    if moments.with_targets is not None:
+        root = _with_teacher(whitening, mean, covariance, moments.with_targets / moments.count)
+        whitening = torch.linalg.solve_triangular(root.T, torch.eye(len(root)), upper=True)
     spread = whitening.T @ (covariance + _WEIGHT_OF_VIEWS * laplacian) @ whitening
     basis = _widest_directions(spread, width, read := root.T @ read)
     # A probe scales each feature, which would spoil them if they were ordered by variance. So they
@@ -65,6 +78,20 @@ def _floored(laplacian: Tensor, mean: Tensor, floor: float) -> Tensor:
     # The mean is played down too, or it would outweigh what is left.
     of_mean = mean.T @ mean / variance.clamp_min(mean.square().sum() / _LARGEST_SHARE)
     return laplacian / variance + of_mean + floor * torch.eye(len(laplacian))
+
+
+def _with_teacher(whitening: Tensor, mean: Tensor, covariance: Tensor, products: Tensor) -> Tensor:
+    """A root for which half of a similarity is the levelled one, and half the teacher's.
+
+    The teacher's is that of its features, as a ridge regression on the summaries predicts them.
+    """
+    second, identity = (covariance + mean.T @ mean).double(), torch.eye(len(covariance))
+    ridge = _RIDGE * covariance.diagonal().mean().clamp_min(_LEAST_VARIANCE)
+    regression = torch.linalg.solve(second + ridge * identity, products.double())
+    metrics = [each @ each.T for each in (whitening.double(), regression)]
+    levelled, taught = ((metric * second).sum().clamp_min(_LEAST_VARIANCE) for metric in metrics)
+    metric = metrics[0] + levelled / taught * metrics[1]
+    return torch.linalg.cholesky(torch.linalg.inv(metric)).float()
 
 
 def _widest_directions(spread: Tensor, width: int, included: Tensor) -> Tensor:

@@ -33,7 +33,7 @@ PROBE_FILES = CLASSIFIER_FILE, PROBE_FILE, MISTAKES_FILE
 EVENTS_FOLDER, REPLACED_FOLDER = "tensorboard", "replaced"
 # It marks the events that a run wrote, which are the only ones that it may remove.
 EVENTS_SUFFIX = ".harmonics"
-CHECKPOINT_FORMAT = 1
+CHECKPOINT_FORMAT = 2
 
 Record = dict[str, Any]
 

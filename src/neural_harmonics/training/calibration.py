@@ -29,7 +29,8 @@ from neural_harmonics.training.adaptation import (
     distinct_rows,
 )
 from neural_harmonics.training.config.resolved import ResolvedConfig
-from neural_harmonics.training.loader import BatchLoader
+from neural_harmonics.training.loader import LARGEST_ALONE, BatchLoader
+from neural_harmonics.training.teacher import Targets
 from neural_harmonics.training.timetable import Timetable
 
 _BATCHES = 8
@@ -76,24 +77,27 @@ class Calibrator:
 
     @timed("Levelling")
     @torch.no_grad()
-    def level(self, steps: int) -> None:
+    def level(self, steps: int, targets: Targets | None = None) -> None:
         """Solve for the backbone's last layer, in a way that leaves the projector's outputs."""
         if steps < _STEPS_WORTH_LEVELLING:
             return
         rng = np.random.default_rng([self.config.seed, _LEVELLING_STREAM])
         if backbone := self._levellable:
-            self._level_own(backbone, steps, rng)
+            self._level_own(backbone, steps, targets, rng)
         elif self._adapts:
             self._adapt(steps, rng)
 
-    def _level_own(self, backbone: Levellable, steps: int, rng: np.random.Generator) -> None:
+    def _level_own(
+        self, backbone: Levellable, steps: int, targets: Targets | None, rng: np.random.Generator
+    ) -> None:
         encoder, config, moments = self.encoder.eval(), self.config, Moments()
         for step in self._batches_to_level(steps):
-            images = self._batch(step)
+            images, taught = self._taught(step, targets) if targets else (self._batch(step), None)
             pair = encoder.resize(images), self.make_views(images, 1, config.image_size, rng)[0]
             with config.autocast():
                 summaries = backbone.summarise(encoder.standardise(torch.cat(pair)))
-            moments.add(*summaries.float().chunk(2))
+            of_images, of_views = summaries.float().chunk(2)
+            moments.add(of_images, of_views, taught)
         weight = cast(nn.Linear, encoder.projector[0]).weight
         shape = summaries.shape[1], encoder.num_features
         before = torch.eye(*shape) if backbone.levelling is None else backbone.levelling.cpu()
@@ -196,6 +200,12 @@ class Calibrator:
 
     def _batch(self, step: int) -> Tensor:
         return self.encoder.to_unit(self.loader.whole_batch(step))
+
+    def _taught(self, step: int, targets: Targets) -> tuple[Tensor, Tensor]:
+        """A batch of the images that the teacher saw, and its features of them."""
+        size = min(self.config.batch_size, LARGEST_ALONE)
+        rows = targets.rows.take(np.arange(size) + step * size, mode="wrap")
+        return self.encoder.to_unit(self.loader.read(rows)), targets[rows]
 
     @property
     def _adapts(self) -> bool:

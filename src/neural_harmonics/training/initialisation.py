@@ -67,12 +67,12 @@ def choose_initial_weights(
     return weights
 
 
-def require_apart(init: str | None, run: Path) -> None:
+def require_apart(origin: str | None, run: Path, use: str) -> None:
     """A new run clears its folder before it has a checkpoint of its own."""
     cleared = [(run / name).resolve() for name in (".", *RUN_FILES)]
-    if init and Path(init).expanduser().resolve() in cleared:
+    if origin and Path(origin).expanduser().resolve() in cleared:
         raise HarmonicsError(
-            f"A run cannot replace {init}, which it starts from. Choose another --out."
+            f"A run cannot replace {origin}, which it {use}. Choose another --out."
         )
 
 

@@ -17,11 +17,11 @@ from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.hardware import to_device
 from neural_harmonics.logs import logger, timed
 
-_ORDER_STREAM = 0
+_ORDER_STREAM, _FAVOURED_STREAM = 0, 7
 _SHARE_OF_FREE_MEMORY = 0.25
 _BYTES_PER_UPLOAD = 2**28
 # The main process calibrates alone, and the batch of many processes might not fit on its device.
-_LARGEST_ALONE = 1024
+LARGEST_ALONE = 1024
 
 
 def read_headers_for_training(cache: ImageCache, reading: ReadOptions) -> HeaderStats:
@@ -55,6 +55,9 @@ class BatchLoader:
     """Shuffled batches whose order is a function of the seed and the epoch.
 
     The images that do not fill a last batch sit that epoch out.
+
+    Attributes:
+        favoured: Rows that fill half of each step's batch, if they are fewer than half of all.
     """
 
     def __init__(
@@ -71,26 +74,37 @@ class BatchLoader:
         self._resident = self._upload() if _fits_on_gpu(pixels, device) else None
         self._reader = ThreadPoolExecutor(1)
         self._ahead: dict[int, Future[Pixels]] = {}
+        self.favoured: NDArray[np.intp] = np.empty(0, np.intp)
 
     def batch(self, step: int) -> Tensor:
         """This process's shard of the step's stored pixels (B, H, W, C)."""
         if self._resident is not None:
-            return self._resident[
-                to_device(torch.from_numpy(self._rows(step)[self._shard]), self.device)
-            ]
+            return self._resident[to_device(torch.from_numpy(self.rows(step)), self.device)]
         # The next batch comes off the disk while this one trains.
-        wanted = self._ahead.get(step) or self._read(self._rows(step)[self._shard])
-        self._ahead = {step + 1: self._read(self._rows(step + 1)[self._shard])}
+        wanted = self._ahead.get(step) or self._read(self.rows(step))
+        self._ahead = {step + 1: self._read(self.rows(step + 1))}
         return to_device(torch.from_numpy(wanted.result()), self.device)
+
+    def rows(self, step: int) -> NDArray[np.intp]:
+        """Those of `batch`."""
+        rows, favoured = self._shuffled(step), self.favoured
+        if 0 < len(favoured) < len(self.pixels) / 2:
+            rng = np.random.default_rng([self.seed, _FAVOURED_STREAM, step])
+            drawn = rng.choice(favoured, min(len(rows) // 2, len(favoured)), replace=False)
+            rows = np.concatenate([drawn, rows[~np.isin(rows, drawn)]])[: len(rows)]
+        return rows[self._shard]
 
     def whole_batch(self, step: int) -> Tensor:
         """For calibration: the same pixels whatever the number of processes, on the CPU."""
-        return torch.from_numpy(self._read(self._rows(step)[:_LARGEST_ALONE]).result())
+        return self.read(self._shuffled(step)[:LARGEST_ALONE])
+
+    def read(self, rows: NDArray[np.intp]) -> Tensor:
+        return torch.from_numpy(self._read(rows).result())
 
     def _read(self, rows: NDArray[np.intp]) -> Future[Pixels]:
         return self._reader.submit(self.pixels.__getitem__, rows)
 
-    def _rows(self, step: int) -> NDArray[np.intp]:
+    def _shuffled(self, step: int) -> NDArray[np.intp]:
         epoch, position = divmod(step, self.steps_per_epoch)
         if epoch != self._epoch:
             rng = np.random.default_rng([self.seed, _ORDER_STREAM, epoch])

@@ -185,6 +185,7 @@ def log_config(
     origin = f" from {config.init}" if config.init else ""
     if isinstance(config.last_blocks, int):
         origin += f" (training its last {config.last_blocks} blocks)"
+    teacher = f"Teacher   {config.teacher}, at {config.teacher_size} px\n" if config.teacher else ""
     each = f", in each of {processes} processes" * (processes > 1)
     logger.info(
         f"Data      {images:,} images, {config.image_size} px, "
@@ -192,7 +193,7 @@ def log_config(
         f"Backbone  {encoder.backbone_config.name}{origin}, {encoder.num_features} features; "
         f"projector {list(config.projector)}\n"
         f"Method    {config.method}, {config.views} views of {config.batch_size} images a step\n"
-        f"Augment   {preset}{ignored}\n"
+        f"{teacher}Augment   {preset}{ignored}\n"
         f"Budget    {config.budget}; {config.optimizer} at rate {config.learning_rate:g}\n"
         f"Device    {device}{threads}, {config.precision}{', compiled' * config.compile}{each}"
     )

@@ -21,10 +21,11 @@ from neural_harmonics.data.formats.common import ReadOptions
 from neural_harmonics.display.page import conclude
 from neural_harmonics.distributed import SINGLE_PROCESS, Distributed
 from neural_harmonics.errors import require
-from neural_harmonics.hardware import seed_torch
+from neural_harmonics.hardware import seed_torch, to_device
 from neural_harmonics.logs import logger, timed, warn_on_failure
 from neural_harmonics.losses.terms import Terms
 from neural_harmonics.methods import find_method
+from neural_harmonics.methods.distillation import distilling, require_plain_forward
 from neural_harmonics.models.backbones.base import measure_backbone
 from neural_harmonics.models.backbones.blocks import parameters_before, transformer_blocks
 from neural_harmonics.models.encoder import Encoder
@@ -73,6 +74,7 @@ from neural_harmonics.training.monitor.monitor import Monitor
 from neural_harmonics.training.monitor.sample import Sample, sample_size
 from neural_harmonics.training.schedule import LearningRateSchedule, view_size
 from neural_harmonics.training.signals import StopRequest, exit_by_signal
+from neural_harmonics.training.teacher import Targets, Teacher
 from neural_harmonics.training.timetable import Timetable
 from neural_harmonics.training.update import Update
 
@@ -80,7 +82,8 @@ _VIEW_STREAM = 1
 # Stands for the progress once the budget is used up.
 _DONE = 2.0
 # What the processes of a job need not agree on: paths differ, and only the main one has a clock.
-_LOCAL_OPTIONS = {*RUNTIME_OPTIONS, *BUDGETS, *keywords(ReadOptions), "init", "precision"}
+_LOCAL_OPTIONS = {*RUNTIME_OPTIONS, *BUDGETS, *keywords(ReadOptions)}
+_LOCAL_OPTIONS |= {"init", "teacher", "precision"}
 
 
 class Trainer:
@@ -115,10 +118,16 @@ class Trainer:
             else choose_initial_weights(options, custom.backbone, self.device, work)
         )
         self.method = method.create(options.loss, init.config.traits)
+        if options.teacher:
+            require_plain_forward(self.method)
         transform = custom.transform
         augmentation = resolve_augmentation(options.augment) if transform is None else transform
         self.images, self.config, self.encoder, flops = self._load(data, init, work)
         self.timetable = Timetable(self.config.minutes, speed, flops)
+        self.teacher: Teacher | None = None
+        if options.teacher and not checkpoint:
+            size = distributed.on_main(lambda: self._open_teacher(flops))
+            self.config = replace(self.config, teacher_size=size)
 
         config, pixels = self.config, self.images.pixels
         self.method.rehearse(self.encoder, config.views, config.batch_size)
@@ -136,7 +145,7 @@ class Trainer:
         digests = torch.from_numpy(np.asarray(self.images.index.digests))
         self.initial = checkpoint or Checkpoint(config.to_dict(), request.asked, digests)
         state, per_epoch = self.initial.state, self.loader.steps_per_epoch
-        self.steps, self.progress = state.steps, state.progress
+        self.steps, self.progress, self.targets = state.steps, state.progress, self.initial.targets
         self.schedule = LearningRateSchedule.choose(
             config.schedule, config.budget, per_epoch, is_pretrained=bool(config.init)
         )
@@ -196,6 +205,11 @@ class Trainer:
         init.restore_projector(encoder)
         return images, config, encoder, flops
 
+    def _open_teacher(self, flops: int) -> int:
+        """Only the main process has the teacher. The others are told the size that it sees."""
+        self.teacher = Teacher(self.config, self.images, self.timetable, flops, self.device)
+        return self.teacher.size
+
     def train(self, folder: RunFolder, started: float) -> None:
         """Take each stage in turn. A budget in minutes counts from `started`."""
         distributed, augment = self.distributed, self.request.options.augment
@@ -203,6 +217,7 @@ class Trainer:
             self.config, self.encoder, len(self.images.pixels), augment, distributed.world_size
         )
         with self.metrics:
+            self.targets = self.targets or distributed.on_main(self.consult_teacher)
             closing_seconds = distributed.on_main(lambda: self.begin(folder))
             self.prepare_steps()
             stop_signal = self.take_steps(time.monotonic() - started, closing_seconds)
@@ -216,6 +231,11 @@ class Trainer:
                 self.mark_finished()
 
     # Before the first step.
+
+    def consult_teacher(self) -> Targets | None:
+        """It is needed only once, and its memory is then free for the steps."""
+        teacher, self.teacher = self.teacher, None
+        return teacher.embed() if teacher else None
 
     def begin(self, folder: RunFolder) -> float:
         """Start the run or resume it. Return the seconds to set aside for the last stages."""
@@ -247,6 +267,9 @@ class Trainer:
     def prepare_steps(self) -> None:
         """Give the method its encoder, and build the optimizers round both."""
         config, method = self.config, self.method
+        if (targets := self.targets) and (weight := config.teacher_weight):
+            self.method = method = distilling(method, targets.features.shape[1], weight)
+            self.loader.favoured = targets.rows
         self.encoder.train()
         if config.batch_norm == "frozen":
             freeze_batch_norm(self.encoder.backbone)
@@ -302,12 +325,16 @@ class Trainer:
         return terms
 
     def views(self, step: int, progress: float) -> list[Tensor]:
+        """Each group of views, and then a teacher's features of their images."""
         config = self.config
         rng = np.random.default_rng([config.seed, _VIEW_STREAM, step])
         images = self.encoder.to_unit(self.loader.batch(step))
         size = view_size(progress, config.image_size, config.early_scale)
         groups = self.method.view_sizes(config.views, size)
-        return [self.make_views(images, views, side, rng) for views, side in groups]
+        inputs = [self.make_views(images, views, side, rng) for views, side in groups]
+        if self.targets:
+            inputs.append(to_device(self.targets[self.loader.rows(step)], self.device))
+        return inputs
 
     def record_step(self, terms: Terms) -> None:
         self.unlogged.append(terms)
@@ -330,6 +357,7 @@ class Trainer:
             encoder=EncoderState.of(self.encoder),
             optimizers=self.update.optimizers.state_dict(),
             method=cpu_copies(self.method.own_state()),
+            targets=self.targets,
         )
 
     def save_checkpoint(self, is_done: bool) -> None:
@@ -359,7 +387,7 @@ class Trainer:
         """Level the features and order the harmonics, then store the encoder."""
         if isinstance(self.config.last_blocks, int):
             self.encoder.requires_grad_()  # The caller may go on to train all of it.
-        self.calibrator.level(self.steps)
+        self.calibrator.level(self.steps, self.targets)
         self.calibrator.order_harmonics(self.steps)
         save_encoder(self.encoder, self.run / ENCODER_FILE)
 

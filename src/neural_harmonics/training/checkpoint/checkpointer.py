@@ -6,14 +6,17 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
+import torch
 from torch import Tensor
 
 from neural_harmonics.files import read_tensors
 from neural_harmonics.logs import timed
 from neural_harmonics.models.storage import EncoderState, write_tensors
 from neural_harmonics.runs.files import CHECKPOINT_FILE, CHECKPOINT_FORMAT, migrated
+from neural_harmonics.training.teacher import Targets
 
 _IMAGES, _ENCODER, _OPTIMIZERS = "images", "encoder.", "optimizers."
+_TAUGHT_ROWS, _TARGETS = "teacher-rows", "teacher-features"
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,7 @@ class Checkpoint:
         asked: The options as the user gave them.
         images: A digest of each training image, in order.
         method: The method's own state, which is stored under its own names, such as predictor.*.
+        targets: A teacher's features, so that a resumed run needs no teacher.
     """
 
     options: dict[str, Any]
@@ -52,11 +56,12 @@ class Checkpoint:
     encoder: EncoderState = field(default_factory=lambda: EncoderState({}, {}))
     optimizers: dict[str, Tensor] = field(default_factory=dict)
     method: dict[str, Tensor] = field(default_factory=dict)
+    targets: Targets | None = None
     finished: bool = False
 
     def write(self, run: Path) -> None:
         header = {
-            "format": CHECKPOINT_FORMAT,
+            "format": 2 if self.options.get("teacher") else 1,
             "finished": self.finished,
             "options": self.options,
             "asked": self.asked,
@@ -66,6 +71,8 @@ class Checkpoint:
         if taken := [name for name in self.method if not _is_of_the_method(name)]:
             raise ValueError(f"A checkpoint has its own use for the name {taken[0]}. Rename it.")
         tensors = {_IMAGES: self.images, **self.method}
+        if targets := self.targets:
+            tensors |= {_TAUGHT_ROWS: torch.from_numpy(targets.rows), _TARGETS: targets.features}
         for prefix, named in [(_ENCODER, self.encoder.tensors), (_OPTIMIZERS, self.optimizers)]:
             tensors |= {prefix + name: tensor for name, tensor in named.items()}
         write_tensors(run / CHECKPOINT_FILE, header, tensors)
@@ -77,6 +84,7 @@ class Checkpoint:
         def under(prefix: str) -> dict[str, Tensor]:
             return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
 
+        rows = tensors.get(_TAUGHT_ROWS)
         return cls(
             migrated(header["options"]),
             header["asked"],
@@ -85,6 +93,7 @@ class Checkpoint:
             EncoderState(header["encoder"], under(_ENCODER)),
             under(_OPTIMIZERS),
             {name: tensor for name, tensor in tensors.items() if _is_of_the_method(name)},
+            None if rows is None else Targets(rows.numpy(), tensors[_TARGETS]),
             header["finished"],
         )
 
@@ -120,4 +129,5 @@ class Checkpointer:
 
 
 def _is_of_the_method(name: str) -> bool:
-    return name != _IMAGES and not name.startswith((_ENCODER, _OPTIMIZERS))
+    is_ours = name in (_IMAGES, _TAUGHT_ROWS, _TARGETS) or name.startswith((_ENCODER, _OPTIMIZERS))
+    return not is_ours

@@ -63,7 +63,8 @@ def reconcile(folder: RunFolder, asked: dict[str, Any], distributed: Distributed
         return Request(options, asked, checkpoint)
     if folder.resume and (stored := distributed.on_main(lambda: _stored_options(run))):
         asked = _restarted_options(run, stored, asked)
-    require_apart(asked.get("init"), run)
+    require_apart(asked.get("init"), run, "starts from")
+    require_apart(asked.get("teacher"), run, "learns from")
     return Request(TrainOptions(**asked), asked)
 
 

@@ -49,8 +49,9 @@ def machine_speed(options: TrainOptions, device: torch.device) -> Speed:
 
 
 def affordable_work(options: TrainOptions, flops: float) -> float:
-    """Operations in the budget. Only a budget in minutes depends on the speed of the machine."""
-    return 60 * options.minutes * flops if options.minutes else math.inf
+    """The student's operations. Only a budget in minutes depends on the speed of the machine."""
+    share = 1 - recipe.TEACHER_SHARE if options.teacher else 1
+    return share * 60 * options.minutes * flops if options.minutes else math.inf
 
 
 def default_backbone(options: TrainOptions, device: torch.device, work: float) -> str:
@@ -106,7 +107,7 @@ def resolve_config(
     backbone, last_blocks = init.config.traits, _choose_last_blocks(options, init, blocks)
     if isinstance(last_blocks, int) and backbone.may_be_wrapped:
         backbone = replace(backbone, projector_width=_WIDTH_FOR_LEVELLING)
-    views = options.views or method.default_views
+    views = options.views or (recipe.TAUGHT_VIEWS if options.teacher else method.default_views)
     if backbone.ignores_mirroring and options.augment != CUSTOM and not _mirrors(options):
         logger.warning(
             f"{init.config.name} is built to ignore mirroring, but no view is mirrored. "
@@ -140,6 +141,7 @@ def resolve_config(
         "weight_decay": decay,
         "batch_norm": "frozen" if options.init else "live",
         "last_blocks": last_blocks,
+        "teacher_weight": _choose_teacher_weight(options),
     }
     given = {name: value for name, value in asdict(options).items() if value is not None}
     # These replace what was given: they spell it out, or are what the machine allows.
@@ -165,6 +167,13 @@ def _choose_last_blocks(
     # A user's own module comes with whatever they chose to freeze.
     is_gentle = options.init and blocks and not init.config.needs_module
     return options.last_blocks or (_LAST_BLOCKS if is_gentle else "all")
+
+
+def _choose_teacher_weight(options: TrainOptions) -> float | None:
+    if options.teacher is None and (options.teacher_size or options.teacher_weight):
+        raise HarmonicsError("--teacher-size and --teacher-weight are for a run with a --teacher.")
+    require(options.teacher != "", "teacher", options.teacher, "a published model or a run")
+    return recipe.TEACHER_WEIGHT if options.teacher else None
 
 
 def _compiles(options: TrainOptions, device: torch.device, minutes: float) -> bool:

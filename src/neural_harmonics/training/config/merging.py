@@ -13,7 +13,11 @@ from neural_harmonics.training.config.options import BUDGETS, TrainOptions
 from neural_harmonics.training.config.recipes import recipe_options
 
 # A setting gives way when the choice that it belongs to is replaced.
-_DEPENDENTS = {"method": ("loss", "loss_scale"), "optimizer": ("learning_rate", "weight_decay")}
+_DEPENDENTS = {
+    "method": ("loss", "loss_scale"),
+    "optimizer": ("learning_rate", "weight_decay"),
+    "teacher": ("teacher_size",),
+}
 
 
 def gather_options(config: PathLike | None, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from neural_harmonics.methods.base import OwnMethod
 from neural_harmonics.options import CUSTOM, Range
 
 BUDGETS = ("epochs", "steps", "minutes")
+TEACHER_OPTIONS = ("teacher", "teacher_size", "teacher_weight")
 # These say where and how a run executes, and may change when it is resumed.
 RUNTIME_OPTIONS = frozenset({"device", "compile", "checkpoint_minutes", "tensorboard"})
 _WIDEST, _MOST_LAYERS = 16_384, 16
@@ -30,6 +31,7 @@ class TrainOptions(DataOptions, ReadOptions):
         recipe: The paper's settings for cifar10, cifar100 or imagenet100. Other options win.
         backbone: twin, twin_deep, swift, swift_deep, compact, or any timm model.
         init: Weights to start from: a timm or Hugging Face name, a file, or an earlier run.
+        teacher: A published model or a run to distil. Its time counts in the budget.
         epochs: Train for this many passes over the images.
         steps: Train for this many steps.
         minutes: End after this long, preparation and report included.
@@ -53,6 +55,9 @@ class TrainOptions(DataOptions, ReadOptions):
             updates them.
         last_blocks: With init, how many of a transformer's blocks are trained, or all for the
             whole network. The default is 2.
+        teacher_size: Side of the images that a published teacher sees. By default its own, or
+            about 100 px if the budget is too short for that.
+        teacher_weight: Weight of the distillation term, beside the method's loss.
         precision: bfloat16, which is used only where the hardware has it, or float32.
         compile: Whether to use torch.compile: true or false. By default, only in long GPU runs.
         checkpoint_minutes: The time between checkpoints.
@@ -64,6 +69,7 @@ class TrainOptions(DataOptions, ReadOptions):
     recipe: str | None = None
     backbone: str | None = None
     init: str | None = None
+    teacher: str | None = None
     epochs: Annotated[int | None, Range(1)] = None
     steps: Annotated[int | None, Range(1)] = None
     minutes: Annotated[float | None, Range(0, excludes_low=True)] = None
@@ -84,6 +90,8 @@ class TrainOptions(DataOptions, ReadOptions):
     weight_decay: Annotated[float | None, Range(0)] = None
     batch_norm: Literal["live", "frozen"] | None = None
     last_blocks: int | Literal["all"] | None = None
+    teacher_size: Annotated[int | None, IMAGE_SIZES] = None
+    teacher_weight: Annotated[float | None, Range(0, excludes_low=True)] = None
     precision: Literal["bfloat16", "float32"] | None = None
     compile: bool | None = None
     checkpoint_minutes: Annotated[float, Range(0)] = 2.0
@@ -111,10 +119,10 @@ class TrainOptions(DataOptions, ReadOptions):
     def to_dict(self) -> dict[str, Any]:
         """In the order of config.yaml, which puts the rarely changed read options last."""
         values, reading = asdict(self), asdict(self.reading)
-        data = {each.name: each.default for each in fields(DataOptions)}
-        own = {name: value for name, value in values.items() if name not in reading | data}
         # These are left out unless they are set, so that earlier releases can read the config.
-        return own | reading | {name: values[name] for name in data if values[name] != data[name]}
+        new = dict.fromkeys(TEACHER_OPTIONS) | {f.name: f.default for f in fields(DataOptions)}
+        own = {name: value for name, value in values.items() if name not in reading | new}
+        return own | reading | {name: values[name] for name in new if values[name] != new[name]}
 
 
 class CustomParts(NamedTuple):

@@ -1,0 +1,168 @@
+"""A frozen teacher's features of the training images, computed once, before the first step."""
+
+import math
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from neural_harmonics.data.cache import CachedImages
+from neural_harmonics.data.decoding import decode
+from neural_harmonics.data.formats.common import Pixels, UnreadableError
+from neural_harmonics.data.formats.opening import RawImage
+from neural_harmonics.data.scan import THREADS
+from neural_harmonics.default_recipe import TEACHER_SHARE
+from neural_harmonics.embeddings.cache import FeatureCache
+from neural_harmonics.embeddings.extraction import FeatureExtractor, batch_size_for
+from neural_harmonics.errors import HarmonicsError, require
+from neural_harmonics.evaluation.splits import Rows
+from neural_harmonics.logs import logger, progress_bar, timed
+from neural_harmonics.models.backbones.base import measure_backbone
+from neural_harmonics.models.encoder import Encoder
+from neural_harmonics.models.opening import load, names_a_model
+from neural_harmonics.training.config.resolved import ResolvedConfig
+from neural_harmonics.training.timetable import Timetable
+
+_ORDER_STREAM = 6
+# The most keeps a checkpoint, which holds the features, to a few hundred megabytes.
+_FEWEST_IMAGES, _MOST_IMAGES = 64, 2**17
+_TOO_FEW_TO_TEACH = 1000
+# DINO's small crops, which such models have learned to recognise, are about this size.
+_REDUCED_SIZE, _FEWEST_PATCHES = 96, 7
+# Some sources read a whole block of rows to fetch one.
+_BATCHES_PER_FETCH = 16
+
+
+@dataclass(frozen=True)
+class Targets:
+    """The `features` (n, d) of the images at `rows`. They are centred, and have length 1."""
+
+    rows: Rows
+    features: Tensor
+
+    @classmethod
+    def of(cls, rows: Rows, features: Tensor) -> Self:
+        directions = functional.normalize(features)
+        return cls(rows, functional.normalize(directions - directions.mean(0)).half())
+
+    def __getitem__(self, rows: Rows) -> Tensor:
+        """An image that the teacher has not seen gets zeros."""
+        order = self._order
+        places = order[np.searchsorted(self.rows, rows, sorter=order) % len(order)]
+        return self.features[places].float() * torch.from_numpy(self.rows[places] == rows)[:, None]
+
+    @cached_property
+    def _order(self) -> Rows:
+        return self.rows.argsort()
+
+
+class Teacher:
+    """It sees whole images, scaled in its own way, and as many as its share of the budget allows.
+
+    That is a share of the time if the budget is in minutes, and otherwise of the operations.
+    """
+
+    def __init__(
+        self,
+        config: ResolvedConfig,
+        images: CachedImages,
+        timetable: Timetable,
+        student_flops: int,
+        device: torch.device,
+    ) -> None:
+        """Open it, and refuse it now if it does not suit the images."""
+        self._config, self._images, self._timetable = config, images, timetable
+        self._name, count = str(config.teacher), len(images.pixels)
+        if steps := config.budget.steps(count // config.batch_size):
+            # The backward pass costs two forward passes.
+            passes = 3 * steps * config.views * config.batch_size / (1 - TEACHER_SHARE)
+            self._work = TEACHER_SHARE * passes * student_flops
+        else:
+            self._work = timetable.images(TEACHER_SHARE) * student_flops
+
+        encoder = self._open(config.teacher_size)
+        may_shrink = encoder.is_published and config.teacher_size is None
+        if may_shrink and self._affordable(encoder) < min(count, _MOST_IMAGES):
+            encoder = self._reduced(encoder)
+        most = math.inf if config.minutes else max(self._affordable(encoder), _FEWEST_IMAGES)
+        self._count = int(min(most, count, _MOST_IMAGES))
+
+        self.encoder = encoder.for_images(images.source, **asdict(config.reading)).to(device)
+        self.size = self.encoder.preprocessing.size
+        self._spec = replace(self.encoder.preprocessing.decode_spec(), reading=images.spec.reading)
+        self._decode(0, *images.source.fetch([images.index.rows[0]]))
+        self.encoder.preprocessing.require_scale(images.index.ranges, images.source.name)
+
+    def _open(self, size: int | None) -> Encoder:
+        if names_a_model(self._name):
+            return load(self._name, device="cpu", image_size=size, fit=self._config.fit)
+        encoder = load(self._name, device="cpu")
+        own = encoder.preprocessing.size
+        require(size in (None, own), "teacher_size", size, f"{own}, the size of {self._name}")
+        return encoder
+
+    def _affordable(self, encoder: Encoder) -> float:
+        how = encoder.preprocessing
+        return self._work / max(measure_backbone(encoder.backbone, how.size, how.channels)[1], 1)
+
+    def _reduced(self, encoder: Encoder) -> Encoder:
+        """The features of many images, seen small, teach more than better ones of a few."""
+        layers = (each for each in encoder.backbone.modules() if isinstance(each, nn.Conv2d))
+        patch = next((layer.stride[0] for layer in layers), 1)
+        side = max(_REDUCED_SIZE, self._config.image_size)
+        size = patch * max(math.ceil(side / patch), _FEWEST_PATCHES)
+        if size >= encoder.preprocessing.size:
+            return encoder
+        try:
+            return self._open(size)
+        except HarmonicsError as error:
+            logger.info(f"The teacher keeps its own size. {str(error).partition('.')[0]}.")
+            return encoder
+
+    @timed("The teacher's pass")
+    def embed(self) -> Targets:
+        began, total = time.monotonic(), len(self._images.pixels)
+        seconds = TEACHER_SHARE * self._timetable.seconds
+        rows = np.random.default_rng([self._config.seed, _ORDER_STREAM]).permutation(total)
+        parts, done = [], 0
+        with FeatureCache() as cache, progress_bar() as bar:
+            extractor = FeatureExtractor(self.encoder, cache=cache)
+            counter = bar.add_task("The teacher is embedding", total=1)
+            for pixels in self._batches(rows[: self._count]):
+                parts.append(extractor.embed_batch(pixels))
+                done, spent = done + len(pixels), (time.monotonic() - began) / seconds
+                bar.update(counter, completed=max(done / self._count, spent))
+                if spent >= 1 and done >= _FEWEST_IMAGES:
+                    break
+        if not np.isfinite(features := np.concatenate(parts)).all():
+            raise HarmonicsError(f"{self._name} gives features that are not finite.")
+        took = time.monotonic() - began
+        logger.info(f"The teacher embedded {done:,} of the {total:,} images, in {took:,.0f} s.")
+        if done < min(_TOO_FEW_TO_TEACH, total / 2):
+            logger.warning("So few may teach less than no teacher. Give the run a longer budget.")
+        return Targets.of(rows[:done], torch.from_numpy(features))
+
+    def _batches(self, rows: Rows) -> Iterator[Pixels]:
+        """From the files, since the cached images may have lost detail that the teacher can use."""
+        images, size = self._images, batch_size_for(self.encoder)
+        with ThreadPoolExecutor(THREADS) as pool:
+            for start in range(0, len(rows), size * _BATCHES_PER_FETCH):
+                part = rows[start:][: size * _BATCHES_PER_FETCH].tolist()
+                stored = images.source.fetch([images.index.rows[image] for image in part])
+                for at in range(0, len(part), size):
+                    yield np.stack([*pool.map(self._decode, part[at:][:size], stored[at:][:size])])
+
+    def _decode(self, image: int, stored: RawImage) -> Pixels:
+        try:
+            return decode(stored, self._spec)[self._images.index.frame(image)].pixels
+        except UnreadableError as error:
+            raise HarmonicsError(
+                f"The teacher {self._name} cannot use {self._images.ids[image]}: {error}."
+            ) from error
