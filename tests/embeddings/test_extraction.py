@@ -49,5 +49,5 @@ def test_a_long_job_says_how_long_and_what_a_smaller_size_would_save(
     FeatureExtractor(encoder, precision="float32").extract(open_dataset(pixels).whole())
     assert capsys.readouterr().err.splitlines() == [
         "The rest will take about 0:00:32. "
-        "--image-size 96 would take about a quarter of that, and lose accuracy."
+        "--image-size 96 would take about 25% of that, and lose accuracy."
     ]

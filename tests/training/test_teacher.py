@@ -10,6 +10,7 @@ from torch.nn import functional
 
 import neural_harmonics as nh
 from neural_harmonics import cli
+from neural_harmonics.embeddings import extraction
 from neural_harmonics.embeddings.extraction import FeatureExtractor
 from neural_harmonics.methods import METHODS
 from neural_harmonics.methods.distillation import distilling
@@ -148,8 +149,8 @@ def test_the_teacher_stops_at_its_share_of_the_minutes(
 def test_a_short_budget_shrinks_the_teachers_images_to_whole_patches(
     options, size, many, vit_folder, monkeypatch, tmp_path
 ):
-    monkeypatch.setattr(teacher_module, "_REDUCED_SIZE", 20)
-    monkeypatch.setattr(teacher_module, "_FEWEST_PATCHES", 2)
+    monkeypatch.setattr(extraction, "_REDUCED_SIZE", 20)
+    monkeypatch.setattr(extraction, "_FEWEST_PATCHES", 2)
     trainer = prepared(many, vit_folder, tmp_path, **{"steps": 1, **options})
     assert trainer.config.teacher_size == trainer.teacher.encoder.preprocessing.size == size
 

@@ -1,5 +1,6 @@
 """The one path from images to features: decode, batch, run the encoder, check the scale."""
 
+import math
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -36,7 +37,9 @@ _PIXELS_PER_BATCH = 256 * 32 * 32
 # A CPU is faster while a batch's activations stay in its cache.
 _SMALLEST_BATCH, _SMALLEST_ON_A_CPU = 32, 8
 _SECONDS_BEFORE_ESTIMATE, _SECONDS_WORTH_SAYING = 3, 20
-_SMALLEST_TO_HALVE = 128
+_SHARE_WORTH_SAYING = 0.5
+# DINO's small crops, which such models have learned to recognise, are about this size.
+_REDUCED_SIZE, _FEWEST_PATCHES = 96, 7
 _BYTES_PER_MESSAGE = 2**24
 
 
@@ -231,9 +234,10 @@ class TimeEstimate:
         if seconds < _SECONDS_WORTH_SAYING:
             return
         message = f"The rest will take about {timedelta(seconds=round(seconds))}."
-        if self._encoder.is_published and size >= _SMALLEST_TO_HALVE:
+        small = reduced_size(self._encoder)
+        if self._encoder.is_published and (share := (small / size) ** 2) < _SHARE_WORTH_SAYING:
             message += (
-                f" --image-size {size // 2} would take about a quarter of that, and lose accuracy."
+                f" --image-size {small} would take about {share:.0%} of that, and lose accuracy."
             )
         logger.info(message)
 
@@ -241,6 +245,13 @@ class TimeEstimate:
 def batch_size_for(encoder: "Encoder") -> int:
     smallest = _SMALLEST_ON_A_CPU if encoder.device.type == "cpu" else _SMALLEST_BATCH
     return max(smallest, _PIXELS_PER_BATCH // encoder.preprocessing.size**2)
+
+
+def reduced_size(encoder: "Encoder", least: int = 0) -> int:
+    """The size to run a published model at when its own is too slow: a whole number of patches."""
+    layers = (each for each in encoder.backbone.modules() if isinstance(each, torch.nn.Conv2d))
+    patch = next((layer.stride[0] for layer in layers), 1)
+    return patch * max(math.ceil(max(_REDUCED_SIZE, least) / patch), _FEWEST_PATCHES)
 
 
 def _append_to_main(file: IO[bytes], sender: int, distributed: Distributed) -> None:

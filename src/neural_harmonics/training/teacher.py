@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from neural_harmonics.data.cache import CachedImages
@@ -20,7 +20,7 @@ from neural_harmonics.data.formats.opening import RawImage
 from neural_harmonics.data.scan import THREADS
 from neural_harmonics.default_recipe import TEACHER_SHARE
 from neural_harmonics.embeddings.cache import FeatureCache
-from neural_harmonics.embeddings.extraction import FeatureExtractor, batch_size_for
+from neural_harmonics.embeddings.extraction import FeatureExtractor, batch_size_for, reduced_size
 from neural_harmonics.errors import HarmonicsError, require
 from neural_harmonics.evaluation.splits import Rows
 from neural_harmonics.logs import logger, progress_bar, timed
@@ -34,8 +34,6 @@ _ORDER_STREAM = 6
 # The most keeps a checkpoint, which holds the features, to a few hundred megabytes.
 _FEWEST_IMAGES, _MOST_IMAGES = 64, 2**17
 _TOO_FEW_TO_TEACH = 1000
-# DINO's small crops, which such models have learned to recognise, are about this size.
-_REDUCED_SIZE, _FEWEST_PATCHES = 96, 7
 # Some sources read a whole block of rows to fetch one.
 _BATCHES_PER_FETCH = 16
 
@@ -114,10 +112,7 @@ class Teacher:
 
     def _reduced(self, encoder: Encoder) -> Encoder:
         """The features of many images, seen small, teach more than better ones of a few."""
-        layers = (each for each in encoder.backbone.modules() if isinstance(each, nn.Conv2d))
-        patch = next((layer.stride[0] for layer in layers), 1)
-        side = max(_REDUCED_SIZE, self._config.image_size)
-        size = patch * max(math.ceil(side / patch), _FEWEST_PATCHES)
+        size = reduced_size(encoder, self._config.image_size)
         if size >= encoder.preprocessing.size:
             return encoder
         try:
