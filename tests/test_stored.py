@@ -6,6 +6,7 @@ encoder-format-2 has a published model that `probe --out` stored, and encoder-fo
 `adapt` levelled. classifier-format-2 has a classifier of tags, with its novelty and its mistakes.
 encoder-format-4 remembers tiles of 16 px and joined bands, and its classifier, of format 3, 8 px.
 encoder-format-5 has a levelled twin network, and encoder-format-6 one whose stem keeps colour.
+checkpoint-format-2 is a stopped run that holds the features of its teacher, which is gone.
 """
 
 import shutil
@@ -122,3 +123,10 @@ def test_a_twin_network_gives_the_same_embeddings(version, layer):
     expected = np.load(stored / "expected.npz")
     found = nh.load(stored / "run", device="cpu").embed(expected["images"], layer=layer)
     np.testing.assert_allclose(found, expected[layer], atol=1e-3, rtol=1e-3)
+
+
+def test_a_stopped_student_resumes_from_its_teachers_stored_features(tmp_path):
+    stopped = shutil.copytree(STORED / "checkpoint-format-2" / "stopped", tmp_path / "stopped")
+    expected = np.load(STORED / "checkpoint-format-2" / "expected.npz")
+    found = nh.train(expected["images"], stopped, resume=True).embed(expected["images"])
+    np.testing.assert_allclose(found, expected["backbone"], atol=1e-2)
