@@ -19,7 +19,8 @@ from neural_harmonics.data.sources.arrays import (
     open_hdf5,
     open_named_arrays,
 )
-from neural_harmonics.data.sources.base import Dataset, Source
+from neural_harmonics.data.sources.base import Source
+from neural_harmonics.data.sources.dataset import Dataset
 from neural_harmonics.data.sources.folders import (
     EXCLUDED,
     FileSource,

@@ -8,7 +8,8 @@ from neural_harmonics.data.formats.common import ReadOptions
 from neural_harmonics.data.index import ImageIndex
 from neural_harmonics.data.labels.tags import are_tags, tag_sets
 from neural_harmonics.data.scan import scan_headers, scan_pixels
-from neural_harmonics.data.sources.base import Dataset, labels_if_readable
+from neural_harmonics.data.sources.base import labels_if_readable
+from neural_harmonics.data.sources.dataset import Dataset
 
 _FORMAT = 1
 _THUMBNAIL = 32

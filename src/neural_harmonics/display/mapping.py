@@ -14,7 +14,7 @@ from torch.nn import functional
 from neural_harmonics.array_types import Matrix
 from neural_harmonics.data.formats.common import Pixels, Wanted
 from neural_harmonics.data.formats.opening import opened
-from neural_harmonics.data.sources.base import Dataset
+from neural_harmonics.data.sources.dataset import Dataset
 from neural_harmonics.data.sources.listing import stem_of
 from neural_harmonics.data.sources.tiles import Grid, TileSource
 from neural_harmonics.display.pictures import as_rgb

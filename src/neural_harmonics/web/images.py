@@ -16,7 +16,8 @@ from PIL import Image
 from neural_harmonics.array_types import Features
 from neural_harmonics.data.decoding import decode, read_headers
 from neural_harmonics.data.formats.common import Pixels
-from neural_harmonics.data.sources.base import Dataset, Subset
+from neural_harmonics.data.sources.base import Subset
+from neural_harmonics.data.sources.dataset import Dataset
 from neural_harmonics.display.pictures import as_rgb
 from neural_harmonics.embeddings.cache import FeatureCache
 from neural_harmonics.embeddings.extraction import FeatureExtractor

@@ -14,7 +14,8 @@ from neural_harmonics.data.formats.opening import RawImage
 from neural_harmonics.data.labels.matching import Place, match_rows, values_by_row
 from neural_harmonics.data.labels.table import PathTable
 from neural_harmonics.data.options import NO_OPTIONS, DataOptions
-from neural_harmonics.data.sources.base import Dataset, Source, Subset, Texts
+from neural_harmonics.data.sources.base import Source, Subset, Texts
+from neural_harmonics.data.sources.dataset import Dataset
 from neural_harmonics.data.sources.splits import TRAIN_NAMES, UNSPLIT, split_word
 from neural_harmonics.errors import HarmonicsError, abbreviate
 from neural_harmonics.files import PathLike

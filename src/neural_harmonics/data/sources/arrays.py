@@ -15,7 +15,8 @@ from numpy.typing import ArrayLike, NDArray
 from neural_harmonics.data.formats.opening import RawImage
 from neural_harmonics.data.labels.tags import as_labels
 from neural_harmonics.data.options import DataOptions
-from neural_harmonics.data.sources.base import Dataset, Source, choose_column, label_text
+from neural_harmonics.data.sources.base import Source, choose_column, label_text
+from neural_harmonics.data.sources.dataset import Dataset
 from neural_harmonics.data.sources.lazy import numbered_ids
 from neural_harmonics.data.sources.splits import SPLIT_NAMES, UNSPLIT, split_word
 from neural_harmonics.errors import HarmonicsError, abbreviate, missing_extra, unless_damaged

@@ -11,7 +11,8 @@ from pathlib import Path
 from neural_harmonics.data.formats.opening import RawImage
 from neural_harmonics.data.options import DataOptions
 from neural_harmonics.data.sources.bands import JoinedBands, group_bands, likely_pattern
-from neural_harmonics.data.sources.base import Dataset, Source, Texts, is_too_many
+from neural_harmonics.data.sources.base import Source, Texts, is_too_many
+from neural_harmonics.data.sources.dataset import Dataset
 from neural_harmonics.data.sources.layout import Layout
 from neural_harmonics.data.sources.listing import (
     FOREIGN_SUFFIXES,

@@ -20,13 +20,8 @@ from numpy.typing import NDArray
 from neural_harmonics.data.formats.opening import RawImage
 from neural_harmonics.data.labels.tags import as_labels
 from neural_harmonics.data.options import DataOptions
-from neural_harmonics.data.sources.base import (
-    LABEL_COLUMNS,
-    Dataset,
-    Source,
-    choose_column,
-    label_text,
-)
+from neural_harmonics.data.sources.base import LABEL_COLUMNS, Source, choose_column, label_text
+from neural_harmonics.data.sources.dataset import Dataset
 from neural_harmonics.data.sources.lazy import LazySequence
 from neural_harmonics.data.sources.listing import Listing, stem_of
 from neural_harmonics.data.sources.splits import UNSPLIT, name_splits, split_word

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from neural_harmonics.data.labels.table import PathTable
 from neural_harmonics.data.options import DataOptions
-from neural_harmonics.data.sources.base import Dataset, Source, Texts
+from neural_harmonics.data.sources.base import Source, Texts
+from neural_harmonics.data.sources.dataset import Dataset
 from neural_harmonics.data.sources.folders import EXCLUDED, FileSource, excluded
 from neural_harmonics.data.sources.listing import Listing
 from neural_harmonics.data.sources.splits import UNSPLIT
