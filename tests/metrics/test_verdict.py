@@ -98,3 +98,9 @@ def test_a_lead_on_six_images_comes_with_a_wide_interval():
     _, lead, noise = margin(probe(1.0, 0.5) | {"test_images": 6}, "linear")
     assert lead == 0.5
     assert noise > 0.4
+
+
+@pytest.mark.parametrize(("images", "advice"), [(90, "with probe"), (1000, "Label more images")])
+def test_more_labels_are_asked_for_only_if_some_checked_images_had_none(images, advice):
+    sample = {"images": images, "labelled": 90}
+    assert advice in judge([check(0.1, 0.5) | sample, check(0.6, 0.51) | sample]).next_step

@@ -70,7 +70,8 @@ def judge(checks: Sequence[Check], probe: Check | None = None) -> Verdict:
         return Verdict("mixed", f"{reason} {opposite}", remedy)
     if direction > 0:
         word = "learning" if classes and classes.direction else "matching views"
-        return Verdict(word, reason, _after_learning(classes, probe is not None))
+        lacks_labels = bool(probe) or last["labelled"] < last["images"]
+        return Verdict(word, reason, _after_learning(classes, probe is not None, lacks_labels))
     if direction < 0:
         remedy = (
             "The views may hide what sets your classes apart: try another --augment."
@@ -170,10 +171,12 @@ def _class_changes(first: Check, last: Check, probe: Check | None) -> Iterator[_
         yield _Change(subject, *_both(first, last, "knn_accuracy"), last["labelled"])
 
 
-def _after_learning(classes: _Change | None, is_probed: bool) -> str:
+def _after_learning(classes: _Change | None, is_probed: bool, lacks_labels: bool = True) -> str:
     if classes is None:
         return "Only labels can show that it suits your task: label a few images, and run probe."
     if not classes.direction and classes.trials < _FEW_LABELS:
+        if not lacks_labels:  # The check may have had time for only a few of the images.
+            return "Few images were checked. Measure it with probe."
         return f"Label more images: {classes.trials} are too few to show a small gain."
     if not classes.direction:
         return "The classes have not clearly gained: train for longer, or try another --augment."
