@@ -5,6 +5,7 @@ import signal
 import numpy as np
 import pytest
 import torch
+import transformers
 from PIL import Image
 from torch.nn import functional
 
@@ -162,6 +163,7 @@ def test_the_command_says_what_it_did_and_its_config_trains_again(
     assert not cli.main(["train", str(colours), f"--out={run}", f"--teacher={vit_folder}", *flags])
     said = capsys.readouterr().err
     assert "at 32 px" in said
+    assert "orthogonal," not in said
     assert "embedded 36 of the 36 images" in said
     config = read_config(run / "config.yaml")
     assert (config["teacher_size"], config["teacher_weight"], config["views"]) == (32, 6, 2)
@@ -186,6 +188,7 @@ def test_deep_images_of_many_bands_have_a_published_teacher(timm_folder, rng, tm
         ({"teacher": ""}, "a published model or a run"),
         ({"teacher": None, "teacher_size": 64}, "for a run with a --teacher"),
         ({"teacher_size": 64}, "16, the size of"),
+        ({"teacher": torch.nn.Identity()}, "a run's folder or a model's name"),
         ({"method": "byol"}, "cannot have a --teacher"),
         ({"data": np.ones((9, 16, 16, 5), np.uint8)}, "The teacher .* it has 5 bands"),
         ({"data": np.full((9, 16, 16, 3), 0.5)}, "Rescale"),
@@ -202,3 +205,20 @@ def test_a_run_cannot_replace_its_teacher(pixels, run):
     with pytest.raises(nh.HarmonicsError, match="which it learns from"):
         nh.train(pixels, run, teacher=run, overwrite=True, **SHORT)
     assert (run / "encoder.safetensors").read_bytes() == before
+
+
+def test_a_size_that_the_teacher_cannot_take_is_named_if_given_and_otherwise_avoided(
+    many, vit_folder, monkeypatch, tmp_path
+):
+    config = transformers.Dinov2Config.from_pretrained(vit_folder, patch_size=16)
+    teacher = shutil.copytree(vit_folder, tmp_path / "teacher")
+    transformers.AutoModel.from_config(config).save_pretrained(teacher)
+    with pytest.raises(nh.HarmonicsError, match=r"8 px images. Choose another --teacher-size"):
+        prepared(many, teacher, tmp_path, teacher_size=8)
+    monkeypatch.setattr(teacher_module, "reduced_size", lambda *_: 8)
+    assert prepared(many, teacher, tmp_path, steps=1).config.teacher_size == 32
+
+
+def test_outputs_too_wide_for_the_batch_are_warned_of(pixels, trained, tmp_path, capsys):
+    prepared(pixels, trained, tmp_path, projector=(16, 40))
+    assert "16 views cannot make 40 outputs orthogonal" in capsys.readouterr().err

@@ -10,6 +10,7 @@ from neural_harmonics.augment.views import Transform
 from neural_harmonics.clock import start_time
 from neural_harmonics.data.dataset import Data
 from neural_harmonics.distributed import process_group
+from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.files import PathLike
 from neural_harmonics.hardware import fork_rng, tuned_for_throughput
 from neural_harmonics.logs import logger
@@ -72,6 +73,9 @@ def train(
         SystemExit: After the checkpoint that SIGTERM asks for.
     """
     started, run = start_time(), Path(out).expanduser()
+    for name, given in {"init": init, "teacher": teacher}.items():
+        if isinstance(given, nn.Module):
+            raise HarmonicsError(f"Give {name} as a run's folder or a model's name, not a module.")
     custom = CustomParts(
         method=method if callable(method) else None,
         backbone=backbone if isinstance(backbone, nn.Module) else None,

@@ -32,8 +32,9 @@ class RQMin(Method):
     def rehearse(self, encoder: Encoder, views: int, batch_size: int) -> None:
         super().rehearse(encoder, views, batch_size)
         rows, width = views * batch_size, encoder.num_outputs
-        if rows < width:
+        usual = self.default_projector(encoder.backbone_config.traits, batch_size)[-1]
+        if width > max(rows, usual):
             logger.warning(
-                f"{rows} views cannot make {width} outputs orthogonal: the quadratic penalty "
-                f"cannot fall below {width / (rows - 1) - 1:.3g}, before its weight and logarithm."
+                f"{rows} views cannot make {width} outputs orthogonal, so the penalty will stay "
+                "high. Raise --batch-size, or narrow the last layer of --projector."
             )

@@ -24,7 +24,7 @@ from neural_harmonics.embeddings.extraction import FeatureExtractor, batch_size_
 from neural_harmonics.errors import HarmonicsError, require
 from neural_harmonics.evaluation.splits import Rows
 from neural_harmonics.logs import logger, progress_bar, timed
-from neural_harmonics.models.backbones.base import measure_backbone
+from neural_harmonics.models.backbones.base import UnsuitableSizeError, measure_backbone
 from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.models.opening import load, names_a_model
 from neural_harmonics.training.config.resolved import ResolvedConfig
@@ -100,7 +100,12 @@ class Teacher:
 
     def _open(self, size: int | None) -> Encoder:
         if names_a_model(self._name):
-            return load(self._name, device="cpu", image_size=size, fit=self._config.fit)
+            try:
+                return load(self._name, device="cpu", image_size=size, fit=self._config.fit)
+            except UnsuitableSizeError as error:
+                raise UnsuitableSizeError(
+                    f"{self._name} cannot take {size} px images. Choose another --teacher-size."
+                ) from error
         encoder = load(self._name, device="cpu")
         own = encoder.preprocessing.size
         require(size in (None, own), "teacher_size", size, f"{own}, the size of {self._name}")
@@ -117,8 +122,7 @@ class Teacher:
             return encoder
         try:
             return self._open(size)
-        except HarmonicsError as error:
-            logger.info(f"The teacher keeps its own size. {str(error).partition('.')[0]}.")
+        except UnsuitableSizeError:
             return encoder
 
     @timed("The teacher's pass")

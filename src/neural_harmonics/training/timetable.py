@@ -44,7 +44,8 @@ class Timetable:
         if not done and (late := others + training - self.seconds) >= 1:
             logger.warning(
                 f"The run will end about {late:,.0f} s late. Preparing took {spent:,.0f} s and "
-                f"finishing will take {others - spent:,.0f} s, which leaves too little to train."
+                f"finishing will take {others - spent:,.0f} s, and the steps still get "
+                f"{training:,.0f} s. Give it more --minutes."
             )
         self._report_at = time.monotonic() + (1 - done) * training + closing
         return (1 - done) * training

@@ -155,13 +155,17 @@ def pooled(output: Tensor) -> Tensor:
     return output.mean((2, 3) if output.ndim == 4 else 1)
 
 
+class UnsuitableSizeError(HarmonicsError):
+    pass
+
+
 def measure_backbone(backbone: nn.Module, size: int, channels: int) -> tuple[int, int]:
     """Return the width of the features, and the operations in one image's forward pass."""
     try:
         with torch.no_grad(), FlopCounterMode(display=False) as counter:
             output = backbone.eval()(torch.zeros(2, channels, size, size))
     except (RuntimeError, AssertionError, ValueError) as error:
-        raise HarmonicsError(
+        raise UnsuitableSizeError(
             f"The backbone cannot take {size} px images of {channels} channels. Change it or "
             f"--image-size.\nIt said: {str(error).partition(chr(10))[0]}"
         ) from error
