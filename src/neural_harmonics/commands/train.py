@@ -73,9 +73,6 @@ def train(
         SystemExit: After the checkpoint that SIGTERM asks for.
     """
     started, run = start_time(), Path(out).expanduser()
-    for name, given in {"init": init, "teacher": teacher}.items():
-        if isinstance(given, nn.Module):
-            raise HarmonicsError(f"Give {name} as a run's folder or a model's name, not a module.")
     custom = CustomParts(
         method=method if callable(method) else None,
         backbone=backbone if isinstance(backbone, nn.Module) else None,
@@ -85,8 +82,8 @@ def train(
         "backbone": backbone if custom.backbone is None else CUSTOM,
         "augment": augment if custom.transform is None else CUSTOM,
         "method": method if custom.method is None else find_method(custom.method).name,
-        "init": os.fspath(init) if isinstance(init, os.PathLike) else init,
-        "teacher": os.fspath(teacher) if isinstance(teacher, os.PathLike) else teacher,
+        "init": _as_name("init", init),
+        "teacher": _as_name("teacher", teacher),
     }
     asked = gather_options(config, options | named)
 
@@ -111,3 +108,9 @@ def train(
             if not distributed.is_main:
                 return state.build(run, custom.backbone).to(device)
     return trainer.encoder.eval()
+
+
+def _as_name(option: str, given: PathLike | None) -> str | None:
+    if isinstance(given, nn.Module):
+        raise HarmonicsError(f"Give {option} as a run's folder or a model's name, not a module.")
+    return os.fspath(given) if isinstance(given, os.PathLike) else given
