@@ -4,8 +4,8 @@
     python benchmarks/budgets.py TRAIN TEST --minutes 10 --checkout ../other --out other-runs
     python benchmarks/budgets.py TRAIN TEST --minutes 10 --teacher MODEL --out taught
 
-Only the budget, the seed and any teacher are set. A run of one step first puts the images in the
-cache. With no TEST, the accuracies are cross-validated within TRAIN.
+Only the budget and the seed are set, and any other flag is handed to `train`. A run of one step
+first puts the images in the cache. With no TEST, the accuracies are cross-validated within TRAIN.
 """
 
 import argparse
@@ -67,15 +67,13 @@ def main() -> None:
     parser.add_argument("test", nargs="?")
     parser.add_argument("--minutes", type=float, nargs="+", default=[10])
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
-    parser.add_argument("--teacher")
     parser.add_argument("--checkout", type=Path, default=THIS, help="the code that trains")
     parser.add_argument("--out", type=Path, required=True, help="for the runs")
-    given = parser.parse_args()
+    given, flags = parser.parse_known_args()
     data, found = [given.train, *filter(None, [given.test])], {each: [] for each in given.minutes}
     # Each release drops the cached images of the others.
     os.environ["HARMONICS_CACHE"] = str(given.out / "cache")
     os.environ["HARMONICS_FEATURES_GB"] = "0"  # Every run pays for its teacher.
-    teacher = [f"--teacher={given.teacher}"] if given.teacher else []
 
     def train(run: Path, *options: str) -> None:
         harmonics(given.checkout, "train", given.train, f"--out={run}", "--overwrite", *options)
@@ -85,7 +83,7 @@ def main() -> None:
     print("|---|---|---|---|---|---|")
     for minutes, seed in product(given.minutes, given.seeds):
         run, start = given.out / f"{minutes:g}-minutes-{seed}", time.perf_counter()
-        train(run, f"--minutes={minutes}", f"--seed={seed}", *teacher)
+        train(run, f"--minutes={minutes}", f"--seed={seed}", *flags)
         seconds, steps = time.perf_counter() - start, read_records(run / METRICS_FILE)[-1]["step"]
         knn, linear = accuracies(run, data)
         found[minutes].append(knn)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from scipy.special import log_softmax, softmax
+from scipy.stats import zscore
 from torch import nn
 
 import neural_harmonics as nh
@@ -28,14 +29,17 @@ def prepared(pixels, run, method, **loss):
     return trainer
 
 
+@pytest.mark.parametrize("standardise", [False, True])
 @pytest.mark.parametrize("count", [2, 3])
-def test_byol_is_the_distance_on_the_sphere_to_each_other_views_target(count, rng):
-    both = rng.normal(size=(2, count, 6, 5))
-    guesses, targets = both / np.linalg.norm(both, axis=-1, keepdims=True)
+def test_byol_is_the_distance_on_the_sphere_to_each_other_views_target(count, standardise, rng):
+    both = rng.normal(1, 3, size=(2, count, 6, 5))
+    outputs = both[0], zscore(both[1], axis=(0, 1)) if standardise else both[1]
+    guesses, targets = outputs / np.linalg.norm(outputs, axis=-1, keepdims=True)
     distances = [
         np.square(guesses[u] - targets[v]).sum(1) for u, v in np.ndindex(count, count) if u != v
     ]
-    assert byol(*torch.tensor(both)).item() == pytest.approx(np.mean(distances))
+    found = byol(*torch.tensor(both), standardise=standardise)
+    assert found.item() == pytest.approx(np.mean(distances))
 
 
 @pytest.mark.parametrize("local", [0, 3])

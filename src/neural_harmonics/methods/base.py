@@ -58,6 +58,8 @@ class Method(nn.Module):
     supports_cuda_graph: ClassVar[bool] = False
     # Options of `train` that this method changes in the "paper" and "small" recipes.
     recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    # The share of Muon's usual rate that it takes by default, from random weights.
+    muon_rate_share: ClassVar[float] = 1.0
     # The side of the smallest images that the backbone gets, beside that of a view.
     smallest_scale = 1.0
     # Every setting, as the run's config stores it.

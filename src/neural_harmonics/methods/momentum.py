@@ -20,8 +20,10 @@ class MomentumMethod(Method):
     """
 
     supports_cuda_graph = True
+    # Nothing in their losses asks for many directions, so faster steps erase those not yet in use.
+    muon_rate_share = 0.3
 
-    def __init__(self, *, momentum: float = 0.99, **loss_settings: Any) -> None:
+    def __init__(self, *, momentum: float, **loss_settings: Any) -> None:
         super().__init__(**loss_settings)
         require(0 <= momentum <= 1, "momentum", momentum, "from 0 to 1")
         self.momentum = momentum

@@ -126,7 +126,8 @@ def resolve_config(
     )
 
     optimizer = options.optimizer or ("adamw" if options.init else backbone.optimizer)
-    rates = _FROM_TRAINED if options.init else {**_FROM_RANDOM, "muon": backbone.muon[:2]}
+    muon = method.muon_rate_share * backbone.muon.rate, backbone.muon.weight_decay
+    rates = _FROM_TRAINED if options.init else {**_FROM_RANDOM, "muon": muon}
     rate, decay = rates[optimizer]
     projector = method.default_projector(backbone, batch_size)
     defaults: dict[str, Any] = {
