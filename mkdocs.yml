@@ -58,6 +58,7 @@ nav:
       - weights.md
   - Results:
       - checking.md
+      - ranking.md
       - using.md
       - runs.md
   - The mathematics:

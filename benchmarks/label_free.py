@@ -23,6 +23,7 @@ from neural_harmonics.data.dataset import open_dataset
 from neural_harmonics.data.decoding import DecodeSpec
 from neural_harmonics.evaluation.linear import fit_linear, predict, scaling
 from neural_harmonics.logs import logger
+from neural_harmonics.metrics.cloud import Cloud
 from neural_harmonics.metrics.pairs import partner_accuracy
 
 SIZE, PROBED, WATCHED = 32, 5000, 1024
@@ -52,17 +53,18 @@ RUNS = {
 
 
 def measures(features: np.ndarray, views: np.ndarray) -> dict[str, float]:
+    cloud = Cloud(features)
     return {
         "Partner accuracy": partner_accuracy(*views - views.mean((0, 1))),
         "LiDAR": metrics.lidar(views),
-        "Effective rank": metrics.effective_rank(features),
-        "Effective rank, centred": metrics.effective_rank(features, centre=True),
-        "Stable rank": metrics.stable_rank(features),
-        "NESum": metrics.nesum(features),
-        "Condition number": metrics.condition_number(features),
-        "α-ReQ": metrics.alpha_req(features),
-        "Self-cluster": metrics.self_cluster(features),
-        "Coherence": metrics.coherence(features),
+        "Effective rank": metrics.effective_rank(cloud),
+        "Effective rank, centred": metrics.effective_rank(cloud, centre=True),
+        "Stable rank": metrics.stable_rank(cloud),
+        "NESum": metrics.nesum(cloud),
+        "Condition number": metrics.condition_number(cloud),
+        "α-ReQ": metrics.alpha_req(cloud),
+        "Self-cluster": metrics.self_cluster(cloud),
+        "Coherence": metrics.coherence(cloud),
     }
 
 

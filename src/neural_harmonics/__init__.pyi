@@ -17,6 +17,7 @@ from .commands.label import label as label
 from .commands.plan import plan as plan
 from .commands.predict import predict as predict
 from .commands.probe import probe as probe
+from .commands.rank import rank as rank
 from .commands.report import report as report
 from .commands.reproduce import reproduce as reproduce
 from .commands.search import search as search

@@ -66,3 +66,32 @@ def test_every_rows_score_is_written(rng, tmp_path):
     leverages = np.diag(rows @ np.linalg.pinv(rows))
     assert table[7, 0] == "image 7"
     np.testing.assert_allclose(table[:, 1].astype(float), leverages / leverages.mean())
+
+
+def test_files_are_ranked_against_a_reference_whatever_their_order(healthy, rng, tmp_path, capsys):
+    ids, order = np.arange(1000).astype(str), rng.permutation(1000)
+    noisy = healthy + 0.2 * rng.normal(size=healthy.shape)
+    np.savez(reference := tmp_path / "reference.npz", embeddings=healthy, ids=ids)
+    np.savez(tmp_path / "shuffled.npz", embeddings=noisy[order], ids=ids[order])
+    np.save(tmp_path / "unnamed.npy", noisy)
+    files = [reference, tmp_path / "shuffled.npz", tmp_path / "unnamed.npy"]
+    expected = pytest.approx(nh.metrics.agreement(noisy, healthy))
+    found = nh.diagnose(files, against=reference)
+    assert [each["agreement"] for each in found] == [None, expected, expected]
+    assert main(["diagnose", *map(str, files), "--against", str(reference)]) == 0
+    assert f"{found[1]['agreement']:.3f}" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("ids", "message"),
+    [
+        (range(999), "It has 999 rows, and .* has 1,000"),
+        (range(1, 1001), "It has the id 1000, which .* lacks"),
+        ([0, *range(999)], "Its ids repeat"),
+    ],
+)
+def test_a_file_of_other_items_than_the_references_is_refused(ids, message, healthy, tmp_path):
+    np.savez(tmp_path / "reference.npz", embeddings=healthy, ids=range(1000))
+    np.savez(tmp_path / "own.npz", embeddings=healthy[: len(ids)], ids=ids)
+    with pytest.raises(nh.HarmonicsError, match=rf"own\.npz: {message}"):
+        nh.diagnose(tmp_path / "own.npz", against=tmp_path / "reference.npz")

@@ -4,7 +4,8 @@ from scipy.linalg import eigvalsh
 from scipy.sparse.csgraph import laplacian
 from sklearn.neighbors import kneighbors_graph
 
-from neural_harmonics.evaluation.selection import NO_LABELS, Labelled, leakage, select
+from neural_harmonics.evaluation.selection import NO_LABELS, Labelled, select
+from neural_harmonics.metrics.graphs import leakage
 
 CLASSES = np.arange(300) % 12
 

@@ -104,3 +104,31 @@ def test_a_lead_on_six_images_comes_with_a_wide_interval():
 def test_more_labels_are_asked_for_only_if_some_checked_images_had_none(images, advice):
     sample = {"images": images, "labelled": 90}
     assert advice in judge([check(0.1, 0.5) | sample, check(0.6, 0.51) | sample]).next_step
+
+
+def ranked(before, after):
+    return {"against": "dino", "before": before, "after": after, "error": 0.01}
+
+
+@pytest.mark.parametrize(
+    ("knn", "agreement", "word"),
+    [
+        ((None, None), (0.4, 0.5), "promising"),
+        ((None, None), (0.4, 0.41), "matching views"),
+        ((None, None), (0.4, 0.3), "worse than the start"),
+        ((0.5, 0.8), (0.4, 0.3), "learning"),
+        ((0.5, 0.3), (0.4, 0.5), "worse than the start"),
+    ],
+)
+def test_agreement_counts_for_less_than_labels_and_more_than_views(knn, agreement, word):
+    verdict = judge([check(0.1, knn[0]), check(0.4, knn[1])], None, ranked(*agreement))
+    assert verdict.word == word
+    assert f"agreement with dino is {agreement[1]:.3f}, and was 0.400" in verdict.reason
+
+
+@pytest.mark.parametrize(
+    ("accuracies", "after", "word"),
+    [((), 0.5, "promising"), ((), 0.3, "worse than the start"), ((0.6, 0.8), 0.3, "improved")],
+)
+def test_agreement_can_condemn_an_adaptation_that_no_labels_support(accuracies, after, word):
+    assert judge_adaptation("model", adaptation(*accuracies), None, ranked(0.4, after)).word == word

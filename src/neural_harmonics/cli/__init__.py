@@ -48,6 +48,7 @@ COMMANDS = {
     "label": Command(),
     "audit": Command("audit:print_audit", json={}),
     "search": Command("audit:print_matches", json={}),
+    "rank": Command("results:print_ranking", json={}),
     "probe": Command("scores:print_scores", json={}),
     "predict": Command(required=("out",)),
     "export": Command(),

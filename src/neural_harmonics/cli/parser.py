@@ -12,8 +12,8 @@ from neural_harmonics.errors import HarmonicsError, unknown
 from neural_harmonics.options import PARSER_MODE
 
 # A required parameter with one of these names is given without a flag.
-_POSITIONAL = {"data", "experiment", "files", "model", "run", "runs", "table"}
-_LISTS, _REPEATED = {"files", "runs"}, ("exclude", "labels")
+_POSITIONAL = {"data", "encoders", "experiment", "files", "model", "run", "runs", "table"}
+_LISTS, _REPEATED = {"encoders", "files", "runs"}, ("exclude", "labels")
 # By the first type that an annotation names.
 _METAVARS = {
     "Data": "DATA",

@@ -38,9 +38,8 @@ from neural_harmonics.logs import logger, silenced, timed, warn_on_failure
 from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.models.opening import (
     EncoderLike,
-    as_encoder,
+    as_encoders,
     claim_run,
-    names_a_model,
     start_run,
 )
 from neural_harmonics.models.storage import load_untrained, run_of, save_encoder, weights_digest
@@ -136,7 +135,8 @@ def probe(
         inputs = data, test, *table_paths(labels)
         table = output_path(predictions, PREDICTION_SUFFIXES, overwrite, "--predictions", inputs)
     folder = None if out is None else claim_run(out, overwrite, run, against)
-    encoder, rival = _open(run, against, device, image_size, fit)
+    names = [run] if against is None else [run, against]
+    encoder, *rivals = as_encoders(names, device, image_size, fit)
     reading: dict[str, Any] = {"stack": stack, "max_megapixels": max_megapixels}
     stated, how = encoder.options_for(options, **reading)
     opened = open_labelled(data, labels, stated, how, test)
@@ -150,8 +150,8 @@ def probe(
         untrained = theirs = None
         if encoder.run and (encoder.run / UNTRAINED_FILE).exists():
             untrained = FeatureExtractor(load_untrained(encoder), precision=precision, cache=cache)
-        if rival:
-            rival = rival.for_images(training, **reading)
+        if rivals:
+            rival = rivals[0].for_images(training, **reading)
             theirs = FeatureExtractor(rival, precision=precision, cache=rival_cache, **reading)
         extractors = Extractors(extractor, untrained, theirs)
         parts = [extractors.labelled(source) for source in (training, testing) if source]
@@ -201,23 +201,6 @@ def probe(
                 write_record(home / MISTAKES_FILE, mistakes)
                 write_report(home / REPORT_FILE, RunHistory.read(home))
     return scores
-
-
-def _open(
-    run: EncoderLike,
-    against: EncoderLike | None,
-    device: str,
-    image_size: int | None,
-    fit: Fit | None,
-) -> tuple[Encoder, Encoder | None]:
-    """The size and the fit are for whichever of the two is a published model."""
-    if against is None or not names_a_model(against):
-        encoder = as_encoder(run, device, image_size, fit)
-        return encoder, None if against is None else as_encoder(against, device)
-    encoder = (
-        as_encoder(run, device, image_size, fit) if names_a_model(run) else as_encoder(run, device)
-    )
-    return encoder, as_encoder(against, device, image_size, fit)
 
 
 def _describe_start(run: Path) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The results of `diagnose`, `complete`, `plan` and `report`, in words for a terminal."""
+"""The results of `diagnose`, `rank`, `complete`, `plan` and `report`, in words for a terminal."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -25,7 +25,12 @@ _TITLES = {
 }
 _LIMITS = (
     "These numbers can show a fault, but not quality: noise and untrained networks have a high "
-    "rank too. Only labels settle that, with harmonics probe."
+    "rank too. To rank the files, give a published model's embeddings as --against."
+)
+_ON_AGREEMENT = (
+    "Higher agreement usually means higher accuracy from a few labels. It favours encoders that "
+    "were made from the --against model, and cannot say whether one beats that model. Only labels "
+    "settle that, with harmonics probe."
 )
 # A smaller gain on column means than this share is not worth having.
 _LEAST_GAIN = 0.05
@@ -56,10 +61,28 @@ def print_diagnoses(diagnoses: list[Diagnosis]) -> None:
             print(f"  Most unusual, by leverage over the mean: {abbreviate(unusual)}")
     for key, title in _TITLES.items():
         table.add_row(title, *(_shown(found[key]) for found in diagnoses))
+    if is_ranked := "agreement" in diagnoses[0]:
+        table.add_row("Agreement", *(_agreement(found["agreement"]) for found in diagnoses))
     out.print(table)
     if len({found["rows"] for found in diagnoses}) > 1:
         print("The files differ in rows, and coherence and rank grow with those.")
-    print(_LIMITS)
+    print(_ON_AGREEMENT if is_ranked else _LIMITS)
+
+
+def print_ranking(ranking: list[dict[str, Any]]) -> None:
+    table, best = Table(box=box.SIMPLE_HEAD), ranking[0]
+    table.add_column("Encoder", overflow="fold")
+    table.add_column("Agreement", justify="right")
+    table.add_column("Behind the best", justify="right")
+    for each in ranking:
+        gap = f"{best['agreement'] - each['agreement']:.3f} ± {each['error']:.3f}"
+        table.add_row(each["encoder"], _agreement(each["agreement"]), "" if each is best else gap)
+    Console(markup=False, emoji=False, highlight=False).print(table)
+    print(_ON_AGREEMENT)
+
+
+def _agreement(value: float | None) -> str:
+    return "the reference" if value is None else f"{value:.3f}"
 
 
 def _shown(value: float | None) -> str:

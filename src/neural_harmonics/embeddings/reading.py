@@ -45,6 +45,25 @@ class Vectors:
     def name(self, row: int) -> str:
         return self.texts["id"][row] if "id" in self.texts else self._place(row)
 
+    def rows_like(self, other: "Vectors", file: PathLike) -> NDArray[np.intp]:
+        """For each row of `other`, which `file` holds, the row here that is of the same item."""
+        if len(self.values) != len(other.values):
+            raise HarmonicsError(
+                f"It has {len(self.values):,} rows, and {file} has {len(other.values):,}. "
+                "Embed the same items with both models."
+            )
+        own, theirs = (list(each.texts.get("id", ())) for each in (self, other))
+        if not (own and theirs) or own == theirs:
+            return np.arange(len(self.values))
+        rows = {name: row for row, name in enumerate(own)}
+        if len(rows) < len(own):
+            raise HarmonicsError(f"Its ids repeat, so its rows must be in the order of {file}.")
+        if stray := rows.keys() - set(theirs):
+            raise HarmonicsError(
+                f"It has the id {min(stray)}, which {file} lacks. Embed the same items with both."
+            )
+        return np.array([rows[name] for name in theirs])
+
     def require_finite(self, file: PathLike) -> None:
         if len(gaps := np.argwhere(~np.isfinite(self.values))):
             row, column = gaps[0]

@@ -45,14 +45,8 @@ class Extractors:
         found = self.encoder.extract(labelled_part(source), baselines)
         if not self.against:
             return found
-        # It sees images in its own way, so it needs a pass of its own.
-        theirs = self.against.extract(found.source)
-        if theirs.index.rows != found.index.rows:
-            raise HarmonicsError(
-                f"The two encoders cannot use the same images of {source.name}, so their "
-                "scores could not be compared. Leave out the files that were skipped."
-            )
-        return replace(found, baselines=found.baselines | {"against": theirs.features})
+        theirs = features_beside(found, self.against)
+        return replace(found, baselines=found.baselines | {"against": theirs})
 
     def unlabelled(
         self, source: Source, most: int, seed: int, known: list[Extraction]
@@ -68,6 +62,17 @@ class Extractors:
         is_new = ~np.isin(digests, np.concatenate([part.index.digests for part in known]))
         kept = np.sort(firsts[is_new])
         return found.features[kept], found.plain[kept]
+
+
+def features_beside(found: Extraction, other: FeatureExtractor) -> Features:
+    """Another encoder's, row for row. It sees images in its own way, so it makes its own pass."""
+    theirs = other.extract(found.source)
+    if theirs.index.rows != found.index.rows:
+        raise HarmonicsError(
+            f"The two encoders cannot use the same images of {found.source.name}, so their "
+            "scores could not be compared. Leave out the files that were skipped."
+        )
+    return theirs.features
 
 
 def by_name(found: Extraction) -> dict[str, Features]:

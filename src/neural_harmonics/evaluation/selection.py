@@ -5,18 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 from sklearn.linear_model import Ridge
-from sklearn.preprocessing import normalize
 
 from neural_harmonics.array_types import Features, Matrix
 from neural_harmonics.evaluation.intervals import standard_error
 from neural_harmonics.evaluation.linear import scaling
 from neural_harmonics.evaluation.splits import Labels, Rows, hold_out, per_class
-from neural_harmonics.spectral.eigensolver import lowest_eigenpairs
-from neural_harmonics.spectral.graphs import neighbour_graph
-from neural_harmonics.spectral.laplacians import symmetric_form
+from neural_harmonics.metrics.graphs import FEWEST_FOR_A_GRAPH, leakage
 
-_NEIGHBOURS = _EIGENVALUES = 10
-_FEWEST_FOR_A_GRAPH = 100
 # To replace the first candidate, another must lower the leakage by this share.
 _LEAST_FALL = 0.05
 _DRAWS, _LABELS_PER_CLASS = 24, 10
@@ -56,7 +51,7 @@ def select(
     This is the one-standard-error rule: the labels rule out what they can, and the graph of
     neighbours decides among the rest. So the more labels there are, the more they decide.
     """
-    has_graph = len(candidates[0]) >= _FEWEST_FOR_A_GRAPH
+    has_graph = len(candidates[0]) >= FEWEST_FOR_A_GRAPH
     leakages = [leakage(features) if has_graph else None for features in candidates]
     hits, groups = _hits(candidates, labelled, seed)
     if len(np.unique(groups)) > 1:
@@ -73,19 +68,6 @@ def select(
         return behind[index], handicap * (found.leakage or 0), index > 0, -(found.accuracy or 0)
 
     return min(range(len(candidates)), key=rank), evidence
-
-
-def leakage(features: Features) -> float:
-    """The mean of the lowest eigenvalues of the Laplacian of the graph of nearest neighbours.
-
-    By Cheeger's inequalities, it is small exactly when the graph has clusters that few edges leave.
-    Levelling never sees this graph, and so does not lower it by construction.
-    """
-    directions = normalize(features - features.mean(0))
-    graph = neighbour_graph(directions, n_neighbors=_NEIGHBOURS, affinity="connectivity")
-    laplacian, masses = symmetric_form(graph, "symmetric")
-    spectrum = lowest_eigenpairs(laplacian, masses, _EIGENVALUES, np.random.default_rng(0))
-    return float(spectrum.values.mean())
 
 
 def _hits(candidates: Sequence[Features], labelled: Labelled, seed: int) -> tuple[Matrix, Labels]:

@@ -4,6 +4,7 @@ Each takes an array (n, d), which may be mapped from disk, and reads it in block
 """
 
 from neural_harmonics.metrics.discriminant import lidar
+from neural_harmonics.metrics.graphs import agreement
 from neural_harmonics.metrics.measures import (
     alpha_req,
     coherence,
@@ -16,6 +17,7 @@ from neural_harmonics.metrics.measures import (
 )
 
 __all__ = [
+    "agreement",
     "alpha_req",
     "coherence",
     "condition_number",

@@ -1,4 +1,4 @@
-"""Whether a run is learning, or an adapted model has improved, from its checks and any probe."""
+"""Whether a run is learning, or an adapted model has improved, from what was measured of it."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -46,7 +46,25 @@ class _Change(NamedTuple):
         return f"{self.subject} {shares} {self.start}."
 
 
-def judge(checks: Sequence[Check], probe: Check | None = None) -> Verdict:
+class _Agreement(NamedTuple):
+    """What `rank` found, for the network at the start and now."""
+
+    record: Check
+
+    @property
+    def direction(self) -> int:
+        gain = self.record["after"] - self.record["before"]
+        noise = _STANDARD_ERRORS * self.record["error"]
+        return (gain > noise) - (gain < -noise)
+
+    def __str__(self) -> str:
+        words = "Its agreement with {against} is {after:.3f}, and was {before:.3f} at the start."
+        return words.format_map(self.record)
+
+
+def judge(
+    checks: Sequence[Check], probe: Check | None = None, ranked: Check | None = None
+) -> Verdict:
     if len(checks) < 2:
         return Verdict("unknown", "No check was made after step 0.", "Measure it with probe.")
     first, last = checks[0], checks[-1]
@@ -61,15 +79,17 @@ def judge(checks: Sequence[Check], probe: Check | None = None) -> Verdict:
     if collapse := _collapse(first, last, labelled):
         return collapse
     classes = max(labelled, key=lambda change: abs(change.direction), default=None)
-    reason = " ".join(str(change) for change in (views, classes) if change)
+    agreement = _Agreement(ranked) if ranked else None
+    reason = " ".join(str(change) for change in (views, agreement, classes) if change)
     # Labels speak of what the user wants, and views only of what training was asked for.
-    direction = (classes and classes.direction) or views.direction
+    by_trust = [(classes, "learning"), (agreement, "promising"), (views, "matching views")]
+    clear = ((change.direction, word) for change, word in by_trust if change and change.direction)
+    direction, word = next(clear, (0, "stalled"))
     opposite = next((change for change in labelled if change.direction * direction < 0), None)
     if opposite:
         remedy = "Go by the measure that is nearest to your use, or try another --augment."
         return Verdict("mixed", f"{reason} {opposite}", remedy)
     if direction > 0:
-        word = "learning" if classes and classes.direction else "matching views"
         lacks_labels = bool(probe) or last["labelled"] < last["images"]
         return Verdict(word, reason, _after_learning(classes, probe is not None, lacks_labels))
     if direction < 0:
@@ -84,7 +104,7 @@ def judge(checks: Sequence[Check], probe: Check | None = None) -> Verdict:
         if views.before > _TOO_EASY
         else "Train for longer, or raise --learning-rate."
     )
-    return Verdict("stalled", f"{reason} That is within the noise.", remedy)
+    return Verdict(word, f"{reason} That is within the noise.", remedy)
 
 
 def _collapse(first: Check, last: Check, labelled: Sequence[_Change]) -> Verdict | None:
@@ -107,7 +127,9 @@ def _collapse(first: Check, last: Check, labelled: Sequence[_Change]) -> Verdict
     return None
 
 
-def judge_adaptation(model: str, adaptation: Check, probe: Check | None = None) -> Verdict:
+def judge_adaptation(
+    model: str, adaptation: Check, probe: Check | None = None, ranked: Check | None = None
+) -> Verdict:
     first, chosen = (adaptation["candidates"][index] for index in (0, adaptation["choice"]))
     is_labelled = first["accuracy"] is not None
     use = "Use it with embed or predict." if probe else "Measure it with probe."
@@ -127,6 +149,9 @@ def judge_adaptation(model: str, adaptation: Check, probe: Check | None = None) 
     for tested in _probe_changes(probe):
         reasons.append(str(tested._replace(start="before")))
         direction = tested.direction or direction
+    if ranked:
+        reasons.append(str(agreement := _Agreement(ranked)))
+        direction = direction or min(agreement.direction, 0)  # Only labels earn "improved".
     if direction < 0:
         return Verdict("worse than the start", " ".join(reasons), f"Use {model} as it is.")
     if direction > 0:

@@ -2,6 +2,7 @@
 
 import copy
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -25,7 +26,7 @@ from neural_harmonics.models.backbones.base import BackboneConfig, measure_backb
 from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.models.hub import names_a_path
 from neural_harmonics.models.pretrained import published_weights, with_channels
-from neural_harmonics.models.storage import EncoderState
+from neural_harmonics.models.storage import EncoderState, weights_digest
 from neural_harmonics.options import validate_arguments
 from neural_harmonics.runs.files import ENCODER_FILE, is_finished
 from neural_harmonics.runs.folder import RunFolder
@@ -126,6 +127,22 @@ def as_encoder(
         _refuse_resizing(run, image_size, fit)
         return run
     return load(run, device=device, image_size=image_size, fit=fit)
+
+
+def as_encoders(
+    runs: Sequence[EncoderLike], device: str, image_size: int | None, fit: Fit | None
+) -> list[Encoder]:
+    """The size and the fit are for the published models. If there is none, they are the first's."""
+    are_sized = [names_a_model(run) for run in runs]
+    are_sized[0] |= not any(are_sized)
+    return [
+        as_encoder(run, device, image_size, fit) if is_sized else as_encoder(run, device)
+        for run, is_sized in zip(runs, are_sized, strict=True)
+    ]
+
+
+def is_same_model(first: Encoder, second: Encoder) -> bool:
+    return weights_digest(first) == weights_digest(second)
 
 
 def names_a_model(run: EncoderLike) -> bool:

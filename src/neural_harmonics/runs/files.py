@@ -26,6 +26,7 @@ RUN_FILES = (
     CLASSIFIER_FILE := "classifier.safetensors",
     PROBE_FILE := "probe.json",
     MISTAKES_FILE := "mistakes.json",
+    AGREEMENT_FILE := "agreement.json",
     GALLERY_FILE := "gallery.json",
     REPORT_FILE := "report.html",
 )

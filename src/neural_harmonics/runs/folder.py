@@ -14,6 +14,7 @@ from neural_harmonics.files import HEADER_KEY, LOCK_FILE, remove_partial_writes,
 from neural_harmonics.logs import logger
 from neural_harmonics.runs.files import (
     ADAPTATION_FILE,
+    AGREEMENT_FILE,
     CHECKPOINT_FILE,
     CLASSIFIER_FILE,
     CONFIG_FILE,
@@ -113,7 +114,7 @@ def drop_stale_probe(run: Path) -> None:
     """For when an interrupted run's encoder gives way to a later one."""
     if (run / PROBE_FILE).exists():
         logger.warning("The probe in this run measured the interrupted encoder. Run probe again.")
-    for name in PROBE_FILES:
+    for name in (*PROBE_FILES, AGREEMENT_FILE):
         (run / name).unlink(missing_ok=True)
 
 

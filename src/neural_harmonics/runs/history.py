@@ -10,6 +10,7 @@ from neural_harmonics.logs import logger
 from neural_harmonics.metrics.verdict import Verdict, judge, judge_adaptation
 from neural_harmonics.runs.files import (
     ADAPTATION_FILE,
+    AGREEMENT_FILE,
     CHECKS_FILE,
     CONFIG_FILE,
     GALLERY_FILE,
@@ -38,6 +39,7 @@ class RunHistory:
     probe: Record | None
     mistakes: Record | None
     adaptation: Record | None
+    agreement: Record | None
     is_finished: bool
 
     @classmethod
@@ -49,10 +51,7 @@ class RunHistory:
                 f"{folder} is not a run: it has no {CONFIG_FILE} that train wrote. "
                 "Give the folder that train's --out named."
             )
-        probe = read_record(folder / PROBE_FILE)
-        if probe and "encoder_digest" in probe and probe["encoder_digest"] != stored_digest(folder):
-            logger.warning(f"The scores in {folder} are another encoder's. Run probe again.")
-            probe = None
+        probe = _unless_stale(folder, PROBE_FILE, "probe")
         return cls(
             folder,
             options,
@@ -62,6 +61,7 @@ class RunHistory:
             probe,
             read_record(folder / MISTAKES_FILE) if probe else None,
             read_record(folder / ADAPTATION_FILE),
+            _unless_stale(folder, AGREEMENT_FILE, "rank"),
             is_finished(folder),
         )
 
@@ -76,11 +76,21 @@ class RunHistory:
     @property
     def verdict(self) -> Verdict:
         if self.adaptation and not self.was_trained:
-            return judge_adaptation(self.options["init"], self.adaptation, self.probe)
+            return judge_adaptation(
+                self.options["init"], self.adaptation, self.probe, self.agreement
+            )
         if not self.was_trained:
             reason = f"This run holds {self.options.get('init')} as it was, with a classifier."
             return Verdict("unchanged", reason, "Use it with predict or export.")
-        verdict = judge(self.checks, self.probe)
+        verdict = judge(self.checks, self.probe, self.agreement)
         if self.is_finished or verdict.word in ("collapsed", "worse than the start"):
             return verdict
         return verdict._replace(next_step="If the run has stopped, finish it with train --resume.")
+
+
+def _unless_stale(folder: Path, file: str, command: str) -> Record | None:
+    record = read_record(folder / file)
+    if record and "encoder_digest" in record and record["encoder_digest"] != stored_digest(folder):
+        logger.warning(f"The scores in {folder} are another encoder's. Run {command} again.")
+        return None
+    return record
