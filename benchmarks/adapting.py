@@ -1,6 +1,7 @@
 """What `adapt` gains with ten labels a class, and what it costs.
 
     python benchmarks/adapting.py accuracy DATA... --out FOLDER
+    python benchmarks/adapting.py choosing DATA... --out FOLDER --image-size 98
     python benchmarks/adapting.py training DATA --out FOLDER --image-size 112
     python benchmarks/adapting.py cost DATA --out FOLDER --image-size 112
 
@@ -11,6 +12,7 @@ import argparse
 import logging
 import os
 import time
+from itertools import permutations
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +25,7 @@ from neural_harmonics.logs import logger
 from neural_harmonics.runs.history import RunHistory
 
 DRAWS, LABELS_PER_CLASS = 5, 10
+RESNET18 = "resnet18.a1_in1k"
 
 
 def draws_of(pool: Part) -> list[np.ndarray]:
@@ -68,6 +71,19 @@ def accuracy(model: str, data: str, out: Path, size: int | None) -> None:
     print("|", " | ".join([*row, choice_of(out / "adapted"), ", ".join(choices)]), "|", flush=True)
 
 
+def choosing(model: str, data: str, out: Path, size: int | None) -> None:
+    """By leakage and by agreement, with no labels. `model` and ResNet-18 judge each other."""
+    parts = pool, _ = lay_out(data, out)
+    draws, run = draws_of(pool), out / "adapted"
+    for adapted, other in permutations([RESNET18, model]):
+        frozen = accuracies(adapted, parts, draws, image_size=size)
+        row = [out.name, adapted, f"{np.mean(frozen):.1f}"]
+        for against in (None, other):
+            nh.adapt(adapted, pool.folder, run, against=against, image_size=size, overwrite=True)
+            row += [gain(accuracies(run, parts, draws), frozen), choice_of(run)]
+        print("|", " | ".join(row), "|", flush=True)
+
+
 def training(model: str, data: str, out: Path, size: int | None) -> None:
     """`train --init`, with the time that `adapt` takes and with five minutes."""
     os.environ["HARMONICS_FEATURES_GB"] = "0"
@@ -108,7 +124,7 @@ def call(command: str, model: str, paths: list[Path], out: Path, size: int | Non
 
 
 if __name__ == "__main__":
-    measures = {function.__name__: function for function in (accuracy, training, cost)}
+    measures = {function.__name__: function for function in (accuracy, choosing, training, cost)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("measure", choices=measures)
     parser.add_argument("data", nargs="+")

@@ -7,6 +7,7 @@ encoder-format-2 has a published model that `probe --out` stored, and encoder-fo
 encoder-format-4 remembers tiles of 16 px and joined bands, and its classifier, of format 3, 8 px.
 encoder-format-5 has a levelled twin network, and encoder-format-6 one whose stem keeps colour.
 checkpoint-format-2 is a stopped run that holds the features of its teacher, which is gone.
+agreement-format-1 is a run that `adapt --against` made and `rank` then judged.
 """
 
 import shutil
@@ -130,3 +131,9 @@ def test_a_stopped_student_resumes_from_its_teachers_stored_features(tmp_path):
     expected = np.load(STORED / "checkpoint-format-2" / "expected.npz")
     found = nh.train(expected["images"], stopped, resume=True).embed(expected["images"])
     np.testing.assert_allclose(found, expected["backbone"], atol=1e-2)
+
+
+def test_a_runs_agreement_stays_in_its_verdict_and_its_report(tmp_path):
+    run = shutil.copytree(STORED / "agreement-format-1" / "run", tmp_path / "run")
+    assert nh.report(run)[0]["reason"].count("Its agreement with") == 2
+    assert "<th>Agreement</th>" in (run / "report.html").read_text(encoding="utf-8")

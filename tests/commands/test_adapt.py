@@ -43,6 +43,21 @@ def test_views_that_erase_the_class_leave_the_model_as_it_was(vit_folder, stripe
     np.testing.assert_array_equal(encoder.embed(images), nh.load(vit_folder).embed(images))
 
 
+def test_against_another_model_each_candidate_has_its_agreement(
+    vit_folder, timm_folder, stripes, tmp_path
+):
+    images = stripes["images"]
+    with pytest.raises(nh.HarmonicsError, match="itself"):
+        nh.adapt(vit_folder, images, tmp_path, against=vit_folder)
+    encoder = nh.adapt(vit_folder, stripes, tmp_path, against=timm_folder)
+    candidates = json.loads((tmp_path / "adaptation.json").read_text())["candidates"]
+    reference = nh.load(timm_folder).embed(images)
+    assert chosen(tmp_path)["strength"]
+    for found, each in [(candidates[0], nh.load(vit_folder)), (chosen(tmp_path), encoder)]:
+        expected = nh.metrics.agreement(each.embed(images), reference)
+        assert found["agreement"] == pytest.approx(expected, abs=2e-3)
+
+
 @pytest.mark.parametrize("library", ["timm", "transformers"])
 def test_the_result_is_an_ordinary_run(library, timm_folder, vit_folder, stripes, tmp_path, capsys):
     model, run = timm_folder if library == "timm" else vit_folder, tmp_path / "run"

@@ -5,7 +5,7 @@ from scipy.sparse.csgraph import laplacian
 from sklearn.neighbors import kneighbors_graph
 
 from neural_harmonics.evaluation.selection import NO_LABELS, Labelled, select
-from neural_harmonics.metrics.graphs import leakage
+from neural_harmonics.metrics.graphs import Reference, leakage
 
 CLASSES = np.arange(300) % 12
 
@@ -35,6 +35,20 @@ def test_labels_overrule_clusters_that_are_not_the_classes(rng):
     assert select([right, wrong], NO_LABELS, 0)[0] == 1
     assert select([right, wrong], labelled, 0)[0] == 0
     assert select([wrong, right], labelled, 0)[0] == 1
+
+
+def test_a_reference_overrules_clusters_that_are_not_its_own_and_labels_overrule_it(rng):
+    loose, right = clusters(rng, CLASSES, 0.4), clusters(rng, CLASSES, 0.3)
+    wrong = clusters(rng, others := rng.permutation(CLASSES), 0.1)
+    reference = Reference(clusters(rng, CLASSES, 0.2))
+    assert select([loose, right, wrong], NO_LABELS, 0)[0] == 2
+    assert select([loose, right, wrong], NO_LABELS, 0, reference)[0] == 1
+    by_chance = [loose + rng.normal(0, 0.01, loose.shape) for _ in range(3)]
+    choice, (first, *rest) = select([loose, *by_chance], NO_LABELS, 0, reference)
+    assert max(each.agreement for each in rest) > first.agreement
+    assert choice == 0
+    labelled = Labelled(rows := np.arange(72), others[rows], rows)
+    assert select([loose, right, wrong], labelled, 0, reference)[0] == 2
 
 
 def test_recognising_a_group_earns_no_accuracy(rng):

@@ -67,6 +67,15 @@ def test_only_labels_can_show_that_an_adapted_model_has_improved(record, scores,
     assert advice in verdict.next_step
 
 
+def test_an_adapted_models_verdict_gives_the_measure_that_chose():
+    record = adaptation()
+    assert "leak 20% less" in judge_adaptation("resnet", record).reason
+    for candidate, agreement in zip(record["candidates"], (0.5, 0.6), strict=True):
+        candidate["agreement"] = agreement
+    verdict = judge_adaptation("resnet", record | {"against": "dino"})
+    assert verdict.reason.endswith("agreement with dino is 0.600, and was 0.500 at the start.")
+
+
 def test_matching_views_is_not_called_learning_beside_a_probe_at_chance():
     assert judge([check(0.1), check(0.9)], probe(0.5, 0.5)).word == "matching views"
 

@@ -21,13 +21,21 @@ from neural_harmonics.embeddings.cache import cache_for
 from neural_harmonics.embeddings.extraction import FeatureExtractor
 from neural_harmonics.embeddings.precision import Precision
 from neural_harmonics.errors import HarmonicsError, require
+from neural_harmonics.evaluation.features import features_beside
 from neural_harmonics.evaluation.selection import Labelled
 from neural_harmonics.evaluation.splits import Rows, linked
 from neural_harmonics.files import PathLike
 from neural_harmonics.hardware import fork_rng, tuned_for_throughput
 from neural_harmonics.logs import logger, silenced, warn_on_failure
+from neural_harmonics.metrics.graphs import Reference
 from neural_harmonics.models.encoder import Encoder
-from neural_harmonics.models.opening import EncoderLike, as_encoder, claim_run, start_run
+from neural_harmonics.models.opening import (
+    EncoderLike,
+    as_encoders,
+    claim_run,
+    is_same_model,
+    start_run,
+)
 from neural_harmonics.models.storage import save_encoder
 from neural_harmonics.options import validate_arguments
 from neural_harmonics.runs.files import (
@@ -64,6 +72,7 @@ def adapt(
     *,
     labels: Tables | None = None,
     augment: str | dict[str, Any] | None = None,
+    against: EncoderLike | None = None,
     overwrite: bool = False,
     seed: int = 0,
     device: str = "auto",
@@ -88,12 +97,14 @@ def adapt(
         labels: A table with a path and a label column, which may cover only some of the images.
             Labels, from here or from the data, serve only to choose among the candidates.
         augment: A preset, or a mapping of strengths, as for train. Only its views are then tried.
+        against: A better published model, such as facebook/dinov2-small for a ResNet. Agreement
+            with it then chooses among the candidates. It needs 100 images.
         overwrite: Replace a run that `out` already holds.
         seed: Fixes which images are read, and their views.
         device: auto, cpu, cuda or cuda:N.
         stack: What a file's pages or frames are: bands or images.
         max_megapixels: The largest image to read.
-        image_size: The side of the images that a published model sees. By default, its own.
+        image_size: The side of the images that every published model sees. By default, its own.
         fit: How images become square in place of the makers' way: stretch, crop or pad.
         precision: float32, or bfloat16 where the hardware has it and the features agree. The run
             keeps it as its default. By default, the model's.
@@ -105,7 +116,13 @@ def adapt(
     require(seed >= 0, "seed", seed, "0 or more")
     name = augment if isinstance(augment, str) else "custom"
     augmentations = MILD if augment is None else {name: resolve_augmentation(augment)}
-    folder, start = claim_run(out, overwrite, model), as_encoder(model, device, image_size, fit)
+    folder = claim_run(out, overwrite, model, against)
+    start, *judges = as_encoders([model, against] if against else [model], device, image_size, fit)
+    if judges and is_same_model(start, *judges):
+        raise HarmonicsError(
+            f"--against names {start.name} itself, which would always agree best with itself as it "
+            "is. Leave it out, or name a better model."
+        )
     reading: dict[str, Any] = {"stack": stack, "max_megapixels": max_megapixels}
     chosen, how = start.options_for(options, **reading)
     dataset = open_labelled(data, labels, chosen, how).dataset.announced()
@@ -127,14 +144,21 @@ def adapt(
         f"Adapting {start.name} at {encoder.preprocessing.size} px to {len(rows):,} images"
         + (f", of which {len(labelled.rows):,} have a label." if len(labelled.rows) else ".")
     )
+    reference = None
+    if judges:
+        with cache_for(against) as cache:
+            judge = judges[0].for_images(source, **reading)
+            extractor = FeatureExtractor(judge, cache=cache, precision=precision, **reading)
+            reference = Reference(features_beside(images, extractor)[rows])
     kinds = {name: ViewMaker(strength, encoder.device) for name, strength in augmentations.items()}
     with cache_for(model) as cache, fork_rng(encoder.device), tuned_for_throughput(encoder.device):
         summaries = Summaries.compute(start, images, rows, kinds, precision, rng, cache)
-    adaptation = Adaptation.solve(encoder, summaries, labelled, seed)
+    adaptation = Adaptation.solve(encoder, summaries, labelled, seed, reference)
 
     with folder:
         encoder.run = run = start_run(folder, start)
-        write_record(run / ADAPTATION_FILE, adaptation.to_record())
+        named = {"against": judges[0].name if judges else None}
+        write_record(run / ADAPTATION_FILE, adaptation.to_record() | named)
         if adaptation.choice:
             save_encoder(encoder, run / UNTRAINED_FILE)
         adaptation.apply(encoder)

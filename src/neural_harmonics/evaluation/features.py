@@ -9,6 +9,7 @@ import torch
 from torch.nn import functional
 
 from neural_harmonics.array_types import Features
+from neural_harmonics.data.cache import CachedImages
 from neural_harmonics.data.formats.common import Pixels
 from neural_harmonics.data.index import ImageIndex
 from neural_harmonics.data.sources.base import Source, Subset
@@ -64,7 +65,7 @@ class Extractors:
         return found.features[kept], found.plain[kept]
 
 
-def features_beside(found: Extraction, other: FeatureExtractor) -> Features:
+def features_beside(found: Extraction | CachedImages, other: FeatureExtractor) -> Features:
     """Another encoder's, row for row. It sees images in its own way, so it makes its own pass."""
     theirs = other.extract(found.source)
     if theirs.index.rows != found.index.rows:

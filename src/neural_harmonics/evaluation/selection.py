@@ -4,16 +4,18 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.stats import sem
 from sklearn.linear_model import Ridge
 
 from neural_harmonics.array_types import Features, Matrix
 from neural_harmonics.evaluation.intervals import standard_error
 from neural_harmonics.evaluation.linear import scaling
 from neural_harmonics.evaluation.splits import Labels, Rows, hold_out, per_class
-from neural_harmonics.metrics.graphs import FEWEST_FOR_A_GRAPH, leakage
+from neural_harmonics.metrics.graphs import FEWEST_FOR_A_GRAPH, Reference, leakage
 
-# To replace the first candidate, another must lower the leakage by this share.
-_LEAST_FALL = 0.05
+# To replace the first candidate, another must lower the leakage by this share, or raise the
+# agreement by this many standard errors.
+_LEAST_FALL, _LEAST_RISE = 0.05, 2
 _DRAWS, _LABELS_PER_CLASS = 24, 10
 # For each feature, once they are standardised.
 _RIDGE_PENALTY = 0.3
@@ -41,32 +43,42 @@ class Evidence(NamedTuple):
     leakage: float | None
     accuracy: float | None
     error: float | None
+    agreement: float | None
 
 
 def select(
-    candidates: Sequence[Features], labelled: Labelled, seed: int
+    candidates: Sequence[Features],
+    labelled: Labelled,
+    seed: int,
+    reference: Reference | None = None,
 ) -> tuple[int, list[Evidence]]:
     """Return the index of the best candidate, which is 0 unless another is shown to be better.
 
     This is the one-standard-error rule: the labels rule out what they can, and the graph of
-    neighbours decides among the rest. So the more labels there are, the more they decide.
+    neighbours decides among the rest. So the more labels there are, the more they decide. The graph
+    is judged by its agreement with the `reference`, or without one by its leakage.
     """
-    has_graph = len(candidates[0]) >= FEWEST_FOR_A_GRAPH
-    leakages = [leakage(features) if has_graph else None for features in candidates]
+    unknown: list[float | None] = [None] * len(candidates)
+    leakages = agreements = accuracies = errors = unknown
+    merits, is_behind = np.zeros((2, len(candidates)))
+    if len(candidates[0]) >= FEWEST_FOR_A_GRAPH:
+        leakages = [leakage(features) for features in candidates]
+        merits = -np.array(leakages, float)
+        merits[0] *= 1 - _LEAST_FALL
+    if reference:
+        scores = np.stack([reference.scores(features) for features in candidates])
+        agreements = scores.mean(1).tolist()
+        merits = scores.mean(1) - _LEAST_RISE * sem(scores - scores[0], axis=1)
     hits, groups = _hits(candidates, labelled, seed)
     if len(np.unique(groups)) > 1:
-        accuracies = hits.mean(1)
-        best = hits[accuracies.argmax()]
-        behind = [(best - own).mean() > standard_error(best - own, groups) for own in hits]
+        accuracies, best = hits.mean(1).tolist(), hits[hits.mean(1).argmax()]
         errors = [standard_error(own - hits[0], groups) for own in hits]
-        evidence = [*map(Evidence, leakages, accuracies.tolist(), errors)]
-    else:
-        behind, evidence = [False] * len(candidates), [Evidence(x, None, None) for x in leakages]
+        is_behind[:] = [(best - own).mean() > standard_error(best - own, groups) for own in hits]
 
-    def rank(index: int) -> tuple[bool, float, bool, float]:
-        found, handicap = evidence[index], 1 if index else 1 - _LEAST_FALL
-        return behind[index], handicap * (found.leakage or 0), index > 0, -(found.accuracy or 0)
+    def rank(index: int) -> tuple[float, float, bool, float]:
+        return is_behind[index], -merits[index], index > 0, -(accuracies[index] or 0)
 
+    evidence = [*map(Evidence, leakages, accuracies, errors, agreements)]
     return min(range(len(candidates)), key=rank), evidence
 
 

@@ -47,7 +47,7 @@ class _Change(NamedTuple):
 
 
 class _Agreement(NamedTuple):
-    """What `rank` found, for the network at the start and now."""
+    """With a published model, for the network at the start and now."""
 
     record: Check
 
@@ -156,7 +156,10 @@ def judge_adaptation(
         return Verdict("worse than the start", " ".join(reasons), f"Use {model} as it is.")
     if direction > 0:
         return Verdict("improved", " ".join(reasons), use)
-    if chosen["leakage"] is not None and chosen["leakage"] < first["leakage"]:
+    if against := adaptation.get("against"):
+        both = {"before": first["agreement"], "after": chosen["agreement"]}
+        reasons.append(str(_Agreement({"against": against, **both})))
+    elif chosen["leakage"] is not None and chosen["leakage"] < first["leakage"]:
         fall = 1 - chosen["leakage"] / first["leakage"]
         reasons.append(f"The clusters of its neighbour graph leak {fall:.0%} less.")
     if is_labelled or probe:

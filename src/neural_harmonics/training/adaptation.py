@@ -20,6 +20,7 @@ from neural_harmonics.embeddings.precision import Precision
 from neural_harmonics.evaluation.selection import Evidence, Labelled, select
 from neural_harmonics.evaluation.splits import Rows
 from neural_harmonics.logs import progress_bar, timed
+from neural_harmonics.metrics.graphs import Reference
 from neural_harmonics.models.backbones.levelled import LevelledNet, Summariser, choose_taps
 from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.models.levelling import Moments, solve_levelling
@@ -129,7 +130,14 @@ class Adaptation:
 
     @classmethod
     @timed("Solving and choosing")
-    def solve(cls, encoder: Encoder, summaries: Summaries, labelled: Labelled, seed: int) -> Self:
+    def solve(
+        cls,
+        encoder: Encoder,
+        summaries: Summaries,
+        labelled: Labelled,
+        seed: int,
+        reference: Reference | None = None,
+    ) -> Self:
         width, first = encoder.num_features, _first_layer(encoder)
         read = torch.empty(width, 0) if first is None else first.weight.detach().T.cpu()
         own = torch.eye(summaries.of_images.shape[1], width)
@@ -138,7 +146,7 @@ class Adaptation:
             for strength, floor in _FLOORS.items():
                 candidates.append(Candidate(kind, strength, *summaries.solve(kind, floor, read)))
         features = [(summaries.of_images @ each.matrix).numpy() for each in candidates]
-        choice, evidence = select(features, labelled, seed)
+        choice, evidence = select(features, labelled, seed, reference)
         return cls(summaries, candidates, evidence, choice, len(labelled.rows))
 
     @property
