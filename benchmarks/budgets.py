@@ -1,8 +1,9 @@
-"""What a budget in minutes gives: the stopwatch's time for the whole command, and the accuracy.
+"""What a budget gives: the stopwatch's time for the whole command, and the accuracy.
 
     python benchmarks/budgets.py TRAIN TEST --minutes 10 --seeds 0 1 2 --out runs
     python benchmarks/budgets.py TRAIN TEST --minutes 10 --checkout ../other --out other-runs
     python benchmarks/budgets.py TRAIN TEST --minutes 10 --teacher MODEL --out taught
+    python benchmarks/budgets.py TRAIN TEST --steps 400 --method byol --out byol
 
 Only the budget and the seed are set, and any other flag is handed to `train`. A run of one step
 first puts the images in the cache. With no TEST, the accuracies are cross-validated within TRAIN.
@@ -66,11 +67,13 @@ def main() -> None:
     parser.add_argument("train")
     parser.add_argument("test", nargs="?")
     parser.add_argument("--minutes", type=float, nargs="+", default=[10])
+    parser.add_argument("--steps", type=int, nargs="+", help="in place of minutes")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     parser.add_argument("--checkout", type=Path, default=THIS, help="the code that trains")
     parser.add_argument("--out", type=Path, required=True, help="for the runs")
     given, flags = parser.parse_known_args()
-    data, found = [given.train, *filter(None, [given.test])], {each: [] for each in given.minutes}
+    unit, amounts = ("steps", given.steps) if given.steps else ("minutes", given.minutes)
+    data, found = [given.train, *filter(None, [given.test])], {each: [] for each in amounts}
     # Each release drops the cached images of the others.
     os.environ["HARMONICS_CACHE"] = str(given.out / "cache")
     os.environ["HARMONICS_FEATURES_GB"] = "0"  # Every run pays for its teacher.
@@ -79,18 +82,18 @@ def main() -> None:
         harmonics(given.checkout, "train", given.train, f"--out={run}", "--overwrite", *options)
 
     train(given.out / "warm-up", "--steps=1")
-    print("| Minutes | Seed | Seconds | Steps | kNN | Linear, ten labels a class |")
+    print("| Budget | Seed | Seconds | Steps | kNN | Linear, ten labels a class |")
     print("|---|---|---|---|---|---|")
-    for minutes, seed in product(given.minutes, given.seeds):
-        run, start = given.out / f"{minutes:g}-minutes-{seed}", time.perf_counter()
-        train(run, f"--minutes={minutes}", f"--seed={seed}", *flags)
+    for amount, seed in product(amounts, given.seeds):
+        run, start = given.out / f"{amount:g}-{unit}-{seed}", time.perf_counter()
+        train(run, f"--{unit}={amount}", f"--seed={seed}", *flags)
         seconds, steps = time.perf_counter() - start, read_records(run / METRICS_FILE)[-1]["step"]
         knn, linear = accuracies(run, data)
-        found[minutes].append(knn)
-        cells = f"{minutes:g} | {seed} | {seconds:.1f} | {steps:,} | {knn:.2%} | {linear:.2%}"
+        found[amount].append(knn)
+        cells = f"{amount:g} | {seed} | {seconds:.1f} | {steps:,} | {knn:.2%} | {linear:.2%}"
         print(f"| {cells} |", flush=True)
-    for minutes, each in found.items():
-        print(f"Mean kNN accuracy in {minutes:g} minutes: {fmean(each):.2%}")
+    for amount, each in found.items():
+        print(f"Mean kNN accuracy in {amount:g} {unit}: {fmean(each):.2%}")
 
 
 if __name__ == "__main__":
