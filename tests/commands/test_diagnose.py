@@ -79,7 +79,9 @@ def test_files_are_ranked_against_a_reference_whatever_their_order(healthy, rng,
     found = nh.diagnose(files, against=reference)
     assert [each["agreement"] for each in found] == [None, expected, expected]
     assert main(["diagnose", *map(str, files), "--against", str(reference)]) == 0
-    assert f"{found[1]['agreement']:.3f}" in capsys.readouterr().out
+    printed = capsys.readouterr()
+    assert f"{found[1]['agreement']:.3f}" in printed.out
+    assert "no ids to match" in printed.err
 
 
 @pytest.mark.parametrize(

@@ -58,6 +58,20 @@ def test_a_model_judges_neither_itself_nor_a_gain_over_itself(
     assert not (tmp_path / "agreement.json").exists()
 
 
+def test_a_run_may_be_the_reference_but_changes_no_verdict(run, stripes, tmp_path, capsys):
+    (other := tmp_path / "other").mkdir()
+    shutil.copy(run / "untrained.safetensors", other / "encoder.safetensors")
+    assert len(nh.rank(run, stripes, against=other)) == 1
+    assert "no run's verdict is updated" in capsys.readouterr().err
+    assert not (run / "agreement.json").exists()
+
+
+def test_a_file_of_embeddings_is_sent_to_diagnose(run, stripes, tmp_path):
+    np.save(file := tmp_path / "features.npy", np.eye(3))
+    with pytest.raises(nh.HarmonicsError, match="use diagnose"):
+        nh.rank(run, stripes, against=file)
+
+
 def test_too_few_images_are_refused(run, vit_folder, stripes):
     with pytest.raises(nh.HarmonicsError, match="100 images or more, and there are 50"):
         nh.rank(run, stripes["images"][:50], against=vit_folder)

@@ -74,6 +74,8 @@ def test_an_adapted_models_verdict_gives_the_measure_that_chose():
         candidate["agreement"] = agreement
     verdict = judge_adaptation("resnet", record | {"against": "dino"})
     assert verdict.reason.endswith("agreement with dino is 0.600, and was 0.500 at the start.")
+    ranked = {"against": "dino", "before": 0.5, "after": 0.6, "error": 0.01}
+    assert judge_adaptation("resnet", record | {"against": "dino"}, None, ranked) == verdict
 
 
 def test_matching_views_is_not_called_learning_beside_a_probe_at_chance():

@@ -71,8 +71,13 @@ def rank(
     *opened, judge = as_encoders([*given, against], device, image_size, fit)
     if same := next((each for each in opened if is_same_model(each, judge)), None):
         raise HarmonicsError(
-            f"{same.name} is the model that --against names, and would always agree with itself "
-            "best. Leave it out, or rank it against another model."
+            f"{same.name} has the weights of the model that --against names, and would always "
+            "agree with itself best. Leave it out, or rank it against another model."
+        )
+    if not (gives_verdicts := judge.is_published):
+        logger.warning(
+            f"{judge.name} is not a published model. The order is only as good as its clusters, so "
+            "no run's verdict is updated."
         )
     reading: dict[str, Any] = {"stack": stack, "max_megapixels": max_megapixels}
     whole = open_dataset(data, *opened[0].options_for(options, **reading)).announced()
@@ -88,7 +93,7 @@ def rank(
         with cache_for(name) as cache:
             own = FeatureExtractor(encoder.for_images(source, **reading), cache=cache, **settings)
             scores.append(reference.scores(features_beside(theirs, own)))
-            if start := _start_of(encoder, judge):
+            if gives_verdicts and (start := _start_of(encoder, judge)):
                 before = features_beside(theirs, FeatureExtractor(start, cache=cache, **settings))
                 _judge_run(encoder, judge, reference.scores(before), scores[-1])
     order = np.argsort([-each.mean() for each in scores], kind="stable")

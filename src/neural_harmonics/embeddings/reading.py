@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 from neural_harmonics.data.sources.base import label_text
 from neural_harmonics.errors import HarmonicsError, unknown, unless_damaged
 from neural_harmonics.files import PathLike
+from neural_harmonics.logs import logger
 from neural_harmonics.tables.numeric import read_numeric
 from neural_harmonics.tables.reading import TABLE_SUFFIXES
 
@@ -53,6 +54,8 @@ class Vectors:
                 "Embed the same items with both models."
             )
         own, theirs = (list(each.texts.get("id", ())) for each in (self, other))
+        if not (own and theirs):
+            logger.warning(f"With no ids to match, rows are taken to be in the order of {file}.")
         if not (own and theirs) or own == theirs:
             return np.arange(len(self.values))
         rows = {name: row for row, name in enumerate(own)}

@@ -114,10 +114,12 @@ def _collapse(first: Check, last: Check, labelled: Sequence[_Change]) -> Verdict
         if not is_a_line and after > _COLLAPSED_SHARE * before:
             continue
         remedy = (
-            "Strengthen the loss's term that keeps outputs apart (gamma, for RQMin), or lower "
-            "--learning-rate."
+            "Lower --learning-rate, or strengthen the loss's term that keeps outputs apart (gamma, "
+            "for RQMin). A method with no such term may need more steps."
         )
         reason = f"The {layer}'s effective rank fell from {before:.0f} to {after:.1f}."
+        if is_a_line:
+            reason += " One direction holds most of its variance."
         if labelled and labelled[0].after >= _TOO_EASY:
             reason += f" Yet the classes stay apart. {labelled[0]}"
             remedy = "So few kinds of image need few dimensions. Only more varied ones would help."
@@ -158,7 +160,8 @@ def judge_adaptation(
         return Verdict("improved", " ".join(reasons), use)
     if against := adaptation.get("against"):
         both = {"before": first["agreement"], "after": chosen["agreement"]}
-        reasons.append(str(_Agreement({"against": against, **both})))
+        if not ranked or ranked["against"] != against:
+            reasons.append(str(_Agreement({"against": against, **both})))
     elif chosen["leakage"] is not None and chosen["leakage"] < first["leakage"]:
         fall = 1 - chosen["leakage"] / first["leakage"]
         reasons.append(f"The clusters of its neighbour graph leak {fall:.0%} less.")

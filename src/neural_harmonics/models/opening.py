@@ -109,6 +109,11 @@ def load(
         raise HarmonicsError(
             f"{folder} is not a finished run or a model's folder: it does not exist."
         )
+    if folder.is_file():
+        raise HarmonicsError(
+            f"{folder} is a file, where a run's folder or a published model is needed. "
+            "To measure or rank files of embeddings, use diagnose."
+        )
     encoder = EncoderState.read(folder / ENCODER_FILE).build(folder, backbone)
     _refuse_resizing(encoder, image_size, fit)
     with suppress(HarmonicsError):  # A damaged checkpoint does no harm to the encoder.
