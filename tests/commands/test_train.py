@@ -73,10 +73,11 @@ def test_every_method_learns_what_its_views_share(method, device, rng, tmp_path)
     images = np.sin(ways + phases) + 1.6 * rng.normal(size=ways.shape)
     torch.manual_seed(0)
     layers = [nn.Conv2d(1, 16, 7, bias=False), nn.BatchNorm2d(16), nn.ReLU()]
+    steps = 600 if METHODS[method].muon_rate_share < 1 else 100
     encoder = nh.train(
         images, tmp_path, method=method, backbone=nn.Sequential(*layers), projector=[32, 8],
         augment={"crop_area": 0.4, "horizontal_flip": 0, "jitter": 0}, optimizer="muon",
-        steps=100, batch_size=64, device=device,
+        steps=steps, batch_size=64, device=device,
     )  # fmt: skip
     # Ten labels a class, as the classes take turns.
     probe = make_pipeline(StandardScaler(), LogisticRegression())

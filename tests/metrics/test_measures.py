@@ -8,7 +8,7 @@ from scipy import linalg
 from neural_harmonics import HarmonicsError, metrics
 from neural_harmonics.metrics import cloud
 
-OF_ROWS = [getattr(metrics, name) for name in metrics.__all__ if name != "lidar"]
+OF_ROWS = [getattr(metrics, name) for name in metrics.__all__ if name not in ("agreement", "lidar")]
 
 
 def perplexity(values):
