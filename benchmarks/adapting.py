@@ -20,7 +20,7 @@ from measuring import measured_alone
 from pools import Part, lay_out, tuned_regression
 
 import neural_harmonics as nh
-from neural_harmonics.evaluation.splits import per_class
+from neural_harmonics.classify.splits import per_class
 from neural_harmonics.logs import logger
 from neural_harmonics.runs.history import RunHistory
 

@@ -24,10 +24,10 @@ from sklearn.model_selection import cross_val_predict
 from sklearn.preprocessing import scale
 
 import neural_harmonics as nh
-from neural_harmonics.curation.findings import LabelFindings
 from neural_harmonics.data.cache import ImageCache
-from neural_harmonics.data.dataset import open_dataset
 from neural_harmonics.data.decoding import DecodeSpec
+from neural_harmonics.data.opening import open_contents
+from neural_harmonics.features.findings import LabelFindings
 
 KINDS = ("saved again", "resized", "cropped", "mirrored")
 SHARE_COPIED, MOST_ORIGINALS = 0.4, 1000
@@ -119,7 +119,7 @@ def labels(file: Path) -> None:
 
 
 def scaling(run: str, cifar: Path) -> None:
-    source = open_dataset(cifar).for_training()
+    source = open_contents(cifar).for_training()
     pixels, classes = ImageCache(source).decode(DecodeSpec(32, 3)).pixels, source.labels()
     encoder = nh.load(run)  # An open encoder has no cache.
     for count in (500, 5000, 50_000):

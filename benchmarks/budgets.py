@@ -27,7 +27,7 @@ from sklearn.preprocessing import normalize
 from threadpoolctl import threadpool_limits
 
 import neural_harmonics as nh
-from neural_harmonics.data.dataset import open_dataset
+from neural_harmonics.data.opening import open_contents
 from neural_harmonics.logs import silenced
 from neural_harmonics.runs.files import METRICS_FILE, read_records
 
@@ -53,7 +53,7 @@ def accuracies(run: Path, data: list[str]) -> tuple[float, float]:
     with silenced():
         parts = [nh.load(run).embed(each) for each in data]
     features = normalize(np.concatenate(parts))
-    labels = np.concatenate([open_dataset(each).whole().labels() for each in data])
+    labels = np.concatenate([open_contents(each).whole().labels() for each in data])
     whole = splits(labels, len(parts[0]))
     knn = cross_val_score(KNeighborsClassifier(NEIGHBOURS), features, labels, cv=whole)
     with threadpool_limits(1):

@@ -18,7 +18,7 @@ from sklearn.preprocessing import normalize
 
 import neural_harmonics as nh
 from neural_harmonics.data.cache import ImageCache
-from neural_harmonics.data.dataset import open_dataset
+from neural_harmonics.data.opening import open_contents
 from neural_harmonics.logs import silenced
 
 IMAGES, ROUNDS = 450, 3
@@ -35,7 +35,7 @@ def main() -> None:
     encoders = {"Student": (student := nh.load(given.run))}
     for size in given.sizes:
         encoders[f"Teacher, {size} px"] = nh.load(given.teacher, image_size=size, fit="stretch")
-    source = open_dataset(given.data).whole()
+    source = open_contents(given.data).whole()
     images = ImageCache(source).decode(student.preprocessing.decode_spec())
     rows = np.random.default_rng(0).permutation(len(images.pixels))[:IMAGES]
     labels = np.array(source.labels())[images.index.rows][rows]

@@ -21,11 +21,10 @@ from pools import Part, lay_out, tuned_regression
 from sklearn.metrics import roc_auc_score
 
 import neural_harmonics as nh
-from neural_harmonics.curation.herding import doubts_of, herd
+from neural_harmonics.classify.assessment import Assessment
+from neural_harmonics.classify.suggesting import doubts_of, herd
+from neural_harmonics.classify.task import Example, FeatureSets, make_task
 from neural_harmonics.display.charts import figure
-from neural_harmonics.evaluation.assessment import Assessment
-from neural_harmonics.evaluation.features import FeatureSets
-from neural_harmonics.evaluation.task import Example, make_task
 from neural_harmonics.logs import logger
 
 MODEL = "facebook/dinov2-small"

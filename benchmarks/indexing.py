@@ -17,9 +17,9 @@ from PIL import Image
 
 from neural_harmonics.data import scan
 from neural_harmonics.data.cache import ImageCache
-from neural_harmonics.data.dataset import open_dataset
 from neural_harmonics.data.decoding import DecodeSpec
 from neural_harmonics.data.formats.common import ReadOptions
+from neural_harmonics.data.opening import open_contents
 from neural_harmonics.training.loader import decode_for_training, read_headers_for_training
 
 SIZE = 32
@@ -44,7 +44,7 @@ def prepare(root: Path) -> int:
         return decode(stored, spec)
 
     with mock.patch.object(scan, "decode", counted):
-        cache = ImageCache(open_dataset(root).for_training())
+        cache = ImageCache(open_contents(root).for_training())
         decode_for_training(
             cache, DecodeSpec(SIZE, read_headers_for_training(cache, ReadOptions()).channels)
         )

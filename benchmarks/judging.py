@@ -12,9 +12,9 @@ from sklearn.neighbors import KNeighborsClassifier
 
 import neural_harmonics as nh
 from neural_harmonics.data.cache import ImageCache
-from neural_harmonics.data.dataset import open_dataset
 from neural_harmonics.data.decoding import DecodeSpec
-from neural_harmonics.embeddings.extraction import FeatureExtractor
+from neural_harmonics.data.opening import open_contents
+from neural_harmonics.features.extraction import FeatureExtractor
 from neural_harmonics.hardware import tuned_for_throughput
 from neural_harmonics.logs import silenced
 
@@ -22,7 +22,7 @@ SIZE, NEIGHBOURS, HELD_OUT_SHARE = 32, 10, 0.2
 
 
 def decoded(data: str) -> tuple[np.ndarray, np.ndarray]:
-    source = open_dataset(data).whole()
+    source = open_contents(data).whole()
     found = ImageCache(source).decode(DecodeSpec(SIZE, 3))
     return np.array(found.pixels), np.array(source.labels())[found.index.rows]
 

@@ -18,10 +18,10 @@ import neural_harmonics as nh
 from neural_harmonics import metrics
 from neural_harmonics.augment.presets import PRESETS
 from neural_harmonics.augment.views import ViewMaker
+from neural_harmonics.classify.linear import fit_linear, predict, scaling
 from neural_harmonics.data.cache import ImageCache
-from neural_harmonics.data.dataset import open_dataset
 from neural_harmonics.data.decoding import DecodeSpec
-from neural_harmonics.evaluation.linear import fit_linear, predict, scaling
+from neural_harmonics.data.opening import open_contents
 from neural_harmonics.logs import logger
 from neural_harmonics.metrics.cloud import Cloud
 from neural_harmonics.metrics.pairs import partner_accuracy
@@ -83,7 +83,7 @@ def main() -> None:
     parser.add_argument("--augment", default="photos", choices=PRESETS)
     given, rng = parser.parse_args(), np.random.default_rng(0)
     logger.setLevel(logging.ERROR)
-    source = open_dataset(given.data).for_training()
+    source = open_contents(given.data).for_training()
     decoded = ImageCache(source).decode(DecodeSpec(SIZE, 3))
     rows = rng.permutation(len(decoded.pixels))[:PROBED]
     labels = np.unique(source.labels(), return_inverse=True)[1][decoded.index.rows][rows]

@@ -23,10 +23,10 @@ from sklearn.preprocessing import normalize
 from sklearn.semi_supervised import LabelSpreading
 
 import neural_harmonics as nh
-from neural_harmonics.curation.herding import herd
-from neural_harmonics.evaluation.learners import Learner
-from neural_harmonics.evaluation.linear import logits_of
-from neural_harmonics.evaluation.targets import Classes
+from neural_harmonics.classify.learners import Learner
+from neural_harmonics.classify.linear import logits_of
+from neural_harmonics.classify.suggesting import herd
+from neural_harmonics.classify.targets import Classes
 
 COUNTS, DRAWS = (30, 100), 5
 

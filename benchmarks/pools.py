@@ -12,8 +12,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from neural_harmonics.data.dataset import open_dataset
-from neural_harmonics.evaluation.splits import hold_out
+from neural_harmonics.classify.splits import hold_out
+from neural_harmonics.data.opening import open_contents
 
 POOL, TESTS = 2048, 1000
 SPOTS = "spots"
@@ -74,7 +74,7 @@ def tuned_regression(pool: np.ndarray, rows: np.ndarray, labels: np.ndarray) -> 
 
 
 def _stored(path: Path) -> tuple[list, np.ndarray]:
-    source = open_dataset(path).whole()
+    source = open_contents(path).whole()
     return list(source.images()), np.array(source.labels())
 
 

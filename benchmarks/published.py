@@ -30,12 +30,12 @@ from torch import Tensor
 from torch.nn import functional
 
 import neural_harmonics as nh
-from neural_harmonics.data.dataset import open_dataset
 from neural_harmonics.data.decoding import decode
+from neural_harmonics.data.opening import open_contents
 from neural_harmonics.distributed import SINGLE_PROCESS
-from neural_harmonics.embeddings.cache import FeatureCache
-from neural_harmonics.embeddings.extraction import FeatureExtractor
-from neural_harmonics.embeddings.precision import CheckedForward
+from neural_harmonics.features.cache import FeatureCache
+from neural_harmonics.features.extraction import FeatureExtractor
+from neural_harmonics.features.precision import CheckedForward
 from neural_harmonics.hardware import tuned_for_throughput
 from neural_harmonics.logs import logger
 
@@ -103,7 +103,7 @@ def through_the_cache(encoder: nh.Encoder, data: object, scratch: Path, is_warm:
     os.environ["HARMONICS_CACHE"] = (
         str(scratch / "warm") if is_warm else tempfile.mkdtemp(dir=scratch)
     )
-    source = open_dataset(data).whole()
+    source = open_contents(data).whole()
     with FeatureCache() as cache:
         extractor = FeatureExtractor(encoder.for_images(source), cache=cache)
         extractor.extract_to_disk(source, scratch, SINGLE_PROCESS)
@@ -129,7 +129,7 @@ def speed(paths: list[Path], scratch: Path) -> None:
 
 
 def own(data: str, run: Path, scratch: Path) -> None:
-    encoder, source = nh.load(run, device="cpu"), open_dataset(data).whole()
+    encoder, source = nh.load(run, device="cpu"), open_contents(data).whole()
     spec, images = encoder.preprocessing.decode_spec(), len(source.ids)
     decoded = np.stack([decode(image, spec)[0].pixels for image in source.images()])
     contenders = {

@@ -10,7 +10,7 @@ from sklearn.decomposition import PCA
 from sklearn.neighbors import KNeighborsClassifier
 
 import neural_harmonics as nh
-from neural_harmonics.data.dataset import open_dataset
+from neural_harmonics.data.opening import open_contents
 
 
 def main() -> None:
@@ -19,7 +19,7 @@ def main() -> None:
         parser.add_argument(name)
     given = parser.parse_args()
     encoder, splits = nh.load(given.run, device="cpu"), (given.train, given.test)
-    labels = [open_dataset(split).whole().labels() for split in splits]
+    labels = [open_contents(split).whole().labels() for split in splits]
     features = [encoder.embed(split) for split in splits]
     with torch.no_grad():  # From the features, which saves a second pass of the backbone.
         harmonics = [

@@ -13,12 +13,12 @@ import tempfile
 import numpy as np
 
 import neural_harmonics as nh
-from neural_harmonics.data.dataset import open_dataset
+from neural_harmonics.classify.linear import fit_linear, predict, scaling
+from neural_harmonics.data.opening import open_contents
 from neural_harmonics.data.sources.base import Subset
-from neural_harmonics.embeddings.extraction import FeatureExtractor
-from neural_harmonics.evaluation.linear import fit_linear, predict, scaling
-from neural_harmonics.experiments.scales import SMALL
+from neural_harmonics.features.extraction import FeatureExtractor
 from neural_harmonics.logs import logger
+from neural_harmonics.paper.scales import SMALL
 
 WEIGHTS = {"rqmin": ("gamma", 0.3), "vicreg": ("covariance", 1.0)}
 RATE, PROBED = 0.06, 10_000
@@ -27,7 +27,7 @@ RATE, PROBED = 0.06, 10_000
 def validation_accuracy(data: str, **options: object) -> float:
     with tempfile.TemporaryDirectory() as run:
         encoder = nh.train(data, run, **{**SMALL, **options})
-    source = Subset.of_rows(open_dataset(data).for_training(), range(PROBED))
+    source = Subset.of_rows(open_contents(data).for_training(), range(PROBED))
     features = FeatureExtractor(encoder).extract(source).features
     labels = np.unique(source.labels(), return_inverse=True)[1]
     mean, std = scaling(features[::2])

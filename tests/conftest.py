@@ -14,7 +14,7 @@ from playwright.sync_api import sync_playwright
 from timm.models._hub import save_for_hf
 
 import neural_harmonics as nh
-from neural_harmonics.embeddings.precision import CheckedForward
+from neural_harmonics.features.precision import CheckedForward
 from neural_harmonics.files import cache_root
 from neural_harmonics.models.backbones.compact import design_stack
 from neural_harmonics.training.trainer import Trainer
@@ -93,13 +93,13 @@ def computed(monkeypatch):
 @pytest.fixture
 def without_bfloat16(monkeypatch):
     """For exact comparisons of a published model, whatever the hardware."""
-    monkeypatch.setattr("neural_harmonics.embeddings.precision.has_bfloat16", lambda _: False)
+    monkeypatch.setattr("neural_harmonics.features.precision.has_bfloat16", lambda _: False)
 
 
 @pytest.fixture
 def one_shot_only(monkeypatch):
     """Most of a probe's time goes to its draws of a few labels."""
-    monkeypatch.setattr("neural_harmonics.evaluation.probes._DRAWS", {1: 10})
+    monkeypatch.setattr("neural_harmonics.classify.probes._DRAWS", {1: 10})
 
 
 @pytest.fixture

@@ -6,5 +6,5 @@ from numpy.typing import NDArray
 Matrix = NDArray[np.float64]
 Indices = NDArray[np.intp]
 # What a network gives: a row for each image.
-Features = NDArray[np.float32]
+Floats = NDArray[np.float32]
 Mask = NDArray[np.bool_]

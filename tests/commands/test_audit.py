@@ -8,9 +8,9 @@ from sklearn.datasets import load_digits
 from sklearn.metrics import average_precision_score
 
 import neural_harmonics as nh
+from neural_harmonics.classify.doubts import doubt_labels
 from neural_harmonics.cli import main
-from neural_harmonics.curation.doubts import doubt_labels
-from neural_harmonics.curation.findings import Findings, directions
+from neural_harmonics.features.findings import Findings, directions
 
 COPIES = {
     "saved again": lambda image: image,

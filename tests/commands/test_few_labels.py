@@ -13,12 +13,11 @@ import pytest
 from PIL import Image
 
 import neural_harmonics as nh
+from neural_harmonics.classify.assessment import Assessment
+from neural_harmonics.classify.suggesting import herd
+from neural_harmonics.classify.task import Example, FeatureSets, make_task
 from neural_harmonics.cli import main
-from neural_harmonics.curation.herding import herd
 from neural_harmonics.display.classifier import sentences
-from neural_harmonics.evaluation.assessment import Assessment
-from neural_harmonics.evaluation.features import FeatureSets
-from neural_harmonics.evaluation.task import Example, make_task
 
 pytestmark = pytest.mark.usefixtures("one_shot_only", "without_bfloat16")
 

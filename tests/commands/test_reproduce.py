@@ -7,9 +7,9 @@ from PIL import Image
 
 import neural_harmonics as nh
 from neural_harmonics import cli
-from neural_harmonics.experiments import summaries
-from neural_harmonics.experiments.scales import SCALES
 from neural_harmonics.methods import METHODS
+from neural_harmonics.paper import summaries
+from neural_harmonics.paper.scales import SCALES
 from neural_harmonics.training.trainer import Trainer
 
 pytestmark = pytest.mark.usefixtures("no_report", "narrow_network")

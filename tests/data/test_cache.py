@@ -6,10 +6,10 @@ from PIL import Image
 
 from neural_harmonics import HarmonicsError
 from neural_harmonics.data.cache import ImageCache
-from neural_harmonics.data.dataset import open_dataset
 from neural_harmonics.data.decoding import DecodeSpec
 from neural_harmonics.data.formats import opening
 from neural_harmonics.data.formats.common import ReadOptions
+from neural_harmonics.data.opening import open_contents
 from neural_harmonics.data.scan import log_findings
 from neural_harmonics.files import cache_root
 
@@ -23,7 +23,7 @@ def root(tmp_path, pixels, save_image, monkeypatch):
 
 
 def decoded(root):
-    source = open_dataset(root).for_training()
+    source = open_contents(root).for_training()
     result = ImageCache(source).decode(DecodeSpec(16, 3))
     log_findings(source, result.index)
     return result
@@ -81,7 +81,7 @@ def test_one_colour_image_makes_the_set_colour(tmp_path, pixels, save_image):
     for i, image in enumerate([*pixels[..., 0], pixels[0]]):
         save_image(tmp_path / f"{i:02}.png", image)
     assert (
-        ImageCache(open_dataset(tmp_path).for_training()).scan_headers(ReadOptions()).channels == 3
+        ImageCache(open_contents(tmp_path).for_training()).scan_headers(ReadOptions()).channels == 3
     )
 
 
@@ -96,7 +96,7 @@ def test_a_passing_failure_is_not_remembered(tmp_path, pixels, save_image, monke
         return open_picture(file, *arguments)
 
     def images():
-        return ImageCache(open_dataset(tmp_path).whole()).decode(DecodeSpec(16, 3))
+        return ImageCache(open_contents(tmp_path).whole()).decode(DecodeSpec(16, 3))
 
     with monkeypatch.context() as patch:
         patch.setattr(opening, "open_picture", short_of_memory)
@@ -108,7 +108,7 @@ def test_a_passing_failure_is_not_remembered(tmp_path, pixels, save_image, monke
 def test_a_truncated_entry_is_rebuilt(tmp_path, pixels, suffix, monkeypatch):
     monkeypatch.setenv("HARMONICS_CACHE", str(tmp_path / "cache"))
     np.save(tmp_path / "a.npy", pixels)
-    source = open_dataset(tmp_path / "a.npy").whole()
+    source = open_contents(tmp_path / "a.npy").whole()
     ImageCache(source).decode(DecodeSpec(16, 3))
     (entry,) = (tmp_path / "cache").rglob(f"*{suffix}")
     entry.write_bytes(entry.read_bytes()[:-9])

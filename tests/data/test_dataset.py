@@ -12,8 +12,8 @@ from torchvision import datasets
 
 from neural_harmonics import HarmonicsError
 from neural_harmonics.data.cache import ImageCache
-from neural_harmonics.data.dataset import open_dataset
 from neural_harmonics.data.decoding import DecodeSpec
+from neural_harmonics.data.opening import open_contents
 
 
 def read(source, size=16, channels=3):
@@ -31,14 +31,14 @@ def folder(tmp_path, pixels, save_image):
 
 
 def test_ids_are_relative_paths_and_the_top_folder_is_the_class(folder):
-    source = open_dataset(folder("b/x/y/1.png", "a/2.JPG", "loose.png")).for_training()
+    source = open_contents(folder("b/x/y/1.png", "a/2.JPG", "loose.png")).for_training()
     assert source.ids == ["a/2.JPG", "b/x/y/1.png", "loose.png"]
     assert source.labels() == ["a", "b", None]
 
 
 def test_clutter_is_ignored_and_other_files_are_counted(folder, capsys):
     root = folder("a/1.png", "a/._1.png", "__MACOSX/a/1.png", ".ipynb_checkpoints/1.png", "a/2.txt")
-    assert open_dataset(root).announced().for_training().ids == ["a/1.png"]
+    assert open_contents(root).announced().for_training().ids == ["a/1.png"]
     assert "1 .txt" in capsys.readouterr().err
 
 
@@ -48,18 +48,18 @@ def test_links_are_followed_once(folder, tmp_path, pixels, save_image):
     (root / "alias").symlink_to(root / "real")
     (root / "linked").symlink_to(tmp_path / "elsewhere")
     (root / "real" / "loop").symlink_to(root)
-    assert open_dataset(root).for_training().ids == ["linked/2.png", "real/1.png"]
+    assert open_contents(root).for_training().ids == ["linked/2.png", "real/1.png"]
 
 
 def test_training_uses_the_train_split_alone_and_says_so(folder, capsys):
-    dataset = open_dataset(folder("Train/a/1.png", "val/a/2.png", "test/b/3.png"))
+    dataset = open_contents(folder("Train/a/1.png", "val/a/2.png", "test/b/3.png"))
     assert dataset.for_training().ids == ["Train/a/1.png"]
     assert "alone" in capsys.readouterr().err
     assert dataset.held_out().labels() == ["b"]
 
 
 def test_train_can_be_a_class(folder):
-    dataset = open_dataset(folder("bus/1.png", "train/2.png"))
+    dataset = open_contents(folder("bus/1.png", "train/2.png"))
     assert dataset.for_training().labels() == ["bus", "train"]
     assert dataset.held_out() is None
 
@@ -71,14 +71,14 @@ def test_train_can_be_a_class(folder):
 )  # fmt: skip
 def test_npz_keys_in_common_use(tmp_path, pixels, keys):
     np.savez(tmp_path / "a.npz", **{keys[0]: pixels, keys[1]: np.arange(24.0)[:, None] % 2})
-    source = open_dataset(tmp_path / "a.npz").for_training()
+    source = open_contents(tmp_path / "a.npz").for_training()
     np.testing.assert_array_equal(read(source), pixels)
     assert source.labels() == ["0", "1"] * 12
 
 
 def test_npz_splits_do_not_share_a_cache(tmp_path, pixels):
     np.savez(tmp_path / "a.npz", x_train=pixels[:12], x_test=pixels[12:])
-    dataset = open_dataset(tmp_path / "a.npz")
+    dataset = open_contents(tmp_path / "a.npz")
     np.testing.assert_array_equal(read(dataset.for_training()), pixels[:12])
     np.testing.assert_array_equal(read(dataset.held_out()), pixels[12:])
 
@@ -86,7 +86,7 @@ def test_npz_splits_do_not_share_a_cache(tmp_path, pixels):
 @pytest.mark.parametrize("dtype", ["uint8", ">u2", "int64", "float64"])
 def test_npy_keeps_its_values(tmp_path, pixels, dtype):
     np.save(tmp_path / "a.npy", np.asfortranarray(pixels[..., 0].astype(dtype)))
-    source = open_dataset(tmp_path / "a.npy").for_training()
+    source = open_contents(tmp_path / "a.npy").for_training()
     np.testing.assert_array_equal(read(source, channels=1), pixels[..., :1])
 
 
@@ -97,7 +97,7 @@ def test_npy_keeps_its_values(tmp_path, pixels, dtype):
 )  # fmt: skip
 def test_arrays_that_would_be_misread_are_refused(shape, cause):
     with pytest.raises(HarmonicsError, match=cause):
-        open_dataset(np.zeros(shape))
+        open_contents(np.zeros(shape))
 
 
 def write_parquet(path, images, labels):
@@ -117,7 +117,7 @@ def test_parquet_shards_splits_and_class_names(tmp_path, pixels):
     write_parquet(tmp_path / "data" / "train-00001-of-00002.parquet", pixels[3:5], [1, -1])
     write_parquet(tmp_path / "data" / "train-00000-of-00002.parquet", pixels[:3], [0, 1, 0])
     write_parquet(tmp_path / "data" / "test-00000-of-00001.parquet", pixels[5:7], [1, 1])
-    dataset = open_dataset(tmp_path)
+    dataset = open_contents(tmp_path)
     training = dataset.for_training()
     np.testing.assert_array_equal(read(training), pixels[:5])
     assert training.labels() == ["cat", "dog", "cat", "dog", None]
@@ -130,7 +130,7 @@ def test_parquet_shards_splits_and_class_names(tmp_path, pixels):
 def test_damaged_containers_are_named(tmp_path, name, content):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(HarmonicsError, match=f"{name} is damaged|Cannot read.*{name}"):
-        open_dataset(tmp_path / name)
+        open_contents(tmp_path / name)
 
 
 @pytest.fixture
@@ -159,7 +159,7 @@ def test_cifar_by_name(name, downloads, rng, monkeypatch):
     (folder / spec.meta["filename"]).write_bytes(pickle.dumps({spec.meta["key"]: ["a", "b"]}))
     monkeypatch.setattr(datasets.cifar, "check_integrity", lambda *_: True)
 
-    dataset = open_dataset(name)
+    dataset = open_contents(name)
     assert len(dataset.for_training().ids) == 2 * len(spec.train_list)
     np.testing.assert_array_equal(read(dataset.held_out(), 32), np.moveaxis(planes, 1, -1))
     assert dataset.held_out().labels() == ["b", "a"]
@@ -173,11 +173,11 @@ def test_fashion_mnist_by_name(downloads, rng):
         header = struct.pack(">4I", 0x803, *images.shape)
         (folder / f"{part}-images-idx3-ubyte").write_bytes(header + images.tobytes())
         (folder / f"{part}-labels-idx1-ubyte").write_bytes(struct.pack(">2I2B", 0x801, 2, 8, 1))
-    source = open_dataset("fashion-mnist").for_training()
+    source = open_contents("fashion-mnist").for_training()
     np.testing.assert_array_equal(read(source, 28, 1)[..., 0], images)
     assert source.labels() == ["Bag", "Trouser"]
 
 
 def test_a_failed_download_says_where_the_files_go(downloads):
     with pytest.raises(HarmonicsError, match=f"(?s)no network.*{downloads}"):
-        open_dataset("cifar10")
+        open_contents("cifar10")

@@ -3,13 +3,13 @@ import pytest
 
 from neural_harmonics import HarmonicsError
 from neural_harmonics.data.cache import ImageCache
-from neural_harmonics.data.dataset import open_dataset
 from neural_harmonics.data.decoding import DecodeSpec
+from neural_harmonics.data.opening import open_contents
 from neural_harmonics.data.preprocessing import Preprocessing
 
 
 def decoded(images):
-    return ImageCache(open_dataset(images).whole()).decode(DecodeSpec(*images.shape[2:]))
+    return ImageCache(open_contents(images).whole()).decode(DecodeSpec(*images.shape[2:]))
 
 
 def measure(images):

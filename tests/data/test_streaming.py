@@ -10,8 +10,8 @@ from PIL import Image
 
 import neural_harmonics as nh
 from neural_harmonics.data.cache import ImageCache
-from neural_harmonics.data.dataset import open_dataset
 from neural_harmonics.data.decoding import DecodeSpec
+from neural_harmonics.data.opening import open_contents
 from neural_harmonics.data.sources import parquet
 from neural_harmonics.files import cache_root
 
@@ -22,7 +22,7 @@ def empty_cache(tmp_path, monkeypatch):
 
 
 def streamed(data):
-    return ImageCache(open_dataset(data).for_training(), True).decode(DecodeSpec(16, 3)).pixels
+    return ImageCache(open_contents(data).for_training(), True).decode(DecodeSpec(16, 3)).pixels
 
 
 @pytest.mark.usefixtures("no_report")

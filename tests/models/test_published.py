@@ -15,7 +15,7 @@ import transformers as hf
 from PIL import Image
 
 import neural_harmonics as nh
-from neural_harmonics.data.dataset import open_dataset
+from neural_harmonics.data.opening import open_contents
 from neural_harmonics.models.storage import EncoderState, load_untrained
 
 pytestmark = pytest.mark.usefixtures("without_bfloat16")
@@ -196,7 +196,7 @@ def test_a_run_wins_over_a_model_of_its_name(trained, tmp_path, monkeypatch):
 
 def test_sharp_edges_do_not_widen_the_range_of_deep_images(timm_folder, rng):
     images = 65535 * rng.integers(0, 2, (4, 16, 16), dtype=np.uint16)
-    scale = nh.load(timm_folder).for_images(open_dataset(images).whole()).preprocessing
+    scale = nh.load(timm_folder).for_images(open_contents(images).whole()).preprocessing
     assert (scale.low, scale.high) == ([0] * 3, [65535] * 3)
 
 

@@ -11,8 +11,8 @@ from torch.nn import functional
 
 import neural_harmonics as nh
 from neural_harmonics import cli
-from neural_harmonics.embeddings import extraction
-from neural_harmonics.embeddings.extraction import FeatureExtractor
+from neural_harmonics.features import extraction
+from neural_harmonics.features.extraction import FeatureExtractor
 from neural_harmonics.methods import METHODS
 from neural_harmonics.methods.distillation import distilling
 from neural_harmonics.models.backbones.base import BackboneTraits

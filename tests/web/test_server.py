@@ -9,8 +9,8 @@ import pytest
 from PIL import Image
 
 import neural_harmonics as nh
-from neural_harmonics.data.dataset import open_dataset
 from neural_harmonics.data.labels.editing import LabelFile
+from neural_harmonics.data.opening import open_contents
 from neural_harmonics.data.options import NO_OPTIONS
 from neural_harmonics.web.images import Images
 from neural_harmonics.web.server import create_app
@@ -45,7 +45,7 @@ def serve(trained, tmp_path):
     sessions = []
 
     def serve(data, encoder=None, most=60):
-        dataset, encoder = open_dataset(data), encoder or nh.load(trained)
+        dataset, encoder = open_contents(data), encoder or nh.load(trained)
         images = Images(dataset, encoder, None, {}, uses_cache=False)
         file = LabelFile(tmp_path / "t.csv", dataset, NO_OPTIONS)
         sessions.append(session := Session(images, file, list, most, 0))
@@ -66,7 +66,7 @@ def tab(serve, folder):
 
 @pytest.fixture
 def saved(folder, tmp_path):
-    return lambda: LabelFile(tmp_path / "t.csv", open_dataset(folder), NO_OPTIONS).labels
+    return lambda: LabelFile(tmp_path / "t.csv", open_contents(folder), NO_OPTIONS).labels
 
 
 def test_the_guards_refuse(tab, saved):

@@ -8,26 +8,32 @@ import numpy as np
 
 from neural_harmonics.augment.presets import MILD, resolve_augmentation
 from neural_harmonics.augment.views import ViewMaker
+from neural_harmonics.classify.selection import Labelled
+from neural_harmonics.classify.splits import Rows, linked
 from neural_harmonics.data.cache import CachedImages, ImageCache
-from neural_harmonics.data.dataset import Data
 from neural_harmonics.data.formats.common import StackAs
 from neural_harmonics.data.labels.joining import Tables, open_labelled
+from neural_harmonics.data.opening import Data
 from neural_harmonics.data.options import DataOptions
 from neural_harmonics.data.resizing import Fit
 from neural_harmonics.data.sources.base import Source, Subset, labels_if_readable
 from neural_harmonics.display.page import conclude
 from neural_harmonics.display.pictures import LARGEST_PICTURE
-from neural_harmonics.embeddings.cache import cache_for
-from neural_harmonics.embeddings.extraction import FeatureExtractor
-from neural_harmonics.embeddings.precision import Precision
 from neural_harmonics.errors import HarmonicsError, require
-from neural_harmonics.evaluation.features import features_beside
-from neural_harmonics.evaluation.selection import Labelled
-from neural_harmonics.evaluation.splits import Rows, linked
+from neural_harmonics.features.cache import cache_for
+from neural_harmonics.features.extraction import FeatureExtractor
+from neural_harmonics.features.precision import Precision
 from neural_harmonics.files import PathLike
 from neural_harmonics.hardware import fork_rng, tuned_for_throughput
 from neural_harmonics.logs import logger, silenced, warn_on_failure
 from neural_harmonics.metrics.graphs import Reference
+from neural_harmonics.models.adaptation import (
+    FEWEST_IMAGES,
+    MOST_IMAGES,
+    Adaptation,
+    Summaries,
+    distinct_rows,
+)
 from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.models.opening import (
     EncoderLike,
@@ -36,6 +42,7 @@ from neural_harmonics.models.opening import (
     is_same_model,
     start_run,
 )
+from neural_harmonics.models.sets import features_beside
 from neural_harmonics.models.storage import save_encoder
 from neural_harmonics.options import validate_arguments
 from neural_harmonics.runs.files import (
@@ -46,14 +53,8 @@ from neural_harmonics.runs.files import (
     write_record,
 )
 from neural_harmonics.runs.history import RunHistory
-from neural_harmonics.training.adaptation import (
-    FEWEST_IMAGES,
-    MOST_IMAGES,
-    Adaptation,
-    Summaries,
-    distinct_rows,
-)
 from neural_harmonics.training.monitor.gallery import build_gallery
+from neural_harmonics.training.monitor.measures import SampleOutputs
 from neural_harmonics.training.monitor.sample import (
     FEWEST_LABELS,
     Sample,
@@ -168,7 +169,9 @@ def adapt(
             shown, views = rows[:_IMAGES_SHOWN], kinds[adaptation.chosen.views]
             side = min(encoder.preprocessing.size, LARGEST_PICTURE)
             sample = Sample.of_rows(encoder, images, shown, views, side, _PICTURES_AT_ONCE, rng)
-            gallery = build_gallery(encoder, sample, *adaptation.outputs(len(shown)))
+            gallery = build_gallery(
+                encoder, sample, *(SampleOutputs(x, x) for x in adaptation.outputs(len(shown)))
+            )
             write_record(run / GALLERY_FILE, gallery)
         with warn_on_failure("Writing the report"):
             conclude(RunHistory.read(run))

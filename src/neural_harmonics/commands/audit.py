@@ -6,21 +6,21 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from neural_harmonics.curation.findings import Findings, LabelFindings, spans
-from neural_harmonics.data.dataset import Data
 from neural_harmonics.data.formats.common import StackAs
 from neural_harmonics.data.labels.joining import Tables, open_labelled, table_paths
+from neural_harmonics.data.opening import Data
 from neural_harmonics.data.options import DataOptions
 from neural_harmonics.data.resizing import Fit
 from neural_harmonics.data.sources.base import Texts, labels_if_readable
 from neural_harmonics.display.audit_page import write_audit_page
-from neural_harmonics.embeddings.cache import cache_for
-from neural_harmonics.embeddings.extraction import FeatureExtractor
-from neural_harmonics.embeddings.precision import Precision
-from neural_harmonics.evaluation.features import thumbnails_of
+from neural_harmonics.features.cache import cache_for
+from neural_harmonics.features.extraction import FeatureExtractor
+from neural_harmonics.features.findings import Findings, LabelFindings, spans
+from neural_harmonics.features.precision import Precision
 from neural_harmonics.files import PathLike, atomic_write
 from neural_harmonics.logs import timed
 from neural_harmonics.models.opening import EncoderLike, as_encoder
+from neural_harmonics.models.sets import thumbnails_of
 from neural_harmonics.options import validate_arguments
 from neural_harmonics.tables.writing import output_path, write_delimited
 

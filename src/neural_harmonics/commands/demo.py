@@ -4,10 +4,10 @@ from typing import Any
 
 from sklearn.datasets import load_digits
 
+from neural_harmonics.classify.probes import Scores
+from neural_harmonics.classify.splits import hold_out
 from neural_harmonics.commands.probe import probe
 from neural_harmonics.commands.train import train
-from neural_harmonics.evaluation.probes import Scores
-from neural_harmonics.evaluation.splits import hold_out
 from neural_harmonics.files import PathLike, cache_root
 from neural_harmonics.logs import logger
 

@@ -8,9 +8,9 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from neural_harmonics.embeddings.reading import Vectors, read_vectors
-from neural_harmonics.embeddings.writing import PREDICTION_SUFFIXES, write_columns
 from neural_harmonics.errors import HarmonicsError, require
+from neural_harmonics.features.reading import Vectors, read_vectors
+from neural_harmonics.features.writing import PREDICTION_SUFFIXES, write_columns
 from neural_harmonics.files import PathLike
 from neural_harmonics.logs import logger
 from neural_harmonics.metrics.cloud import largest_value

@@ -9,9 +9,9 @@ import numpy as np
 
 from neural_harmonics.array_types import Matrix
 from neural_harmonics.display.eigenmap import write_eigenmap_plot
-from neural_harmonics.embeddings.reading import Vectors, read_vectors
-from neural_harmonics.embeddings.writing import write_columns
 from neural_harmonics.errors import HarmonicsError, abbreviate, require
+from neural_harmonics.features.reading import Vectors, read_vectors
+from neural_harmonics.features.writing import write_columns
 from neural_harmonics.files import PathLike
 from neural_harmonics.logs import logger, warnings_to_log
 from neural_harmonics.options import validate_arguments

@@ -2,19 +2,19 @@
 
 from typing import Annotated, Any
 
-from neural_harmonics.array_types import Features
-from neural_harmonics.data.dataset import Data, open_dataset
+from neural_harmonics.array_types import Floats
 from neural_harmonics.data.formats.common import StackAs
+from neural_harmonics.data.opening import Data, open_contents
 from neural_harmonics.data.options import DataOptions
 from neural_harmonics.data.resizing import Fit
 from neural_harmonics.data.sources.base import labels_if_readable
 from neural_harmonics.data.sources.lazy import LazySequence
 from neural_harmonics.distributed import process_group
-from neural_harmonics.embeddings.cache import cache_for
-from neural_harmonics.embeddings.extraction import FeatureExtractor, Layer
-from neural_harmonics.embeddings.precision import Precision
-from neural_harmonics.embeddings.writing import EMBEDDING_SUFFIXES, write_embeddings
 from neural_harmonics.errors import HarmonicsError
+from neural_harmonics.features.cache import cache_for
+from neural_harmonics.features.extraction import FeatureExtractor, Layer
+from neural_harmonics.features.precision import Precision
+from neural_harmonics.features.writing import EMBEDDING_SUFFIXES, write_embeddings
 from neural_harmonics.files import PathLike, fingerprint, nearest_existing
 from neural_harmonics.logs import logger
 from neural_harmonics.models.opening import EncoderLike, as_encoder
@@ -39,7 +39,7 @@ def embed(
     fit: Fit | None = None,
     precision: Precision | None = None,
     **options: Annotated[Any, DataOptions],
-) -> Features:
+) -> Floats:
     """Write an embedding of each image, with its id and any label.
 
     Args:
@@ -71,7 +71,7 @@ def embed(
         )
         encoder = as_encoder(run, str(distributed.device(device)), image_size, fit)
         reading: dict[str, Any] = {"stack": stack, "max_megapixels": max_megapixels}
-        dataset = open_dataset(data, *encoder.options_for(options, **reading)).announced()
+        dataset = open_contents(data, *encoder.options_for(options, **reading)).announced()
         dataset.require_apart(path)
         source = dataset.whole()
         labels, encoder = labels_if_readable(source), encoder.for_images(source, **reading)

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Literal
 
+from neural_harmonics.classify.head import Classifier
 from neural_harmonics.data.resizing import Fit
 from neural_harmonics.errors import require
-from neural_harmonics.evaluation.classifier import Classifier
 from neural_harmonics.exporting.to_onnx import export_onnx
 from neural_harmonics.exporting.to_timm import export_timm
 from neural_harmonics.files import PathLike, require_not_replaced

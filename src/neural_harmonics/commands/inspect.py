@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from neural_harmonics.augment.presets import resolve_augmentation
-from neural_harmonics.data.dataset import Data
 from neural_harmonics.data.formats.common import ReadOptions
 from neural_harmonics.data.labels.joining import Tables, open_labelled
+from neural_harmonics.data.opening import Data
 from neural_harmonics.data.options import DataOptions
 from neural_harmonics.data.summary import DatasetSummary, summarise_dataset
 from neural_harmonics.errors import HarmonicsError

@@ -19,14 +19,14 @@ from waitress.server import create_server
 
 from neural_harmonics.commands.predict import predict
 from neural_harmonics.commands.probe import probe
-from neural_harmonics.data.dataset import Data, open_dataset
 from neural_harmonics.data.formats.common import StackAs
 from neural_harmonics.data.labels.editing import LabelFile
+from neural_harmonics.data.opening import Data, open_contents
 from neural_harmonics.data.options import COLUMN_OPTIONS, DataOptions
 from neural_harmonics.data.resizing import Fit
 from neural_harmonics.display.classifier import sentences
-from neural_harmonics.embeddings.precision import Precision
 from neural_harmonics.errors import HarmonicsError, counted, require
+from neural_harmonics.features.precision import Precision
 from neural_harmonics.files import PathLike, cache_root, fingerprint
 from neural_harmonics.logs import logger
 from neural_harmonics.models.opening import EncoderLike, as_encoder
@@ -91,7 +91,7 @@ def label(
         reading: dict[str, Any] = {"stack": stack, "max_megapixels": max_megapixels}
         stated, how = encoder.options_for(options, **reading)
         require(not stated.label_pattern, "label_pattern", stated.label_pattern, "left out")
-        dataset = open_dataset(data, stated.without_columns(), how)
+        dataset = open_contents(data, stated.without_columns(), how)
         file = LabelFile(table, dataset, stated)
         logger.info(f"{dataset.describe()[0]} {table} has {counted(len(file.labels), 'label')}.")
         if 0 < (grouped := len(file.values["group"])) < len(dataset.whole().ids):

@@ -6,16 +6,16 @@ from typing import Annotated, Any
 import numpy as np
 
 from neural_harmonics.array_types import Matrix
-from neural_harmonics.data.dataset import Data, open_dataset
+from neural_harmonics.classify.head import Classifier
+from neural_harmonics.classify.novelty import UNUSUAL
 from neural_harmonics.data.formats.common import StackAs
+from neural_harmonics.data.opening import Data, open_contents
 from neural_harmonics.data.options import DataOptions
 from neural_harmonics.display.mapping import MapWriter
-from neural_harmonics.embeddings.cache import cache_for
-from neural_harmonics.embeddings.extraction import FeatureExtractor
-from neural_harmonics.embeddings.writing import PREDICTION_SUFFIXES
-from neural_harmonics.evaluation.classifier import Classifier
-from neural_harmonics.evaluation.novelty import UNUSUAL
-from neural_harmonics.evaluation.predictions import write_predictions
+from neural_harmonics.display.predictions import write_predictions
+from neural_harmonics.features.cache import cache_for
+from neural_harmonics.features.extraction import FeatureExtractor
+from neural_harmonics.features.writing import PREDICTION_SUFFIXES
 from neural_harmonics.files import PathLike
 from neural_harmonics.logs import logger
 from neural_harmonics.models.encoder import Encoder
@@ -65,7 +65,7 @@ def predict(
     reading: dict[str, Any] = {"stack": stack, "max_megapixels": max_megapixels}
     stated = DataOptions.of(options, {**encoder.remembered, **classifier.remembered})
     how = encoder.preprocessing.decode_spec(**reading).reading
-    dataset = open_dataset(data, stated, how).announced()
+    dataset = open_contents(data, stated, how).announced()
     dataset.require_apart(path)
     with cache_for(run) as cache:
         extractor = FeatureExtractor(encoder, cache=cache, **reading)

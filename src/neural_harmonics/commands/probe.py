@@ -8,30 +8,27 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from neural_harmonics.data.dataset import Data
+from neural_harmonics.classify.assessment import Assessment
+from neural_harmonics.classify.comparison import compare
+from neural_harmonics.classify.head import Classifier
+from neural_harmonics.classify.learners import MOST_FEW_LABELS
+from neural_harmonics.classify.novelty import Novelty
+from neural_harmonics.classify.probes import Scores
+from neural_harmonics.classify.targets import Kind
+from neural_harmonics.classify.task import FeatureSets, make_task
 from neural_harmonics.data.formats.common import StackAs
 from neural_harmonics.data.labels.joining import Tables, open_labelled, table_paths
+from neural_harmonics.data.opening import Data
 from neural_harmonics.data.options import DataOptions
 from neural_harmonics.data.resizing import Fit
 from neural_harmonics.display.mistakes import gallery_of_mistakes
 from neural_harmonics.display.page import write_report
-from neural_harmonics.embeddings.cache import cache_for
-from neural_harmonics.embeddings.extraction import FeatureExtractor
-from neural_harmonics.embeddings.precision import Precision
-from neural_harmonics.embeddings.writing import PREDICTION_SUFFIXES
+from neural_harmonics.display.predictions import write_predictions
 from neural_harmonics.errors import abbreviate, require
-from neural_harmonics.evaluation.assessment import Assessment
-from neural_harmonics.evaluation.classifier import Classifier
-from neural_harmonics.evaluation.comparison import compare
-from neural_harmonics.evaluation.features import Extractors, FeatureSets, by_name, examples_of
-from neural_harmonics.evaluation.labelled_images import LabelledImages
-from neural_harmonics.evaluation.learners import MOST_FEW_LABELS
-from neural_harmonics.evaluation.novelty import Novelty
-from neural_harmonics.evaluation.predictions import write_predictions
-from neural_harmonics.evaluation.probes import Scores
-from neural_harmonics.evaluation.sgd_probe import SgdProbe
-from neural_harmonics.evaluation.targets import Kind
-from neural_harmonics.evaluation.task import make_task
+from neural_harmonics.features.cache import cache_for
+from neural_harmonics.features.extraction import FeatureExtractor
+from neural_harmonics.features.precision import Precision
+from neural_harmonics.features.writing import PREDICTION_SUFFIXES
 from neural_harmonics.files import PathLike, atomic_write
 from neural_harmonics.hardware import release_memory
 from neural_harmonics.logs import logger, silenced, timed, warn_on_failure
@@ -42,8 +39,11 @@ from neural_harmonics.models.opening import (
     claim_run,
     start_run,
 )
+from neural_harmonics.models.sets import Extractors, by_name, examples_of
 from neural_harmonics.models.storage import load_untrained, run_of, save_encoder, weights_digest
 from neural_harmonics.options import validate_arguments
+from neural_harmonics.paper.labelled_images import LabelledImages
+from neural_harmonics.paper.sgd_probe import SgdProbe
 from neural_harmonics.runs.files import (
     ADAPTATION_FILE,
     CLASSIFIER_FILE,

@@ -8,21 +8,21 @@ import numpy as np
 from scipy.stats import sem
 
 from neural_harmonics.array_types import Matrix
-from neural_harmonics.data.dataset import Data, open_dataset
 from neural_harmonics.data.formats.common import StackAs
+from neural_harmonics.data.opening import Data, open_contents
 from neural_harmonics.data.options import DataOptions
 from neural_harmonics.data.resizing import Fit
 from neural_harmonics.data.sources.base import Subset
 from neural_harmonics.display.page import write_report
-from neural_harmonics.embeddings.cache import cache_for
-from neural_harmonics.embeddings.extraction import FeatureExtractor
-from neural_harmonics.embeddings.precision import Precision
 from neural_harmonics.errors import HarmonicsError, require
-from neural_harmonics.evaluation.features import features_beside
+from neural_harmonics.features.cache import cache_for
+from neural_harmonics.features.extraction import FeatureExtractor
+from neural_harmonics.features.precision import Precision
 from neural_harmonics.logs import logger, warn_on_failure
 from neural_harmonics.metrics.graphs import Reference, sample_for_agreement
 from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.models.opening import EncoderLike, as_encoders, is_same_model
+from neural_harmonics.models.sets import features_beside
 from neural_harmonics.models.storage import load_untrained, run_of, weights_digest
 from neural_harmonics.options import validate_arguments
 from neural_harmonics.runs.files import AGREEMENT_FILE, REPORT_FILE, UNTRAINED_FILE, write_record
@@ -80,7 +80,7 @@ def rank(
             "no run's verdict is updated."
         )
     reading: dict[str, Any] = {"stack": stack, "max_megapixels": max_megapixels}
-    whole = open_dataset(data, *opened[0].options_for(options, **reading)).announced()
+    whole = open_contents(data, *opened[0].options_for(options, **reading)).announced()
     source = whole.for_training()
     source = Subset.of_rows(source, sample_for_agreement(len(source.ids)))
     settings = {"precision": precision, **reading}

@@ -10,15 +10,15 @@ from neural_harmonics.data.labels.joining import open_labelled
 from neural_harmonics.display.paper import draw_figure1, draw_figure2, table1_text
 from neural_harmonics.distributed import process_group
 from neural_harmonics.errors import HarmonicsError, unknown
-from neural_harmonics.experiments import summaries
-from neural_harmonics.experiments.bound import bound_by_epoch
-from neural_harmonics.experiments.scales import SCALES
-from neural_harmonics.experiments.sweep import Cell, Sweep
 from neural_harmonics.files import PathLike, atomic_write, require_writable
 from neural_harmonics.logs import logger
 from neural_harmonics.methods import METHODS, find_method
 from neural_harmonics.methods.base import OwnMethod
 from neural_harmonics.options import CUSTOM, Range, require_ranges, validate
+from neural_harmonics.paper import summaries
+from neural_harmonics.paper.bound import bound_by_epoch
+from neural_harmonics.paper.scales import SCALES
+from neural_harmonics.paper.sweep import Cell, Sweep
 from neural_harmonics.runs.files import Record, write_record
 from neural_harmonics.training.config.merging import gather_options
 from neural_harmonics.training.config.options import TrainOptions

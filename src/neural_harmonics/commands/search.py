@@ -7,17 +7,17 @@ from typing import Annotated, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from neural_harmonics.curation.findings import directions
-from neural_harmonics.data.dataset import Data, open_dataset
+from neural_harmonics.classify.linear import scaling
 from neural_harmonics.data.formats.common import StackAs
+from neural_harmonics.data.opening import Data, open_contents
 from neural_harmonics.data.options import DataOptions
 from neural_harmonics.data.resizing import Fit
 from neural_harmonics.data.sources.base import labels_if_readable
-from neural_harmonics.embeddings.cache import cache_for
-from neural_harmonics.embeddings.extraction import FeatureExtractor
-from neural_harmonics.embeddings.precision import Precision
 from neural_harmonics.errors import HarmonicsError, require
-from neural_harmonics.evaluation.linear import scaling
+from neural_harmonics.features.cache import cache_for
+from neural_harmonics.features.extraction import FeatureExtractor
+from neural_harmonics.features.findings import directions
+from neural_harmonics.features.precision import Precision
 from neural_harmonics.files import PathLike
 from neural_harmonics.models.opening import EncoderLike, as_encoder
 from neural_harmonics.options import validate_arguments
@@ -63,7 +63,7 @@ def search(
     require(count >= 1, "count", count, "1 or more")
     encoder = as_encoder(run, device, image_size, fit)
     reading: dict[str, Any] = {"stack": stack, "max_megapixels": max_megapixels}
-    source = open_dataset(data, *encoder.options_for(options, **reading)).announced().whole()
+    source = open_contents(data, *encoder.options_for(options, **reading)).announced().whole()
     name = os.fspath(like) if isinstance(like, str | os.PathLike) else None
     is_an_id = name is not None and not Path(name).expanduser().is_file()
     if is_an_id and {name, str(name).rpartition("#")[0]}.isdisjoint(source.ids):
@@ -73,7 +73,7 @@ def search(
         extractor = FeatureExtractor(encoder, precision=precision, cache=cache, **reading)
         if not is_an_id:
             given = np.asarray(like)[None] if name is None else [Path(name).expanduser()]
-            query = extractor.extract(open_dataset(given).whole(), must_line_up=True).features
+            query = extractor.extract(open_contents(given).whole(), must_line_up=True).features
             require(len(query) == 1, "like", name, "a file of one image")
         found = extractor.extract(source)
     ids, labels, scale = list(found.ids), labels_if_readable(source), scaling(found.features)

@@ -6,23 +6,23 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from neural_harmonics.curation.herding import doubts_of, herd
-from neural_harmonics.data.dataset import Data, open_dataset
+from neural_harmonics.classify.suggesting import doubts_of, herd
 from neural_harmonics.data.formats.common import StackAs
 from neural_harmonics.data.labels.joining import apply_tables, listed_ids
 from neural_harmonics.data.labels.table import CHOSEN_COLUMN, RANDOM, PathTable
+from neural_harmonics.data.opening import Data, open_contents
 from neural_harmonics.data.options import NO_OPTIONS, DataOptions
 from neural_harmonics.data.resizing import Fit
 from neural_harmonics.data.sources.base import Subset
 from neural_harmonics.display.pictures import read_pictures
-from neural_harmonics.embeddings.cache import cache_for
-from neural_harmonics.embeddings.extraction import FeatureExtractor
-from neural_harmonics.embeddings.precision import Precision
 from neural_harmonics.errors import HarmonicsError, abbreviate, require
-from neural_harmonics.evaluation.features import sample_rows
+from neural_harmonics.features.cache import cache_for
+from neural_harmonics.features.extraction import FeatureExtractor
+from neural_harmonics.features.precision import Precision
 from neural_harmonics.files import PathLike
 from neural_harmonics.logs import logger, silenced
 from neural_harmonics.models.opening import EncoderLike, as_encoder
+from neural_harmonics.models.sets import sample_rows
 from neural_harmonics.options import validate_arguments
 from neural_harmonics.tables.sheets import SHEET_SUFFIXES, sheet_titles, write_sheet
 from neural_harmonics.tables.writing import output_path, unguarded
@@ -87,7 +87,7 @@ def suggest(
     table = None if labels is None else PathTable(Path(labels).expanduser(), stated)
     _require_no_label_lost(Path(out).expanduser(), table, stated)
     path = output_path(out, SHEET_SUFFIXES, overwrite, inputs=[data])
-    dataset = open_dataset(data, stated.without_columns() if table else stated, how)
+    dataset = open_contents(data, stated.without_columns() if table else stated, how)
     source = (
         (apply_tables([table], dataset, None, stated)[0] if table else dataset)
         .announced()

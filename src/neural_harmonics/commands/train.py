@@ -8,7 +8,7 @@ from torch import nn
 
 from neural_harmonics.augment.views import Transform
 from neural_harmonics.clock import start_time
-from neural_harmonics.data.dataset import Data
+from neural_harmonics.data.opening import Data
 from neural_harmonics.distributed import process_group
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.files import PathLike

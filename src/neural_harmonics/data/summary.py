@@ -9,7 +9,7 @@ from neural_harmonics.data.index import ImageIndex
 from neural_harmonics.data.labels.tags import are_tags, tag_sets
 from neural_harmonics.data.scan import scan_headers, scan_pixels
 from neural_harmonics.data.sources.base import labels_if_readable
-from neural_harmonics.data.sources.dataset import Dataset
+from neural_harmonics.data.sources.contents import Contents
 
 _FORMAT = 1
 _THUMBNAIL = 32
@@ -43,7 +43,7 @@ class DatasetSummary(TypedDict):
     contact_sheet: str | None
 
 
-def summarise_dataset(dataset: Dataset, reading: ReadOptions) -> tuple[DatasetSummary, ImageIndex]:
+def summarise_dataset(dataset: Contents, reading: ReadOptions) -> tuple[DatasetSummary, ImageIndex]:
     """Never fails for what the files hold: that is what it reports."""
     source = dataset.whole()
     labels, groups = labels_if_readable(source), source.groups()

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from neural_harmonics.curation.findings import Findings, LabelFindings, spans
 from neural_harmonics.data.sources.base import Texts
 from neural_harmonics.display.audit import sentences
 from neural_harmonics.display.page import write_page
 from neural_harmonics.display.pictures import as_webp, read_pictures
-from neural_harmonics.embeddings.extraction import Extraction, FeatureExtractor
+from neural_harmonics.features.extraction import Extraction, FeatureExtractor
+from neural_harmonics.features.findings import Findings, LabelFindings, spans
 
 _MOST_SETS, _MOST_IN_A_SET, _MOST_SHOWN, _NEIGHBOURS_SHOWN = 60, 8, 40, 3
 _PICTURE_SIDE = 160

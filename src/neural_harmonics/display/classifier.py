@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from neural_harmonics.errors import abbreviate
-from neural_harmonics.evaluation.intervals import Interval
+from neural_harmonics.metrics.intervals import Interval
 
 Summary = dict[str, Any]
 

@@ -12,16 +12,16 @@ from numpy.typing import NDArray
 from torch.nn import functional
 
 from neural_harmonics.array_types import Matrix
+from neural_harmonics.classify.targets import Target
 from neural_harmonics.data.formats.common import Pixels, Wanted
 from neural_harmonics.data.formats.opening import opened
-from neural_harmonics.data.sources.dataset import Dataset
+from neural_harmonics.data.sources.contents import Contents
 from neural_harmonics.data.sources.listing import stem_of
 from neural_harmonics.data.sources.tiles import Grid, TileSource
 from neural_harmonics.display.pictures import as_rgb
 from neural_harmonics.display.scene_map import SceneMap
-from neural_harmonics.embeddings.extraction import Extraction, FeatureExtractor
 from neural_harmonics.errors import HarmonicsError
-from neural_harmonics.evaluation.targets import Target
+from neural_harmonics.features.extraction import Extraction, FeatureExtractor
 from neural_harmonics.files import PathLike
 from neural_harmonics.logs import logger
 from neural_harmonics.tables.writing import output_path
@@ -49,7 +49,7 @@ class MapWriter:
 
     @classmethod
     def plan(
-        cls, out: PathLike, dataset: Dataset, extractor: FeatureExtractor, overwrite: bool
+        cls, out: PathLike, dataset: Contents, extractor: FeatureExtractor, overwrite: bool
     ) -> Self:
         """Name the files, and refuse them before the work. A GeoTIFF gets a picture beside it."""
         path, scenes, first = Path(out).expanduser(), [], 0

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from neural_harmonics.classify.assessment import Assessment
+from neural_harmonics.classify.task import Task
 from neural_harmonics.display.pictures import as_webp, read_pictures
-from neural_harmonics.embeddings.extraction import Extraction, FeatureExtractor
-from neural_harmonics.evaluation.assessment import Assessment
-from neural_harmonics.evaluation.task import Task
+from neural_harmonics.features.extraction import Extraction, FeatureExtractor
 from neural_harmonics.runs.files import Record
 
 _MOST_SHOWN = 24

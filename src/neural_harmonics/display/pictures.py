@@ -15,7 +15,7 @@ from neural_harmonics.data.index import ImageIndex
 from neural_harmonics.data.preprocessing import Preprocessing
 from neural_harmonics.data.scan import scan_pixels
 from neural_harmonics.data.sources.base import Source, Subset
-from neural_harmonics.embeddings.extraction import FeatureExtractor
+from neural_harmonics.features.extraction import FeatureExtractor
 
 LARGEST_PICTURE = 96
 

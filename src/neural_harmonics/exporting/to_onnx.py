@@ -9,8 +9,8 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from neural_harmonics.classify.head import Classifier
 from neural_harmonics.errors import HarmonicsError, missing_extra
-from neural_harmonics.evaluation.classifier import Classifier
 from neural_harmonics.exporting.checking import description, require_same_features, trial_images
 from neural_harmonics.files import HEADER_KEY, atomic_write
 from neural_harmonics.models.encoder import Encoder

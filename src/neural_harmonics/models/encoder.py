@@ -12,15 +12,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from neural_harmonics.array_types import Features, Matrix
-from neural_harmonics.data.dataset import Data, open_dataset
+from neural_harmonics.array_types import Floats, Matrix
 from neural_harmonics.data.formats.common import ReadOptions, StackAs
+from neural_harmonics.data.opening import Data, open_contents
 from neural_harmonics.data.options import DataOptions
 from neural_harmonics.data.preprocessing import Preprocessing
 from neural_harmonics.data.sources.base import Source
-from neural_harmonics.embeddings.extraction import FeatureExtractor, Layer
-from neural_harmonics.embeddings.precision import Precision
 from neural_harmonics.errors import HarmonicsError, unknown
+from neural_harmonics.features.extraction import FeatureExtractor, Layer
+from neural_harmonics.features.precision import Precision
 from neural_harmonics.models.backbones.base import BackboneConfig, pooled
 from neural_harmonics.models.backbones.levelled import LevelledNet
 from neural_harmonics.models.scaling import Scaling
@@ -73,7 +73,7 @@ class Encoder(nn.Module):
         dims: int | None = None,
         stack: StackAs | None = None,
         max_megapixels: float | None = None,
-    ) -> Features:
+    ) -> Floats:
         """Return one float32 row for each image, in order.
 
         Args:
@@ -88,7 +88,7 @@ class Encoder(nn.Module):
         Raises:
             HarmonicsError: If an image cannot be read, or does not suit the encoder.
         """
-        dataset = open_dataset(images)
+        dataset = open_contents(images)
         # The rows come with no ids, so nothing may be left out without a word.
         source = (dataset.announced() if any(dataset.left_out.values()) else dataset).whole()
         reading: dict[str, Any] = {"stack": stack, "max_megapixels": max_megapixels}

@@ -30,6 +30,7 @@ from neural_harmonics.models.storage import EncoderState, weights_digest
 from neural_harmonics.options import validate_arguments
 from neural_harmonics.runs.files import ENCODER_FILE, is_finished
 from neural_harmonics.runs.folder import RunFolder
+from neural_harmonics.runs.replacing import settle
 
 EncoderLike = PathLike | Encoder
 
@@ -114,6 +115,7 @@ def load(
             f"{folder} is a file, where a run's folder or a published model is needed. "
             "To measure or rank files of embeddings, use diagnose."
         )
+    settle(folder)
     encoder = EncoderState.read(folder / ENCODER_FILE).build(folder, backbone)
     _refuse_resizing(encoder, image_size, fit)
     with suppress(HarmonicsError):  # A damaged checkpoint does no harm to the encoder.

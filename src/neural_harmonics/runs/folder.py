@@ -2,7 +2,8 @@
 
 import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 from typing import Any, Self
@@ -29,6 +30,7 @@ from neural_harmonics.runs.files import (
     keep_records,
     write_config,
 )
+from neural_harmonics.runs.replacing import finish_change, replacing, settle
 
 _OUR_CONFIG = re.compile(rb"format: \d+\r?\n(?=.*^backbone: )(?=.*^image_size: )", re.M | re.S)
 _BYTES_SEARCHED = 256
@@ -53,6 +55,7 @@ class RunFolder:
     def open(self) -> bool:
         """Refuse the folder early, and create nothing. Return whether there is a run to resume."""
         require_writable(self.path, "Choose another --out.")
+        settle(self.path)
         taken = [name for name in RUN_FILES if (self.path / name).exists()]
         if taken:
             self._acquire()
@@ -84,6 +87,25 @@ class RunFolder:
             events.unlink()
         write_config(self.path / CONFIG_FILE, options)
 
+    @contextmanager
+    def replaced(self, keeps_classifiers: bool = False) -> Iterator[Path]:
+        """Yield a folder for a whole new run, which then takes the place of any old one."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        with self:
+            self._acquire()
+            finish_change(self.path)
+            self.open()  # Another run may have been and gone during the work.
+            with replacing(self.path, own_files(self.path, not keeps_classifiers)) as staged:
+                yield staged
+
+    @contextmanager
+    def updated(self, outdated: Iterable[str]) -> Iterator[Path]:
+        """Yield a folder for some new files of a run that is otherwise kept."""
+        with self:
+            self._acquire()
+            with replacing(self.path, outdated) as staged:
+                yield staged
+
     def rewind(self, lines: Mapping[str, int]) -> None:
         """Drop what was logged after the checkpoint, since those steps are taken again."""
         remove_partial_writes(self.path)
@@ -108,6 +130,14 @@ class RunFolder:
                         return True
         config = self.path / CONFIG_FILE
         return config.is_file() and bool(_OUR_CONFIG.match(config.read_bytes()))
+
+
+def own_files(run: Path, with_replaced: bool = True) -> list[str]:
+    """All that belongs to a run, and goes with it. The folder may hold the user's files too."""
+    found = [*(run / EVENTS_FOLDER).glob(f"events.out.tfevents.*{EVENTS_SUFFIX}")]
+    if with_replaced:
+        found += [path for path in run.glob(f"{REPLACED_FOLDER}/*/*") if path.name in RUN_FILES]
+    return [*RUN_FILES, *(path.relative_to(run).as_posix() for path in found)]
 
 
 def drop_stale_probe(run: Path) -> None:

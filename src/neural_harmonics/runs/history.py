@@ -25,6 +25,7 @@ from neural_harmonics.runs.files import (
     stored_digest,
     was_trained,
 )
+from neural_harmonics.runs.replacing import settle
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class RunHistory:
 
     @classmethod
     def read(cls, run: PathLike) -> Self:
-        folder = Path(run).expanduser()
+        settle(folder := Path(run).expanduser())
         options = read_config(folder / CONFIG_FILE) if (folder / CONFIG_FILE).is_file() else {}
         if not options.keys() >= {"backbone", "image_size"}:
             raise HarmonicsError(

@@ -15,7 +15,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from neural_harmonics.array_types import Features, Indices, Matrix
+from neural_harmonics.array_types import Floats, Indices, Matrix
 from neural_harmonics.errors import HarmonicsError, unknown
 from neural_harmonics.spectral.graphs import PointGraph, fingerprints
 from neural_harmonics.spectral.laplacians import rescaled
@@ -48,7 +48,7 @@ class LabelGraph:
         self.weights = self._graph.weights.power(_SHARPNESS)
         self.degrees = self.weights.sum(1)
 
-    def diffuse(self, sources: Any, labelled: int) -> Features:
+    def diffuse(self, sources: Any, labelled: int) -> Floats:
         """Solve (D − αW) U = `sources`, which has a row for each point and may be sparse.
 
         This is the resolvent of the Laplacian. The more points are `labelled`, the lower α is, and
@@ -69,7 +69,7 @@ class LabelGraph:
         del other._graph
         return other
 
-    def average(self, values: Features, queries: NDArray[Any] | None = None) -> Features:
+    def average(self, values: Floats, queries: NDArray[Any] | None = None) -> Floats:
         """The weighted mean of `values` over each point's neighbours, or over each query's."""
         edges = self.weights if queries is None else self._graph.edges_of(queries).power(_SHARPNESS)
         return normalize(edges, "l1").astype(np.float32) @ values
@@ -203,7 +203,7 @@ class LabelCompleter(ClassifierMixin, BaseEstimator):
     def _extended(self, X: Matrix) -> Matrix:
         return self._calibrated(self._graph.average(self._shares, self._placed(X)))
 
-    def _calibrated(self, shares: Features) -> Matrix:
+    def _calibrated(self, shares: Floats) -> Matrix:
         return softmax(self._factor * _logits(shares), axis=1)
 
 
@@ -211,12 +211,12 @@ def _logits(shares: NDArray[Any]) -> Matrix:
     return np.log(shares + _FAINTEST, dtype=np.float64)
 
 
-def _above_floor(heat: Features) -> Features:
+def _above_floor(heat: Floats) -> Floats:
     """Some of a class's heat reaches every point alike, and only favours the larger classes."""
     return (heat - np.quantile(heat, _FLOOR, axis=0)).clip(0)
 
 
-def _filled(heat: Matrix, graph: LabelGraph, points: Matrix) -> Features:
+def _filled(heat: Matrix, graph: LabelGraph, points: Matrix) -> Floats:
     """Each class's share of the heat at each point, even where hardly any arrives."""
     totals, shares = heat.sum(1), normalize(heat, "l1").astype(np.float32)
     reached = np.flatnonzero(totals >= _FAINTEST * totals.mean())
@@ -237,7 +237,7 @@ def in_parts(rows: NDArray[Any], size: int) -> list[NDArray[Any]]:
     return [rows[start : start + size] for start in range(0, len(rows), size)]
 
 
-def _conjugate_gradients(walk: Any, residual: Features) -> Features:
+def _conjugate_gradients(walk: Any, residual: Floats) -> Floats:
     """Solve (I − walk) X = `residual`. SciPy's solver takes one column at a time, far slower."""
     solution, direction = np.zeros_like(residual), residual.copy()
     squares = np.einsum("ij,ij->j", residual, residual)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from neural_harmonics.array_types import Features, Indices, Matrix
+from neural_harmonics.array_types import Floats, Indices, Matrix
 
 _LARGEST_CELL, _FIRST_CELLS, _AXES, _ROWS_FOR_AXES = 256, 3, 6, 2000
 
@@ -53,7 +53,7 @@ class Cells:
         unlisted = np.minimum(limits, np.append(scores, np.inf)[best[:, -1]])
         return np.append(rows, -1)[best[:, :-1]], unlisted + squares - 2 * rounding
 
-    def _limits(self, extended: Features, places: Features, count: int) -> Features:
+    def _limits(self, extended: Floats, places: Floats, count: int) -> Floats:
         """A score that `count` points reach, from the few cells whose middles are nearest."""
         size = self._rows.shape[1]
         first = min(_FIRST_CELLS + count // size, len(self._rows))
@@ -65,7 +65,7 @@ class Cells:
             scores[slots] = extended[slots // first] @ factors
         return np.partition(scores.reshape(len(places), -1), count)[:, count]
 
-    def _squares_to_boxes(self, places: Features) -> Features:
+    def _squares_to_boxes(self, places: Floats) -> Floats:
         """Shape (cells, queries)."""
         total = np.zeros((len(self._low), len(places)), np.float32)
         for place, low, high in zip(places.T.copy(), self._low.T, self._high.T, strict=True):
@@ -81,7 +81,7 @@ def _principal_axes(sample: Matrix) -> Matrix:
     return axes
 
 
-def _leaves(places: Features) -> list[Indices]:
+def _leaves(places: Floats) -> list[Indices]:
     """Halve the rows along their widest axis until they are few. The first leaf is the largest."""
     leaves = [np.arange(len(places))]
     while len(leaves[0]) > _LARGEST_CELL:

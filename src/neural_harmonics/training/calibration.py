@@ -13,21 +13,21 @@ from torch.optim.swa_utils import update_bn
 
 from neural_harmonics.augment.presets import MILD
 from neural_harmonics.augment.views import ViewMaker
+from neural_harmonics.classify.selection import NO_LABELS
 from neural_harmonics.data.cache import CachedImages
-from neural_harmonics.evaluation.selection import NO_LABELS
 from neural_harmonics.logs import logger, timed
 from neural_harmonics.methods.base import project
-from neural_harmonics.models.backbones.base import FittedLayer, Levellable
-from neural_harmonics.models.encoder import Encoder
-from neural_harmonics.models.levelling import Moments, solve_levelling
-from neural_harmonics.spectral.ritz import Harmonics
-from neural_harmonics.training.adaptation import (
+from neural_harmonics.models.adaptation import (
     FEWEST_IMAGES,
     MOST_IMAGES,
     Adaptation,
     Summaries,
     distinct_rows,
 )
+from neural_harmonics.models.backbones.base import FittedLayer, Levellable
+from neural_harmonics.models.encoder import Encoder
+from neural_harmonics.models.levelling import Moments, solve_levelling
+from neural_harmonics.spectral.ritz import Harmonics
 from neural_harmonics.training.config.resolved import ResolvedConfig
 from neural_harmonics.training.loader import LARGEST_ALONE, BatchLoader
 from neural_harmonics.training.teacher import Targets

@@ -13,16 +13,16 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from neural_harmonics.classify.splits import Rows
 from neural_harmonics.data.cache import CachedImages
 from neural_harmonics.data.decoding import decode
 from neural_harmonics.data.formats.common import Pixels, UnreadableError
 from neural_harmonics.data.formats.opening import RawImage
 from neural_harmonics.data.scan import THREADS
 from neural_harmonics.default_recipe import TEACHER_SHARE
-from neural_harmonics.embeddings.cache import FeatureCache
-from neural_harmonics.embeddings.extraction import FeatureExtractor, batch_size_for, reduced_size
 from neural_harmonics.errors import HarmonicsError, require
-from neural_harmonics.evaluation.splits import Rows
+from neural_harmonics.features.cache import FeatureCache
+from neural_harmonics.features.extraction import FeatureExtractor, batch_size_for, reduced_size
 from neural_harmonics.logs import logger, progress_bar, timed
 from neural_harmonics.models.backbones.base import UnsuitableSizeError, measure_backbone
 from neural_harmonics.models.encoder import Encoder

@@ -15,9 +15,9 @@ from torch import Tensor
 from neural_harmonics.augment.presets import resolve_augmentation
 from neural_harmonics.augment.views import ViewMaker
 from neural_harmonics.data.cache import CachedImages, ImageCache
-from neural_harmonics.data.dataset import Data, open_dataset
 from neural_harmonics.data.decoding import DecodeSpec
 from neural_harmonics.data.formats.common import ReadOptions
+from neural_harmonics.data.opening import Data, open_contents
 from neural_harmonics.display.page import conclude
 from neural_harmonics.distributed import SINGLE_PROCESS, Distributed
 from neural_harmonics.errors import require
@@ -170,7 +170,7 @@ class Trainer:
         """
         options, device = self.request.options, self.device
         # The headers decide the backbone's shape, so it is tried before any decoding.
-        dataset = open_dataset(data, options, options.reading).announced()
+        dataset = open_contents(data, options, options.reading).announced()
         dataset.require_apart(self.run)
         cache = ImageCache(dataset.for_training(), options.stream)
         headers = read_headers_for_training(cache, options.reading)

@@ -15,19 +15,18 @@ from numpy.typing import NDArray
 from sklearn.decomposition import PCA
 from sklearn.manifold import TSNE
 
-from neural_harmonics.array_types import Features, Matrix
-from neural_harmonics.curation.findings import Findings, LabelFindings, directions
-from neural_harmonics.curation.herding import herd
+from neural_harmonics.array_types import Floats, Matrix
+from neural_harmonics.classify.assessment import Assessment
+from neural_harmonics.classify.learners import Learner, Method, Pool
+from neural_harmonics.classify.linear import logits_of, scaling
+from neural_harmonics.classify.novelty import Novelty
+from neural_harmonics.classify.splits import Rows
+from neural_harmonics.classify.suggesting import herd
+from neural_harmonics.classify.targets import Classes
+from neural_harmonics.classify.task import Example, FeatureSets, make_task
 from neural_harmonics.data.labels.table import RANDOM
 from neural_harmonics.errors import HarmonicsError
-from neural_harmonics.evaluation.assessment import Assessment
-from neural_harmonics.evaluation.features import FeatureSets
-from neural_harmonics.evaluation.learners import Learner, Method, Pool
-from neural_harmonics.evaluation.linear import logits_of, scaling
-from neural_harmonics.evaluation.novelty import Novelty
-from neural_harmonics.evaluation.splits import Rows
-from neural_harmonics.evaluation.targets import Classes
-from neural_harmonics.evaluation.task import Example, make_task
+from neural_harmonics.features.findings import Findings, LabelFindings, directions
 from neural_harmonics.logs import logger, quiet_thread
 from neural_harmonics.web.images import Images
 
@@ -114,7 +113,7 @@ class Advisor:
         """The labels have changed."""
         self._to_predict.set()
 
-    def like(self, image: int) -> Features:
+    def like(self, image: int) -> Floats:
         """How like it each image is."""
         features = self._images.features
         scale = scaling(features[self.sample])

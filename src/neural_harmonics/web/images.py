@@ -13,18 +13,18 @@ import numpy as np
 import torch
 from PIL import Image
 
-from neural_harmonics.array_types import Features
+from neural_harmonics.array_types import Floats
+from neural_harmonics.classify.splits import Rows
 from neural_harmonics.data.decoding import decode, read_headers
 from neural_harmonics.data.formats.common import Pixels
 from neural_harmonics.data.sources.base import Subset
-from neural_harmonics.data.sources.dataset import Dataset
+from neural_harmonics.data.sources.contents import Contents
 from neural_harmonics.display.pictures import as_rgb
-from neural_harmonics.embeddings.cache import FeatureCache
-from neural_harmonics.embeddings.extraction import FeatureExtractor
-from neural_harmonics.embeddings.precision import Precision
-from neural_harmonics.evaluation.features import thumbnails_of
-from neural_harmonics.evaluation.splits import Rows
+from neural_harmonics.features.cache import FeatureCache
+from neural_harmonics.features.extraction import FeatureExtractor
+from neural_harmonics.features.precision import Precision
 from neural_harmonics.models.encoder import Encoder
+from neural_harmonics.models.sets import thumbnails_of
 
 
 class Images:
@@ -36,7 +36,7 @@ class Images:
 
     def __init__(
         self,
-        dataset: Dataset,
+        dataset: Contents,
         encoder: Encoder,
         precision: Precision | None,
         reading: dict[str, Any],
@@ -58,7 +58,7 @@ class Images:
     def read(self, rows: Rows, count: Callable[[int], None]) -> None:
         """`count` is told the size of each batch."""
 
-        def thumbnails(pixels: Pixels) -> Features:
+        def thumbnails(pixels: Pixels) -> Floats:
             count(len(pixels))
             return thumbnails_of(self._encoder, pixels)
 
@@ -94,5 +94,5 @@ class Images:
         picture.save(file := io.BytesIO(), "JPEG", quality=95, subsampling=0)
         return file.getvalue()
 
-    def _room_for(self, some: Features) -> Features:
+    def _room_for(self, some: Floats) -> Floats:
         return np.zeros((len(self.ids), *some.shape[1:]), some.dtype)

@@ -10,8 +10,8 @@ from pydicom.encaps import encapsulate
 from pydicom.pixels.processing import apply_windowing
 
 from neural_harmonics import HarmonicsError
-from neural_harmonics.data.dataset import open_dataset
 from neural_harmonics.data.formats.common import UnreadableError
+from neural_harmonics.data.opening import open_contents
 
 RAMP = np.array([[0, 1000], [2000, 4095]], dtype=np.uint16)
 
@@ -78,7 +78,7 @@ def test_no_pixels_and_a_missing_codec_are_named(read):
 def test_a_file_with_no_suffix_is_found(tmp_path):
     (tmp_path / "6154").write_bytes(saved(dataset()))
     (tmp_path / "README").write_text("Scans")
-    assert open_dataset(tmp_path).whole().ids == ["6154"]
+    assert open_contents(tmp_path).whole().ids == ["6154"]
 
 
 def test_the_missing_extra_is_named(read, monkeypatch):

@@ -6,9 +6,9 @@ import tifffile
 from PIL import Image
 
 from neural_harmonics.data.cache import ImageCache
-from neural_harmonics.data.dataset import open_dataset
 from neural_harmonics.data.decoding import DecodeSpec, decode
 from neural_harmonics.data.formats.common import UnreadableError, on_white
+from neural_harmonics.data.opening import open_contents
 
 
 def tiff(values, **settings):
@@ -185,7 +185,7 @@ def test_each_plane_of_an_ome_set_is_read_once(rng, tmp_path, bands):
     write_ome_set(tmp_path, planes)
 
     def images():
-        return ImageCache(open_dataset(tmp_path).whole()).decode(DecodeSpec(8, bands))
+        return ImageCache(open_contents(tmp_path).whole()).decode(DecodeSpec(8, bands))
 
     np.testing.assert_array_equal(images().pixels, np.moveaxis(planes, 1, 3))
     (tmp_path / f"1{bands - 1}.ome.tif").unlink()

@@ -1,9 +1,9 @@
 import pytest
 
 from neural_harmonics import HarmonicsError
-from neural_harmonics.data.dataset import open_dataset
 from neural_harmonics.data.labels.editing import Change, LabelFile
 from neural_harmonics.data.labels.joining import open_labelled
+from neural_harmonics.data.opening import open_contents
 from neural_harmonics.data.options import NO_OPTIONS
 
 OLD = 'My labels\n\nid;note;Class\n3;"two\nlines";=cat\n\ngone;=SUM(A1);dog\n5; x ;'
@@ -15,7 +15,7 @@ NEW = (
 
 @pytest.fixture
 def opened(pixels, tmp_path):
-    return lambda name="t.csv": LabelFile(tmp_path / name, open_dataset(pixels), NO_OPTIONS)
+    return lambda name="t.csv": LabelFile(tmp_path / name, open_contents(pixels), NO_OPTIONS)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -6,8 +6,8 @@ import pytest
 
 import neural_harmonics as nh
 from neural_harmonics import HarmonicsError
-from neural_harmonics.data.dataset import open_dataset
 from neural_harmonics.data.labels.joining import open_labelled
+from neural_harmonics.data.opening import open_contents
 from neural_harmonics.data.options import DataOptions
 
 FILES = ["007.png", "7.png", "ward/=1+1.png", "ward/Café.png", "x/twin.png", "y/twin.png"]
@@ -96,18 +96,18 @@ def test_groups_and_splits(labelled):
 def test_data_can_be_a_table_of_paths(root):
     table = root.parent / "list.tsv"
     table.write_text(f"file\tclass\tsplit\nimages\\7.png\ta\t\n{root / '007.png'}\tb\tval\n")
-    dataset = open_dataset(table)
+    dataset = open_contents(table)
     assert list(dataset.for_training().images()) == [root / "7.png"]
     assert list(dataset.held_out().images()) == [root / "007.png"]
     assert dataset.whole().labels() == ["a", "b"]
     table.write_text("path\n7.png\n")
     with pytest.raises(HarmonicsError, match="start from the table's folder"):
-        open_dataset(table)
+        open_contents(table)
 
 
 def test_a_folder_named_unlabelled_is_no_class(root):
     (root / "x").rename(root / "Unlabeled")
-    assert set(open_dataset(root).whole().labels()) == {None, "ward", "y"}
+    assert set(open_contents(root).whole().labels()) == {None, "ward", "y"}
 
 
 def test_a_numbered_patient_is_a_group_and_unused_columns_are_named(labelled, capsys):
@@ -286,4 +286,4 @@ def test_many_small_folders_are_offered_as_groups(tmp_path, pixels, save_image, 
 
 def test_a_table_as_data_may_lie_below_its_paths(root):
     (table := root / "x" / "list.csv").write_text("path\nimages/7.png\n")
-    assert list(open_dataset(table).whole().images()) == [root / "7.png"]
+    assert list(open_contents(table).whole().images()) == [root / "7.png"]

@@ -18,9 +18,9 @@ import torchvision
 from PIL import Image
 
 import neural_harmonics as nh
-from neural_harmonics.data.dataset import open_dataset
+from neural_harmonics.data.opening import open_contents
 from neural_harmonics.data.options import DataOptions
-from neural_harmonics.embeddings.reading import read_vectors
+from neural_harmonics.features.reading import read_vectors
 
 
 def png(image):
@@ -40,7 +40,7 @@ def test_an_archive_reads_as_its_folder_does(tree, decoded, kind):
     root = tree(
         "p/train/a/1.png p/train/b/2.png !p/train/b/2_mask.png p/test/a/3.png __MACOSX/4.png"
     )
-    packed, plain = (open_dataset(x) for x in (shutil.make_archive(root, kind, root), root))
+    packed, plain = (open_contents(x) for x in (shutil.make_archive(root, kind, root), root))
     assert packed.left_out == plain.left_out
     for split in ("train", "test"):
         ours, theirs = packed.splits[split], plain.splits[split]
@@ -51,7 +51,7 @@ def test_an_archive_reads_as_its_folder_does(tree, decoded, kind):
 def test_shards_give_their_split_and_their_class_files(tmp_path, pixels, decoded):
     for number, name in enumerate(["train-000.tar", "train-001.tar", "val-000.tar"]):
         write_tar(tmp_path / name, {"k.png": png(pixels[number]), "k.cls": b"%d\n" % number})
-    training = open_dataset(tmp_path).for_training()
+    training = open_contents(tmp_path).for_training()
     assert (training.ids[1], training.labels()) == ("train-001.tar/k.png", ["0", "1"])
     np.testing.assert_array_equal(decoded(training).pixels, pixels[:2])
 
@@ -59,16 +59,16 @@ def test_shards_give_their_split_and_their_class_files(tmp_path, pixels, decoded
 def test_an_archive_for_each_class(tmp_path, pixels):
     for name in ("n01440764", "n01443537"):
         write_tar(tmp_path / f"{name}.tar", {"1.png": png(pixels[0])})
-    assert open_dataset(tmp_path).whole().labels() == ["n01440764", "n01443537"]
+    assert open_contents(tmp_path).whole().labels() == ["n01440764", "n01443537"]
 
 
 def test_a_cut_shard_and_a_compressed_one_are_refused(tree, pixels, tmp_path):
     write_tar(shard := tmp_path / "a.tar", {f"{n}.png": png(pixels[n]) for n in range(3)})
     shard.write_bytes(shard.read_bytes()[:3072])
     with pytest.raises(nh.HarmonicsError, match=r"a\.tar is damaged"):
-        open_dataset(shard)
+        open_contents(shard)
     with pytest.raises(nh.HarmonicsError, match=r"Unpack data\.tar\.gz"):
-        open_dataset(shutil.make_archive(root := tree("1.png"), "gztar", root))
+        open_contents(shutil.make_archive(root := tree("1.png"), "gztar", root))
 
 
 def test_hdf5_in_groups_and_in_several_files(tmp_path, pixels, decoded):
@@ -76,7 +76,7 @@ def test_hdf5_in_groups_and_in_several_files(tmp_path, pixels, decoded):
         file.update(
             {"train/images": pixels[:4], "train/ans": [0, 1, 0, 1], "test/images": pixels[4:]}
         )
-    dataset = open_dataset(tmp_path / "one.h5", DataOptions(label_column="ans"))
+    dataset = open_contents(tmp_path / "one.h5", DataOptions(label_column="ans"))
     assert dataset.for_training().labels() == ["0", "1", "0", "1"]
     np.testing.assert_array_equal(decoded(dataset.held_out()).pixels, pixels[4:])
     (folder := tmp_path / "many").mkdir()
@@ -84,7 +84,7 @@ def test_hdf5_in_groups_and_in_several_files(tmp_path, pixels, decoded):
         for key, values in [("x", pixels[:2]), ("y", np.array([1, 0]).reshape(2, 1, 1, 1))]:
             with h5py.File(folder / f"level_2_split_{split}_{key}.h5", "w") as file:
                 file[key] = values
-    assert open_dataset(folder).held_out().labels() == ["1", "0"]
+    assert open_contents(folder).held_out().labels() == ["1", "0"]
 
 
 def test_parquet_takes_its_split_from_its_folder_and_its_columns_from_options(tmp_path, pixels):
@@ -110,28 +110,28 @@ def test_stack_is_obeyed_for_volumes(rng, decoded):
     assert nh.inspect(volumes, draw=False, stack="bands")["channels"] == {"8": 2}
     assert nh.inspect(volumes, draw=False, stack="images")["channels"] == {"1": 16}
     # An encoder that has eight bands goes on reading them so.
-    np.testing.assert_array_equal(decoded(open_dataset(volumes).whole(), 8, 8).pixels, volumes)
+    np.testing.assert_array_equal(decoded(open_contents(volumes).whole(), 8, 8).pixels, volumes)
 
 
 @pytest.mark.parametrize("transform", [None, torchvision.transforms.ToTensor(), np.asarray])
 def test_a_torch_dataset(tree, decoded, transform):
     root = tree("a/1.png a/2.png b/3.png")
     folder = torchvision.datasets.ImageFolder(root, transform)
-    source = open_dataset(torch.utils.data.Subset(folder, [2, 0])).whole()
+    source = open_contents(torch.utils.data.Subset(folder, [2, 0])).whole()
     assert source.labels() == ["b", "a"]
-    expected = decoded(open_dataset(root).whole()).pixels[[2, 0]]
+    expected = decoded(open_contents(root).whole()).pixels[[2, 0]]
     np.testing.assert_array_equal(decoded(source).pixels, expected)
 
 
 def test_tensors_of_floats_keep_their_values_and_train(decoded, tmp_path, no_report):
     images = torch.randn(8, 2, 16, 16, generator=torch.Generator().manual_seed(0))
     data = torch.utils.data.TensorDataset(images, torch.arange(8) % 2)
-    source = open_dataset(data).whole()
+    source = open_contents(data).whole()
     assert source.labels() == ["0", "1"] * 4
     np.testing.assert_array_equal(decoded(source, 16, 2).pixels, images.permute(0, 2, 3, 1))
     assert len(nh.train(data, tmp_path, steps=1, stream=True).embed(data)) == 8
     with pytest.raises(nh.HarmonicsError, match="cannot be indexed"):
-        open_dataset(torch.utils.data.DataLoader(data))
+        open_contents(torch.utils.data.DataLoader(data))
 
 
 def test_a_hugging_face_dataset(pixels, decoded):
@@ -139,7 +139,7 @@ def test_a_hugging_face_dataset(pixels, decoded):
     columns = {"photo": [*map(Image.fromarray, pixels[:4])], "kind": [1, 0, -1, 1]}
     whole = datasets.Dataset.from_dict(columns, features)
     splits = datasets.DatasetDict(train=whole.select([2, 1, 0]).with_format("torch"), test=whole)
-    training = open_dataset(splits).for_training()
+    training = open_contents(splits).for_training()
     assert (training.ids[0], training.labels()) == ("train:0", [None, "a", "b"])
     np.testing.assert_array_equal(decoded(training).pixels, pixels[[2, 1, 0]])
 

@@ -8,8 +8,8 @@ from PIL import Image
 
 import neural_harmonics as nh
 from neural_harmonics.cli import main
-from neural_harmonics.data.dataset import open_dataset
 from neural_harmonics.data.labels.joining import open_labelled
+from neural_harmonics.data.opening import open_contents
 from neural_harmonics.data.options import DataOptions
 from neural_harmonics.data.sources.splits import split_word
 
@@ -38,7 +38,7 @@ LAYOUTS = {
 
 
 def understood(root, **options):
-    splits = open_dataset(root, DataOptions(**options)).splits
+    splits = open_contents(root, DataOptions(**options)).splits
     return {
         image_id.rpartition("/")[0]: f"{split}:{label or ''}"
         for split, source in splits.items()
@@ -62,7 +62,7 @@ def test_a_name_with_both_splits_in_it_names_neither():
 
 def test_a_doubtful_split_is_said_and_an_option_settles_it(tree):
     root = tree("train/a/1.png train/b/1.png more/a/1.png")
-    assert "--splits true" in open_dataset(root).doubts[0]
+    assert "--splits true" in open_contents(root).doubts[0]
     assert understood(root, splits=True) == {
         "more/a": "more:a",
         "train/a": "train:a",
@@ -74,8 +74,8 @@ def test_a_doubtful_split_is_said_and_an_option_settles_it(tree):
 
 def test_classes_below_patients(tree):
     root = tree("p1/0/1.png p1/1/1.png p2/0/1.png p2/1/1.png")
-    assert "--class-depth 2" in open_dataset(root).doubts[0]
-    assert open_dataset(root, DataOptions(class_depth=2)).whole().labels() == ["0", "1", "0", "1"]
+    assert "--class-depth 2" in open_contents(root).doubts[0]
+    assert open_contents(root, DataOptions(class_depth=2)).whole().labels() == ["0", "1", "0", "1"]
 
 
 def test_a_train_split_of_one_class_offers_the_test_split(tree):
@@ -104,7 +104,7 @@ def test_masks_are_left_out_and_counted(tree, names):
 
 
 def test_drawings_of_masks_are_a_class(tree):
-    assert open_dataset(tree("!mask/1.png !hat/1.png")).whole().labels() == ["hat", "mask"]
+    assert open_contents(tree("!mask/1.png !hat/1.png")).whole().labels() == ["hat", "mask"]
 
 
 def test_exclude_may_be_repeated_and_inspect_opens_in_words(tree, capsys):
@@ -134,8 +134,8 @@ def test_a_file_for_each_band(tmp_path, pixels, save_image, decoded, name, patte
         file = name.format(number, ["red", "green", "blue"][band])
         save_image(tmp_path / file, pixels[number, ..., band])
     (tmp_path / name.format(2, "green")).unlink()
-    offered = pattern or open_dataset(tmp_path).doubts[0].split('"')[1]
-    images = decoded(open_dataset(tmp_path, DataOptions(band_pattern=offered)).whole())
+    offered = pattern or open_contents(tmp_path).doubts[0].split('"')[1]
+    images = decoded(open_contents(tmp_path, DataOptions(band_pattern=offered)).whole())
     np.testing.assert_array_equal(images.pixels, pixels[:2])
     assert list(images.ids) == ["c0.png", "c1.png"]
     assert images.index.unreadable == [(2, "it has no file for these bands: green")]
@@ -144,7 +144,7 @@ def test_a_file_for_each_band(tmp_path, pixels, save_image, decoded, name, patte
 def test_numbered_bands_are_in_order_and_coarse_ones_are_enlarged(tmp_path, save_image, decoded):
     for band, side in [(2, 16), (10, 8), (9, 4)]:
         save_image(tmp_path / f"s_B{band}.tif", np.full((side, side), 100 * band, np.uint16))
-    images = decoded(open_dataset(tmp_path, DataOptions(band_pattern=r"_B\d+")).whole())
+    images = decoded(open_contents(tmp_path, DataOptions(band_pattern=r"_B\d+")).whole())
     np.testing.assert_array_equal(images.pixels[0], np.broadcast_to([200, 900, 1000], (16, 16, 3)))
 
 
@@ -161,7 +161,7 @@ def test_pipes_loops_and_closed_folders_are_named_and_passed_over(tree, capsys, 
 
     with monkeypatch.context() as patch:
         patch.setattr(os, "scandir", closed)
-        assert open_dataset(root).whole().ids == ["a/1.png"]
+        assert open_contents(root).whole().ids == ["a/1.png"]
     err = capsys.readouterr().err
     assert all(name in err for name in ("pipe.png", "loop", "lost+found"))
 
@@ -172,25 +172,25 @@ def test_heic_is_read_or_else_stops_the_command(tree, decoded, monkeypatch):
         pillow_heif.from_pillow(Image.new("RGB", (64, 64), colour)).save(
             root / f"IMG_{number}.HEIC"
         )
-    images = decoded(open_dataset(root).whole())
+    images = decoded(open_contents(root).whole())
     assert list(images.ids[:2]) == ["IMG_0.JPG", "IMG_1.HEIC"]
     np.testing.assert_allclose(images.pixels[1:], np.broadcast_to(colour, (7, 16, 16, 3)), atol=4)
     monkeypatch.setattr(importlib.util, "find_spec", lambda _: None)
     with pytest.raises(nh.HarmonicsError, match=r"(?s)7 of the 8 .*pillow-heif"):
-        open_dataset(root)
+        open_contents(root)
 
 
 def test_raw_files_count_as_lost_unless_they_have_a_copy(tree):
     root = tree(" ".join(f"{n}.jpg {n}.NEF" for n in range(8)))
-    assert len(open_dataset(root).whole().ids) == 8
+    assert len(open_contents(root).whole().ids) == 8
     tree(" ".join(f"scan{n}.nii.gz" for n in range(8)))
     with pytest.raises(nh.HarmonicsError, match=r"8 of the 16 .*8 \.nii\.gz"):
-        open_dataset(root)
+        open_contents(root)
 
 
 def test_folders_that_no_two_splits_share_are_doubted(tree):
     root = tree("train/aachen/1.png train/bonn/1.png val/lindau/1.png")
-    assert "--class-depth 0" in open_dataset(root).doubts[0]
+    assert "--class-depth 0" in open_contents(root).doubts[0]
 
 
 def test_the_bands_that_a_run_remembers_must_be_there(tmp_path, pixels, save_image):

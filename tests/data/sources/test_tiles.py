@@ -4,14 +4,14 @@ import tifffile
 from PIL import ExifTags, Image
 
 import neural_harmonics as nh
+from neural_harmonics.classify.task import Example, make_task
 from neural_harmonics.data.cache import ImageCache
-from neural_harmonics.data.dataset import open_dataset
 from neural_harmonics.data.decoding import DecodeSpec
 from neural_harmonics.data.formats.common import ReadOptions
 from neural_harmonics.data.labels.joining import open_labelled
+from neural_harmonics.data.opening import open_contents
 from neural_harmonics.data.options import DataOptions
 from neural_harmonics.data.sources.tiles import Grid
-from neural_harmonics.evaluation.task import Example, make_task
 
 TILING = DataOptions(tile=24)
 CORNERS = [(top, left) for top in (0, 24, 26) for left in (0, 24, 46)]
@@ -46,7 +46,7 @@ def test_a_tiff_is_read_by_windows(tmp_path, scene, layout, is_streaming):
     deep = scene.astype(np.uint16) * 200
     stored = np.moveaxis(deep, 2, 0) if layout.keys() & {"planarconfig", "ome"} else deep
     tifffile.imwrite(tmp_path / "s.tif", stored, **{"photometric": "rgb", **layout})
-    source = open_dataset(tmp_path, TILING, SMALL).whole()
+    source = open_contents(tmp_path, TILING, SMALL).whole()
     images = ImageCache(source, is_streaming).decode(DecodeSpec(24, 3, reading=SMALL))
     assert list(images.ids) == [f"s.tif@{top},{left}" for top, left in CORNERS]
     np.testing.assert_array_equal(images.pixels[:], tiles_of(deep))
@@ -54,18 +54,18 @@ def test_a_tiff_is_read_by_windows(tmp_path, scene, layout, is_streaming):
 
 def test_jpeg_tiles_are_as_the_whole_file_decodes(tmp_path, scene, decoded):
     tifffile.imwrite(path := tmp_path / "s.tif", scene, tile=(16, 16), compression="jpeg")
-    images = decoded(open_dataset(path, TILING).whole(), 24)
+    images = decoded(open_contents(path, TILING).whole(), 24)
     np.testing.assert_array_equal(images.pixels, tiles_of(tifffile.imread(path)))
 
 
 def test_other_images_are_tiled_too_and_small_ones_stay_whole(tmp_path, scene, save_image, decoded):
     save_image(tmp_path / "a" / "large.png", scene)
     save_image(tmp_path / "b" / "small.png", scene[:24, :24])
-    source = open_dataset(tmp_path, TILING).whole()
+    source = open_contents(tmp_path, TILING).whole()
     assert (source.ids[-1], source.labels()) == ("b/small.png", ["a"] * 9 + ["b"])
     np.testing.assert_array_equal(decoded(source, 24).pixels[:9], tiles_of(scene))
     np.testing.assert_array_equal(
-        decoded(open_dataset(scene[None], TILING).whole(), 24).pixels, tiles_of(scene)
+        decoded(open_contents(scene[None], TILING).whole(), 24).pixels, tiles_of(scene)
     )
 
 
@@ -73,14 +73,14 @@ def test_a_turned_photograph_is_tiled_upright(tmp_path, scene, save_image, decod
     (exif := Image.Exif())[ExifTags.Base.Orientation] = 6
     save_image(tmp_path / "s.webp", np.rot90(scene), exif=exif, lossless=True)
     np.testing.assert_array_equal(
-        decoded(open_dataset(tmp_path, TILING).whole(), 24).pixels, tiles_of(scene)
+        decoded(open_contents(tmp_path, TILING).whole(), 24).pixels, tiles_of(scene)
     )
 
 
 def test_joined_bands_are_read_by_windows(tmp_path, scene):
     for band in range(3):
         tifffile.imwrite(tmp_path / f"s_B{band}.tif", scene[..., band], tile=(16, 16))
-    source = open_dataset(tmp_path, DataOptions(tile=24, band_pattern=r"_B\d"), SMALL).whole()
+    source = open_contents(tmp_path, DataOptions(tile=24, band_pattern=r"_B\d"), SMALL).whole()
     images = ImageCache(source).decode(DecodeSpec(24, 3, reading=SMALL))
     np.testing.assert_array_equal(images.pixels, tiles_of(scene))
 

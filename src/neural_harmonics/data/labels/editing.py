@@ -14,7 +14,7 @@ from neural_harmonics.data.labels.matching import Place, match_rows, values_by_r
 from neural_harmonics.data.labels.table import CHOSEN_COLUMN, PathTable
 from neural_harmonics.data.labels.tags import are_tags
 from neural_harmonics.data.options import DataOptions
-from neural_harmonics.data.sources.dataset import Dataset
+from neural_harmonics.data.sources.contents import Contents
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.files import atomic_write, require_writable
 from neural_harmonics.tables.reading import TEXT_SUFFIXES, opened_text, plain_name, read_sheet
@@ -41,7 +41,7 @@ class LabelFile:
         restored: How many labels were put back, after a stale copy was saved over the file.
     """
 
-    def __init__(self, path: Path, dataset: Dataset, options: DataOptions) -> None:
+    def __init__(self, path: Path, dataset: Contents, options: DataOptions) -> None:
         if path.suffix.lower() not in TEXT_SUFFIXES:
             raise HarmonicsError(
                 f"Labels are written one by one, which needs CSV or TSV. Save {path} as that."

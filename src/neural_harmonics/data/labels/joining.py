@@ -8,14 +8,14 @@ from dataclasses import dataclass, replace
 from itertools import compress
 from pathlib import Path
 
-from neural_harmonics.data.dataset import Data, open_dataset
 from neural_harmonics.data.formats.common import ReadOptions
 from neural_harmonics.data.formats.opening import RawImage
 from neural_harmonics.data.labels.matching import Place, match_rows, values_by_row
 from neural_harmonics.data.labels.table import PathTable
+from neural_harmonics.data.opening import Data, open_contents
 from neural_harmonics.data.options import NO_OPTIONS, DataOptions
 from neural_harmonics.data.sources.base import Source, Subset, Texts
-from neural_harmonics.data.sources.dataset import Dataset
+from neural_harmonics.data.sources.contents import Contents
 from neural_harmonics.data.sources.splits import TRAIN_NAMES, UNSPLIT, split_word
 from neural_harmonics.errors import HarmonicsError, abbreviate
 from neural_harmonics.files import PathLike
@@ -51,7 +51,7 @@ class _Relabelled(Source):
 class Labelled:
     """DATA and any separate test set, with the labels and groups that the options give them."""
 
-    dataset: Dataset
+    dataset: Contents
     test: Source | None = None
 
     def split(self) -> tuple[Source, Source | None]:
@@ -93,8 +93,8 @@ def open_labelled(
 ) -> Labelled:
     """The options that name columns are for `labels` if it is given, and otherwise for DATA."""
     own = options if labels is None else options.without_columns()
-    dataset = open_dataset(data, own, reading)
-    testing = None if test is None else open_dataset(test, own, reading).for_testing()
+    dataset = open_contents(data, own, reading)
+    testing = None if test is None else open_contents(test, own, reading).for_testing()
     if labels is not None:
         tables = [PathTable(path, options) for path in table_paths(labels)]
         for table in tables:
@@ -132,8 +132,8 @@ def matched(pattern: str, ids: Sequence[str]) -> Texts:
 
 
 def apply_tables(
-    tables: Sequence[PathTable], data: Dataset, test: Source | None, options: DataOptions
-) -> tuple[Dataset, Source | None]:
+    tables: Sequence[PathTable], data: Contents, test: Source | None, options: DataOptions
+) -> tuple[Contents, Source | None]:
     """Give `data` the tables' labels, groups and splits in place of its own.
 
     A training set or a separate test set keeps its own labels if no table labels any of it.
@@ -189,7 +189,7 @@ def apply_tables(
     return data if lists_only else _with_origin(data, origin), test
 
 
-def listed_ids(table: PathTable, data: Dataset) -> set[str]:
+def listed_ids(table: PathTable, data: Contents) -> set[str]:
     """The images that have a label in the table, or that `suggest` has put there."""
     sources = list(data.splits.values())
     with silenced():
@@ -203,7 +203,7 @@ def listed_ids(table: PathTable, data: Dataset) -> set[str]:
     }
 
 
-def _with_origin(data: Dataset, origin: str) -> Dataset:
+def _with_origin(data: Contents, origin: str) -> Contents:
     """Doubts about the folders' classes no longer matter."""
     return replace(data, origin=origin, doubts=[d for d in data.doubts if "--class-depth" not in d])
 

@@ -16,7 +16,7 @@ from neural_harmonics.data.formats.opening import RawImage
 from neural_harmonics.data.labels.tags import as_labels
 from neural_harmonics.data.options import DataOptions
 from neural_harmonics.data.sources.base import Source, choose_column, label_text
-from neural_harmonics.data.sources.dataset import Dataset
+from neural_harmonics.data.sources.contents import Contents
 from neural_harmonics.data.sources.lazy import numbered_ids
 from neural_harmonics.data.sources.splits import SPLIT_NAMES, UNSPLIT, split_word
 from neural_harmonics.errors import HarmonicsError, abbreviate, missing_extra, unless_damaged
@@ -82,7 +82,7 @@ def open_array(
 
 def open_named_arrays(
     arrays: Mapping[str, Any], name: str, files: Sequence[Path], options: DataOptions
-) -> Dataset:
+) -> Contents:
     """Pair keys such as `images` and `labels`, or `x_train` and `y_train`, by split."""
     roles = {key: _split_and_role(key) for key in arrays}
     names = sorted({role for _, role in roles.values()})
@@ -116,18 +116,18 @@ def open_named_arrays(
             if others
             else "It has no labels."
         )
-    return Dataset(name, sources, origin)
+    return Contents(name, sources, origin)
 
 
-def open_array_file(path: Path, options: DataOptions) -> Dataset:
+def open_array_file(path: Path, options: DataOptions) -> Contents:
     with _reading(str(path)):
         stored = np.load(path, mmap_mode="r")
     if isinstance(stored, np.ndarray):
-        return Dataset(str(path), {UNSPLIT: open_array(stored, str(path), [path])})
+        return Contents(str(path), {UNSPLIT: open_array(stored, str(path), [path])})
     return open_named_arrays(stored, str(path), [path], options)
 
 
-def open_hdf5(name: str, paths: Sequence[Path], options: DataOptions) -> Dataset:
+def open_hdf5(name: str, paths: Sequence[Path], options: DataOptions) -> Contents:
     """Several files are read as one, in which each array has its file's split."""
     try:
         import h5py
@@ -138,7 +138,7 @@ def open_hdf5(name: str, paths: Sequence[Path], options: DataOptions) -> Dataset
         with unless_damaged(path, "is not HDF5"):
             (file := h5py.File(path, "r", locking=False)).visit((keys := list[str]()).append)
             split = split_word(path.stem) if len(paths) > 1 else None
-            for key in (key for key in keys if isinstance(file[key], h5py.Dataset)):
+            for key in (key for key in keys if isinstance(file[key], h5py.Contents)):
                 own = f"{split}/{key}" if split and not _split_and_role(key)[0] else f"{key}"
                 if own in arrays:
                     raise HarmonicsError(

@@ -12,7 +12,7 @@ from neural_harmonics.data.formats.opening import RawImage
 from neural_harmonics.data.options import DataOptions
 from neural_harmonics.data.sources.bands import JoinedBands, group_bands, likely_pattern
 from neural_harmonics.data.sources.base import Source, Texts, is_too_many
-from neural_harmonics.data.sources.dataset import Dataset
+from neural_harmonics.data.sources.contents import Contents
 from neural_harmonics.data.sources.layout import Layout
 from neural_harmonics.data.sources.listing import (
     FOREIGN_SUFFIXES,
@@ -57,7 +57,7 @@ class FileSource(Source):
         return list(map(self.class_of, self.ids))
 
 
-def open_listing(listing: Listing, names: Sequence[str], options: DataOptions) -> Dataset:
+def open_listing(listing: Listing, names: Sequence[str], options: DataOptions) -> Contents:
     """`names` are those of the listing that were not excluded. Some must be images."""
     images, root = _readable(listing, names), listing.root
     others = sorted(set(names) - set(images))
@@ -97,7 +97,7 @@ def open_listing(listing: Listing, names: Sequence[str], options: DataOptions) -
         name = str(place) if not split or (folder and place.is_dir()) else f"{root} ({split})"
         files = listing.files([name for i in ids for name in parts[i].values()] if parts else ids)
         splits[split] = FileSource(name, ids, files, stored, listing.path, class_of)
-    return Dataset(str(root), splits, origin, left_out, [*doubts, *layout.doubts], bands=bands)
+    return Contents(str(root), splits, origin, left_out, [*doubts, *layout.doubts], bands=bands)
 
 
 def excluded(names: Sequence[str], globs: str | list[str] | None) -> set[str]:

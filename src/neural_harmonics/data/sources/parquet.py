@@ -21,7 +21,7 @@ from neural_harmonics.data.formats.opening import RawImage
 from neural_harmonics.data.labels.tags import as_labels
 from neural_harmonics.data.options import DataOptions
 from neural_harmonics.data.sources.base import LABEL_COLUMNS, Source, choose_column, label_text
-from neural_harmonics.data.sources.dataset import Dataset
+from neural_harmonics.data.sources.contents import Contents
 from neural_harmonics.data.sources.lazy import LazySequence
 from neural_harmonics.data.sources.listing import Listing, stem_of
 from neural_harmonics.data.sources.splits import UNSPLIT, name_splits, split_word
@@ -109,7 +109,7 @@ def holds_images(path: Path) -> bool:
 
 def open_parquet(
     name: str, listing: Listing, files: Sequence[str], options: DataOptions
-) -> Dataset:
+) -> Contents:
     """Group the `files` of a listing by split."""
     parts = {file: UNSPLIT if options.splits is False else _split_of(file) for file in files}
     splits, counts = name_splits({*parts.values()}), defaultdict[str, dict[str, int]](dict)
@@ -130,7 +130,7 @@ def open_parquet(
         if any(rows.values())
     }
     unknown = "No column is known to hold labels, and --label-column names one."
-    return Dataset(
+    return Contents(
         name, sources, f'The labels come from the column "{column}".' if column else unknown
     )
 

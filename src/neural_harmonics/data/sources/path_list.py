@@ -9,7 +9,7 @@ from pathlib import Path
 from neural_harmonics.data.labels.table import PathTable
 from neural_harmonics.data.options import DataOptions
 from neural_harmonics.data.sources.base import Source, Texts
-from neural_harmonics.data.sources.dataset import Dataset
+from neural_harmonics.data.sources.contents import Contents
 from neural_harmonics.data.sources.folders import EXCLUDED, FileSource, excluded
 from neural_harmonics.data.sources.listing import Listing
 from neural_harmonics.data.sources.splits import UNSPLIT
@@ -33,7 +33,7 @@ class PathListSource(FileSource):
         return list(map(self.table.chosen(_ids(self.table)).__contains__, self.ids))
 
 
-def open_path_list(path: Path, options: DataOptions) -> Dataset:
+def open_path_list(path: Path, options: DataOptions) -> Contents:
     """Relative paths start from the table's folder, or above it. A blank split means train."""
     table = PathTable(path, options)
     splits = {} if options.splits is False else table.by_image("split", _ids(table))
@@ -64,7 +64,7 @@ def open_path_list(path: Path, options: DataOptions) -> Dataset:
         )
         for split, names in ids.items()
     }
-    return Dataset(str(path), sources, table.origin, {EXCLUDED: sorted(dropped)})
+    return Contents(str(path), sources, table.origin, {EXCLUDED: sorted(dropped)})
 
 
 def _ids(table: PathTable) -> list[str | None]:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neural_harmonics import metrics
-from neural_harmonics.evaluation.splits import Labels, Rows
+from neural_harmonics.classify.splits import Labels, Rows
 from neural_harmonics.metrics.cloud import Cloud
 from neural_harmonics.metrics.pairs import neighbour_accuracy, partner_accuracy, same_class_auc
 from neural_harmonics.runs.files import Record

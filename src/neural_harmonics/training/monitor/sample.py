@@ -10,9 +10,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from neural_harmonics.augment.views import ViewMaker
+from neural_harmonics.classify.splits import Labels, Rows
 from neural_harmonics.data.cache import CachedImages
 from neural_harmonics.data.sources.base import Texts, labels_if_readable
-from neural_harmonics.evaluation.splits import Labels, Rows
 from neural_harmonics.logs import silenced
 from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.training.config.resolved import ResolvedConfig

@@ -1,0 +1,164 @@
+"""The two ways from labels to one linear layer: regression on them alone, and completion."""
+
+import copy
+from functools import cached_property
+from typing import Any, Literal, Self
+
+import numpy as np
+from scipy import linalg, sparse
+from scipy.special import logit
+from sklearn.linear_model import RidgeCV
+from sklearn.preprocessing import normalize
+
+from neural_harmonics.array_types import Floats
+from neural_harmonics.classify.linear import (
+    Answers,
+    LogisticSolver,
+    Weights,
+    fit_linear,
+    logits_of,
+    scaling,
+)
+from neural_harmonics.classify.splits import Labels, Rows
+from neural_harmonics.classify.targets import Target
+from neural_harmonics.spectral.label_completion import LabelGraph, class_weights
+
+Method = Literal["completion", "regression"]
+
+# Up to here, labels are cross-validated, and completed over the graph.
+MOST_FEW_LABELS = 2000
+
+# The labels times the classes. Beyond this, so many fits would take minutes.
+_MOST_CELLS = 200_000
+_FEWEST_UNLABELLED = 50
+# So few labels cannot tune a penalty, and accuracy hardly depends on it.
+_PENALTY = 10.0
+# For each row, on standardised features.
+_RIDGE_PENALTY = 0.1
+_RIDGE_PENALTIES = np.logspace(-2, 6, 17)
+
+
+def has_few_labels(count: int, target: Target) -> bool:
+    return count <= min(MOST_FEW_LABELS, _MOST_CELLS / len(target.names))
+
+
+class Pool:
+    """Standardised features, and what completion needs of them that no label changes."""
+
+    def __init__(self, features: Floats) -> None:
+        self.mean, self.std = scaling(features)
+        self.features = self.standardise(features)
+
+    def standardise(self, features: Floats) -> Floats:
+        centred = features - self.mean
+        centred /= self.std
+        return centred
+
+    def reordered(self, order: Rows) -> Self:
+        """This is far quicker than making a pool of the rows in that order."""
+        other = copy.copy(self)
+        other.features = self.features[order]
+        if len(order) > _FEWEST_UNLABELLED:
+            other.graph, other.ridge = self.graph.reordered(order), self.ridge[:, order]
+        return other
+
+    @cached_property
+    def graph(self) -> LabelGraph:
+        return LabelGraph(normalize(self.features))
+
+    @cached_property
+    def ridge(self) -> Floats:
+        """From targets for all the images to the weights of ridge regression."""
+        count, width = self.features.shape
+        gram = self.features.T @ self.features + _RIDGE_PENALTY * count * np.eye(width)
+        return linalg.inv(gram).astype(np.float32) @ self.features.T
+
+
+class Learner:
+    """Fits any subset of the labels, so that a fold never sees the others.
+
+    `features` has a row for each of `answers`, and then one for each unlabelled image.
+    """
+
+    def __init__(
+        self,
+        features: Floats | Pool,
+        target: Target,
+        answers: Answers,
+        groups: Labels,
+        seed: int,
+        is_balanced: bool = False,
+    ) -> None:
+        self.target, self.answers, self.groups, self.seed = target, answers, groups, seed
+        self._pool = pool = features if isinstance(features, Pool) else Pool(features)
+        self.features, self.mean, self.std = pool.features, pool.mean, pool.std
+        self.standardise = pool.standardise
+        self.has_few_labels = has_few_labels(len(answers), target)
+        has_unlabelled = len(self.features) - len(answers) >= _FEWEST_UNLABELLED
+        self.can_complete = (
+            target.kind == "classes" and self.has_few_labels and has_unlabelled and not is_balanced
+        )
+        self._is_balanced = is_balanced
+
+    def fit(self, rows: Rows) -> dict[Method, Weights]:
+        """A class that has no label among `rows` gets a bias of −∞."""
+        fitted: dict[Method, Weights] = {"regression": self._regress(rows)}
+        if self.can_complete:
+            fitted["completion"] = self._complete(rows, fitted["regression"])
+        return fitted
+
+    def _regress(self, rows: Rows) -> Weights:
+        is_whole = len(rows) == len(self.features)
+        features = self.features if is_whole else self.features[rows]
+        answers, outputs = self.answers[rows], len(self.target.names)
+        if self.target.kind == "number":
+            ridge = RidgeCV(_RIDGE_PENALTIES).fit(features.astype(np.float64), answers)
+            return np.append(ridge.coef_, ridge.intercept_)[:, None]
+        if self.has_few_labels:
+            weights = self._solver.fit(features, answers, _PENALTY)
+        else:
+            weights = fit_linear(features, answers, outputs, self.seed, self.groups[rows])
+        # Balancing is logit adjustment: the prior that the labels imply is taken off the bias.
+        if self.target.kind == "tags" and self._is_balanced:
+            weights[-1] -= logit((answers.sum(0) + 0.5) / (len(answers) + 1))
+        elif self.target.kind == "classes" and (self._is_balanced or self.has_few_labels):
+            counts = np.bincount(answers, minlength=outputs)
+            shares = 1 / counts.clip(1) if self._is_balanced else class_weights(counts)
+            weights[-1] += np.where(counts, np.log(shares), -np.inf)
+        return weights
+
+    def _complete(self, rows: Rows, regression: Weights) -> Weights:
+        """Label every image by the graph and by `regression` together, and fit to them all.
+
+        The graph alone fails where neighbours differ in the class, as with a small defect.
+        """
+        one_hot = np.eye(len(self.target.names), dtype=np.float32)
+        given = one_hot[self.answers[rows]]
+        counts, sources = given.sum(0), np.zeros((len(self.answers), len(one_hot)), np.float32)
+        sources[rows] = given * class_weights(counts)
+        # One solve for each label pays only over many folds.
+        heat = self._diffused(sources) if len(rows) == len(sources) else self._heat @ sources
+        heat /= max(heat.max(1).mean(), np.finfo(np.float32).tiny)
+        votes = heat + self.target.activate(logits_of(regression, self.features))
+        completed = one_hot[np.where(counts, votes, -np.inf).argmax(1)]
+        completed[rows] = given
+        bias = np.where(counts, completed.mean(0), -np.inf)
+        return np.vstack([self._pool.ridge @ completed, bias])
+
+    @cached_property
+    def _solver(self) -> LogisticSolver:
+        return LogisticSolver(self.features[: len(self.answers)], len(self.target.names))
+
+    @cached_property
+    def _heat(self) -> Floats:
+        """How far each labelled image reaches each image. It uses no label."""
+        return self._diffused(sparse.eye_array(len(self.answers)))
+
+    def _diffused(self, sources: Any) -> Floats:
+        """What spreads from the labelled images, beyond its mean."""
+        graph, count = self._pool.graph, len(self.answers)
+        heat = graph.diffuse(
+            sparse.eye_array(len(self.features), count) @ sparse.csr_array(sources), count
+        )
+        heat -= (graph.degrees / graph.degrees.sum()).astype(np.float32) @ heat
+        return heat

@@ -1,0 +1,210 @@
+"""The linear probe: logistic regression with an L2 penalty, for classes or for tags.
+
+scikit-learn minimises the same convex objective. Learned features and pixels are so correlated
+that L-BFGS crawls on them as they are, so this solver works in whitened coordinates.
+"""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from operator import add, iadd
+from os import cpu_count
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.linalg import eigh
+from scipy.optimize import minimize
+from scipy.special import expit, log_softmax
+from threadpoolctl import ThreadpoolController
+
+from neural_harmonics.array_types import Floats
+from neural_harmonics.classify.splits import Labels, Rows, hold_out, strata_of
+
+Weights = NDArray[np.float64]  # (d + 1, outputs); the last row is the bias
+# A class for each row or, for tags, a row of booleans.
+Answers = NDArray[Any]
+
+# The penalty is 1 / C in scikit-learn's terms. Strongest first, so each fit warms up the next.
+_PENALTIES = (1e5, 1e4, 1e3, 1e2, 1e1, 1e0, 1e-1, 1e-2)
+_UNTUNED_PENALTY = 1.0
+_FEWEST_ROWS_TO_TUNE = 20
+_SMALLEST_RELATIVE_STD = 0.01
+_TYPICAL_CURVATURE = 0.05  # of the softmax; it affects the speed and not the answer
+_VALUES_AT_ONCE = 2**19
+_BLOCK_VALUES, _GRAM_BLOCK_VALUES, _MOST_COPIED = 2**19, 2**22, 2**25
+_THREADS = ThreadpoolController()
+
+
+@dataclass(frozen=True)
+class Standardised:
+    """Some rows of a table. They are standardised only as they are used, which saves a copy."""
+
+    table: Floats
+    rows: Rows
+    mean: Floats
+    std: Floats
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.rows), self.table.shape[1]
+
+    def __getitem__(self, part: slice) -> Self:
+        return replace(self, rows=self.rows[part])
+
+    def __array__(self, *_: Any, **__: Any) -> Floats:
+        values = as_float32(self.table[self.rows])
+        values -= self.mean
+        values /= self.std
+        return values
+
+
+Table = Floats | Standardised
+
+
+class LogisticSolver:
+    """Fits any subset of the rows that it was built from, which should be centred."""
+
+    def __init__(self, features: Table, classes: int) -> None:
+        self.classes = classes
+        rows, width = features.shape
+        # The optimum lies in the span of the rows, so the smaller Gram matrix gives a full basis.
+        if rows < width:
+            whole = np.asarray(features)
+            gram = whole @ whole.T
+        else:
+            parts = (np.asarray(features[s]) for s in _slices(rows, _GRAM_BLOCK_VALUES // width))
+            gram = reduce(iadd, (part.T @ part for part in parts))
+        energy, vectors = eigh(gram.T, overwrite_a=True, driver="evd")
+        live = energy > 1e-7 * energy[-1]
+        energy, vectors = energy[live], vectors[:, live]
+        self._basis = whole.T @ vectors / np.sqrt(energy) if rows < width else vectors
+        self._variances = energy.astype(np.float64) / rows
+
+    def fit(
+        self, features: Table, labels: Answers, penalty: float, start: Weights | None = None
+    ) -> Weights:
+        """Minimise the summed cross-entropy plus penalty · ‖W‖² / 2. The bias is not penalised."""
+        rows, basis = len(labels), self._basis
+        typical = min(_TYPICAL_CURVATURE, 1 / self.classes)
+        step = np.append(typical * self._variances + penalty / rows, typical)[:, None] ** -0.5
+
+        size = max(self.classes, _BLOCK_VALUES // max(features.shape[1], self.classes))
+        blocks = [(features[part], labels[part]) for part in _slices(rows, size)]
+
+        def weights(rotated: NDArray[Any]) -> Weights:
+            return np.vstack([basis @ rotated[:-1].astype(np.float32), rotated[-1]])
+
+        def objective(point: NDArray[Any]) -> tuple[float, NDArray[Any]]:
+            rotated = point.reshape(-1, self.classes) * step
+            run = threads.map if len(blocks) > 1 else map
+            found = run(partial(_loss_and_slopes, weights(rotated).astype(np.float32)), blocks)
+            loss, slope, of_bias = reduce(lambda sums, terms: (*map(add, sums, terms),), found)
+            gradient = (
+                np.vstack([(slope @ basis).T + penalty * rotated[:-1], of_bias]) * step / rows
+            )
+            ridge = penalty / 2 * np.square(rotated[:-1]).sum() / rows
+            return loss / rows + ridge, gradient.ravel()
+
+        first = np.zeros((len(step), self.classes))
+        if start is not None:
+            first = np.vstack([basis.T @ start[:-1].astype(np.float32), start[-1]]) / step
+        options = {"gtol": 1e-4, "ftol": 1e-7, "maxiter": 1000}
+        # NumPy and SciPy each bring a BLAS, and two sets of spinning threads starve each other.
+        # So a large problem is shared out by blocks of rows instead.
+        with _one_thread_each() as threads:
+            best = minimize(objective, first.ravel(), jac=True, method="L-BFGS-B", options=options)
+        return weights(best.x.reshape(-1, self.classes) * step)
+
+
+@contextmanager
+def _one_thread_each() -> Iterator[ThreadPoolExecutor]:
+    """A worker for each core, in which BLAS and torch start no threads of their own."""
+    # OpenMP's limit holds only in the thread that set it.
+    no_openmp = partial(_THREADS.limit, limits=1, user_api="openmp")
+    with _THREADS.limit(limits=1), ThreadPoolExecutor(cpu_count(), initializer=no_openmp) as pool:
+        yield pool
+
+
+def scaling(features: Floats) -> tuple[Floats, Floats]:
+    """The mean and deviation that standardise `features`."""
+    parts = np.array_split(features, 1 + features.size // _VALUES_AT_ONCE)
+    total = sum(as_float32(part).sum(0, dtype=np.float64) for part in parts)
+    mean = np.asarray(total / len(features), np.float32)
+    squares = sum(np.square(as_float32(part) - mean).sum(0, dtype=np.float64) for part in parts)
+    std = np.sqrt(squares / len(features)).astype(np.float32)
+    # A feature that barely varies is noise, and standardising must not blow it up.
+    return mean, np.maximum(std, _SMALLEST_RELATIVE_STD * std.mean() + 1e-12)
+
+
+def as_float32(features: Floats) -> Floats:
+    """torch converts half precision several times as fast as NumPy does."""
+    return features if features.dtype == np.float32 else torch.from_numpy(features).float().numpy()
+
+
+def fit_linear(
+    features: Floats,
+    labels: Answers,
+    classes: int,
+    seed: int,
+    groups: Labels | None = None,
+    scale: tuple[Any, Any] = (0, 1),
+) -> Weights:
+    """Fit with the penalty that gives the least cross-entropy on a fifth of these same rows.
+
+    The weights are for features that are standardised by `scale`, a mean and a deviation.
+    """
+    kept, held = hold_out(strata_of(labels), 0.2, seed, groups)
+    order, cut = np.append(kept, held), len(kept)
+    lazy, labels = Standardised(features, order, *scale), labels[order]
+    table = np.asarray(lazy) if features.size <= _MOST_COPIED else lazy
+    solver = LogisticSolver(table, classes)
+    if len(held) < _FEWEST_ROWS_TO_TUNE:
+        return solver.fit(table, labels, _UNTUNED_PENALTY)
+    least, chosen, warm = np.inf, _PENALTIES[0], None
+    for penalty in _PENALTIES:
+        weights = solver.fit(table[:cut], labels[:cut], penalty, warm)
+        parts = _slices(len(held), 1 + _BLOCK_VALUES // table.shape[1])
+        logits = [logits_of(weights, np.asarray(table[cut:][part])) for part in parts]
+        error, _ = _cross_entropy(np.concatenate(logits), labels[cut:])
+        if error > least:
+            break
+        least, chosen, warm = error, penalty, weights
+    return solver.fit(table, labels, chosen, warm)
+
+
+def logits_of(weights: Weights, features: Floats) -> Floats:
+    logits = features @ weights[:-1].astype(np.float32, copy=False)
+    logits += weights[-1].astype(np.float32)
+    return logits
+
+
+def predict(weights: Weights, features: Floats) -> Floats:
+    """The log-probability of each class."""
+    return log_softmax(logits_of(weights, features), axis=1)
+
+
+def _loss_and_slopes(weights: NDArray[Any], block: tuple[Table, Answers]) -> tuple[Any, ...]:
+    features, labels = np.asarray(block[0]), block[1]
+    loss, residual = _cross_entropy(logits_of(weights, features), labels)
+    return loss * len(labels), residual.T @ features, residual.sum(0, dtype=np.float64)
+
+
+def _cross_entropy(logits: Floats, labels: Answers) -> tuple[float, Floats]:
+    """Its mean over the rows, and the gradient of its sum. `logits` is overwritten."""
+    if labels.ndim == 2:
+        losses = np.logaddexp(0, np.where(labels, -logits, logits))
+        return float(losses.sum(dtype=np.float64) / len(labels)), expit(logits) - labels
+    rows = np.arange(len(labels))
+    logits -= logits.max(1, keepdims=True)
+    own, totals = logits[rows, labels], np.exp(logits, out=logits).sum(1, keepdims=True)
+    logits /= totals
+    logits[rows, labels] -= 1
+    return float((np.log(totals[:, 0], dtype=np.float64) - own).mean()), logits
+
+
+def _slices(count: int, size: int) -> list[slice]:
+    return [slice(start, start + size) for start in range(0, count, size)]

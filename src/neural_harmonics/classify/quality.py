@@ -1,0 +1,109 @@
+"""The figures that describe a classifier, from its predictions for images that it never saw."""
+
+from itertools import count
+from typing import Any
+
+import numpy as np
+from scipy.stats import rankdata
+
+from neural_harmonics.array_types import Mask, Matrix
+from neural_harmonics.classify.linear import Answers
+from neural_harmonics.classify.splits import Labels
+from neural_harmonics.classify.targets import Target
+from neural_harmonics.metrics.intervals import (
+    Interval,
+    binomial_interval,
+    mean_interval,
+    share_interval,
+)
+
+NOT_SCORED: dict[str, Any] = dict.fromkeys(
+    ["accuracy", "error", "r2", "per_class", "confusion", "auc", "random_labels_to_halve"]
+)
+
+_STRATA = 3
+# A chosen label stands for images that no other label does, so holding it out costs more than
+# holding out a random one. The interval allows for odds of being right that are this much higher.
+_ODDS_FOR_CHOICE = 2
+
+
+def describe(target: Target, outputs: Matrix, answers: Answers, groups: Labels) -> dict[str, Any]:
+    found: dict[str, Any] = NOT_SCORED | headline(target, outputs, answers, groups)
+    decided, size = target.decide(outputs), len(target.names)
+    if target.kind == "number":
+        return found | {"r2": float(1 - np.square(decided - answers).mean() / (answers.var() or 1))}
+    if target.kind == "classes":
+        cells = np.bincount(answers * size + decided, minlength=size**2)
+        found["confusion"] = cells.reshape(size, size).tolist()
+        answers, decided = (column[:, None] == np.arange(size) for column in (answers, decided))
+    found["per_class"] = per_class = {
+        name: _of_class(outputs[:, i], decided[:, i], answers[:, i], groups)
+        for i, name in enumerate(target.names)
+    }
+    areas = [each["auc"] for each in per_class.values() if each["auc"] is not None]
+    return found | {"auc": float(np.mean(areas)) if areas else None}
+
+
+def headline(
+    target: Target, outputs: Matrix, answers: Answers, groups: Labels
+) -> dict[str, Interval]:
+    values = target.measure(outputs, answers)
+    if target.kind != "number":
+        return {"accuracy": share_interval(values, groups)}
+    error = mean_interval(values, groups)
+    error["low"] = max(0, error["low"])
+    return {"error": error}
+
+
+def allowing_for_choice(
+    hits: Matrix, groups: Labels, is_chosen: Mask, confidences: Matrix, unlabelled: Matrix
+) -> Interval:
+    """The accuracy on all the images, from labels of which some were not drawn at random.
+
+    Each label is weighted by how common its confidence is among the `unlabelled` images'. If the
+    random labels alone give a narrower interval, that one is returned.
+    """
+    weights = np.ones(len(hits))
+    if len(unlabelled):
+        both = np.append(confidences, np.quantile(unlabelled, np.linspace(0, 1, len(hits))))
+        edges = np.quantile(both, np.arange(1, _STRATA) / _STRATA)
+        strata = np.searchsorted(edges, confidences)
+        sizes = np.bincount(strata, minlength=_STRATA)
+        totals = sizes + np.bincount(np.searchsorted(edges, unlabelled), minlength=_STRATA)
+        weights = totals[strata] / sizes[strata]
+    weights /= weights.sum()
+    worth = 1 / np.square(np.bincount(groups, weights)).sum()
+    found = binomial_interval(min(1, float(weights @ hits)), worth)
+    found["high"] *= _ODDS_FOR_CHOICE / (1 + (_ODDS_FOR_CHOICE - 1) * found["high"])
+    if is_chosen.all():
+        return found
+    return min(found, share_interval(hits[~is_chosen], groups[~is_chosen]), key=_width)
+
+
+def labels_to_halve(accuracy: Interval, random_labels: int, per_group: float = 1) -> int:
+    """How many more random labels would make the interval half as wide, to two figures."""
+    sizes = (int(float(f"{10 * 1.05**step:.2g}")) for step in count())
+    return next(
+        more
+        for more in sizes
+        if _width(binomial_interval(accuracy["value"], (random_labels + more) / per_group))
+        < _width(accuracy) / 2
+    )
+
+
+def _width(interval: Interval) -> float:
+    return interval["high"] - interval["low"]
+
+
+def _of_class(scores: Matrix, decided: Mask, is_member: Mask, groups: Labels) -> dict[str, Any]:
+    members, others = int(is_member.sum()), int((~is_member).sum())
+    found: dict[str, Any] = {"images": members, "auc": None}
+    for name, hits, among in [("recall", decided, is_member), ("precision", is_member, decided)]:
+        share = share_interval(hits[among].astype(float), groups[among]) if among.any() else None
+        found[name] = share and share["value"]
+        found[f"{name}_interval"] = share and [share["low"], share["high"]]
+    # Held out, a class's only label is scored by a classifier that never saw the class.
+    if others and len(np.unique(groups[is_member])) > 1:
+        wins = rankdata(scores)[is_member].sum() - members * (members + 1) / 2
+        found["auc"] = float(wins / (members * others))
+    return found

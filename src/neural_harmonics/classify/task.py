@@ -1,0 +1,133 @@
+"""Which labelled images train a probe and which test it, with no leak between the two."""
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from neural_harmonics.array_types import Floats
+from neural_harmonics.classify.linear import Answers
+from neural_harmonics.classify.splits import Labels, Rows, hold_out, linked, strata_of
+from neural_harmonics.classify.targets import Kind, Target, read_target
+from neural_harmonics.data.sources.tiles import parse_tile_id
+from neural_harmonics.errors import HarmonicsError
+from neural_harmonics.logs import logger
+from neural_harmonics.tables.numbers import Mark
+
+HELD_OUT_SHARE = 0.2
+
+_FEWEST_SCENES, _SHARE_COPIED = 5, 0.5
+
+
+class FeatureSets(NamedTuple):
+    """Each has the keys encoder and pixels, and perhaps untrained and against."""
+
+    training: dict[str, Floats]
+    testing: dict[str, Floats] | None = None
+
+
+class Example(NamedTuple):
+    """One labelled image. Those that share a `group`, a `file` or a `digest` belong together."""
+
+    label: str
+    id: str = ""
+    group: str | None = None
+    file: Hashable | None = None
+    digest: Hashable | None = None
+    is_chosen: bool = False
+
+
+@dataclass(frozen=True)
+class Task:
+    """Rows index a table of features: the training examples, then any test examples.
+
+    Attributes:
+        scenes: Each example's, where scenes are groups.
+        duplicates: Test images that are exact copies of a training image.
+        has_neighbours: Tiles of one scene may be on both sides of a split.
+        is_balanced: The classifier is to decide as if the classes were equally common.
+    """
+
+    target: Target
+    labels: Answers
+    groups: Labels
+    is_chosen: NDArray[np.bool_]
+    scenes: Sequence[str | None]
+    train: Rows
+    test: Rows
+    duplicates: int = 0
+    has_neighbours: bool = False
+    is_balanced: bool = False
+
+
+def make_task(
+    train: Sequence[Example],
+    test: Sequence[Example] | None,
+    seed: int,
+    kind: Kind | None = "classes",
+    decimal: Mark | None = None,
+) -> Task:
+    """Without `test`, whole groups are held out of `train`, if any class has two."""
+    examples = [*train, *(test or ())]
+    target, labels = read_target([e.label for e in examples], len(train), kind, decimal)
+    scenes = [tile[0] if (tile := parse_tile_id(e.id)) else None for e in examples]
+    is_by_scene = _has_enough_scenes(scenes[: len(train)], strata_of(labels)[: len(train)])
+    in_groups = scenes if is_by_scene else [None] * len(scenes)
+    copies = between_scenes([example.digest for example in examples], in_groups)
+    groups = linked([e.group for e in examples], [e.file for e in examples], copies, in_groups)
+    about = target, labels, groups, np.array([example.is_chosen for example in examples]), in_groups
+    if test is None:
+        held = hold_out(strata_of(labels), HELD_OUT_SHARE, seed, groups)
+        # A table's own groups may already keep each scene together.
+        tiles = {pair for pair in zip(scenes, groups, strict=True) if pair[0]}
+        return Task(*about, *held, 0, len(tiles) > len({scene for scene, _ in tiles}))
+    _require_whole_groups(train, test)
+    rows = np.split(np.arange(len(labels)), [len(train)])
+    is_shared = bool({*scenes[: len(train)]} & {*scenes[len(train) :]} - {None})
+    return Task(*about, rows[0], rows[1], _count_duplicates(train, test), is_shared)
+
+
+def between_scenes(
+    copies: Sequence[Hashable | None], scenes: Sequence[str | None]
+) -> list[Hashable | None]:
+    """Each row's set of copies, unless it is a tile of a scene that shares few with others.
+
+    One like tile of open sea does not make two scenes the same.
+    """
+    homes = Counter(copy for copy, _ in set(zip(copies, scenes, strict=True)) if copy is not None)
+    sizes = Counter(scenes)
+    shared = Counter(scene for copy, scene in zip(copies, scenes, strict=True) if homes[copy] > 1)
+    return [
+        None if scene and shared[scene] <= _SHARE_COPIED * sizes[scene] else copy
+        for copy, scene in zip(copies, scenes, strict=True)
+    ]
+
+
+def _has_enough_scenes(scenes: Sequence[str | None], strata: Labels) -> bool:
+    """Whether whole scenes can be held out, and most classes still be learned and tested."""
+    pairs = {pair for pair in zip(scenes, strata.tolist(), strict=True) if pair[0]}
+    counts = np.bincount([stratum for _, stratum in pairs], minlength=1)
+    return len({scene for scene, _ in pairs}) >= _FEWEST_SCENES and bool(np.median(counts) >= 2)
+
+
+def _require_whole_groups(train: Sequence[Example], test: Sequence[Example]) -> None:
+    shared = sorted({e.group for e in train if e.group} & {e.group for e in test if e.group})
+    if shared:
+        raise HarmonicsError(
+            f"The training and test sets share these groups: {', '.join(shared[:5])}"
+            f"{', …' * (len(shared) > 5)}.\nThat would flatter the score. Put each on one side."
+        )
+
+
+def _count_duplicates(train: Sequence[Example], test: Sequence[Example]) -> int:
+    seen = {example.digest: example.id for example in train if example.digest}
+    copies = [(example.id, seen[example.digest]) for example in test if example.digest in seen]
+    if copies:
+        logger.warning(
+            f"{len(copies):,} of the {len(test):,} test images are exact copies of training "
+            f"images, which flatters the score: {copies[0][0]} is {copies[0][1]}."
+        )
+    return len(copies)

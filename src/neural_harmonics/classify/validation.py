@@ -1,0 +1,134 @@
+"""Out-of-fold predictions, and the choice between completion and regression inside each fold."""
+
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Self
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from neural_harmonics.array_types import Floats, Matrix
+from neural_harmonics.classify.learners import Learner, Method
+from neural_harmonics.classify.linear import Weights, logits_of
+from neural_harmonics.classify.splits import Labels, Rows, assign_folds, hold_out, strata_of
+from neural_harmonics.classify.task import HELD_OUT_SHARE
+from neural_harmonics.metrics.intervals import standard_error
+from neural_harmonics.spectral.label_completion import inverse_temperature
+
+# Each fold leaves fewer labels to learn from, which matters most when they are scarce.
+_MOST_SCARCE = 200
+_FOLDS_AND_REPEATS = {True: (10, 3), False: (5, 1)}
+
+
+@dataclass(frozen=True)
+class Validated:
+    """The weights from all the labels, and predictions for labels that their maker never saw.
+
+    Attributes:
+        rows: The labelled images that were predicted.
+        outputs: The mean over the repeats, for each of them.
+        folds: 0 if the labels were many, so that one fifth was held out instead.
+        factor: What calibration multiplied the weights by.
+    """
+
+    method: Method
+    weights: Weights
+    rows: Rows
+    outputs: Matrix
+    folds: int
+    factor: float = 1.0
+
+    @classmethod
+    def of(cls, learner: Learner, has_test_set: bool = False) -> Self:
+        """With a test set, only what the choice and the calibration need is computed."""
+        everything, target = np.arange(len(learner.answers)), learner.target
+        if learner.has_few_labels:
+            return cls._across_folds(learner, has_test_set)
+        kept, held = hold_out(
+            strata_of(learner.answers), HELD_OUT_SHARE, learner.seed, learner.groups
+        )
+        held = held[:0] if has_test_set else held
+        final = learner.fit(everything)["regression"]
+        weights = learner.fit(kept)["regression"] if len(held) else final
+        outputs = target.activate(logits_of(weights, learner.features[held]))
+        return cls("regression", final, held, outputs, 0)
+
+    @classmethod
+    def _across_folds(cls, learner: Learner, has_test_set: bool) -> Self:
+        everything, target = np.arange(len(learner.answers)), learner.target
+        count, repeats = _FOLDS_AND_REPEATS[len(everything) <= _MOST_SCARCE]
+        fitted, strata = learner.fit(everything), strata_of(learner.answers)
+        method: Method = "completion" if learner.can_complete else "regression"
+        count = min(count, len(np.unique(learner.groups)))
+        # With one group to a class, every fold would lack the class that it is asked for.
+        if count < 3 or not len(hold_out(strata, HELD_OUT_SHARE, 0, learner.groups)[1]):
+            return cls(method, fitted[method], everything[:0], np.empty((0, len(target.names))), 0)
+
+        seeds = range(learner.seed, learner.seed + repeats)
+        with threadpool_limits(1):  # On problems this small, threads only wait for each other.
+            splits = [
+                _Folds(learner, assign_folds(strata, learner.groups, count, s)) for s in seeds
+            ]
+            logits = {m: np.stack([split.logits[m] for split in splits]) for m in fitted}
+            factors = {m: _calibration(learner, logits[m]) for m in fitted}
+            outputs = {m: target.activate(factors[m] * logits[m]) for m in fitted}
+            method = _choose(learner, logits, everything)
+            found = outputs[method]
+            if learner.can_complete and not has_test_set:
+                completes = np.stack([split.completes() for split in splits])[..., None]
+                found = np.where(completes, outputs["completion"], outputs["regression"])
+        factor = factors[method]
+        return cls(method, factor * fitted[method], everything, found.mean(0), count, factor)
+
+
+class _Folds:
+    """One division of the labels, with each method's out-of-fold logits."""
+
+    def __init__(self, learner: Learner, folds: Labels) -> None:
+        self._learner, self._folds, self._count = learner, folds, folds.max() + 1
+        self.logits: dict[Method, Floats] = {}
+        for fold in range(self._count):
+            self._predict(self.logits, folds == fold, learner.fit(np.flatnonzero(folds != fold)))
+
+    def completes(self) -> np.ndarray:
+        """For each row, whether cross-validation within the other folds chooses completion."""
+        folds = self._folds
+        inner: list[dict[Method, Floats]] = [{} for _ in range(self._count)]
+        # A fit without two folds is an inner fold for each of them.
+        for first, second in combinations(range(self._count), 2):
+            fitted = self._learner.fit(np.flatnonzero((folds != first) & (folds != second)))
+            self._predict(inner[first], folds == second, fitted)
+            self._predict(inner[second], folds == first, fitted)
+        choices = [
+            _choose(self._learner, {m: x[None] for m, x in found.items()}, folds != fold)
+            for fold, found in enumerate(inner)
+        ]
+        return (np.array(choices) == "completion")[folds]
+
+    def _predict(
+        self, into: dict[Method, Floats], mask: np.ndarray, fitted: dict[Method, Weights]
+    ) -> None:
+        features = self._learner.features[: len(mask)][mask]
+        for method, weights in fitted.items():
+            table = into.setdefault(method, np.zeros((len(mask), weights.shape[1]), np.float32))
+            table[mask] = logits_of(weights, features)
+
+
+def _choose(learner: Learner, logits: dict[Method, Floats], rows: np.ndarray) -> Method:
+    """Completion usually wins with few labels, so regression must lead by a standard error."""
+    if not learner.can_complete:
+        return "regression"
+    hits = {m: (x.argmax(-1) == learner.answers).mean(0)[rows] for m, x in logits.items()}
+    lead = hits["regression"] - hits["completion"]
+    is_clear = lead.mean() > standard_error(lead, learner.groups[rows])
+    return "regression" if is_clear else "completion"
+
+
+def _calibration(learner: Learner, logits: Floats) -> float:
+    """One repeat is enough for one number, and more would overstate how many labels there are."""
+    if learner.target.kind == "number":
+        return 1.0
+    if learner.target.kind == "classes":
+        return inverse_temperature(logits[0], learner.answers)
+    either = np.column_stack([np.zeros(logits[0].size), logits[0].ravel()])
+    return inverse_temperature(either, learner.answers.ravel().astype(np.intp))

@@ -1,1 +1,0 @@
-"""Choosing images for a person to look at."""

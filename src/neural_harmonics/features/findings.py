@@ -1,0 +1,130 @@
+"""What an audit finds in a set of images: near copies, outliers and doubtful labels."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from scipy.stats import median_abs_deviation
+from sklearn.preprocessing import normalize
+
+from neural_harmonics.array_types import Floats, Indices, Matrix
+from neural_harmonics.classify.doubts import doubt_labels
+from neural_harmonics.classify.linear import scaling
+from neural_harmonics.data.labels.tags import are_tags
+from neural_harmonics.data.sources.base import Texts
+from neural_harmonics.features.copies import near_copy_pairs
+from neural_harmonics.spectral.neighbours import NeighbourIndex
+
+_NEIGHBOURS = 8
+_MOST_SEARCHED_WHOLE, _COMPONENTS = 10_000, 128
+# An outlier is this many robust deviations above the typical score.
+_DEVIATIONS = 4
+_FEWEST_LABELS, _FEWEST_IN_A_CLASS = 20, 3
+_SURE_DOUBT = 0.8
+
+
+@dataclass(frozen=True)
+class Findings:
+    """Each array has a row for each image.
+
+    Attributes:
+        copies: The rows of each set of near copies, the largest first.
+        outlier_scores: 1 for a typical image.
+        nearest: An image's neighbours, nearest first.
+    """
+
+    copies: list[list[int]]
+    outlier_scores: Matrix
+    nearest: Indices
+
+    @classmethod
+    def of(cls, features: Floats, thumbnails: NDArray[Any], digests: NDArray[Any]) -> Self:
+        """An exact copy is one node with its original, or many would crowd out all neighbours."""
+        _, firsts, nodes = np.unique(digests, return_index=True, return_inverse=True)
+        pairs, scores = np.empty((0, 2), np.intp), np.ones(len(firsts))
+        nearest = np.empty((len(firsts), 0), np.intp)
+        if len(firsts) > 1:
+            distances, nearest = _neighbours(features[firsts])
+            pairs = near_copy_pairs(thumbnails, firsts, nearest)
+            # As for novelty: the distance to the neighbours, over the root of theirs.
+            spacings = distances.mean(1) + 0.01 * distances.mean() + 1e-12
+            scores = spacings / np.sqrt(spacings[nearest].mean(1))
+        edges = coo_array((np.ones(len(pairs)), tuple(pairs.T)), (len(firsts),) * 2)
+        sets = defaultdict(list)
+        for row, number in enumerate(connected_components(edges, directed=False)[1][nodes]):
+            sets[number].append(row)
+        copies = sorted((rows for rows in sets.values() if len(rows) > 1), key=len, reverse=True)
+        return cls(copies, (scores / np.median(scores))[nodes], firsts[nearest][nodes])
+
+    @property
+    def outliers(self) -> list[int]:
+        """Those that stand clear of the rest, the most unusual first."""
+        scores = self.outlier_scores
+        spread = median_abs_deviation(scores, scale="normal")
+        order = np.argsort(-scores, kind="stable")
+        return order[scores[order] > 1 + max(_DEVIATIONS * spread, 0.1)].tolist()
+
+
+@dataclass(frozen=True)
+class LabelFindings:
+    """For each image the doubt, or NaN if its label cannot be judged, and the likeliest class."""
+
+    doubts: Matrix
+    likely: Texts
+    suspects: list[int]
+
+    @classmethod
+    def of(cls, features: Floats, labels: Texts) -> Self | None:
+        """None unless there are enough labels, and they are classes."""
+        counts = Counter(filter(None, labels))
+        rows = [
+            row for row, label in enumerate(labels) if counts[label or ""] >= _FEWEST_IN_A_CLASS
+        ]
+        names, classes = np.unique([str(labels[row]) for row in rows], return_inverse=True)
+        if (
+            len(rows) < max(_FEWEST_LABELS, counts.total() / 2)
+            or len(names) < 2
+            or are_tags(counts)
+        ):
+            return None
+        found = doubt_labels(features[rows], classes)
+        doubts, likely = np.full(len(labels), np.nan), list[str | None]([None] * len(labels))
+        doubts[rows] = found.scores
+        for row, name in zip(rows, names[found.likeliest].tolist(), strict=True):
+            likely[row] = name
+        is_suspect = (found.likeliest != classes) & (found.scores > _SURE_DOUBT)
+        suspects = np.array(rows)[is_suspect]
+        return cls(doubts, likely, suspects[np.argsort(-doubts[suspects], kind="stable")].tolist())
+
+
+def spans(rows: Sequence[int], column: Texts) -> bool:
+    """Whether these images lie in several splits, or have several labels."""
+    return len({column[row] for row in rows} - {None}) > 1
+
+
+def directions(features: Floats, scale: tuple[Floats, Floats] | None = None) -> Floats:
+    """Standardised and of length 1, so that a dot product says how alike two images are."""
+    mean, std = scale or scaling(features)
+    centred = features - mean
+    centred /= std
+    return normalize(centred, copy=False)
+
+
+def _neighbours(features: Floats) -> tuple[Matrix, Indices]:
+    mean, std = scaling(features)
+    points = near = (features - mean) / std
+    if len(points) > _MOST_SEARCHED_WHOLE and points.shape[1] > _COMPONENTS:
+        sample = points[:: len(points) // _MOST_SEARCHED_WHOLE]
+        near = points @ np.linalg.eigh(sample.T @ sample)[1][:, -_COMPONENTS:]
+    rows = NeighbourIndex(near).nearest(near, min(_NEIGHBOURS + 1, len(near)))[1]
+    # An image is nearly always its own nearest, but it may tie with a near copy.
+    is_own = rows == np.arange(len(rows))[:, None]
+    rows = np.take_along_axis(rows, np.argsort(is_own, axis=1, kind="stable"), 1)[:, :-1]
+    # What makes an image unusual often lies outside the leading components.
+    distances = [np.linalg.norm(points - points[column], axis=1) for column in rows.T]
+    return np.column_stack(distances), rows

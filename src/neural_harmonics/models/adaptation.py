@@ -1,0 +1,194 @@
+"""Levelling a trained network for new images, with no gradients.
+
+One pass gives the summaries of each image and of one view of it. Each kind of view and each
+strength then costs only a solve, and the best of them is kept, unless none beats the network as is.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from neural_harmonics.array_types import Floats
+from neural_harmonics.augment.views import ViewMaker
+from neural_harmonics.classify.selection import Evidence, Labelled, select
+from neural_harmonics.classify.splits import Rows
+from neural_harmonics.data.cache import CachedImages
+from neural_harmonics.features.cache import FeatureCache
+from neural_harmonics.features.extraction import FeatureExtractor, TimeEstimate, batch_size_for
+from neural_harmonics.features.precision import Precision
+from neural_harmonics.logs import progress_bar, timed
+from neural_harmonics.metrics.graphs import Reference
+from neural_harmonics.models.backbones.levelled import LevelledNet, Summariser, choose_taps
+from neural_harmonics.models.encoder import Encoder
+from neural_harmonics.models.levelling import Moments, solve_levelling
+from neural_harmonics.runs.files import Record
+from neural_harmonics.spectral.ritz import Harmonics
+
+# More images than this cost time, and change the result little.
+MOST_IMAGES = 2048
+FEWEST_IMAGES = 12
+
+# Each is a share of the mean variance between views, so a lower one levels more strongly.
+_FLOORS = {"gentle": 4.0, "strong": 0.5}
+# Beside the median summary. One that barely varies is noise, and must not be blown up.
+_LEAST_STD = 0.1
+
+
+@dataclass(frozen=True)
+class Summaries:
+    """A network's summaries (n, d) of some images, and of one view of each.
+
+    Attributes:
+        kinds: For each kind of view, the rows that have a view of that kind.
+    """
+
+    summariser: Summariser
+    of_images: Tensor
+    of_views: Tensor
+    kinds: dict[str, Rows]
+
+    @classmethod
+    @timed("Summarising")
+    def compute(
+        cls,
+        encoder: Encoder,
+        images: CachedImages,
+        rows: Rows,
+        kinds: Mapping[str, ViewMaker],
+        precision: Precision | None,
+        rng: np.random.Generator,
+        cache: FeatureCache | None = None,
+    ) -> Self:
+        """The kinds of view take turns among `rows`, which should be in random order."""
+        network, config = encoder.eval().backbone, encoder.backbone_config
+        trial = encoder.to_unit(torch.from_numpy(images.pixels[rows[:2]]))
+        trial = encoder.standardise(encoder.resize(trial))
+        summariser = Summariser(network, config, choose_taps(network, config, trial))
+        with torch.no_grad():
+            width = summariser(trial).shape[1]
+        unchanged = LevelledNet(summariser, torch.eye(width, encoder.num_features)).eval()
+        reader = encoder.with_backbone(unchanged, unchanged.backbone_config())
+        extractor = FeatureExtractor(reader, precision=precision, cache=cache)
+        extractor.estimate = estimate = TimeEstimate(encoder)
+
+        shares = {name: np.arange(i, len(rows), len(kinds)) for i, name in enumerate(kinds)}
+        of_images, of_views = torch.empty(2, len(rows), width)
+        size, side, left = batch_size_for(encoder), encoder.preprocessing.size, 2 * len(rows)
+        with progress_bar() as bar:
+            counter = bar.add_task("Embedding images and views", total=len(rows))
+            for name, share in shares.items():
+                for part in np.split(share, range(size, len(share), size)):
+                    pixels = images.pixels[rows[part]]
+                    batch = encoder.to_unit(torch.from_numpy(pixels))
+                    views = kinds[name](batch, 1, side, rng)[0].cpu().numpy()
+                    of_images[part] = torch.tensor(extractor.summarise(pixels))
+                    of_views[part] = torch.tensor(extractor.summarise(views, are_views=True))
+                    estimate.log_once(left := left - 2 * len(part))
+                    bar.advance(counter, len(part))
+        return cls(summariser, of_images, of_views, shares)
+
+    def solve(self, kind: str, floor: float, read: Tensor) -> tuple[Tensor, Tensor]:
+        """As `solve_levelling`, but `read` (width, k) acts on the network's own features."""
+        # The maps of different depths have unrelated scales.
+        std = self.of_images.std(0)
+        std = std.clamp_min(_LEAST_STD * std.median()).clamp_min(1e-3 * std.max() + 1e-12)
+        viewed = self.kinds[kind]
+        order = np.concatenate([viewed, np.setdiff1d(np.arange(len(self.of_images)), viewed)])
+        moments, width = Moments(), len(read)
+        moments.add(self.of_images[order] / std, self.of_views[viewed] / std)
+        read = std[:, None] * (torch.eye(len(std), width) @ read)
+        matrix, read = solve_levelling(moments, width, read, floor)
+        return matrix / std[:, None], read
+
+
+class Candidate(NamedTuple):
+    """A way to make features from summaries. That of the network as it is has no `strength`.
+
+    Attributes:
+        read: From those features to the outputs of the projector's first layer.
+    """
+
+    views: str
+    strength: str | None
+    matrix: Tensor
+    read: Tensor
+
+
+@dataclass(frozen=True)
+class Adaptation:
+    """The candidates, of which the first changes nothing, and the choice among them."""
+
+    summaries: Summaries
+    candidates: list[Candidate]
+    evidence: list[Evidence]
+    choice: int
+    labelled: int
+
+    @classmethod
+    @timed("Solving and choosing")
+    def solve(
+        cls,
+        encoder: Encoder,
+        summaries: Summaries,
+        labelled: Labelled,
+        seed: int,
+        reference: Reference | None = None,
+    ) -> Self:
+        width, first = encoder.num_features, _first_layer(encoder)
+        read = torch.empty(width, 0) if first is None else first.weight.detach().T.cpu()
+        own = torch.eye(summaries.of_images.shape[1], width)
+        candidates = [Candidate(next(iter(summaries.kinds)), None, own, read)]
+        for kind in summaries.kinds:
+            for strength, floor in _FLOORS.items():
+                candidates.append(Candidate(kind, strength, *summaries.solve(kind, floor, read)))
+        features = [(summaries.of_images @ each.matrix).numpy() for each in candidates]
+        choice, evidence = select(features, labelled, seed, reference)
+        return cls(summaries, candidates, evidence, choice, len(labelled.rows))
+
+    @property
+    def chosen(self) -> Candidate:
+        return self.candidates[self.choice]
+
+    @torch.no_grad()
+    def apply(self, encoder: Encoder) -> None:
+        """Level the encoder in place. Its projector's outputs stay as they were."""
+        if self.choice:
+            backbone = LevelledNet(self.summaries.summariser, self.chosen.matrix)
+            encoder.backbone = backbone.to(encoder.device).eval()
+            encoder.backbone_config = backbone.backbone_config()
+            if first := _first_layer(encoder):
+                first.weight.copy_(self.chosen.read.T)
+
+    def harmonics(self) -> Harmonics:
+        """Of the chosen features, on the graph that joins each image to its view."""
+        summaries, rows = self.summaries, self.summaries.kinds[self.chosen.views]
+        both = torch.stack([summaries.of_images[rows], summaries.of_views[rows]])
+        pairs = (both @ self.chosen.matrix).numpy()
+        return Harmonics.fit(*np.split(pairs, [3 * len(rows) // 4], axis=1))
+
+    def outputs(self, count: int) -> list[Floats]:
+        """The features of the first images, before and after."""
+        first = self.summaries.of_images[None, :count]
+        return [(first @ each.matrix).numpy() for each in (self.candidates[0], self.chosen)]
+
+    def to_record(self) -> Record:
+        tried = [
+            {"views": each.views if each.strength else None, "strength": each.strength}
+            | found._asdict()
+            for each, found in zip(self.candidates, self.evidence, strict=True)
+        ]
+        counts = {"images": len(self.summaries.of_images), "labelled": self.labelled}
+        return {**counts, "candidates": tried, "choice": self.choice}
+
+
+def distinct_rows(images: CachedImages, rng: np.random.Generator) -> Rows:
+    """In random order. Copies would pass for clusters, and would be tested on each other."""
+    return rng.permutation(np.unique(images.index.digests, return_index=True)[1])
+
+
+def _first_layer(encoder: Encoder) -> nn.Linear | None:
+    return next((layer for layer in encoder.projector if isinstance(layer, nn.Linear)), None)

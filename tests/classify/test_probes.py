@@ -1,0 +1,88 @@
+import numpy as np
+import pytest
+from sklearn.linear_model import LogisticRegression
+
+from neural_harmonics.classify import linear, nearest
+from neural_harmonics.classify.comparison import compare
+from neural_harmonics.classify.linear import LogisticSolver, fit_linear, predict
+from neural_harmonics.classify.probes import score_features
+from neural_harmonics.classify.task import Example, FeatureSets, make_task
+
+
+def blobs(rng, rows, width, classes, separation=0.5):
+    labels = np.arange(rows) % classes
+    points = separation * rng.normal(size=(classes, width))[labels] + rng.normal(size=(rows, width))
+    return (points @ rng.normal(size=(width, width)) / width**0.5).astype(np.float32), labels
+
+
+@pytest.mark.parametrize(("rows", "width"), [(300, 12), (20, 60)])
+@pytest.mark.parametrize("penalty", [0.5, 30])
+def test_linear_probe_finds_scikit_learns_optimum(rng, rows, width, penalty):
+    features, labels = blobs(rng, 2 * rows, width, 4)
+    train, known = features[:rows], labels[:rows]
+    weights = LogisticSolver(train, 4).fit(train, known, penalty)
+    reference = LogisticRegression(C=1 / penalty, tol=1e-10, max_iter=10_000)
+    expected = reference.fit(train.astype(float), known).predict_proba(features)
+    np.testing.assert_allclose(np.exp(predict(weights, features)), expected, atol=5e-3)
+
+
+def test_the_penalty_grows_when_labels_are_noise(rng):
+    features, labels = blobs(rng, 300, 100, 3, separation=0)
+    confidence = np.exp(predict(fit_linear(features, labels, 3, seed=0), features)).max(1)
+    assert confidence.mean() < 0.45
+
+
+def test_knn_is_a_vote_of_ten_by_cosine(rng):
+    features, labels = blobs(rng, 500, 6, 3)
+    features *= rng.uniform(0.1, 10, (500, 1)).astype(np.float32)
+    unit = features / np.linalg.norm(features, axis=1, keepdims=True)
+    nearest = np.argsort(-unit[300:] @ unit[:300].T)[:, :10]
+    votes = np.array([np.bincount(labels[row]).argmax() for row in nearest])
+    scores = score_features(features[:300], labels[:300], features[300:], labels[300:], seed=0)
+    assert scores["knn"]["top1"] == np.mean(votes == labels[300:])
+    assert [few["per_class"] for few in scores["few_labels"]] == [1, 10]
+    assert scores["few_labels"][0]["knn"]["std"] > 0
+
+
+def test_test_rows_do_not_shape_the_probe(rng):
+    features, labels = blobs(rng, 400, 6, 2)
+
+    def right(rows):
+        scores = score_features(features[:200], labels[:200], features[rows], labels[rows], seed=0)
+        return round(scores["linear"]["top1"] * len(rows))
+
+    features[300:] += 50
+    assert right(np.arange(200, 400)) == right(np.arange(200, 300)) + right(np.arange(300, 400))
+
+
+def test_six_labels_of_two_classes():
+    task = make_task([*map(Example, "aaabbb")], [*map(Example, "aaab")], seed=0)
+    apart = np.eye(2, dtype=np.float32)[task.labels]
+    scores = compare(
+        task, FeatureSets(*({"encoder": x, "blank": 0 * x} for x in (apart[:6], apart[6:]))), seed=0
+    )
+    assert scores["knn"] == {"top1": 1, "balanced": 1, "k": 3}
+    assert scores["linear"] == {"top1": 1, "balanced": 1}
+    assert scores["majority"] == 0.75
+    assert scores["baselines"]["blank"]["linear"]["balanced"] == 0.5
+
+
+@pytest.mark.parametrize("has_bfloat16", [True, False])
+def test_many_neighbours_are_found_under_a_large_common_mean(rng, monkeypatch, has_bfloat16):
+    monkeypatch.setattr(nearest, "has_bfloat16", lambda _: has_bfloat16)
+    points = (20 + rng.normal(size=(9100, 16))).astype(np.float32)
+    unit = points / np.linalg.norm(points.astype(float), axis=1, keepdims=True)
+    expected = np.argsort(-unit[:100] @ unit[100:].T)[:, :10]
+    found = nearest.nearest_by_cosine(points[100:], points[:100], 10)
+    assert np.mean([np.isin(*pair) for pair in zip(expected, found, strict=True)]) > 0.995
+
+
+def test_a_table_too_large_to_copy_gives_the_same_weights(rng, monkeypatch):
+    features, labels = blobs(rng, 300, 12, 3)
+    half = features.astype(np.float16)
+    copied = fit_linear(half, labels, 3, 0, scale=linear.scaling(half))
+    monkeypatch.setattr(linear, "_MOST_COPIED", 0)
+    monkeypatch.setattr(linear, "_BLOCK_VALUES", 500)
+    np.testing.assert_allclose(
+        fit_linear(half, labels, 3, 0, scale=linear.scaling(half)), copied, atol=1e-3
+    )
