@@ -66,7 +66,7 @@ def cuda_tests(job: Job) -> None:
             if report.when == "call" or not report.passed:
                 job.record(test=report.nodeid, result=report.outcome)
 
-    tests = ROOT / ("tests/training/test_trainer.py" if job.small else "tests")
+    tests = ROOT / ("tests/training/test_stepper.py" if job.small else "tests")
     sys.exit(pytest.main([str(tests), "-v", "-m", "cuda"], [Recorder()]))
 
 

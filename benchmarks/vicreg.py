@@ -22,7 +22,8 @@ from neural_harmonics.hardware import tuned_for_throughput
 from neural_harmonics.training.checkpoint.resuming import Request
 from neural_harmonics.training.config.merging import gather_options
 from neural_harmonics.training.config.options import TrainOptions
-from neural_harmonics.training.trainer import Trainer
+from neural_harmonics.training.setup import Setup
+from neural_harmonics.training.stepper import Stepper
 
 TRUST, DECAY = 0.02, 1e-4
 TERMS = ("invariance", "variance", "covariance")
@@ -65,19 +66,19 @@ def main() -> None:
     chosen = {"epochs": given.epochs, "backbone": given.backbone, "precision": "float32"}
     options = gather_options(None, {"recipe": "cifar10", "method": "vicreg", **chosen})
     with tempfile.TemporaryDirectory() as run:
-        trainer = Trainer(given.train, Path(run), Request(TrainOptions(**options), {}))
-    trainer.calibrate()
-    trainer.prepare_steps()
-    config, reference = trainer.config, Reference(trainer.encoder, not given.unclipped)
-    schedule, gaps = config.budget.progress(trainer.loader.steps_per_epoch, 0), []
+        setup = Setup(given.train, Path(run), Request(TrainOptions(**options), {}))
+    setup.calibrator.calibrate()
+    stepper = Stepper(setup)
+    config, reference = setup.config, Reference(setup.encoder, not given.unclipped)
+    schedule, gaps = config.budget.progress(setup.loader.steps_per_epoch, 0), []
 
     print(f"| Step | Rate | {' | '.join(f'{name}: ours, theirs' for name in TERMS)} |")
     print("|---|---|---|---|---|")
-    with tuned_for_throughput(trainer.device):
+    with tuned_for_throughput(setup.device):
         for step, progress in enumerate(islice(schedule, given.steps)):
-            rate = trainer.schedule.rate(config.learning_rate, progress)
-            theirs = reference.step(trainer.views(step, progress)[0], rate)
-            terms = trainer.train_step(step, progress)
+            rate = stepper.schedule.rate(config.learning_rate, progress)
+            theirs = reference.step(stepper.views(step, progress)[0], rate)
+            terms = stepper.train_step(step, progress)
             ours = [terms[name].item() for name in TERMS]
             gaps.append(np.abs(np.divide(ours, theirs) - 1))
             if step < 10 or step % 10 == 9:

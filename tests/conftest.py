@@ -17,7 +17,7 @@ import neural_harmonics as nh
 from neural_harmonics.features.precision import CheckedForward
 from neural_harmonics.files import cache_root
 from neural_harmonics.models.backbones.compact import design_stack
-from neural_harmonics.training.trainer import Trainer
+from neural_harmonics.training.stepper import Stepper
 
 
 def pytest_addoption(parser):
@@ -70,13 +70,13 @@ def clock(monkeypatch):
 @pytest.fixture
 def during(monkeypatch):
     """Make something happen in one step, once."""
-    train_step, events = Trainer.train_step, {}
+    train_step, events = Stepper.train_step, {}
 
     def eventful(self, step, progress):
         events.pop(step, lambda: None)()
         return train_step(self, step, progress)
 
-    monkeypatch.setattr(Trainer, "train_step", eventful)
+    monkeypatch.setattr(Stepper, "train_step", eventful)
     return events.__setitem__
 
 

@@ -10,7 +10,7 @@ from neural_harmonics import cli
 from neural_harmonics.methods import METHODS
 from neural_harmonics.paper import summaries
 from neural_harmonics.paper.scales import SCALES
-from neural_harmonics.training.trainer import Trainer
+from neural_harmonics.training.stepper import Stepper
 
 pytestmark = pytest.mark.usefixtures("no_report", "narrow_network")
 
@@ -28,16 +28,16 @@ def test_figure1_prints_the_crossing(flags, epoch, tmp_path, capsys):
 def test_a_sweep_resumes_and_its_experiments_share_runs(colours, tmp_path, monkeypatch, capsys):
     (config := tmp_path / "tiny.yaml").write_text("steps: 2\nimage_size: 8\nprojector: [16, 8]")
     options = {"data": colours, "config": config, "seeds": 1, "methods": "RQMin", "device": "cpu"}
-    train_step, taken = Trainer.train_step, []
+    train_step, taken = Stepper.train_step, []
 
     def counted(self, step, progress):
         if progress < 1:  # The estimate times its steps at the very end of the schedule.
-            taken.append((len(self.config.projector), self.config.seed, step))
+            taken.append((len(self.setup.config.projector), self.setup.config.seed, step))
         if taken[-1:] == [(2, 0, 0)] and progress < 1:
             signal.raise_signal(signal.SIGTERM)
         return train_step(self, step, progress)
 
-    monkeypatch.setattr(Trainer, "train_step", counted)
+    monkeypatch.setattr(Stepper, "train_step", counted)
     assert nh.reproduce("figure2", tmp_path, estimate=True, **options)["estimated_seconds"] > 0
     assert not (tmp_path / "runs").exists()
     with pytest.raises(SystemExit):

@@ -14,7 +14,8 @@ import neural_harmonics as nh
 from neural_harmonics.hardware import Speed
 from neural_harmonics.methods import METHODS
 from neural_harmonics.models.storage import load_untrained
-from neural_harmonics.training import trainer
+from neural_harmonics.training import calibration, finishing, setup
+from neural_harmonics.training.stepper import Stepper
 
 pytestmark = pytest.mark.usefixtures("no_report")
 
@@ -143,9 +144,10 @@ def test_a_budget_in_minutes_is_used_up_and_not_overrun(
         original = getattr(owner, name)
         monkeypatch.setattr(owner, name, slowed)
 
-    takes(decoding, trainer, "decode_for_training")
-    takes(4, trainer, "fit_batch_norm")
-    takes(10, trainer.Trainer, "train_step")
+    takes(decoding, setup, "decode_for_training")
+    takes(4, calibration, "fit_batch_norm")
+    takes(4, finishing, "fit_batch_norm")
+    takes(10, Stepper, "train_step")
     monkeypatch.setattr(Speed, "measure", lambda *_: Speed(1e12))
     start, backbone = clock.now, nn.Conv2d(3, 4, 3)
     nh.train(pixels, tmp_path, minutes=5, backbone=backbone, batch_size=4, device="cpu")

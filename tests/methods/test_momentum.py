@@ -15,7 +15,8 @@ from neural_harmonics.methods.byol import byol
 from neural_harmonics.methods.dino import dino
 from neural_harmonics.training.checkpoint.resuming import Request
 from neural_harmonics.training.config.options import CustomParts, TrainOptions
-from neural_harmonics.training.trainer import Trainer
+from neural_harmonics.training.setup import Setup
+from neural_harmonics.training.stepper import Stepper
 
 
 def prepared(pixels, run, method, **loss):
@@ -24,9 +25,7 @@ def prepared(pixels, run, method, **loss):
     )
     torch.manual_seed(0)
     backbone = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU())
-    trainer = Trainer(pixels, run, Request(options, {}), CustomParts(backbone=backbone))
-    trainer.prepare_steps()
-    return trainer
+    return Stepper(Setup(pixels, run, Request(options, {}), CustomParts(backbone=backbone)))
 
 
 @pytest.mark.parametrize("standardise", [False, True])
@@ -56,13 +55,13 @@ def test_dino_is_the_cross_entropy_to_each_other_whole_views_choice(local, rng):
 
 @pytest.mark.parametrize("method", ["byol", "dino"])
 def test_the_teacher_is_a_moving_average_whose_momentum_rises_to_one(method, pixels, tmp_path):
-    trainer = prepared(pixels, tmp_path, method, momentum=0.6)
-    state = trainer.method.state_dict()
-    pairs = {f"teacher.{n}": f"encoder.{n}" for n, _ in trainer.encoder.named_parameters()}
+    stepper = prepared(pixels, tmp_path, method, momentum=0.6)
+    state = stepper.method.state_dict()
+    pairs = {f"teacher.{n}": f"encoder.{n}" for n, _ in stepper.setup.encoder.named_parameters()}
     pairs |= {"teacher_prototypes": "prototypes"} if method == "dino" else {}
     expected = {follower: state[leader].clone() for follower, leader in pairs.items()}
     for step, progress in enumerate([0.1, 0.4, 0.7, 1.0]):
-        trainer.train_step(step, progress)
+        stepper.train_step(step, progress)
         momentum = 1 - (1 - 0.6) * (math.cos(math.pi * progress) + 1) / 2
         for follower, leader in pairs.items():
             expected[follower] = momentum * expected[follower] + (1 - momentum) * state[leader]
@@ -71,21 +70,21 @@ def test_the_teacher_is_a_moving_average_whose_momentum_rises_to_one(method, pix
 
 
 def test_dino_centres_the_teacher_by_the_average_of_earlier_batches(pixels, tmp_path):
-    trainer, centre = prepared(pixels, tmp_path, "dino", prototypes=7), 0
+    stepper, centre = prepared(pixels, tmp_path, "dino", prototypes=7), 0
     for step in range(3):
         with torch.no_grad():
-            outputs = copy.deepcopy(trainer.method)(trainer.views(step, 0.5))
+            outputs = copy.deepcopy(stepper.method)(stepper.views(step, 0.5))
         expected = dino(outputs["views"], outputs["targets"] - centre)
-        torch.testing.assert_close(trainer.train_step(step, 0.5)["loss"], expected)
+        torch.testing.assert_close(stepper.train_step(step, 0.5)["loss"], expected)
         centre = 0.9 * centre + 0.1 * outputs["targets"].flatten(0, 1).mean(0)
-    torch.testing.assert_close(trainer.method.centre, centre)
+    torch.testing.assert_close(stepper.method.centre, centre)
 
 
 def test_only_dinos_student_sees_the_local_views(pixels, tmp_path):
-    trainer, seen = prepared(pixels, tmp_path, "dino", local_views=3), []
-    for network in (trainer.encoder, trainer.method.teacher):
+    stepper, seen = prepared(pixels, tmp_path, "dino", local_views=3), []
+    for network in (stepper.setup.encoder, stepper.method.teacher):
         network.register_forward_pre_hook(lambda _, given: seen.append(given[0].shape[::2]))
-    trainer.train_step(0, 0.5)
+    stepper.train_step(0, 0.5)
     assert seen == [(16, 16), (24, 8), (16, 16)]
 
 

@@ -12,12 +12,13 @@ from torch import nn
 
 import neural_harmonics as nh
 from neural_harmonics import cli
+from neural_harmonics.display import page
 from neural_harmonics.distributed import process_group
 from neural_harmonics.methods import METHODS
-from neural_harmonics.training import trainer as trainer_module
 from neural_harmonics.training.checkpoint.resuming import Request
 from neural_harmonics.training.config.options import CustomParts, TrainOptions
-from neural_harmonics.training.trainer import Trainer
+from neural_harmonics.training.setup import Setup
+from neural_harmonics.training.stepper import Stepper
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (40, 12, 12, 3), dtype=np.uint8)
 
@@ -47,11 +48,10 @@ def gradients(folder, device, teacher):
                 Request(replace(options, **kind), {}),
                 CustomParts(backbone=backbone(0)),
             )
-            trainer = Trainer(IMAGES, folder, request, custom, distributed)
-            trainer.targets = distributed.on_main(trainer.consult_teacher)
-            trainer.prepare_steps()
-            found[name] = trainer.update.backward(trainer.views(1, 1.0)) | {
-                key: p.grad for key, p in trainer.method.named_parameters() if p.requires_grad
+            setup = Setup(IMAGES, folder, request, custom, distributed)
+            stepper = Stepper(setup, distributed.on_main(setup.consult_teacher))
+            found[name] = stepper.update.backward(stepper.views(1, 1.0)) | {
+                key: p.grad for key, p in stepper.method.named_parameters() if p.requires_grad
             }
     torch.save(found, folder / f"{rank()} of {distributed.world_size}.pt")
 
@@ -59,14 +59,15 @@ def gradients(folder, device, teacher):
 def train(folder, upset=None, by_rank=None, **options):
     """`upset` is (rank, what, when): something that befalls one process, at a step or a save."""
     who, what, when = upset or (None, None, None)
-    network, train_step, write, saves = backbone(0.1), Trainer.train_step, Path.write_bytes, []
+    network, train_step, write, saves = backbone(0.1), Stepper.train_step, Path.write_bytes, []
 
     def eventful_step(self, step, progress):
         befalls = (rank(), step) == (who, when)
         if befalls and what in ("SIGKILL", "SIGTERM"):
             signal.raise_signal(signal.Signals[what])
         if befalls and what == "NaN":
-            with self.encoder.backbone[0].register_forward_hook(lambda *call: call[2] * torch.nan):
+            layer = self.setup.encoder.backbone[0]
+            with layer.register_forward_hook(lambda *call: call[2] * torch.nan):
                 return train_step(self, step, progress)
         (folder / f"step of {rank()}").write_text(str(step))
         return train_step(self, step, progress)
@@ -78,8 +79,8 @@ def train(folder, upset=None, by_rank=None, **options):
             signal.raise_signal(signal.SIGKILL)
         return write(path, content)
 
-    trainer_module.write_report = lambda *_: None  # It would take longer than the run.
-    Trainer.train_step, Path.write_bytes = eventful_step, eventful_write
+    page.write_report = lambda *_: None  # It would take longer than the run.
+    Stepper.train_step, Path.write_bytes = eventful_step, eventful_write
     usual = {"batch_size": 8, "projector": [16, 8], "optimizer": "muon", "checkpoint_minutes": 0}
     options = {"data": IMAGES, **usual, **options, **(by_rank or {}).get(rank(), {})}
     encoder = nh.train(out=folder / "run", backbone=network, resume=True, device="cpu", **options)

@@ -13,7 +13,8 @@ from torch import nn
 
 import neural_harmonics as nh
 from neural_harmonics.models.storage import load_untrained
-from neural_harmonics.training.trainer import Trainer
+from neural_harmonics.training.calibration import Calibrator
+from neural_harmonics.training.stepper import Stepper
 
 pytestmark = pytest.mark.usefixtures("no_report")
 
@@ -52,15 +53,15 @@ def test_step_0_is_the_published_model_and_the_head_warms_up_first(
     scale = {"mean": MEAN.flatten().tolist(), "std": STD.flatten().tolist()}
     published.pretrained_cfg = {**published.pretrained_cfg, **scale}
     save_for_hf(published, tmp_path / "hub", safe_serialization=True)
-    train_step, moved = Trainer.train_step, []
+    train_step, moved = Stepper.train_step, []
 
     def watched(self, step, progress):
-        parts = (self.encoder.backbone.bn1.bias, self.encoder.projector[0].weight)
+        parts = (self.setup.encoder.backbone.bn1.bias, self.setup.encoder.projector[0].weight)
         before, terms = [part.clone() for part in parts], train_step(self, step, progress)
         moved.append([not torch.equal(*pair) for pair in zip(parts, before, strict=True)])
         return terms
 
-    monkeypatch.setattr(Trainer, "train_step", watched)
+    monkeypatch.setattr(Stepper, "train_step", watched)
     found = at_step_0(pixels, tmp_path / "run", init=tmp_path / "hub", steps=20)
     np.testing.assert_allclose(found, features(published, (unit(pixels) - MEAN) / STD), 1e-4, 1e-4)
     assert moved == [[False, True]] * 2 + [[True, True]] * 18
@@ -224,13 +225,13 @@ def test_a_config_from_before_last_blocks_still_trains_the_whole_network(
 def test_levelling_a_trained_transformer_leaves_its_projectors_outputs(
     vit_folder, stripes, tmp_path, monkeypatch
 ):
-    level, images, outputs = Trainer.level, stripes["images"], []
+    level, images, outputs = Calibrator.level, stripes["images"], []
 
-    def watched(self):
+    def watched(self, *arguments):
         outputs.append([self.encoder.embed(images, layer=n) for n in ("backbone", "projector")])
-        level(self)
+        level(self, *arguments)
 
-    monkeypatch.setattr(Trainer, "level", watched)
+    monkeypatch.setattr(Calibrator, "level", watched)
     monkeypatch.setattr("neural_harmonics.models.adaptation.select", lambda *_: (-1, []))
     nh.train(images, tmp_path, init=vit_folder, **QUICK | {"steps": 20, "precision": "float32"})
     encoder, ((features, projected),) = nh.load(tmp_path), outputs

@@ -20,8 +20,9 @@ from neural_harmonics.runs.files import read_config
 from neural_harmonics.training import teacher as teacher_module
 from neural_harmonics.training.checkpoint.resuming import Request
 from neural_harmonics.training.config.options import TrainOptions
+from neural_harmonics.training.setup import Setup
+from neural_harmonics.training.stepper import Stepper
 from neural_harmonics.training.teacher import Targets
-from neural_harmonics.training.trainer import Trainer
 
 pytestmark = pytest.mark.usefixtures("no_report", "narrow_network", "without_bfloat16")
 
@@ -31,7 +32,7 @@ UNCHANGED = {"crop_area": 1, "horizontal_flip": 0, "jitter": 0, "grey": 0}
 
 def prepared(data, teacher, folder, **options):
     options = TrainOptions(teacher=str(teacher), **{**SHORT, **options})
-    return Trainer(data, folder / "run", Request(options, {}))
+    return Setup(data, folder / "run", Request(options, {}))
 
 
 def centred(features):
@@ -55,17 +56,16 @@ def test_the_teacher_sees_the_files_as_embed_would(fit, timm_folder, save_image,
     pages = {"save_all": True, "append_images": [*map(Image.fromarray, pictures[10:])]}
     save_image(tmp_path / "data" / "9.tif", pictures[9], **pages)
 
-    trainer = prepared(tmp_path / "data", timm_folder, tmp_path, fit=fit, stack="images")
+    setup = prepared(tmp_path / "data", timm_folder, tmp_path, fit=fit, stack="images")
     expected = centred(nh.load(timm_folder, fit=fit).embed(pictures))
-    np.testing.assert_allclose(trainer.consult_teacher()[np.arange(12)], expected, atol=2e-3)
+    np.testing.assert_allclose(setup.consult_teacher()[np.arange(12)], expected, atol=2e-3)
 
 
 def test_each_view_is_given_the_target_of_its_own_image(many, vit_folder, tmp_path):
-    trainer = prepared(many, vit_folder, tmp_path, steps=1, augment=UNCHANGED)
-    trainer.targets = targets = trainer.consult_teacher()
-    trainer.prepare_steps()
+    setup = prepared(many, vit_folder, tmp_path, steps=1, augment=UNCHANGED)
+    stepper = Stepper(setup, targets := setup.consult_teacher())
     assert len(targets.rows) < len(many) / 2
-    views, given = trainer.views(3, 1.0)
+    views, given = stepper.views(3, 1.0)
     for view, target in zip(views[1], given, strict=True):
         row = np.abs(many - 255 * view.permute(1, 2, 0).numpy()).sum((1, 2, 3)).argmin()
         stored = targets.features[targets.rows == row].sum(0)
@@ -139,8 +139,8 @@ def test_the_teacher_stops_at_its_share_of_the_minutes(
 
     monkeypatch.setattr(FeatureExtractor, "embed_batch", slowly)
     monkeypatch.setattr(teacher_module, "batch_size_for", lambda _: 20)
-    trainer = prepared(many, vit_folder, tmp_path, steps=None, minutes=1)
-    assert len(set(trainer.consult_teacher().rows)) == 180
+    setup = prepared(many, vit_folder, tmp_path, steps=None, minutes=1)
+    assert len(set(setup.consult_teacher().rows)) == 180
     assert "Give the run a longer budget" in capsys.readouterr().err
 
 
@@ -152,8 +152,8 @@ def test_a_short_budget_shrinks_the_teachers_images_to_whole_patches(
 ):
     monkeypatch.setattr(extraction, "_REDUCED_SIZE", 20)
     monkeypatch.setattr(extraction, "_FEWEST_PATCHES", 2)
-    trainer = prepared(many, vit_folder, tmp_path, **{"steps": 1, **options})
-    assert trainer.config.teacher_size == trainer.teacher.encoder.preprocessing.size == size
+    setup = prepared(many, vit_folder, tmp_path, **{"steps": 1, **options})
+    assert setup.config.teacher_size == setup.teacher.encoder.preprocessing.size == size
 
 
 def test_the_command_says_what_it_did_and_its_config_trains_again(

@@ -24,6 +24,7 @@ from neural_harmonics.training.checkpoint.resuming import reconcile
 from neural_harmonics.training.config.merging import gather_options
 from neural_harmonics.training.config.options import CustomParts, TrainOptions
 from neural_harmonics.training.failures import translate_errors
+from neural_harmonics.training.setup import Setup
 from neural_harmonics.training.trainer import Trainer
 
 
@@ -96,18 +97,18 @@ def train(
         # Training seeds torch's global generators, and leaves the caller's state as it was.
         with fork_rng(device):
             with translate_errors(run, request.options):
-                trainer = Trainer(data, run, request, custom, distributed)
+                setup = Setup(data, run, request, custom, distributed)
             if request.checkpoint and request.checkpoint.finished:
                 logger.info(f"{run} is finished, so there is nothing to resume.")
                 return request.checkpoint.encoder.build(run, custom.backbone).to(device)
-            with translate_errors(run, trainer.config), tuned_for_throughput(device):
-                trainer.train(folder, started)
+            with translate_errors(run, setup.config), tuned_for_throughput(device):
+                Trainer(setup, folder).train(started)
         if distributed.world_size > 1:
             # Only the main process has levelled its encoder, so the others take a copy of it.
-            state = distributed.on_main(lambda: EncoderState.of(trainer.encoder))
+            state = distributed.on_main(lambda: EncoderState.of(setup.encoder))
             if not distributed.is_main:
                 return state.build(run, custom.backbone).to(device)
-    return trainer.encoder.eval()
+    return setup.encoder.eval()
 
 
 def _as_name(option: str, given: PathLike | None) -> str | None:

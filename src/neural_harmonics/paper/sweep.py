@@ -43,7 +43,8 @@ from neural_harmonics.training.checkpoint.resuming import (
 )
 from neural_harmonics.training.config.options import CustomParts, TrainOptions
 from neural_harmonics.training.schedule import mean_area
-from neural_harmonics.training.trainer import Trainer
+from neural_harmonics.training.setup import Setup
+from neural_harmonics.training.stepper import Stepper
 
 _SCORES_FILE, _UNTRAINED_SCORES_FILE = "scores.json", "untrained-scores.json"
 # A forward pass alone costs about this share of a training step on as many images.
@@ -151,14 +152,14 @@ class Sweep:
         with fork_rng(device), tuned_for_throughput(device):
             with silenced():
                 custom = CustomParts(method=self._own_code(cell))
-                trainer = Trainer(self.data, self._run(cell), Request(options, {}), custom)
-            task = self._labelled(trainer.encoder).task  # Bad labels show now, and not after a run.
-            trainer.prepare_steps()
+                setup = Setup(self.data, self._run(cell), Request(options, {}), custom)
+            task = self._labelled(setup.encoder).task  # Bad labels show now, and not after a run.
+            stepper = Stepper(setup)
             for step in range(2):
                 started = time.monotonic()
-                trainer.train_step(step, 1.0)["loss"].item()
-        step_seconds, config = time.monotonic() - started, trainer.config
-        steps = config.budget.steps(trainer.loader.steps_per_epoch)
+                stepper.train_step(step, 1.0)["loss"].item()
+        step_seconds, config = time.monotonic() - started, setup.config
+        steps = config.budget.steps(setup.loader.steps_per_epoch)
         training = (
             60 * config.budget.amount
             if steps is None

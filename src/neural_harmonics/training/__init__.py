@@ -1,1 +1,1 @@
-"""Training an encoder. `trainer.Trainer` tells the whole story, and calls on the other modules."""
+"""Training an encoder. `setup` prepares a run, and `trainer` takes it through its stages."""

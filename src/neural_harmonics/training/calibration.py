@@ -29,6 +29,7 @@ from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.models.levelling import Moments, solve_levelling
 from neural_harmonics.spectral.ritz import Harmonics
 from neural_harmonics.training.config.resolved import ResolvedConfig
+from neural_harmonics.training.failures import DivergedError
 from neural_harmonics.training.loader import LARGEST_ALONE, BatchLoader
 from neural_harmonics.training.teacher import Targets
 from neural_harmonics.training.timetable import Timetable
@@ -69,11 +70,14 @@ class Calibrator:
         steps = range(math.ceil(min(most, self.loader.steps_per_epoch, affordable)))
         return [self.encoder.resize(self._batch(step)) for step in steps]
 
-    def fit_layers(self, batches: list[Tensor]) -> None:
-        """Fit any layers that never learn, such as a whitening stem."""
+    @timed("Calibration")
+    def calibrate(self) -> None:
+        """Fit the whitening stem and BatchNorm to the images. Trained weights keep their own."""
+        batches, is_trained = self.whole_images(), self.config.init is not None
         for module in self.encoder.backbone.modules():
-            if isinstance(module, FittedLayer):
+            if isinstance(module, FittedLayer) and not is_trained:
                 module.fit(self.encoder.scaling.standardise(torch.cat(batches)))
+        fit_batch_norm(self.encoder, batches, is_trained or self.config.batch_norm == "frozen")
 
     @timed("Levelling")
     @torch.no_grad()
@@ -194,9 +198,10 @@ class Calibrator:
         encoder.harmonics = Harmonics.fit(*np.split(pairs, [3 * pairs.shape[1] // 4], axis=1))
 
     @torch.no_grad()
-    def gives_finite_outputs(self) -> bool:
+    def require_finite_outputs(self, steps: int) -> None:
         images = self.whole_images(1)[0][:8]
-        return bool(self.encoder.eval()(images, "projector").isfinite().all())
+        if not self.encoder.eval()(images, "projector").isfinite().all():
+            raise DivergedError(f"the outputs are not finite after step {steps:,}.")
 
     def _batch(self, step: int) -> Tensor:
         return self.encoder.to_unit(self.loader.whole_batch(step))

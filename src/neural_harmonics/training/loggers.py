@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterator
 from dataclasses import asdict
 from datetime import timedelta
-from importlib.util import find_spec
 from pathlib import Path
 from statistics import fmean
 from typing import Any, Self
@@ -14,9 +13,8 @@ import torch
 from rich.progress import BarColumn, Progress, TextColumn
 
 from neural_harmonics.augment.presets import IGNORED, PRESETS
-from neural_harmonics.errors import counted, missing_extra
+from neural_harmonics.errors import counted
 from neural_harmonics.logs import console, logger, shows_bars
-from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.runs.files import (
     CHECKS_FILE,
     EVENTS_FOLDER,
@@ -28,6 +26,7 @@ from neural_harmonics.runs.files import (
 )
 from neural_harmonics.training.checkpoint.checkpointer import TrainState
 from neural_harmonics.training.config.resolved import ResolvedConfig
+from neural_harmonics.training.setup import Setup
 
 # Reading the loss waits for the device, so after the first few steps it is done only now and then.
 _STEPS_PER_LINE = 20
@@ -168,15 +167,10 @@ class ProgressBar:
             logger.info(status)
 
 
-def require_tensorboard() -> None:
-    if find_spec("tensorboard") is None:
-        raise missing_extra("--tensorboard", "tensorboard", "tensorboard")
-
-
-def log_config(
-    config: ResolvedConfig, encoder: Encoder, images: int, augment: object, processes: int
-) -> None:
-    """The lines that open a run. `augment` is that option as the user gave it."""
+def log_config(setup: Setup) -> None:
+    """Log the lines that open a run."""
+    config, encoder, augment = setup.config, setup.encoder, setup.request.options.augment
+    images, processes = len(setup.images.pixels), setup.distributed.world_size
     device, channels = encoder.device, encoder.preprocessing.channels
     alike = (name for name, preset in PRESETS.items() if asdict(preset) == config.augment)
     preset = augment if isinstance(augment, str) else next(alike, "as configured")

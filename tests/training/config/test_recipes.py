@@ -17,7 +17,8 @@ from neural_harmonics.training.config.defaults import resolve_config
 from neural_harmonics.training.config.merging import gather_options
 from neural_harmonics.training.config.options import CustomParts, TrainOptions
 from neural_harmonics.training.schedule import LearningRateSchedule
-from neural_harmonics.training.trainer import Trainer
+from neural_harmonics.training.setup import Setup
+from neural_harmonics.training.stepper import Stepper
 
 pytestmark = pytest.mark.usefixtures("no_report")
 
@@ -71,14 +72,14 @@ def test_lars_takes_the_steps_of_its_formula(pixels, tmp_path):
         None, given | {"precision": "float32", "compile": False, "device": "cpu"}
     )
     module = nn.Sequential(nn.Conv2d(3, 8, 3, bias=False), nn.BatchNorm2d(8))
-    trainer = Trainer(
+    setup = Setup(
         pixels, tmp_path, Request(TrainOptions(**options), {}), CustomParts(backbone=module)
     )
-    trainer.prepare_steps()
-    parameters = [*trainer.encoder.parameters()]
+    stepper = Stepper(setup)
+    parameters = [*setup.encoder.parameters()]
     velocities, ratios = [0] * len(parameters), []
     for step, rate in enumerate([3e-5, (0.3 + 3e-5) / 2, 0.3, 0.15 * (1 + math.cos(math.pi / 18))]):
-        trainer.update.backward(trainer.views(step, 1.0))
+        stepper.update.backward(stepper.views(step, 1.0))
         expected = []
         for i, parameter in enumerate(parameters):
             w, g = parameter.detach().double().numpy(), parameter.grad.double().numpy()
@@ -88,8 +89,8 @@ def test_lars_takes_the_steps_of_its_formula(pixels, tmp_path):
                 g = (g + 1e-4 * w) * min(ratios[-1], 1)
             velocities[i] = 0.9 * velocities[i] + g
             expected.append(w - rate * velocities[i])
-        trainer.encoder.zero_grad()
-        trainer.train_step(step, (step + 0.5) / 20)
+        setup.encoder.zero_grad()
+        stepper.train_step(step, (step + 0.5) / 20)
         for parameter, values in zip(parameters, expected, strict=True):
             np.testing.assert_allclose(parameter.detach(), values, rtol=1e-5, atol=1e-6)
     assert min(ratios) < 1 < max(ratios)

@@ -59,6 +59,10 @@ class Checkpoint:
     targets: Targets | None = None
     finished: bool = False
 
+    def emptied(self, state: TrainState) -> Self:
+        """A finished run keeps only what tells `--resume` that it is the same run."""
+        return type(self)(self.options, self.asked, self.images, state, finished=True)
+
     def write(self, run: Path) -> None:
         header = {
             "format": 2 if self.options.get("teacher") else 1,

@@ -15,10 +15,10 @@ from neural_harmonics.metrics.verdict import judge
 from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.runs.files import Record
 from neural_harmonics.training.calibration import fit_batch_norm
-from neural_harmonics.training.config.resolved import ResolvedConfig
 from neural_harmonics.training.monitor.gallery import build_gallery
 from neural_harmonics.training.monitor.measures import SampleOutputs, measure
-from neural_harmonics.training.monitor.sample import Sample, usable_classes
+from neural_harmonics.training.monitor.sample import Sample, sample_size, usable_classes
+from neural_harmonics.training.setup import Setup
 
 _SHARE_OF_TIME = 0.04
 _LEAST_INTERVAL = 0.1
@@ -54,19 +54,14 @@ class Monitor:
     It changes no weight and no random state. After a failure it warns, and does nothing more.
     """
 
-    def __init__(
-        self,
-        encoder: Encoder,
-        config: ResolvedConfig,
-        draw_sample: Callable[[int], Sample],
-        sample_size: int,
-        log: Callable[[Record], None],
-        processes: int = 1,
-    ) -> None:
+    def __init__(self, setup: Setup, log: Callable[[Record], None]) -> None:
+        encoder, config, make_views = setup.encoder, setup.config, setup.calibrator.make_views
         self._encoder, self._config, self._log = encoder, config, log
-        self._sample_size = sample_size
-        self._sample = cache(lambda: draw_sample(self._sample_size))
-        self._batch_size = config.views * config.batch_size // processes
+        self._sample_size = sample_size(config, setup.timetable)
+        self._sample = cache(
+            lambda: Sample.draw(encoder, setup.images, make_views, config, self._sample_size)
+        )
+        self._batch_size = config.views * config.batch_size // setup.distributed.world_size
         self._schedule = CheckSchedule()
         self._checks: list[Record] = []
         self._first: SampleOutputs | None = None
