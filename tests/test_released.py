@@ -23,7 +23,10 @@ def test_a_name_takes_its_released_arguments(name, signature):
         name: parameter.replace(annotation=parameter.empty)
         for name, parameter in inspect.signature(found).parameters.items()
     }
-    assert {name: now.get(name) for name in released.parameters} == dict(released.parameters)
+    for was in released.parameters.values():
+        # A parameter that was required may gain a default.
+        default = was.empty if was.default is was.empty else now[was.name].default
+        assert now[was.name].replace(default=default) == was
     positional = [p.name for p in released.parameters.values() if p.kind < p.KEYWORD_ONLY]
     assert list(now)[: len(positional)] == positional
     added = [p for p in now.values() if p.name not in released.parameters]

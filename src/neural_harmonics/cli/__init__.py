@@ -42,7 +42,7 @@ COMMANDS = {
     "demo": Command("scores:print_demo"),
     "inspect": Command("summary:print_summary", json={"draw": False}),
     "adapt": Command(),
-    "train": Command(has_budget=True),
+    "train": Command(required=("out",), has_budget=True),
     "embed": Command(),
     "suggest": Command(),
     "label": Command(),

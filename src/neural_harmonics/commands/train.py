@@ -1,7 +1,9 @@
 """`harmonics train`."""
 
 import os
+from contextlib import nullcontext
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated, Any
 
 from torch import nn
@@ -30,7 +32,7 @@ from neural_harmonics.training.trainer import Trainer
 
 def train(
     data: Data,
-    out: PathLike,
+    out: PathLike | None = None,
     *,
     method: str | LossFunction | type[Method] | None = None,
     backbone: str | nn.Module | None = None,
@@ -51,7 +53,8 @@ def train(
         data: A folder of images, a table of paths, a zip, tar, .npy, .npz, HDF5 or Parquet file,
             or cifar10, cifar100 or fashion-mnist. From Python, also a list of files, an array
             (N, H, W[, C]), or a torch or Hugging Face Dataset.
-        out: The run's folder, for the encoder and its report.
+        out: The run's folder, for the encoder and its report. From Python it may be left out, and
+            no run is then stored.
         method: A method's name, a subclass of `Method`, or a function from views (a, B, d) to a
             scalar or to named terms.
         backbone: The name of one of our networks or of a timm model, or a torch module to copy.
@@ -61,7 +64,7 @@ def train(
         teacher: A published model or a run to distil. Its time counts in the budget.
         config: A YAML file of options. Those given directly win over it.
         resume: Continue the run in `out`, if there is one. A finished run is left as it is.
-        overwrite: Replace a run that `out` already holds.
+        overwrite: Replace a run that `out` already holds, once the new one has an encoder.
         **options: Any other option of `harmonics train --help`, such as `minutes=10`.
 
     Returns:
@@ -73,7 +76,7 @@ def train(
         KeyboardInterrupt: After the checkpoint that Ctrl-C asks for.
         SystemExit: After the checkpoint that SIGTERM asks for.
     """
-    started, run = start_time(), Path(out).expanduser()
+    started, run = start_time(), None if out is None else Path(out).expanduser()
     custom = CustomParts(
         method=method if callable(method) else None,
         backbone=backbone if isinstance(backbone, nn.Module) else None,
@@ -87,21 +90,24 @@ def train(
         "teacher": _as_name("teacher", teacher),
     }
     asked = gather_options(config, options | named)
+    if run is None and (resume or asked.get("tensorboard")):
+        raise HarmonicsError("resume and tensorboard need a run's folder. Give one as out.")
 
     with (
         process_group() as distributed,
-        RunFolder(run, overwrite=overwrite, resume=resume) as folder,
+        nullcontext(run) if run else TemporaryDirectory() as place,
+        RunFolder(Path(place), overwrite=overwrite, resume=resume) as folder,
     ):
         request = reconcile(folder, asked, distributed)
-        device = distributed.device(request.options.device)
+        device, kept = distributed.device(request.options.device), folder if run else None
         # Training seeds torch's global generators, and leaves the caller's state as it was.
         with fork_rng(device):
-            with translate_errors(run, request.options):
+            with translate_errors(kept, request.options):
                 setup = Setup(data, run, request, custom, distributed)
             if request.checkpoint and request.checkpoint.finished:
                 logger.info(f"{run} is finished, so there is nothing to resume.")
                 return request.checkpoint.encoder.build(run, custom.backbone).to(device)
-            with translate_errors(run, setup.config), tuned_for_throughput(device):
+            with translate_errors(kept, setup.config), tuned_for_throughput(device):
                 Trainer(setup, folder).train(started)
         if distributed.world_size > 1:
             # Only the main process has levelled its encoder, so the others take a copy of it.

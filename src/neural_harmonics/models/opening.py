@@ -28,7 +28,7 @@ from neural_harmonics.models.hub import names_a_path
 from neural_harmonics.models.pretrained import published_weights, with_channels
 from neural_harmonics.models.storage import EncoderState, weights_digest
 from neural_harmonics.options import validate_arguments
-from neural_harmonics.runs.files import ENCODER_FILE, is_finished
+from neural_harmonics.runs.files import CONFIG_FILE, ENCODER_FILE, is_finished, write_config
 from neural_harmonics.runs.folder import RunFolder
 from neural_harmonics.runs.replacing import settle
 
@@ -173,7 +173,8 @@ def claim_run(out: PathLike, overwrite: bool, *encoders: EncoderLike | None) -> 
 
 def start_run(folder: RunFolder, origin: Encoder) -> Path:
     about = {"backbone": origin.backbone_config.option, "image_size": origin.preprocessing.size}
-    folder.start({"init": origin.name, **about})
+    with folder.replaced(keeps_classifiers=True) as staged:
+        write_config(staged / CONFIG_FILE, {"init": origin.name, **about})
     return folder.path.absolute()
 
 

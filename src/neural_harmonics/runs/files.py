@@ -32,6 +32,8 @@ RUN_FILES = (
 )
 PROBE_FILES = CLASSIFIER_FILE, PROBE_FILE, MISTAKES_FILE
 EVENTS_FOLDER, REPLACED_FOLDER = "tensorboard", "replaced"
+# `train --overwrite` writes its run in this folder of the old one, until it has an encoder.
+SUCCESSOR_FOLDER = ".successor"
 # It marks the events that a run wrote, which are the only ones that it may remove.
 EVENTS_SUFFIX = ".harmonics"
 CHECKPOINT_FORMAT = 2
@@ -48,6 +50,10 @@ def is_finished(run: Path) -> bool:
     if not (run / CHECKPOINT_FILE).exists():
         return True
     return read_tensors(run / CHECKPOINT_FILE, "np", CHECKPOINT_FORMAT, names=())[0]["finished"]
+
+
+def has_successor(run: Path) -> bool:
+    return (run / SUCCESSOR_FOLDER / CONFIG_FILE).exists()
 
 
 def stored_digest(run: Path) -> str | None:

@@ -17,7 +17,9 @@ from neural_harmonics.runs.files import (
     METRICS_FILE,
     MISTAKES_FILE,
     PROBE_FILE,
+    SUCCESSOR_FOLDER,
     Record,
+    has_successor,
     is_finished,
     read_config,
     read_record,
@@ -76,6 +78,16 @@ class RunHistory:
 
     @property
     def verdict(self) -> Verdict:
+        if not has_successor(self.folder):
+            return self._own_verdict
+        return self._own_verdict._replace(
+            next_step="This is the old run, and train --overwrite has begun one to replace it, in "
+            f"{self.folder / SUCCESSOR_FOLDER}. If that has stopped, finish it with train "
+            "--resume, or delete that folder to keep this run."
+        )
+
+    @property
+    def _own_verdict(self) -> Verdict:
         if self.adaptation and not self.was_trained:
             return judge_adaptation(
                 self.options["init"], self.adaptation, self.probe, self.agreement

@@ -9,6 +9,7 @@ import torch
 
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.runs.files import CHECKPOINT_FILE, CONFIG_FILE
+from neural_harmonics.runs.folder import RunFolder
 from neural_harmonics.training.config.options import TrainOptions
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -19,10 +20,15 @@ class DivergedError(HarmonicsError):
 
 
 @contextmanager
-def translate_errors(run: Path, options: TrainOptions) -> Iterator[None]:
+def translate_errors(folder: RunFolder | None, options: TrainOptions) -> Iterator[None]:
+    """`folder` is None if the run is not to be kept."""
+
+    def holding(name: str) -> Path | None:
+        return folder.working if folder and (folder.working / name).exists() else None
+
     def remedy(change: str) -> str:
-        if not (run / CHECKPOINT_FILE).exists():
-            return f"Start again with --overwrite and {change}."
+        if not (run := holding(CHECKPOINT_FILE)):
+            return f"Start again with {'--overwrite and ' if folder else ''}{change}."
         return (
             f"The last good checkpoint is kept. Begin another run from it, with --init {run} "
             f"--config {run / CONFIG_FILE} and {change}."
@@ -36,10 +42,11 @@ def translate_errors(run: Path, options: TrainOptions) -> Iterator[None]:
     except OSError as error:
         if error.errno not in _NO_ROOM:
             raise
-        kept = " The last checkpoint is kept." * (run / CHECKPOINT_FILE).exists()
+        kept = " The last checkpoint is kept." if holding(CHECKPOINT_FILE) else ""
+        again = " or move the folder, and pass --resume" if holding(CONFIG_FILE) else ", and retry"
         raise HarmonicsError(
             f"The disk is full, so the run cannot go on ({error.strerror}).{kept}\n"
-            "Free some space or move the folder, and pass --resume."
+            f"Free some space{again}."
         ) from error
     except (MemoryError, RuntimeError) as error:
         # torch has a type for this only on GPUs.
@@ -47,7 +54,8 @@ def translate_errors(run: Path, options: TrainOptions) -> Iterator[None]:
         if not (on_gpu or isinstance(error, MemoryError) or "DefaultCPUAllocator" in str(error)):
             raise
         smaller = f"a --batch-size below {options.batch_size or 'the default'}"
+        again = "pass --resume" if holding(CONFIG_FILE) else "retry"
         raise HarmonicsError(
-            f"The {'GPU' if on_gpu else 'machine'} ran out of memory. Free some and pass --resume, "
+            f"The {'GPU' if on_gpu else 'machine'} ran out of memory. Free some and {again}, "
             f"or shrink the batch.\n{remedy(smaller)}"
         ) from error

@@ -21,11 +21,13 @@ from neural_harmonics.runs.files import (
     CONFIG_FILE,
     ENCODER_FILE,
     RUN_FILES,
+    SUCCESSOR_FOLDER,
     UNTRAINED_FILE,
     is_finished,
     read_config,
     was_trained,
 )
+from neural_harmonics.runs.replacing import settle
 from neural_harmonics.training.checkpoint.checkpointer import Checkpoint
 from neural_harmonics.training.config.defaults import default_backbone
 from neural_harmonics.training.config.options import TrainOptions
@@ -45,7 +47,7 @@ def choose_initial_weights(
             if options.backbone is None
             else options.backbone
         )
-    path = Path(options.init).expanduser()
+    settle(path := Path(options.init).expanduser())
     weights: InitialWeights
     if (path / CONFIG_FILE).exists() and not (path / "config.json").exists():
         weights = _from_run(path / (ENCODER_FILE if is_finished(path) else CHECKPOINT_FILE), module)
@@ -68,8 +70,9 @@ def choose_initial_weights(
 
 
 def require_apart(origin: str | None, run: Path, use: str) -> None:
-    """A new run clears its folder before it has a checkpoint of its own."""
-    cleared = [(run / name).resolve() for name in (".", *RUN_FILES)]
+    """A run's config names its origin, which must outlast it for the run to be repeated."""
+    folders = run, run / SUCCESSOR_FOLDER
+    cleared = [(folder / name).resolve() for folder in folders for name in (".", *RUN_FILES)]
     if origin and Path(origin).expanduser().resolve() in cleared:
         raise HarmonicsError(
             f"A run cannot replace {origin}, which it {use}. Choose another --out."

@@ -7,7 +7,7 @@ from dataclasses import asdict
 from datetime import timedelta
 from pathlib import Path
 from statistics import fmean
-from typing import Any, Self
+from typing import Any
 
 import torch
 from rich.progress import BarColumn, Progress, TextColumn
@@ -34,7 +34,7 @@ _LINES_WITHOUT_A_TERMINAL = 10
 
 
 class MetricsLogger:
-    """Writes metrics.jsonl and checks.jsonl, and shows what it writes. Use it in a `with` block."""
+    """Writes metrics.jsonl and checks.jsonl, and shows what it writes."""
 
     def __init__(
         self, run: Path, config: ResolvedConfig, steps_per_epoch: int, state: TrainState
@@ -47,10 +47,7 @@ class MetricsLogger:
         self._earlier_seconds, self._last_step = state.seconds, state.steps
         self._start = self._last_time = 0.0
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         self.bar.stop()
         if self._tensorboard:
             self._tensorboard.close()

@@ -66,13 +66,13 @@ class Setup:
     def __init__(
         self,
         data: Data,
-        run: Path,
+        run: Path | None,
         request: Request,
         custom: CustomParts = NO_CUSTOM_PARTS,
         distributed: Distributed = SINGLE_PROCESS,
     ) -> None:
         options, checkpoint = request.options, request.checkpoint
-        self.run, self.request, self.distributed = run.absolute(), request, distributed
+        self.run, self.request, self.distributed = run and run.absolute(), request, distributed
         self.device = distributed.device(options.device)
         require(self.device.type != "mps", "device", options.device, "cpu or cuda, for training")
         if options.tensorboard and find_spec("tensorboard") is None:
@@ -120,7 +120,8 @@ class Setup:
         options, device = self.request.options, self.device
         # The headers decide the backbone's shape, so it is tried before any decoding.
         dataset = open_contents(data, options, options.reading).announced()
-        dataset.require_apart(self.run)
+        if self.run:
+            dataset.require_apart(self.run)
         cache = ImageCache(dataset.for_training(), options.stream)
         headers = read_headers_for_training(cache, options.reading)
         channels = init.channels(headers.channels)
@@ -132,7 +133,7 @@ class Setup:
 
         spec = DecodeSpec(cached_size(size, headers.side), channels, options.fit, options.reading)
         self.images = images = decode_for_training(cache, spec)
-        if checkpoint := self.request.checkpoint:
+        if self.run and (checkpoint := self.request.checkpoint):
             require_same_images(self.run, checkpoint.images, images.index.digests, images.ids)
         self.config = resolve_config(
             options,

@@ -2,12 +2,13 @@
 
 import signal
 import time
+from contextlib import closing
 from dataclasses import replace
 from typing import NoReturn
 
 from neural_harmonics.logs import logger
 from neural_harmonics.losses.terms import Terms
-from neural_harmonics.models.storage import EncoderState, cpu_copies, load_untrained, save_encoder
+from neural_harmonics.models.storage import EncoderState, cpu_copies, save_encoder
 from neural_harmonics.runs.files import (
     CHECKS_FILE,
     METRICS_FILE,
@@ -17,7 +18,7 @@ from neural_harmonics.runs.files import (
 from neural_harmonics.runs.folder import RunFolder
 from neural_harmonics.training.checkpoint.checkpointer import Checkpoint, Checkpointer, TrainState
 from neural_harmonics.training.failures import DivergedError
-from neural_harmonics.training.finishing import finish, report
+from neural_harmonics.training.finishing import level_and_store, recalibrate, report
 from neural_harmonics.training.guard import TermsBuffer
 from neural_harmonics.training.loggers import MetricsLogger, log_config
 from neural_harmonics.training.monitor.monitor import Monitor
@@ -37,15 +38,15 @@ class Trainer:
         self.steps, self.progress = state.steps, state.progress
         self.unlogged = TermsBuffer(state.unrecorded)
         has_saved = bool(setup.request.checkpoint)
-        self.checkpointer = Checkpointer(setup.run, config.checkpoint_minutes, has_saved)
-        self.metrics = MetricsLogger(setup.run, config, setup.loader.steps_per_epoch, state)
+        self.checkpointer = Checkpointer(folder, config.checkpoint_minutes, has_saved)
+        self.metrics = MetricsLogger(folder.working, config, setup.loader.steps_per_epoch, state)
         self.monitor = Monitor(setup, self.metrics.log_check)
 
     def train(self, started: float) -> None:
         """Take each stage in turn. A budget in minutes counts from `started`."""
         setup, distributed = self.setup, self.setup.distributed
         log_config(setup)
-        with self.metrics:
+        with closing(self.metrics):
             targets = distributed.on_main(setup.consult_teacher)
             closing_seconds = distributed.on_main(self._begin)
             self.stepper = Stepper(setup, targets)
@@ -60,18 +61,21 @@ class Trainer:
 
     def _begin(self) -> float:
         """Start the run or resume it. Return the seconds to set aside for the last stages."""
-        setup = self.setup
+        setup, working = self.setup, self.folder.working
+        if working != self.folder.path:
+            logger.info(f"The old run in {setup.run} stays until the new one has an encoder.")
         if setup.request.checkpoint:
             self.folder.rewind(setup.initial.state.lines)
             began = time.monotonic()
             logger.info(f"Resuming after step {self.steps:,}, at {self.progress:.0%}.")
-            checks = read_records(setup.run / CHECKS_FILE)
-            self.monitor.resume(checks, load_untrained(setup.encoder), self.progress)
+            untrained = EncoderState.read(working / UNTRAINED_FILE).build_like(setup.encoder)
+            checks = read_records(working / CHECKS_FILE)
+            self.monitor.resume(checks, untrained.to(setup.device), self.progress)
         else:
             self.folder.start(setup.initial.options)
             began = time.monotonic()
             setup.calibrator.calibrate()
-            save_encoder(setup.encoder, setup.run / UNTRAINED_FILE)
+            save_encoder(setup.encoder, working / UNTRAINED_FILE)
             self.monitor.check(0)
         self.metrics.start_clock()
         self.checkpointer.start_clock()
@@ -141,10 +145,13 @@ class Trainer:
         self._log_steps()
         if self.steps and not self.metrics.line_counts()[METRICS_FILE]:
             raise DivergedError(f"none of its {self.steps} steps was finite.")
-        finish(self.setup, self.monitor, self.steps, self.stepper.targets)
+        recalibrate(self.setup, self.folder, self.steps)
+        self.monitor.check(self.steps)  # Before levelling, which would hide a collapse.
+        self.metrics.close()  # The logs may be about to move.
+        level_and_store(self.setup, self.folder, self.steps, self.stepper.targets)
 
     def _interrupt(self, stop_signal: int) -> NoReturn:
-        can_resume = self.checkpointer.has_saved
+        can_resume = self.checkpointer.has_saved and self.setup.run
         kept = "Pass --resume to go on" if can_resume else "Nothing was saved"
         logger.warning(f"Stopped after step {self.steps:,}. {kept}.")
         # SIGTERM comes from a scheduler, which will not wait for more than the checkpoint.

@@ -13,6 +13,7 @@ from neural_harmonics.files import read_tensors
 from neural_harmonics.logs import timed
 from neural_harmonics.models.storage import EncoderState, write_tensors
 from neural_harmonics.runs.files import CHECKPOINT_FILE, CHECKPOINT_FORMAT, migrated
+from neural_harmonics.runs.folder import RunFolder
 from neural_harmonics.training.teacher import Targets
 
 _IMAGES, _ENCODER, _OPTIMIZERS = "images", "encoder.", "optimizers."
@@ -109,8 +110,8 @@ class Checkpointer:
     once its weights have given a finite loss.
     """
 
-    def __init__(self, run: Path, minutes: float, has_saved: bool) -> None:
-        self._run, self._seconds, self.has_saved = run, 60 * minutes, has_saved
+    def __init__(self, folder: RunFolder, minutes: float, has_saved: bool) -> None:
+        self._folder, self._seconds, self.has_saved = folder, 60 * minutes, has_saved
         self._held: Checkpoint | None = None
         self.start_clock()
 
@@ -127,7 +128,7 @@ class Checkpointer:
 
     @timed("Writing a checkpoint")
     def save(self, checkpoint: Checkpoint) -> None:
-        checkpoint.write(self._run)
+        checkpoint.write(self._folder.working)
         self.has_saved = True
         self.start_clock()
 

@@ -56,15 +56,17 @@ class Request(NamedTuple):
 
 def reconcile(folder: RunFolder, asked: dict[str, Any], distributed: Distributed) -> Request:
     """Set what is `asked` for against what the folder already holds. It changes no file."""
-    run = folder.path
     TrainOptions(**asked)  # A bad value is named before any comparison with the stored ones.
-    if checkpoint := distributed.on_main(lambda: read_checkpoint(run) if folder.open() else None):
-        options = continued_options(run, checkpoint.options, checkpoint.asked, asked)
+    has_weights, run = distributed.on_main(lambda: (folder.open(), folder.working))
+    folder.working = run
+    if has_weights:
+        checkpoint = distributed.on_main(lambda: read_checkpoint(run))
+        options = continued_options(folder.path, checkpoint.options, checkpoint.asked, asked)
         return Request(options, asked, checkpoint)
     if folder.resume and (stored := distributed.on_main(lambda: _stored_options(run))):
-        asked = _restarted_options(run, stored, asked)
-    require_apart(asked.get("init"), run, "starts from")
-    require_apart(asked.get("teacher"), run, "learns from")
+        asked = _restarted_options(folder.path, stored, asked)
+    require_apart(asked.get("init"), folder.path, "starts from")
+    require_apart(asked.get("teacher"), folder.path, "learns from")
     return Request(TrainOptions(**asked), asked)
 
 
@@ -113,7 +115,7 @@ def _restarted_options(
     """For a run that stopped before its first checkpoint, and so has nothing to lose."""
     is_changed = bool(_changes(configured, given))
     settings = "these options alone" if is_changed else "its own settings"
-    logger.info(f"{run} has no checkpoint, and starts afresh with {settings}.")
+    logger.info(f"The run in {run} has no checkpoint, and starts afresh with {settings}.")
     kept = {name: value for name, value in configured.items() if name not in ("device", "compile")}
     return given if is_changed else merge_options(kept, given)
 

@@ -11,7 +11,7 @@ from threadpoolctl import ThreadpoolController
 
 from neural_harmonics.hardware import fork_rng
 from neural_harmonics.logs import logger, timed, warn_on_failure
-from neural_harmonics.metrics.verdict import judge
+from neural_harmonics.metrics.verdict import Verdict, judge
 from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.runs.files import Record
 from neural_harmonics.training.calibration import fit_batch_norm
@@ -79,7 +79,7 @@ class Monitor:
         if self._latest and self._schedule.is_due(progress):
             self.check(steps, is_calibrated=False)
             if self._latest:
-                logger.info("Step {:,}: {}. {}".format(steps, *judge(self._checks)))
+                logger.info("Step {:,}: {}. {}".format(steps, *self.verdict))
 
     @timed("A check")
     def check(self, steps: int, is_calibrated: bool = True) -> None:
@@ -96,6 +96,10 @@ class Monitor:
             self._checks.append({"step": steps, "seconds": round(seconds, 2), **measured})
             self._log(self._checks[-1])
             self._first, self._latest = self._first or outputs, outputs
+
+    @property
+    def verdict(self) -> Verdict:
+        return judge(self._checks)
 
     def gallery(self) -> Record | None:
         """The report's pictures, as of the latest check."""
