@@ -4,6 +4,7 @@ import copy
 import hashlib
 import json
 import os
+import shutil
 import tempfile
 import time
 import uuid
@@ -79,6 +80,24 @@ def atomic_write(path: Path) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def replace_bytes(path: Path, content: bytes) -> tuple[int, ...]:
+    """Write a user's file at once, keeping its mode and any link to it. Return its stamp."""
+    with atomic_write(target := path.resolve()) as scratch:
+        scratch.write_bytes(content)
+        if target.exists():
+            shutil.copymode(target, scratch)
+        return stamp_of(scratch)
+
+
+def stamp_of(path: Path) -> tuple[int, ...]:
+    """What changes whenever a file is saved. It is empty if there is no file."""
+    try:
+        status = path.stat()
+    except FileNotFoundError:
+        return ()
+    return status.st_size, status.st_mtime_ns, status.st_ino
 
 
 def remove_partial_writes(folder: Path) -> None:

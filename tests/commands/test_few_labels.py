@@ -261,5 +261,6 @@ def test_suggest_takes_blank_rows_as_candidates_and_spares_other_sheets(run, pix
         "22",
         "23",
     ]
-    with pytest.raises(nh.HarmonicsError, match="only one would be written"):
-        nh.suggest(run, pixels, table, **options)
+    nh.suggest(run, pixels, table, **options)
+    book = openpyxl.load_workbook(table)
+    assert (book["Sheet"].max_row, book["Notes"]["A1"].value) == (29, "Mine")

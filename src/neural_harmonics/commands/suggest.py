@@ -1,7 +1,5 @@
 """`harmonics suggest`."""
 
-from contextlib import suppress
-from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
@@ -9,23 +7,22 @@ import numpy as np
 from neural_harmonics.classify.suggesting import doubts_of, herd
 from neural_harmonics.data.formats.common import StackAs
 from neural_harmonics.data.labels.joining import apply_tables, listed_ids
-from neural_harmonics.data.labels.table import CHOSEN_COLUMN, RANDOM, PathTable
+from neural_harmonics.data.labels.sheet import LabelSheet
+from neural_harmonics.data.labels.table import RANDOM
 from neural_harmonics.data.opening import Data, open_contents
-from neural_harmonics.data.options import NO_OPTIONS, DataOptions
+from neural_harmonics.data.options import DataOptions
 from neural_harmonics.data.resizing import Fit
 from neural_harmonics.data.sources.base import Subset
 from neural_harmonics.display.pictures import read_pictures
-from neural_harmonics.errors import HarmonicsError, abbreviate, require
+from neural_harmonics.errors import HarmonicsError, require
 from neural_harmonics.features.cache import cache_for
 from neural_harmonics.features.extraction import FeatureExtractor
 from neural_harmonics.features.precision import Precision
 from neural_harmonics.files import PathLike
-from neural_harmonics.logs import logger, silenced
+from neural_harmonics.logs import logger
 from neural_harmonics.models.opening import EncoderLike, as_encoder
 from neural_harmonics.models.sets import sample_rows
 from neural_harmonics.options import validate_arguments
-from neural_harmonics.tables.sheets import SHEET_SUFFIXES, sheet_titles, write_sheet
-from neural_harmonics.tables.writing import output_path, unguarded
 
 
 @validate_arguments
@@ -84,9 +81,8 @@ def suggest(
     reading: dict[str, Any] = {"stack": stack, "max_megapixels": max_megapixels}
     encoder = as_encoder(run, device, image_size, fit)
     stated, how = encoder.options_for(options, **reading)
-    table = None if labels is None else PathTable(Path(labels).expanduser(), stated)
-    _require_no_label_lost(Path(out).expanduser(), table, stated)
-    path = output_path(out, SHEET_SUFFIXES, overwrite, inputs=[data])
+    sheet = LabelSheet(out, labels, stated, overwrite, inputs=[data])
+    table, path = sheet.table, sheet.path
     dataset = open_contents(data, stated.without_columns() if table else stated, how)
     source = (
         (apply_tables([table], dataset, None, stated)[0] if table else dataset)
@@ -120,10 +116,10 @@ def suggest(
         logger.warning(f"Only {len(chosen):,} images are left that are not near copies of others.")
 
     ids = [source.ids[file] for file in files[images[chosen]]]
-    sheet, pictures = _sheet(table, ids, reason), []
-    if path.suffix.lower() == ".xlsx":
+    pictures = []
+    if sheet.shows_pictures:
         pictures = read_pictures(extractor, found.source, found.index, images[chosen].tolist())
-    write_sheet(path, sheet, dict(enumerate(pictures, len(sheet) - len(ids))))
+    sheet.write(ids, reason, pictures)
     logger.info(
         f"Wrote {len(ids):,} {reason} images to {path}. Fill in their labels, then run probe with "
         f"--labels {path}{' and the same options' * bool(options)}."
@@ -131,49 +127,8 @@ def suggest(
     return ids
 
 
-def _require_no_label_lost(out: Path, table: PathTable | None, options: DataOptions) -> None:
-    def labels_of(sheet: PathTable) -> set[tuple[str, str]]:
-        return {
-            pair for pair in zip(sheet.cells("path"), sheet.cells("label"), strict=True) if pair[1]
-        }
-
-    if out.suffix.lower() == ".xlsx" and len(titles := sheet_titles(out)) > 1:
-        raise HarmonicsError(
-            f"{out} has several sheets ({abbreviate(titles)}), and only one would be written. "
-            "Choose another --out."
-        )
-    lost: set[tuple[str, str]] = set()
-    for stated in (NO_OPTIONS, options):
-        # There may be no such file, or it may be no table of labels.
-        with silenced(), suppress(HarmonicsError):
-            lost = labels_of(PathTable(out, stated))
-    if lost := lost - (labels_of(table) if table else set()):
-        raise HarmonicsError(
-            f"{out} holds {len(lost):,} labels that would be lost. To add to them, pass it as "
-            "--labels. Otherwise choose another --out."
-        )
-
-
 def _candidates(files: np.ndarray, digests: np.ndarray, is_listed: np.ndarray) -> np.ndarray:
     """The first image of each file, since a label is a file's, and of copies a listed one."""
     firsts = np.unique(files, return_index=True)[1]
     firsts = firsts[np.argsort(~is_listed[firsts], kind="stable")]
     return np.sort(firsts[np.unique(digests[firsts], return_index=True)[1]])
-
-
-def _sheet(table: PathTable | None, ids: list[str], reason: str) -> list[list[str]]:
-    """The earlier rows, with all their columns, and then the new ones."""
-    rows = [table.names, *(row.cells for row in table.rows)] if table else [["path", "label"]]
-    if table and table.header_line < 0:
-        roles = {column: role for role, column in table.columns.items()}
-        rows[0] = [roles.get(column, name) for column, name in enumerate(table.names)]
-    columns = table.columns if table else {"path": 0}
-    width = max(place + 1 for row in rows for place, cell in enumerate(row) if cell)
-    mark = columns.get("chosen", width)
-    blank = [""] * max(width, mark + 1)
-    rows = [[*map(unguarded, row[:width]), *blank][: len(blank)] for row in rows]
-    rows[0][mark] = rows[0][mark] or CHOSEN_COLUMN
-    for image_id in ids:
-        rows.append(blank.copy())
-        rows[-1][columns["path"]], rows[-1][mark] = image_id, reason
-    return rows

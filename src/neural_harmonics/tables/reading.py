@@ -69,7 +69,7 @@ def read_sheet(path: Path, title: str | None = None, needs_numbers: bool = False
         start = file.read(_CHARACTERS_AT_ONCE)
         delimiter = max(_DELIMITERS, key=lambda candidate: _regularity(path, start, candidate))
         if not _regularity(path, start, delimiter):
-            delimiter = ","
+            delimiter = usual_delimiter(path)
         # Counting takes a moment, where parsing as far as the limit would take many seconds.
         file.seek(0)
         cells = 0
@@ -88,6 +88,15 @@ def require_table(path: Path, suffixes: Sequence[str]) -> None:
     _require_within(path, path.stat().st_size, MOST_BYTES, "bytes")
 
 
+def decoded(content: bytes, file: object) -> tuple[str, str]:
+    """The text and its encoding, which is UTF-8 unless a byte-order mark says UTF-16."""
+    try:
+        text, encoding = webencodings.decode(content, "utf-8", errors="strict")
+    except UnicodeDecodeError as error:
+        raise HarmonicsError(f"{file} is not UTF-8 text. Save it again as UTF-8.") from error
+    return text, encoding.name
+
+
 @contextmanager
 def opened_text(path: Path) -> Iterator[TextIO]:
     """UTF-8, or whatever a byte-order mark says."""
@@ -100,6 +109,10 @@ def opened_text(path: Path) -> Iterator[TextIO]:
             yield text
     except UnicodeDecodeError as error:
         raise HarmonicsError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from error
+
+
+def usual_delimiter(path: Path) -> str:
+    return "\t" if path.suffix.lower() == ".tsv" else ","
 
 
 def plain_name(header: str) -> str:
@@ -212,6 +225,8 @@ def _result(path: Path, shown: Any, typed: Any) -> str:
             f"The formula in {typed.coordinate} of {path} has no stored result. "
             "Open it in a spreadsheet, and save it again."
         )
+    if isinstance(shown.value, str):  # openpyxl undoes this escape only in shared strings.
+        return shown.value.replace("_x005F_", "_")
     return cell_text(shown.value)
 
 

@@ -9,7 +9,7 @@ from neural_harmonics.data.options import NO_OPTIONS
 OLD = 'My labels\n\nid;note;Class\n3;"two\nlines";=cat\n\ngone;=SUM(A1);dog\n5; x ;'
 NEW = (
     'My labels\n\nid;note;Class;chosen_as\n3;"two\nlines";=cat;\n\ngone;=SUM(A1);dog;\n'
-    "5;x ;'=cat;random\n7;;é;typical\n"
+    "5; x ;'=cat;random\n7;;é;typical\n"
 )
 
 
@@ -29,6 +29,16 @@ def test_the_rest_of_a_table_stays_as_it_was_saved(opened, tmp_path, encoding, n
     (file := opened()).rename("dog", "fox")
     assert file.labels == {3: "=cat", 5: "=cat", 7: "é"}
     assert "gone;=SUM(A1);fox;" in path.read_text(encoding)
+
+
+def test_the_other_cells_of_an_edited_row_keep_their_bytes(opened, tmp_path):
+    text = (
+        '\ufeff"path", label,note,chosen_as\r\n"3",{},  "a, ""b""",""\n 4 ,{},5" wide, random\r\n'
+    )
+    (path := tmp_path / "t.csv").write_bytes(text.format(' "cat"', "cat").encode("utf-16-be"))
+    (file := opened()).rename("cat", "fox")
+    file.write({4: Change("a, b")})
+    assert path.read_bytes() == text.format("fox", '"a, b"').encode("utf-16-be")
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,8 @@
 """Writing labels into a user's own table, one change at a time, and losing none."""
 
-import csv
-import io
-import shutil
+import unicodedata
 from collections import defaultdict
 from collections.abc import Mapping
-from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,9 +13,10 @@ from neural_harmonics.data.labels.tags import are_tags
 from neural_harmonics.data.options import DataOptions
 from neural_harmonics.data.sources.contents import Contents
 from neural_harmonics.errors import HarmonicsError
-from neural_harmonics.files import atomic_write, require_writable
-from neural_harmonics.tables.reading import TEXT_SUFFIXES, opened_text, plain_name, read_sheet
-from neural_harmonics.tables.writing import guarded, unguarded
+from neural_harmonics.files import replace_bytes, require_writable, stamp_of
+from neural_harmonics.tables.reading import TEXT_SUFFIXES, plain_name
+from neural_harmonics.tables.text import TextTable
+from neural_harmonics.tables.writing import unguarded
 
 _ADDED_COLUMNS: dict[Role, str] = {"path": "path", "label": "label", "chosen": CHOSEN_COLUMN}
 
@@ -31,7 +29,7 @@ class Change(NamedTuple):
 
 
 class LabelFile:
-    """Only the rows that change are written anew. Every other line keeps its own text.
+    """Only the cells that change are written anew. Every other cell keeps its own text.
 
     Images are numbered through all the splits in turn. It is not safe for several threads.
 
@@ -56,11 +54,9 @@ class LabelFile:
         self.names: list[str] = []
         # For each image changed here, what it has now and what it had before.
         self._made: dict[int, tuple[Change, set[str | None]]] = {}
-        self._delimiter, self._newline = "\t" if path.suffix.lower() == ".tsv" else ",", "\n"
-        self._encoding = "utf-8"
+        self._text = TextTable.new(path, [[]])
         self._columns: dict[Role, int] = {}
-        self._records: list[str] = [self._newline]
-        self._header, self._width = 0, 0
+        self._headers, self._width = [1], 0
         self._body: list[int] = []
         self._rows_of: dict[int, list[int]] = {}
         self._stamp: tuple[int, ...] | None = None
@@ -72,10 +68,10 @@ class LabelFile:
 
     def sync(self) -> None:
         """Take in what another program has saved, and put back any of our labels that it lacks."""
-        while (stamp := _stamp(self.path)) != self._stamp:
+        while (stamp := stamp_of(self.path)) != self._stamp:
             if not stamp or not stamp[0]:  # It is gone or empty, so what is held here stands.
                 if self._body:
-                    self._save(self._records)
+                    self._save(self._text)
                 break
             self._load()
             self._stamp = stamp
@@ -91,24 +87,20 @@ class LabelFile:
 
     def write(self, changes: Mapping[int, Change]) -> None:
         """When this returns, the labels are on the disk. If it raises, nothing has changed."""
-        records, columns, width = self._with_our_columns()
+        text, columns, width = self._with_our_columns()
         rows_of, added = {}, []
         for image, (label, reason) in changes.items():
             if not (rows := self._rows_of.get(image)):
-                rows_of[image] = rows = [len(records)]
+                rows_of[image] = rows = [text.last_line + 1]
                 added += rows
-                blank = [
-                    self._ids[image] if place == columns["path"] else "" for place in range(width)
-                ]
-                records.append(self._record([*map(guarded, blank)]))
+                text.put(rows[0], width - 1, "")
+                text.put(rows[0], columns["path"], self._ids[image])
             for row in rows:
-                cells = self._cells(records[row], width)
                 # A correction does not change how the image was chosen.
-                if not (cells[columns["label"]].strip() or cells[columns["chosen"]].strip()):
-                    cells[columns["chosen"]] = reason
-                cells[columns["label"]] = guarded(label or "")
-                records[row] = self._record(cells)
-        self._save(records)
+                if not (text.get(row, columns["label"]) or text.get(row, columns["chosen"])):
+                    text.put(row, columns["chosen"], reason)
+                text.put(row, columns["label"], label or "")
+        self._save(text)
         self._columns, self._width = columns, width
         self._rows_of |= rows_of
         self._body += added
@@ -126,12 +118,11 @@ class LabelFile:
 
     def rename(self, old: str, new: str) -> None:
         """In every row, including those of whole scenes and of images that are not in the data."""
-        records, place = list(self._records), self._columns["label"]
+        text, place = self._text.copy(), self._columns["label"]
         for row in self._body:
-            if unguarded((cells := self._cells(records[row], self._width))[place].strip()) == old:
-                cells[place] = guarded(new)
-                records[row] = self._record(cells)
-        self._save(records)
+            if unicodedata.normalize("NFC", unguarded(text.get(row, place))) == old:
+                text.put(row, place, new)
+        self._save(text)
         for image in [image for image, label in self.labels.items() if label == old]:
             first, earlier = self._made.get(image, (Change(new), set()))
             self._made[image], self.labels[image] = (
@@ -147,31 +138,10 @@ class LabelFile:
         values = {role: self._by_number(table.by_image(role, places)) for role in roles}
         marks = zip(places, table.cells("chosen"), strict=True)
         values["chosen"] = self._by_number({place: mark for place, mark in marks if place and mark})
-        sheet = read_sheet(self.path)
-        with opened_text(self.path) as file:
-            lines, encoding = file.readlines(), file.encoding
-        firsts = sorted([*sheet.rows.lines.tolist(), *(row.line for row in sheet.blank_rows)])
-        number = {line: row for row, line in enumerate(firsts)}
-
-        self.values, self._columns, self._width = (
-            defaultdict(dict, values),
-            table.columns,
-            len(table.names),
-        )
-        self._delimiter = sheet.delimiter if sheet.rows.widths.max() > 1 else self._delimiter
-        self._newline = lines[0][len(lines[0].rstrip("\r\n")) :] or "\n"
-        with self.path.open("rb") as raw:
-            self._encoding = (
-                "utf-8" if encoding == "utf-8-sig" and raw.read(1) != b"\xef" else encoding
-            )
-        self._records = [
-            "".join(lines[a - 1 : b - 1]) for a, b in pairwise([*firsts, len(lines) + 1])
-        ]
-        self._records[-1] = self._records[-1].rstrip("\r\n") + self._newline
-        self._header, self._body = (
-            number[table.header_line],
-            [number[row.line] for row in table.rows],
-        )
+        assert table.sheet
+        self._text, self.values = TextTable.of(table.sheet), defaultdict(dict, values)
+        self._columns, self._width = table.columns, len(table.names)
+        self._headers, self._body = table.header_lines, [row.line for row in table.rows]
         self.names = list(dict.fromkeys(table.by_image("label", places).values()))
         self._rows_of = defaultdict(list)
         for row, place in zip(self._body, places, strict=True):
@@ -203,43 +173,15 @@ class LabelFile:
             if value
         }
 
-    def _with_our_columns(self) -> tuple[list[str], dict[Role, int], int]:
-        records, columns = list(self._records), dict(self._columns)
-        if not (missing := [role for role in _ADDED_COLUMNS if role not in columns]):
-            return records, columns, self._width
-        columns |= {role: place for place, role in enumerate(missing, self._width)}
-        header, width = records[self._header], self._width + len(missing)
-        names = self._record(
-            [*self._cells(header, self._width), *map(_ADDED_COLUMNS.__getitem__, missing)]
-        )
-        for row in self._body:
-            records[row] = (
-                records[row].rstrip("\r\n") + self._delimiter * len(missing) + self._newline
-            )
-        return [names if record == header else record for record in records], columns, width
+    def _with_our_columns(self) -> tuple[TextTable, dict[Role, int], int]:
+        """A copy of the table that has all our columns, their places, and its width."""
+        text, columns = self._text.copy(), dict(self._columns)
+        missing = [role for role in _ADDED_COLUMNS if role not in columns]
+        for place, role in enumerate(missing, self._width):
+            columns[role] = place
+            text.name_column(self._headers, place, _ADDED_COLUMNS[role])
+        return text, columns, self._width + len(missing)
 
-    def _cells(self, record: str, width: int) -> list[str]:
-        lines = io.StringIO(record, newline="")
-        cells = next(csv.reader(lines, delimiter=self._delimiter, skipinitialspace=True), [])
-        return cells + [""] * (width - len(cells))
-
-    def _record(self, cells: list[str]) -> str:
-        csv.writer(text := io.StringIO(), delimiter=self._delimiter).writerow(cells)
-        return text.getvalue().removesuffix("\r\n") + self._newline
-
-    def _save(self, records: list[str]) -> None:
-        target = self.path.resolve()  # A link stays a link.
-        with atomic_write(target) as scratch:
-            scratch.write_bytes("".join(records).encode(self._encoding))
-            if target.exists():
-                shutil.copymode(target, scratch)
-            stamp = _stamp(scratch)
-        self._records, self._stamp, self.version = records, stamp, self.version + 1
-
-
-def _stamp(path: Path) -> tuple[int, ...]:
-    try:
-        status = path.stat()
-    except FileNotFoundError:
-        return ()
-    return status.st_size, status.st_mtime_ns, status.st_ino
+    def _save(self, text: TextTable) -> None:
+        self._stamp = replace_bytes(self.path, text.to_bytes())
+        self._text, self.version = text, self.version + 1

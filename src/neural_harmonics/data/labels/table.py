@@ -40,10 +40,13 @@ class PathTable:
     ) -> None:
         self.path = path
         sheet = None if path.suffix.lower() in JSON_SUFFIXES else read_sheet(path, options.sheet)
+        self.sheet = sheet
         rows = list(sheet.rows) if sheet else read_records(path)
         header, self.rows, self.columns = find_columns(path, rows, options, may_be_empty)
         self.names = [name.strip() for name in header.cells]
         self.header_line = header.line  # It is negative if there is no header.
+        # The header and its repeats.
+        self.header_lines = [r.line for r in rows if r.cells == header.cells and header.line > 0]
         if sheet and sheet.delimiter:
             require_no_overflow(sheet, header, self.rows)
         plain = [plain_name(name) for name in self.names]
