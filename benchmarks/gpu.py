@@ -198,7 +198,7 @@ def main() -> None:
         parser.error("torch finds no GPU that it can use. To rehearse on the CPU, pass --small.")
     given.out.mkdir(parents=True, exist_ok=True)
     job = Job(given.data, given.out, device, given.small)
-    multiprocessing.set_forkserver_preload(["neural_harmonics.commands.reproduce"])
+    multiprocessing.set_forkserver_preload(["neural_harmonics.paper.reproduce"])
     stages = {name: stage for name, stage in STAGES.items() if name not in given.skip}
     run_stages(job, stages, 60 * given.minutes, given.retry)
     print(*map(json.dumps, job.results()), sep="\n")

@@ -14,12 +14,10 @@ from .commands.embed import embed as embed
 from .commands.export import export as export
 from .commands.inspect import inspect as inspect
 from .commands.label import label as label
-from .commands.plan import plan as plan
 from .commands.predict import predict as predict
 from .commands.probe import probe as probe
 from .commands.rank import rank as rank
 from .commands.report import report as report
-from .commands.reproduce import reproduce as reproduce
 from .commands.search import search as search
 from .commands.suggest import suggest as suggest
 from .commands.train import train as train
@@ -27,6 +25,8 @@ from .completion.completer import MatrixCompleter as MatrixCompleter
 from .errors import HarmonicsError as HarmonicsError
 from .models.encoder import Encoder as Encoder
 from .models.opening import load as load
+from .paper.plan import plan as plan
+from .paper.reproduce import reproduce as reproduce
 from .spectral.estimators import DiffusionMap as DiffusionMap
 from .spectral.estimators import LaplacianEigenmaps as LaplacianEigenmaps
 from .spectral.label_completion import LabelCompleter as LabelCompleter

@@ -26,7 +26,7 @@ class Command(NamedTuple):
     """What a command has besides its function.
 
     Attributes:
-        printer: The function in `display` that prints its result, as module:name.
+        printer: The function that prints its result, as package.module:name.
         json: None if it has no --json. Otherwise, the defaults that --json changes.
         required: Parameters that are optional only in Python.
         has_budget: Its --minutes count from the start of the command.
@@ -39,25 +39,25 @@ class Command(NamedTuple):
 
 
 COMMANDS = {
-    "demo": Command("scores:print_demo"),
-    "inspect": Command("summary:print_summary", json={"draw": False}),
+    "demo": Command("display.scores:print_demo"),
+    "inspect": Command("display.summary:print_summary", json={"draw": False}),
     "adapt": Command(),
     "train": Command(required=("out",), has_budget=True),
     "embed": Command(),
     "suggest": Command(),
     "label": Command(),
-    "audit": Command("audit:print_audit", json={}),
-    "search": Command("audit:print_matches", json={}),
-    "rank": Command("results:print_ranking", json={}),
-    "probe": Command("scores:print_scores", json={}),
+    "audit": Command("display.audit:print_audit", json={}),
+    "search": Command("display.audit:print_matches", json={}),
+    "rank": Command("display.results:print_ranking", json={}),
+    "probe": Command("display.scores:print_scores", json={}),
     "predict": Command(required=("out",)),
     "export": Command(),
-    "report": Command("results:print_verdicts", json={}),
-    "diagnose": Command("results:print_diagnoses", json={}),
-    "plan": Command("results:print_plan", json={}),
+    "report": Command("display.results:print_verdicts", json={}),
+    "diagnose": Command("display.results:print_diagnoses", json={}),
+    "plan": Command("paper.plan:print_plan", json={}),
     "eigenmap": Command(),
-    "complete": Command("results:print_completion", json={}),
-    "reproduce": Command("paper:print_result", json={}),
+    "complete": Command("display.results:print_completion", json={}),
+    "reproduce": Command("paper.figures:print_result", json={}),
 }
 
 
@@ -136,7 +136,7 @@ def _run(name: str, arguments: Sequence[str]) -> None:
     if as_json:
         print(json.dumps(result, indent=2))
     elif command.printer:
-        resolve_name(f"neural_harmonics.display.{command.printer}")(_escaped(result))
+        resolve_name(f"neural_harmonics.{command.printer}")(_escaped(result))
 
 
 def _escaped(value: Any) -> Any:

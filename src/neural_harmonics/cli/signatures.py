@@ -9,6 +9,7 @@ griffe reads them from the source, since importing the function may take seconds
 
 import ast
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -34,7 +35,7 @@ class Signature(NamedTuple):
 
 
 def read_signature(command: str) -> Signature:
-    function = _find(f"neural_harmonics.commands.{command}.{command}")
+    function = _find(_public_names()[command])
     descriptions, parameters = _descriptions(function), dict[str, Parameter]()
     for each in function.parameters:
         if each.kind is griffe.ParameterKind.var_keyword:
@@ -49,6 +50,12 @@ def read_signature(command: str) -> Signature:
         "\n\n"
     )
     return Signature(summary, details, list(parameters.values()))
+
+
+@cache
+def _public_names() -> dict[str, str]:
+    """The full path of each public name, as the package's stub imports it."""
+    return _visit("neural_harmonics", _SOURCE_ROOT / "neural_harmonics" / "__init__.pyi").imports
 
 
 def _fields(path: str) -> Iterator[Parameter]:
@@ -76,9 +83,9 @@ def _descriptions(documented: Any) -> dict[str, str]:
 
 def _find(path: str) -> Any:
     module, _, name = path.rpartition(".")
-    file = _SOURCE_ROOT.joinpath(*module.split(".")).with_suffix(".py")
-    source = file.read_text(encoding="utf-8")
-    no_plugins = griffe.Extensions()
-    return griffe.visit(module, file, source, extensions=no_plugins, docstring_parser="google")[
-        name
-    ]
+    return _visit(module, _SOURCE_ROOT.joinpath(*module.split(".")).with_suffix(".py"))[name]
+
+
+def _visit(module: str, file: Path) -> griffe.Module:
+    source, no_plugins = file.read_text(encoding="utf-8"), griffe.Extensions()
+    return griffe.visit(module, file, source, extensions=no_plugins, docstring_parser="google")

@@ -1,1 +1,1 @@
-"""The paper's experiments."""
+"""The paper's experiments and its bound: `reproduce`, `plan`, and what only they need."""

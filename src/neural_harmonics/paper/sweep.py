@@ -1,7 +1,7 @@
 """Training and scoring a grid of runs, and picking up wherever it was stopped."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
@@ -9,8 +9,10 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from neural_harmonics.commands.train import train
 from neural_harmonics.data.opening import Data
 from neural_harmonics.data.sources.base import Source
+from neural_harmonics.default_recipe import EARLY_SHARE
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.features.extraction import FeatureExtractor, Layer
 from neural_harmonics.files import PathLike, fingerprint
@@ -42,7 +44,6 @@ from neural_harmonics.training.checkpoint.resuming import (
     read_checkpoint,
 )
 from neural_harmonics.training.config.options import CustomParts, TrainOptions
-from neural_harmonics.training.schedule import mean_area
 from neural_harmonics.training.setup import Setup
 from neural_harmonics.training.stepper import Stepper
 
@@ -65,7 +66,6 @@ class Cell(NamedTuple):
 class Sweep:
     """`methods` gives what `train` takes for each name: that name, or a user's own code."""
 
-    train: Callable[..., Encoder]
     data: Data
     training: Source
     testing: Source | None
@@ -101,9 +101,9 @@ class Sweep:
         records = []
         for number, cell in enumerate(cells, 1):
             logger.info(f"Run {number} of {len(cells)}: {cell.name}")
-            options = self._options(cell) | {"method": self.methods[cell.method]}
+            options: Mapping[str, Any] = self._options(cell) | {"method": self.methods[cell.method]}
             with _in_a_sweep(), silenced(is_finished(self._run(cell)) or self.scale.recipe is None):
-                encoder = self.train(self.data, self._run(cell), resume=True, **options)
+                encoder = train(self.data, self._run(cell), resume=True, **options)
             scores = self._scored(encoder, _SCORES_FILE, ["backbone", "projector"])
             records.append(cell._asdict() | self._effort(cell) | scores)
             logger.info(f"  {scores['backbone']['top1']:.1%} top-1")
@@ -160,11 +160,8 @@ class Sweep:
                 stepper.train_step(step, 1.0)["loss"].item()
         step_seconds, config = time.monotonic() - started, setup.config
         steps = config.budget.steps(setup.loader.steps_per_epoch)
-        training = (
-            60 * config.budget.amount
-            if steps is None
-            else steps * step_seconds * mean_area(config.early_scale)
-        )
+        mean_area = EARLY_SHARE * config.early_scale**2 + 1 - EARLY_SHARE
+        training = 60 * config.budget.amount if steps is None else steps * step_seconds * mean_area
         if self.scale.sgd_epochs is None:
             passes = min(len(task.train), MOST_LABELS_WHEN_SMALL) + len(task.test)
         else:

@@ -65,11 +65,6 @@ def view_size(progress: float, image_size: int, early_scale: float) -> int:
     return round(image_size * early_scale) if progress < EARLY_SHARE else image_size
 
 
-def mean_area(early_scale: float) -> float:
-    """The mean area of a run's views, as a share of the full size."""
-    return EARLY_SHARE * early_scale**2 + 1 - EARLY_SHARE
-
-
 @dataclass(frozen=True)
 class LearningRateSchedule:
     """A linear rise over the share `warm_up`, then a fall to zero.

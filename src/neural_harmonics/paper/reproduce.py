@@ -4,10 +4,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from neural_harmonics.commands.train import train
 from neural_harmonics.data.cache import ImageCache
 from neural_harmonics.data.labels.joining import open_labelled
-from neural_harmonics.display.paper import draw_figure1, draw_figure2, table1_text
 from neural_harmonics.distributed import process_group
 from neural_harmonics.errors import HarmonicsError, unknown
 from neural_harmonics.files import PathLike, atomic_write, require_writable
@@ -17,6 +15,7 @@ from neural_harmonics.methods.base import OwnMethod
 from neural_harmonics.options import CUSTOM, Range, require_ranges, validate
 from neural_harmonics.paper import summaries
 from neural_harmonics.paper.bound import bound_by_epoch
+from neural_harmonics.paper.figures import draw_figure1, draw_figure2, table1_text
 from neural_harmonics.paper.scales import SCALES
 from neural_harmonics.paper.sweep import Cell, Sweep
 from neural_harmonics.runs.files import Record, write_record
@@ -121,7 +120,6 @@ def _sweep(experiment: str, folder: Path, options: SweepOptions) -> Record:
         logger.info(f"The images are about {side} px, so the recipe is {scale.recipe}.")
 
     sweep = Sweep(
-        train,
         options.data,
         training,
         testing,
