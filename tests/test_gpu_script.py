@@ -34,8 +34,9 @@ if __name__ == "__main__":
 
 
 def results_of(out, *words):
+    path = os.pathsep.join([str(BENCHMARKS), *sys.path])
     # Compiling would take minutes.
-    variables = {**os.environ, "PYTHONPATH": str(BENCHMARKS), "TORCHDYNAMO_DISABLE": "1"}
+    variables = {**os.environ, "PYTHONPATH": path, "TORCHDYNAMO_DISABLE": "1"}
     subprocess.run([sys.executable, *map(str, words)], env=variables, check=True)
     return [*map(json.loads, (out / "results.jsonl").read_text().splitlines())]
 

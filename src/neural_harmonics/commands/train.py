@@ -36,7 +36,7 @@ def train(
     *,
     method: str | LossFunction | type[Method] | None = None,
     backbone: str | nn.Module | None = None,
-    augment: str | dict[str, Any] | Transform | None = None,
+    augment: str | dict[str, object] | Transform | None = None,
     init: PathLike | None = None,
     teacher: PathLike | None = None,
     config: PathLike | None = None,

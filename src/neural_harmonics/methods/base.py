@@ -57,13 +57,13 @@ class Method(nn.Module):
     # changes, so that a GPU may record one step and replay it.
     supports_cuda_graph: ClassVar[bool] = False
     # Options of `train` that this method changes in the "paper" and "small" recipes.
-    recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    recipes: ClassVar[Mapping[str, Mapping[str, object]]] = {}
     # The share of Muon's usual rate that it takes by default, from random weights.
     muon_rate_share: ClassVar[float] = 1.0
     # The side of the smallest images that the backbone gets, beside that of a view.
     smallest_scale = 1.0
     # Every setting, as the run's config stores it.
-    settings: dict[str, Any]
+    settings: dict[str, object]
     encoder: Encoder
 
     def __init__(self, **loss_settings: Any) -> None:
@@ -131,16 +131,16 @@ class Method(nn.Module):
             )
 
     @classmethod
-    def default_settings(cls, backbone: BackboneTraits) -> dict[str, Any]:
+    def default_settings(cls, backbone: BackboneTraits) -> dict[str, object]:
         return {name: p.default for name, p in cls._setting_parameters().items()}
 
     @classmethod
-    def implied_settings(cls, settings: Mapping[str, Any]) -> dict[str, Any]:
+    def implied_settings(cls, settings: Mapping[str, object]) -> dict[str, object]:
         """Defaults that depend on other settings. They fill those that are None."""
         return {}
 
     @classmethod
-    def create(cls, given: Mapping[str, Any], backbone: BackboneTraits) -> Self:
+    def create(cls, given: Mapping[str, object], backbone: BackboneTraits) -> Self:
         """Check the settings that a user has `given`, and resolve the others."""
         checked = validate(cls._setting_parameters(), given, f"{cls.name} setting")
         settings = cls.with_implied(cls.default_settings(backbone) | checked)
@@ -150,7 +150,7 @@ class Method(nn.Module):
         return method
 
     @classmethod
-    def with_implied(cls, settings: Mapping[str, Any]) -> dict[str, Any]:
+    def with_implied(cls, settings: Mapping[str, object]) -> dict[str, object]:
         implied = cls.implied_settings(settings)
         return {name: implied.get(name) if v is None else v for name, v in settings.items()}
 

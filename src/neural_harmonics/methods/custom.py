@@ -31,7 +31,7 @@ def method_from_class(own: type[Method]) -> type[Method]:
             return terms if isinstance(terms, dict) and "loss" in terms else totalled(terms)
 
         @classmethod
-        def default_settings(cls, backbone: BackboneTraits) -> dict[str, Any]:
+        def default_settings(cls, backbone: BackboneTraits) -> dict[str, object]:
             """A config can store only plain values. The others stay the code's own defaults."""
             defaults = super().default_settings(backbone).items()
             return {name: v for name, v in defaults if type(v) in (bool, int, float, str)}
@@ -50,7 +50,7 @@ def method_from_loss(function: LossFunction) -> type[Method]:
         loss_function = function
 
         @classmethod
-        def default_settings(cls, backbone: BackboneTraits) -> dict[str, Any]:
+        def default_settings(cls, backbone: BackboneTraits) -> dict[str, object]:
             return {}
 
         @classmethod

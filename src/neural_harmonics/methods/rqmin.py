@@ -1,7 +1,6 @@
 """RQMin, the paper's method and the default."""
 
 from collections.abc import Mapping
-from typing import Any
 
 from neural_harmonics import losses
 from neural_harmonics.logs import logger
@@ -22,11 +21,11 @@ class RQMin(Method):
     }
 
     @classmethod
-    def default_settings(cls, backbone: BackboneTraits) -> dict[str, Any]:
+    def default_settings(cls, backbone: BackboneTraits) -> dict[str, object]:
         return super().default_settings(backbone) | {"sphere": backbone.prefers_sphere}
 
     @classmethod
-    def implied_settings(cls, settings: Mapping[str, Any]) -> dict[str, Any]:
+    def implied_settings(cls, settings: Mapping[str, object]) -> dict[str, object]:
         return {"gamma": DEFAULT_GAMMA.get(str(settings.get("penalty", "logarithmic")))}
 
     def rehearse(self, encoder: Encoder, views: int, batch_size: int) -> None:

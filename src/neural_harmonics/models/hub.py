@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from huggingface_hub import errors, hf_hub_download
 
@@ -13,11 +13,31 @@ from neural_harmonics.errors import HarmonicsError
 _NOT_FOUND = 404
 
 
+class Exported(TypedDict):
+    """What `export` adds to a model's config: the size and the scale of the training images."""
+
+    size: int
+    low: list[float]
+    high: list[float]
+
+
+class ModelFile(TypedDict, total=False):
+    """The keys that we read in config.json and preprocessor_config.json."""
+
+    architecture: str
+    model_args: dict[str, object]
+    model_type: str
+    pretrained_cfg: dict[str, list[int]]
+    neural_harmonics: Exported
+    image_mean: list[float]
+    image_std: list[float]
+
+
 class MissingFileError(HarmonicsError):
     """The repository or folder exists, and lacks the file."""
 
 
-def read_model_file(source: str, file: str) -> dict[str, Any]:
+def read_model_file(source: str, file: str) -> ModelFile:
     """`source` is a Hugging Face repository, or a folder laid out like one."""
     folder = Path(source).expanduser()
     if folder.is_dir() and not (folder / file).is_file():

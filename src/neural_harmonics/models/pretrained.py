@@ -16,13 +16,17 @@ from neural_harmonics.data.decoding import are_compatible
 from neural_harmonics.data.preprocessing import Preprocessing
 from neural_harmonics.data.resizing import EvalTransform, Fit
 from neural_harmonics.errors import HarmonicsError
-from neural_harmonics.files import HEADER_KEY
 from neural_harmonics.logs import logger
 from neural_harmonics.models.backbones import backbone_config
 from neural_harmonics.models.backbones.base import BackboneConfig
 from neural_harmonics.models.backbones.hugging_face import TransformersBackbone
 from neural_harmonics.models.backbones.timm_models import TimmConfig, has_small_stem
-from neural_harmonics.models.hub import MissingFileError, read_model_file, translate_hub_errors
+from neural_harmonics.models.hub import (
+    MissingFileError,
+    ModelFile,
+    read_model_file,
+    translate_hub_errors,
+)
 from neural_harmonics.models.image_processor import ImageProcessor
 from neural_harmonics.models.initial_weights import InitialWeights, ModuleWeights
 from neural_harmonics.models.state_dicts import load_weights, read_weights
@@ -62,7 +66,7 @@ class PublishedWeights(_Pretrained):
 
 
 class _TimmWeights(PublishedWeights):
-    def __init__(self, source: str, options: dict[str, Any], size: int | None = None) -> None:
+    def __init__(self, source: str, options: dict[str, object], size: int | None = None) -> None:
         with translate_hub_errors(source):
             about: Any = timm.create_model(source, pretrained=False).pretrained_cfg
         self.config, self._about = TimmConfig(about["architecture"]), about
@@ -85,15 +89,15 @@ class _TimmWeights(PublishedWeights):
         # With its classifier, timm loads strictly. Without, it would let a missing tensor pass.
         with translate_hub_errors(self._source):
             published = timm.create_model(self._source, pretrained=True, **options)
-        config = TimmConfig(self.config.name, self._options | options)
+        config = TimmConfig(self.config.name, {**self._options, **options})
         backbone = config.build()
         load_weights(backbone, published.state_dict(), self._source)
         return config, backbone
 
 
 class _TransformersWeights(PublishedWeights):
-    def __init__(self, source: str, preprocessor: dict[str, Any]) -> None:
-        declared = [preprocessor.get(key) or () for key in ("image_mean", "image_std")]
+    def __init__(self, source: str, preprocessor: ModelFile) -> None:
+        declared = preprocessor.get("image_mean") or (), preprocessor.get("image_std") or ()
         is_grey = isinstance(declared[0], list) and len(declared[0]) == 1
         self._processor = processor = None if is_grey else ImageProcessor(source)
         self.mean, self.std = (processor.mean, processor.std) if processor else declared
@@ -181,9 +185,9 @@ def with_channels(
     return config, widened
 
 
-def _exported_size(name: str, config: dict[str, Any]) -> int | None:
+def _exported_size(name: str, config: ModelFile) -> int | None:
     """For a folder that `export` wrote."""
-    if (about := config.get(HEADER_KEY)) is None:
+    if (about := config.get("neural_harmonics")) is None:
         return None
     is_enlarged = about["size"] != config["pretrained_cfg"]["input_size"][-1]
     if is_enlarged or {*about["low"], *about["high"]} != {0, 255}:

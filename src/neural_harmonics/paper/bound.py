@@ -1,15 +1,28 @@
 """Figure 1: the share of the kernel that theory asks for, against the share that training sees."""
 
-from typing import Any, Literal
+from typing import Literal, TypedDict
 
 from neural_harmonics.completion.bounds import cluster_share
 
 _IMAGES, _CLASSES, _VIEWS, _WIDTH, _EPOCHS = 50_000, 10, 2, 512, 1000
 
 
+class Bound(TypedDict):
+    images: int
+    classes: int
+    views: int
+    dim: int
+    side_coherence: float
+    c0: float
+    class_size_in: Literal["images", "views"]
+    observed_share: float
+    crossing_epoch: int | None
+    sufficient_shares: list[float]
+
+
 def bound_by_epoch(
     side_coherence: float, c0: float, class_size_in: Literal["images", "views"]
-) -> dict[str, Any]:
+) -> Bound:
     def sufficient(epoch: int) -> float:
         views = _IMAGES * _VIEWS * epoch
         smallest = (_IMAGES if class_size_in == "images" else views) / _CLASSES

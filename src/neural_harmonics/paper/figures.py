@@ -9,6 +9,7 @@ from matplotlib.ticker import NullFormatter, PercentFormatter
 
 from neural_harmonics.display.charts import COLOURS, GREY, figure
 from neural_harmonics.files import atomic_write
+from neural_harmonics.paper.bound import Bound
 from neural_harmonics.runs.files import Record
 
 _MARKERS = "sDo^vP*X<"
@@ -16,7 +17,7 @@ _EFFORT = {"views": "Views", "batch_size": "Batch", "steps": "Steps"}
 _LAYER_COLOURS = {"backbone": COLOURS[0], "projector": COLOURS[2]}
 
 
-def draw_figure1(path: Path, result: Record) -> None:
+def draw_figure1(path: Path, result: Bound) -> None:
     shares, observed = result["sufficient_shares"], result["observed_share"]
     with figure(8, 3.4) as sheet:
         axes = sheet.subplots()

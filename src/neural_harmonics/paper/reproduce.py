@@ -90,8 +90,9 @@ def reproduce(
     folder, kind = Path(out).expanduser(), f"{experiment} option"
     require_writable(folder, "Choose another --out.")
     if experiment == "figure1":
-        result = bound_by_epoch(**asdict(BoundOptions(**validate(BoundOptions, options, kind))))
-        draw_figure1(folder / "figure1.png", result)
+        bound = bound_by_epoch(**asdict(BoundOptions(**validate(BoundOptions, options, kind))))
+        draw_figure1(folder / "figure1.png", bound)
+        result: Record = {**bound}
     else:
         result = _sweep(experiment, folder, SweepOptions(**validate(SweepOptions, options, kind)))
     result = {"format": 1, "experiment": experiment, **result}
@@ -108,7 +109,7 @@ def _sweep(experiment: str, folder: Path, options: SweepOptions) -> Record:
         if distributed.world_size > 1:
             raise HarmonicsError("reproduce runs on one process. Start it without torchrun.")
     methods = _by_name(options.methods or SweepOptions.methods)
-    settings = TrainOptions(**gather_options(options.config, {}))
+    settings = TrainOptions.from_dict(gather_options(options.config, {}))
     opened = open_labelled(options.data, None, settings, settings.reading, options.test)
     opened.dataset.announced()
     training, testing = opened.split()

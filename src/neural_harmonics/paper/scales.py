@@ -1,7 +1,7 @@
 """The settings of a run at each scale."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from neural_harmonics.files import PathLike
 from neural_harmonics.methods.base import Method
@@ -9,13 +9,14 @@ from neural_harmonics.paper.sgd_probe import EPOCHS
 from neural_harmonics.training.config.merging import gather_options, merge_options
 from neural_harmonics.training.config.recipes import RECIPES
 
-SMALL: dict[str, Any] = {
+_PROJECTOR = 512, 512, 512
+SMALL: dict[str, object] = {
     "backbone": "compact",
     "image_size": 32,
     "views": 2,
     "batch_size": 128,
     "steps": 150,
-    "projector": (512, 512, 512),
+    "projector": _PROJECTOR,
 }
 
 
@@ -23,20 +24,20 @@ class Scale(NamedTuple):
     """The paper's `recipe`, if any, with `changes`. Without `sgd_epochs` the probe is quick."""
 
     recipe: str | None
-    changes: Mapping[str, Any]
+    changes: Mapping[str, object]
     sgd_epochs: int | None
 
     def options(
         self, config: PathLike | None, method: type[Method], depth: int, seed: int
-    ) -> dict[str, Any]:
+    ) -> dict[str, object]:
         """Those of one run. A user's `config` is laid over the scale's."""
         shared = {**(RECIPES[self.recipe] if self.recipe else {}), **self.changes}
         own = method.recipes.get("paper" if self.recipe else "small", {})
         asked = gather_options(config, {"method": method.name, "seed": seed})
         options = merge_options({**shared, **own}, asked)
-        if (widths := options.pop("projector")) is None:
+        if not isinstance(widths := options.pop("projector"), tuple):
             return options  # The method chooses its own.
-        widths = widths or SMALL["projector"]
+        widths = widths or _PROJECTOR
         return options | {"projector": [widths[0]] * (depth - 1) + [widths[-1]]}
 
 

@@ -1,7 +1,6 @@
 """A trained encoder's accuracy and coherence, at the backbone and at the projector."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
@@ -22,7 +21,7 @@ MOST_LABELS_WHEN_SMALL = 10_000
 
 def score(
     encoder: Encoder, images: LabelledImages, layers: Sequence[Layer], sgd_epochs: int | None
-) -> dict[Layer, dict[str, Any]]:
+) -> dict[Layer, dict[str, float]]:
     """With `sgd_epochs` the probe is the paper's, and without, a quick logistic regression."""
     task, rows = images.task, images.task.train
     if sgd_epochs is None:

@@ -79,7 +79,7 @@ class Sweep:
     def estimate(self, cells: Sequence[Cell]) -> float:
         """Say and return the seconds that are left, from a step that is timed here and now."""
         for cell in cells:
-            options = TrainOptions(**self._options(cell))
+            options = TrainOptions.from_dict(self._options(cell))
             find_method(self.methods[cell.method]).create(options.loss, BackboneTraits())
             if (self._run(cell) / CHECKPOINT_FILE).exists():
                 with _in_a_sweep():
@@ -147,7 +147,7 @@ class Sweep:
         return self._images
 
     def _seconds_for(self, cell: Cell) -> float:
-        options = replace(TrainOptions(**self._options(cell)), compile=False)
+        options = replace(TrainOptions.from_dict(self._options(cell)), compile=False)
         device = pick_device(options.device)
         with fork_rng(device), tuned_for_throughput(device):
             with silenced():
@@ -170,7 +170,7 @@ class Sweep:
             training + passes / (config.views * config.batch_size) * step_seconds * _FORWARD_SHARE
         )
 
-    def _options(self, cell: Cell) -> dict[str, Any]:
+    def _options(self, cell: Cell) -> dict[str, object]:
         method = find_method(self.methods[cell.method])
         options = self.scale.options(self.config, method, cell.depth, cell.seed)
         return options | ({"device": self.device} if self.device else {})

@@ -10,7 +10,7 @@ from neural_harmonics.methods import METHODS, find_method
 from neural_harmonics.models.initial_weights import RandomWeights
 from neural_harmonics.options import keywords
 from neural_harmonics.training.config import defaults
-from neural_harmonics.training.config.options import TEACHER_OPTIONS, TrainOptions
+from neural_harmonics.training.config.options import TrainOptions
 from neural_harmonics.training.initialisation import choose_initial_weights
 from neural_harmonics.training.schedule import Budget
 
@@ -142,7 +142,8 @@ def test_nothing_that_has_a_default_is_left_unresolved(method):
     config = asdict(resolved(method=method))
     unset = {name for name, value in (config | config["loss"]).items() if value is None}
     # W-MSE's sub_batch follows the projector, which a config given with --config may change.
-    assert unset - {"sub_batch", *keywords(DataOptions), *TEACHER_OPTIONS} == {
+    taught = {"teacher", "teacher_size", "teacher_weight"}
+    assert unset - {"sub_batch", *keywords(DataOptions), *taught} == {
         "recipe",
         "init",
         "epochs",

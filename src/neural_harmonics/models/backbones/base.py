@@ -112,7 +112,7 @@ class BackboneConfig(ABC):
         """The oldest format of an encoder's file that can hold this config."""
         return 1
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, object]:
         return {"kind": self.kind, **asdict(self)}
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Self
+from typing import Literal, Self, TypedDict
 
 import torch
 from torch import Tensor, nn
@@ -17,6 +17,14 @@ _FINAL_GRID = 4
 _VARIANCE_FLOOR = 1e-2
 
 
+class Stack(TypedDict, total=False):
+    """The stored arguments of a `CompactNet`. It is empty until the images are known."""
+
+    channels: int
+    stem: list[int]
+    layers: list[list[int]]
+
+
 @dataclass(frozen=True)
 class CompactConfig(BackboneConfig):
     """The plain network, whose features are a mean over positions, as in the paper."""
@@ -24,7 +32,7 @@ class CompactConfig(BackboneConfig):
     kind = "compact"
     traits = replace(CONVOLUTIONAL, may_shrink_to_a_point=False)
 
-    shape: dict[str, Any] = field(default_factory=dict)
+    shape: Stack = field(default_factory=Stack)
 
     def for_images(self, size: int, channels: int) -> Self:
         layers = [[64, 3, 1, 2], [192, 3, 1, 2], [384, 3, 1, 1], [512, 1, 1, 1]]
@@ -34,9 +42,7 @@ class CompactConfig(BackboneConfig):
         return CompactNet(**self.shape)
 
 
-def design_stack(
-    size: int, channels: int, layers: list[list[int]], stem_width: int = 48
-) -> dict[str, Any]:
+def design_stack(size: int, channels: int, layers: list[list[int]], stem_width: int = 48) -> Stack:
     """The arguments of a `CompactNet` that brings an image down to about 4 × 4 positions."""
     stride = stem_stride(size)
     kernel = stride + 2

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from types import ModuleType
-from typing import Any, Self
+from typing import Any, NotRequired, Self, TypedDict
 
 import torch
 from torch import Tensor, nn
@@ -19,21 +19,32 @@ from neural_harmonics.models.backbones.base import BackboneConfig, BackboneTrait
 _CLASS_TOKENS = ("cls_token", "class_embedding")
 
 
+class TransformersShape(TypedDict):
+    """The stored arguments of `TransformersBackbone.rebuilt`."""
+
+    config: dict[str, object]
+    has_pooler: bool
+    averages_tokens: NotRequired[bool]
+    is_bgr: NotRequired[bool]
+
+
 @dataclass(frozen=True)
 class TransformersConfig(BackboneConfig):
-    """`name` is the model's type, and `shape` is what `TransformersBackbone.rebuilt` takes."""
+    """`name` is the model's type."""
 
     kind = "transformers"
     traits = BackboneTraits(may_skip_parameters=True, may_be_wrapped=True)
 
-    shape: dict[str, Any]
+    shape: TransformersShape
 
     def build(self) -> nn.Module:
         return TransformersBackbone.rebuilt(**self.shape)
 
     def for_channels(self, channels: int) -> Self:
-        shape = {name: value for name, value in self.shape.items() if name != "is_bgr"}
-        return replace(self, shape=shape | {"config": shape["config"] | {"num_channels": channels}})
+        shape = self.shape.copy()
+        shape["config"] = shape["config"] | {"num_channels": channels}
+        shape.pop("is_bgr", None)
+        return replace(self, shape=shape)
 
     def intermediates(self, network: Any, images: Tensor) -> tuple[Tensor, list[Tensor]]:
         output = network.run(images, output_hidden_states=True)
@@ -89,7 +100,7 @@ class TransformersBackbone(nn.Module):
         return cls(model, has_pooler, not (pools or has_token), is_bgr)
 
     @classmethod
-    def rebuilt(cls, config: dict[str, Any], **settings: bool) -> Self:
+    def rebuilt(cls, config: dict[str, object], **settings: bool) -> Self:
         library = transformers_library()
         return cls(
             library.AutoModel.from_config(library.AutoConfig.for_model(**config)), **settings
@@ -99,10 +110,11 @@ class TransformersBackbone(nn.Module):
         config = json.loads(self.model.config.to_json_string(use_diff=False))
         unused = ("id2label", "label2id", "_name_or_path")
         kept = {key: value for key, value in config.items() if key not in unused}
-        rare = {"averages_tokens": self._averages_tokens, "is_bgr": self._is_bgr}
-        shape = {"config": kept, "has_pooler": self._has_pooler} | {
-            k: v for k, v in rare.items() if v
-        }
+        shape: TransformersShape = {"config": kept, "has_pooler": self._has_pooler}
+        if self._averages_tokens:
+            shape["averages_tokens"] = True
+        if self._is_bgr:
+            shape["is_bgr"] = True
         return TransformersConfig(self.model.config.model_type, shape)
 
     def forward(self, images: Tensor) -> Tensor:

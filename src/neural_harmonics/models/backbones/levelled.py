@@ -1,7 +1,6 @@
 """Any backbone, with a solved linear layer that reads its features and its later maps."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -36,7 +35,7 @@ class LevelledConfig(BackboneConfig):
         summariser = Summariser(self.network.build(), self.network, self.taps)
         return LevelledNet(summariser, torch.zeros(self.shape))
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, object]:
         return super().to_json() | {"network": self.network.to_json()}
 
 

@@ -1,14 +1,19 @@
 """The default networks on a CPU for images that differ from their mirror images."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import torch
 from torch import Tensor, nn
 
 from neural_harmonics.default_recipe import PROJECTOR_WIDTH
 from neural_harmonics.models.backbones.base import BackboneConfig, Levellable, MuonSettings
-from neural_harmonics.models.backbones.compact import CompactConfig, CompactNet, design_stack
+from neural_harmonics.models.backbones.compact import CompactConfig, CompactNet, Stack, design_stack
+
+
+class SwiftShape(Stack, total=False):
+    activation: Literal["relu", "gelu"]
+    summarised: int
 
 
 @dataclass(frozen=True)
@@ -21,7 +26,7 @@ class SwiftConfig(BackboneConfig):
         prefers_sphere=True,
     )
 
-    shape: dict[str, Any] = field(default_factory=dict)
+    shape: SwiftShape = field(default_factory=SwiftShape)
 
     def for_images(self, size: int, channels: int) -> Self:
         return replace(self, shape=design_swift(size, channels, self.name == "swift_deep"))
@@ -30,7 +35,7 @@ class SwiftConfig(BackboneConfig):
         return SwiftNet(**self.shape)
 
 
-def design_swift(size: int, channels: int, is_deep: bool) -> dict[str, Any]:
+def design_swift(size: int, channels: int, is_deep: bool) -> SwiftShape:
     top = [[384, 3, 1, 1], [256, 1, 1, 1]] if is_deep else [[256, 3, 1, 1]]
     stack = design_stack(size, channels, [[64, 3, 1, 2], [192, 3, 1, 2], *top])
     return {**stack, "activation": "gelu", "summarised": 3 if is_deep else 1}

@@ -19,7 +19,7 @@ class TimmConfig(BackboneConfig):
 
     kind = "timm"
 
-    options: dict[str, Any] = field(default_factory=dict)
+    options: Mapping[str, Any] = field(default_factory=dict)
     small_stem: bool = False
 
     @property
@@ -37,7 +37,7 @@ class TimmConfig(BackboneConfig):
         return replace(self, small_stem=self._is_resnet and has_small_stem(weights))
 
     def for_channels(self, channels: int) -> Self:
-        return replace(self, options=self.options | {"in_chans": channels})
+        return replace(self, options={**self.options, "in_chans": channels})
 
     def published_statistics(self) -> tuple[Sequence[float], Sequence[float]]:
         published = timm.models.get_pretrained_cfg(self.name)

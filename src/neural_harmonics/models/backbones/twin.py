@@ -7,7 +7,7 @@ half of a map's channels come from the filters, and the second half from their t
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -20,7 +20,12 @@ from neural_harmonics.models.backbones.base import (
     Levellable,
     MuonSettings,
 )
-from neural_harmonics.models.backbones.compact import WhiteningStem, design_stack, stem_stride
+from neural_harmonics.models.backbones.compact import (
+    Stack,
+    WhiteningStem,
+    design_stack,
+    stem_stride,
+)
 from neural_harmonics.models.backbones.fourier import convolve, pays_to_transform
 from neural_harmonics.models.backbones.swift import SwiftConfig, halves
 
@@ -28,11 +33,15 @@ from neural_harmonics.models.backbones.swift import SwiftConfig, halves
 _CONTRAST_FLOOR = 0.6
 
 
+class TwinShape(Stack, total=False):
+    keeps_colour: bool
+
+
 @dataclass(frozen=True)
 class TwinConfig(BackboneConfig):
     kind = "twin"
 
-    shape: dict[str, Any] = field(default_factory=dict)
+    shape: TwinShape = field(default_factory=TwinShape)
 
     @property
     def traits(self) -> BackboneTraits:

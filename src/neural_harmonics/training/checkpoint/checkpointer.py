@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -50,8 +50,8 @@ class Checkpoint:
         targets: A teacher's features, so that a resumed run needs no teacher.
     """
 
-    options: dict[str, Any]
-    asked: dict[str, Any]
+    options: dict[str, object]
+    asked: dict[str, object]
     images: Tensor
     state: TrainState = field(default_factory=TrainState)
     encoder: EncoderState = field(default_factory=lambda: EncoderState({}, {}))

@@ -50,13 +50,14 @@ class Request(NamedTuple):
     """
 
     options: TrainOptions
-    asked: dict[str, Any]
+    asked: dict[str, object]
     checkpoint: Checkpoint | None = None
 
 
-def reconcile(folder: RunFolder, asked: dict[str, Any], distributed: Distributed) -> Request:
+def reconcile(folder: RunFolder, asked: dict[str, object], distributed: Distributed) -> Request:
     """Set what is `asked` for against what the folder already holds. It changes no file."""
-    TrainOptions(**asked)  # A bad value is named before any comparison with the stored ones.
+    # A bad value is named before any comparison with the stored ones.
+    TrainOptions.from_dict(asked)
     has_weights, run = distributed.on_main(lambda: (folder.open(), folder.working))
     folder.working = run
     if has_weights:
@@ -65,9 +66,10 @@ def reconcile(folder: RunFolder, asked: dict[str, Any], distributed: Distributed
         return Request(options, asked, checkpoint)
     if folder.resume and (stored := distributed.on_main(lambda: _stored_options(run))):
         asked = _restarted_options(folder.path, stored, asked)
-    require_apart(asked.get("init"), folder.path, "starts from")
-    require_apart(asked.get("teacher"), folder.path, "learns from")
-    return Request(TrainOptions(**asked), asked)
+    options = TrainOptions.from_dict(asked)
+    require_apart(options.init, folder.path, "starts from")
+    require_apart(options.teacher, folder.path, "learns from")
+    return Request(options, asked)
 
 
 def read_checkpoint(run: Path) -> Checkpoint:
@@ -90,13 +92,16 @@ def read_checkpoint(run: Path) -> Checkpoint:
 
 
 def continued_options(
-    run: Path, stored: Mapping[str, Any], asked: Mapping[str, Any], given: Mapping[str, Any]
+    run: Path,
+    stored: Mapping[str, object],
+    asked: Mapping[str, object],
+    given: Mapping[str, object],
 ) -> TrainOptions:
     """The run's own settings, with the runtime options of this attempt.
 
     An option may be left out, or given as it was first `asked` for, or as it was `stored`.
     """
-    before = TrainOptions(**merge_options({}, stored))
+    before = TrainOptions.from_dict(merge_options({}, stored))
     new = {name: value for name, value in given.items() if _plain(value) != asked.get(name)}
     if changes := _changes(stored, new):
         raise ResumeError(f"Cannot resume {run} with other settings: {changes}.", "Leave them out")
@@ -105,13 +110,13 @@ def continued_options(
     return replace(before, **{name: usual[name] for name in RUNTIME_OPTIONS})
 
 
-def _stored_options(run: Path) -> dict[str, Any]:
+def _stored_options(run: Path) -> dict[str, object]:
     return gather_options(run / CONFIG_FILE, {}) if (run / CONFIG_FILE).exists() else {}
 
 
 def _restarted_options(
-    run: Path, configured: dict[str, Any], given: dict[str, Any]
-) -> dict[str, Any]:
+    run: Path, configured: dict[str, object], given: dict[str, object]
+) -> dict[str, object]:
     """For a run that stopped before its first checkpoint, and so has nothing to lose."""
     is_changed = bool(_changes(configured, given))
     settings = "these options alone" if is_changed else "its own settings"
@@ -136,8 +141,10 @@ def require_same_images(run: Path, stored: ArrayLike, found: ArrayLike, ids: Seq
     )
 
 
-def _changes(stored: Mapping[str, Any], given: Mapping[str, Any]) -> str:
-    was, now = (_settings(TrainOptions(**merge_options(stored, top))) for top in ({}, given))
+def _changes(stored: Mapping[str, object], given: Mapping[str, object]) -> str:
+    was, now = (
+        _settings(TrainOptions.from_dict(merge_options(stored, top))) for top in ({}, given)
+    )
     return "; ".join(
         f"{name} was {_shown(was.get(name))} and is now {_shown(value)}"
         for name, value in now.items()
@@ -145,7 +152,7 @@ def _changes(stored: Mapping[str, Any], given: Mapping[str, Any]) -> str:
     )
 
 
-def _settings(options: TrainOptions) -> dict[str, Any]:
+def _settings(options: TrainOptions) -> dict[str, object]:
     """Each setting under its own name, and in one spelling."""
     values = asdict(options)
     values["method"] = method_name(options.method)

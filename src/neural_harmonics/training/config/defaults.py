@@ -6,7 +6,7 @@ are with that method, or in its `BackboneTraits`.
 
 import math
 from dataclasses import asdict, replace
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 
@@ -130,7 +130,7 @@ def resolve_config(
     rates = _FROM_TRAINED if options.init else {**_FROM_RANDOM, "muon": muon}
     rate, decay = rates[optimizer]
     projector = method.default_projector(backbone, batch_size)
-    defaults: dict[str, Any] = {
+    defaults: dict[str, object] = {
         budget.unit: budget.amount,
         "backbone": init.config.option,
         "image_size": image_size,
@@ -146,7 +146,7 @@ def resolve_config(
     }
     given = {name: value for name, value in asdict(options).items() if value is not None}
     # These replace what was given: they spell it out, or are what the machine allows.
-    settled: dict[str, Any] = {
+    settled: dict[str, object] = {
         "method": method.name,
         "loss": method.settings,
         "augment": CUSTOM
@@ -157,7 +157,7 @@ def resolve_config(
         "precision": "bfloat16" if bfloat16 else "float32",
         "compile": _compiles(options, device, minutes),
     }
-    return ResolvedConfig(**defaults | given | settled)
+    return ResolvedConfig.from_dict(defaults | given | settled)
 
 
 def _choose_last_blocks(

@@ -20,20 +20,19 @@ _DEPENDENTS = {
 }
 
 
-def gather_options(config: PathLike | None, given: Mapping[str, Any]) -> dict[str, Any]:
+def gather_options(config: PathLike | None, given: Mapping[str, Any]) -> dict[str, object]:
     """The options that a user has asked for, by any means, checked and converted."""
     from_file = merge_options(read_config(Path(config).expanduser()) if config else {}, {})
     options = merge_options(from_file, given)
     if "loss" in from_file and given.get("loss"):
-        _follow_implied_settings(options, from_file["loss"], given["loss"])
+        _follow_implied_settings(options, from_file, given["loss"])
     if (recipe := options.pop("recipe", None)) is None:
         return options
-    return merge_options(
-        recipe_options(recipe, options.get("method", TrainOptions.method)), options
-    )
+    method = str(options.get("method", TrainOptions.method))
+    return merge_options(recipe_options(str(recipe), method), options)
 
 
-def merge_options(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+def merge_options(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, object]:
     """An override that is None counts as not given. `loss` and `augment` merge key by key."""
     base = validate(TrainOptions, base, "config key")
     top = validate(TrainOptions, {k: v for k, v in overrides.items() if v is not None}, "option")
@@ -51,11 +50,11 @@ def merge_options(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict
 
 
 def _follow_implied_settings(
-    options: dict[str, Any], from_file: Mapping[str, Any], given: Any
+    options: Mapping[str, Any], from_file: Mapping[str, Any], given: object
 ) -> None:
     """A run's config holds the gamma of its own penalty, which does not suit another penalty."""
     method = METHODS.get(method_name(options.get("method", TrainOptions.method)), Method)
-    before, now = method.implied_settings(from_file), method.implied_settings(options["loss"])
-    for name in before.keys() - convert("loss", given, dict[str, Any]).keys():
+    before, now = (method.implied_settings(each["loss"]) for each in (from_file, options))
+    for name in before.keys() - convert("loss", given, dict[str, object]).keys():
         if options["loss"].get(name) == before[name] != now[name]:
             options["loss"][name] = now[name]

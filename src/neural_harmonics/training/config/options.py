@@ -1,7 +1,8 @@
 """The options of `train`. Flags, keywords, config files and help all come from this definition."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from torch import nn
 
@@ -12,10 +13,9 @@ from neural_harmonics.data.options import DataOptions
 from neural_harmonics.data.resizing import IMAGE_SIZES
 from neural_harmonics.errors import HarmonicsError, require
 from neural_harmonics.methods.base import OwnMethod
-from neural_harmonics.options import CUSTOM, Range
+from neural_harmonics.options import CUSTOM, Range, keywords
 
 BUDGETS = ("epochs", "steps", "minutes")
-TEACHER_OPTIONS = ("teacher", "teacher_size", "teacher_weight")
 # These say where and how a run executes, and may change when it is resumed.
 RUNTIME_OPTIONS = frozenset({"device", "compile", "checkpoint_minutes", "tensorboard"})
 _WIDEST, _MOST_LAYERS = 16_384, 16
@@ -116,13 +116,15 @@ class TrainOptions(DataOptions, ReadOptions):
     def reading(self) -> ReadOptions:
         return ReadOptions(**{each.name: getattr(self, each.name) for each in fields(ReadOptions)})
 
-    def to_dict(self) -> dict[str, Any]:
-        """In the order of config.yaml, which puts the rarely changed read options last."""
-        values, reading = asdict(self), asdict(self.reading)
-        # These are left out unless they are set, so that earlier releases can read the config.
-        new = dict.fromkeys(TEACHER_OPTIONS) | {f.name: f.default for f in fields(DataOptions)}
-        own = {name: value for name, value in values.items() if name not in reading | new}
-        return own | reading | {name: values[name] for name in new if values[name] != new[name]}
+    @classmethod
+    def from_dict(cls, values: Mapping[str, Any]) -> Self:
+        """The values must have been converted already, as `gather_options` does."""
+        return cls(**values)
+
+    def to_dict(self) -> dict[str, object]:
+        """The options of reading are rarely changed, so config.yaml has them last."""
+        values, last = asdict(self), keywords(DataOptions) | keywords(ReadOptions)
+        return {name: value for name, value in values.items() if name not in last} | values
 
 
 class CustomParts(NamedTuple):

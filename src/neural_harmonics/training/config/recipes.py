@@ -1,7 +1,5 @@
 """The paper's settings, which are solo-learn's for VICReg. docs/paper.md lists what differs."""
 
-from typing import Any
-
 from neural_harmonics.errors import unknown
 from neural_harmonics.methods import METHODS, method_name
 from neural_harmonics.methods.base import Method
@@ -40,14 +38,14 @@ _IMAGENET = {
     "batch_size": 512,
     "epochs": 400,
 }
-RECIPES: dict[str, dict[str, Any]] = {
+RECIPES: dict[str, dict[str, object]] = {
     "cifar10": _CIFAR,
     "cifar100": _CIFAR,
     "imagenet100": _IMAGENET,
 }
 
 
-def recipe_options(name: str, method: str) -> dict[str, Any]:
+def recipe_options(name: str, method: str) -> dict[str, object]:
     if name not in RECIPES:
         raise unknown("recipe", name, RECIPES)
     return {**RECIPES[name], **METHODS.get(method_name(method), Method).recipes.get("paper", {})}
