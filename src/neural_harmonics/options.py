@@ -20,8 +20,9 @@ from typing import (
 
 from jsonargparse import ArgumentParser, set_loader
 from ruamel.yaml import YAML
+from ruamel.yaml.composer import Composer
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
-from ruamel.yaml.events import AliasEvent, CollectionEndEvent, CollectionStartEvent
+from ruamel.yaml.events import AliasEvent
 
 from neural_harmonics.errors import HarmonicsError, require, unknown
 
@@ -68,18 +69,26 @@ def require_ranges(settings: Any) -> None:
                 require(value in limits, each.name, value, str(limits))
 
 
+class _LimitedComposer(Composer):
+    """A few bytes of aliases can stand for gigabytes, and deep nesting overflows the stack."""
+
+    aliases = 0
+
+    def compose_node(self, parent: object, index: object) -> object:
+        self.aliases += self.parser.check_event(AliasEvent)
+        if max(self.depth, self.aliases) > _MOST_YAML_LEVELS:
+            problem = f"it is over the limit of {_MOST_YAML_LEVELS} levels or aliases"
+            raise MarkedYAMLError(problem=problem, problem_mark=self.parser.peek_event().start_mark)
+        return super().compose_node(parent, index)
+
+
 def read_yaml(source: str | bytes) -> Any:
     """YAML 1.2. The older YAML 1.1 reads 010 as 8 and 1:30 as 90."""
     if len(source) > MOST_YAML_BYTES:
         raise MarkedYAMLError(problem=f"it is over the limit of {MOST_YAML_BYTES:,} bytes")
-    depth = aliases = 0
-    for event in YAML(typ="safe", pure=True).parse(source):
-        depth += isinstance(event, CollectionStartEvent) - isinstance(event, CollectionEndEvent)
-        aliases += isinstance(event, AliasEvent)
-        if max(depth, aliases) > _MOST_YAML_LEVELS:
-            problem = f"it is over the limit of {_MOST_YAML_LEVELS} levels or aliases"
-            raise MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
-    return YAML(typ="safe", pure=True).load(source)
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Composer = _LimitedComposer
+    return yaml.load(source)
 
 
 PARSER_MODE = "yaml-1.2"

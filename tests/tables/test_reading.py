@@ -23,6 +23,13 @@ def test_text_tables_read_alike(tmp_path, encoding, newline, separator):
     assert cells(tmp_path / "t.csv") == ROWS
 
 
+@pytest.mark.parametrize("title", [[], ["Lengths, in metres"]])
+@pytest.mark.parametrize("separator", [";", "\t"])
+def test_decimal_commas_are_not_taken_for_separators(tmp_path, title, separator):
+    (tmp_path / "t.csv").write_text("\n".join([*title, *[f"1,5{separator}2,5"] * 3]))
+    assert cells(tmp_path / "t.csv")[-1] == ["1,5", "2,5"]
+
+
 def test_typed_cells_read_as_a_spreadsheet_shows_them(tmp_path):
     book = openpyxl.Workbook()
     for row in [ROWS[0], ROWS[1], [], ["é, b", 1.0]]:

@@ -1,19 +1,17 @@
 """From a table's file to rows of text. Nothing here guesses at what a cell means."""
 
 import csv
-import io
 import re
 import warnings
 import zipfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from decimal import Decimal
-from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -29,7 +27,7 @@ MOST_CELLS = 50_000_000
 
 # A comma also occurs inside numbers and names, so it loses a tie.
 _DELIMITERS = "\t;|,"
-_ROWS_SAMPLED, _CHARACTERS_AT_ONCE = 200, 2_000_000
+_ROWS_SAMPLED, _CHARACTERS_SAMPLED = 200, 2_000_000
 _MOST_TEXT = 2**31 - 2**27
 
 
@@ -60,24 +58,15 @@ def read_sheet(path: Path, title: str | None = None, needs_numbers: bool = False
         raise HarmonicsError(f"--sheet is for a workbook, and {path} is not one. Leave it out.")
     if suffix == ".xlsx":
         with unless_damaged(path, "is not xlsx"), warnings.catch_warnings(action="ignore"):
-            title = _choose_sheet(path, title, needs_numbers)
-            return Sheet(path, *_sorted(path, _workbook(path, title)), title=title)
+            return _read_workbook(path, title, needs_numbers)
     if suffix == ".parquet":
         with unless_damaged(path, "is not Parquet"):
             return Sheet(path, *_sorted(path, _parquet(path)), keys=_keys(pq.read_schema(path)))
-    with opened_text(path) as file:
-        start = file.read(_CHARACTERS_AT_ONCE)
-        delimiter = max(_DELIMITERS, key=lambda candidate: _regularity(path, start, candidate))
-        if not _regularity(path, start, delimiter):
-            delimiter = usual_delimiter(path)
-        # Counting takes a moment, where parsing as far as the limit would take many seconds.
-        file.seek(0)
-        cells = 0
-        for part in iter(partial(file.read, _CHARACTERS_AT_ONCE), ""):
-            cells += part.count(delimiter) + (part.count("\n") or part.count("\r"))
-            _require_within(path, cells, MOST_CELLS, "cells")
-        file.seek(0)
-        return Sheet(path, *_sorted(path, _delimited(path, file, delimiter), False), delimiter)
+    text, _ = decoded(path.read_bytes(), path)
+    delimiter = _delimiter_of(path, text[:_CHARACTERS_SAMPLED])
+    cells = text.count(delimiter) + (text.count("\n") or text.count("\r"))
+    _require_within(path, cells, MOST_CELLS, "cells")
+    return Sheet(path, *_sorted(path, _delimited(path, text, delimiter), False), delimiter)
 
 
 def require_table(path: Path, suffixes: Sequence[str]) -> None:
@@ -97,18 +86,9 @@ def decoded(content: bytes, file: object) -> tuple[str, str]:
     return text, encoding.name
 
 
-@contextmanager
-def opened_text(path: Path) -> Iterator[TextIO]:
-    """UTF-8, or whatever a byte-order mark says."""
-    with path.open("rb") as file:
-        _, found = webencodings.decode(file.read(3), "utf-8")
-    try:
-        with path.open(
-            encoding="utf-8-sig" if found.name == "utf-8" else "utf-16", newline=""
-        ) as text:
-            yield text
-    except UnicodeDecodeError as error:
-        raise HarmonicsError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from error
+def lines_of(text: str) -> Iterator[str]:
+    """Each line with its ending. `str.splitlines` would also split at a form feed and the like."""
+    return map(re.Match.group, re.finditer(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", text))
 
 
 def usual_delimiter(path: Path) -> str:
@@ -155,8 +135,9 @@ def _require_within(path: Path, amount: int, limit: int, unit: str) -> None:
         raise HarmonicsError(f"{path} is over the limit of {limit:,} {unit} for a table. Split it.")
 
 
-def _delimited(path: Path, lines: TextIO, delimiter: str, strict: bool = True) -> Iterator[Row]:
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+def _delimited(path: Path, text: str, delimiter: str) -> Iterator[Row]:
+    # pyarrow.csv refuses a title row, and silently joins all the rows after a stray quotation mark.
+    reader = csv.reader(lines_of(text), delimiter=delimiter, skipinitialspace=True, strict=True)
     line = 1
     try:
         for cells in reader:
@@ -168,55 +149,56 @@ def _delimited(path: Path, lines: TextIO, delimiter: str, strict: bool = True) -
         ) from error
 
 
-def _regularity(path: Path, text: str, delimiter: str) -> int:
-    """How many of the first rows `delimiter` splits into one and the same number of cells."""
-    widths: Counter[int] = Counter()
-    with suppress(HarmonicsError):
-        for row in islice(
-            _delimited(path, io.StringIO(text, newline=""), delimiter, False), _ROWS_SAMPLED
-        ):
-            widths[len(row.cells)] += len(row.cells) > 1
-    return max(widths.values(), default=0)
+def _delimiter_of(path: Path, text: str) -> str:
+    """The one that gives most rows one width. csv.Sniffer would split at decimal commas."""
+
+    def even_rows(delimiter: str) -> int:
+        widths: Counter[int] = Counter()
+        with suppress(csv.Error):
+            rows = csv.reader(lines_of(text), delimiter=delimiter, skipinitialspace=True)
+            widths.update(len(row) for row in islice(rows, _ROWS_SAMPLED) if len(row) > 1)
+        return max(widths.values(), default=0)
+
+    best = max(_DELIMITERS, key=even_rows)
+    return best if even_rows(best) else usual_delimiter(path)
 
 
-def _choose_sheet(path: Path, title: str | None, needs_numbers: bool) -> str:
+def _read_workbook(path: Path, title: str | None, needs_numbers: bool) -> Sheet:
     import openpyxl  # Imported late, because it is slow to load and few tables need it.
 
     with zipfile.ZipFile(path) as archive:
         unpacked = sum(member.file_size for member in archive.infolist())
     _require_within(path, unpacked, MOST_BYTES, "unpacked bytes")
-    with closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book:
-        if title is not None:
-            if title not in book.sheetnames:
-                raise unknown("sheet", title, book.sheetnames)
-            return title
-        sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-        for sheet in sheets:
-            sheet.reset_dimensions()  # Some writers store a size that cuts rows off.
-        filled = [sheet for sheet in sheets if any(map(any, sheet.values))]
-        if needs_numbers and len(filled) > 1:
-            filled = [s for s in filled if any(map(_holds_a_number, s.values))] or filled
-        if len(filled) > 1:
-            names = ", ".join(sheet.title for sheet in filled)
-            raise HarmonicsError(f"{path} has several sheets ({names}). Name one with --sheet.")
-        return (filled or sheets)[0].title
-
-
-def _holds_a_number(values: Sequence[object]) -> bool:
-    return any(str(value).lstrip("+-−")[:1].isdigit() for value in values)
-
-
-def _workbook(path: Path, title: str) -> Iterator[Row]:
-    import openpyxl
-
     with (
         closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as results,
         closing(openpyxl.load_workbook(path, read_only=True)) as formulas,
     ):
-        (shown := results[title]).reset_dimensions()
-        (typed := formulas[title]).reset_dimensions()
-        for line, pair in enumerate(zip(shown.rows, typed.rows, strict=True), 1):
-            yield Row(line, [_result(path, *cells) for cells in zip(*pair, strict=True)])
+        for sheet in results.worksheets + formulas.worksheets:
+            sheet.reset_dimensions()  # Some writers store a size that cuts rows off.
+        if title is None:
+            title = _only_sheet(path, results.worksheets, needs_numbers)
+        if title not in results.sheetnames:
+            raise unknown("sheet", title, results.sheetnames)
+        rows = (
+            Row(line, [_result(path, *cells) for cells in zip(*pair, strict=True)])
+            for line, pair in enumerate(zip(results[title], formulas[title], strict=True), 1)
+        )
+        return Sheet(path, *_sorted(path, rows), title=title)
+
+
+def _only_sheet(path: Path, sheets: Sequence[Any], needs_numbers: bool) -> str:
+    visible = [sheet for sheet in sheets if sheet.sheet_state == "visible"]
+    filled = [sheet for sheet in visible if any(map(any, sheet.values))]
+    if needs_numbers and len(filled) > 1:
+        filled = [s for s in filled if any(map(_holds_a_number, s.values))] or filled
+    if len(filled) > 1:
+        names = ", ".join(sheet.title for sheet in filled)
+        raise HarmonicsError(f"{path} has several sheets ({names}). Name one with --sheet.")
+    return (filled or visible)[0].title
+
+
+def _holds_a_number(values: Sequence[object]) -> bool:
+    return any(str(value).lstrip("+-−")[:1].isdigit() for value in values)
 
 
 def _result(path: Path, shown: Any, typed: Any) -> str:

@@ -1,6 +1,5 @@
 """Changing cells of a CSV or TSV file, and keeping every other byte of it."""
 
-import io
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -8,7 +7,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Self
 
-from neural_harmonics.tables.reading import Sheet, decoded, usual_delimiter
+from neural_harmonics.tables.reading import Sheet, decoded, lines_of, usual_delimiter
 from neural_harmonics.tables.writing import guarded
 
 
@@ -30,7 +29,7 @@ class TextTable:
     @classmethod
     def of(cls, sheet: Sheet) -> Self:
         text, encoding = decoded(content := sheet.path.read_bytes(), sheet.path)
-        lines = io.StringIO(text, newline="").readlines()
+        lines = list(lines_of(text))
         firsts = sorted([*sheet.rows.lines.tolist(), *(row.line for row in sheet.blank_rows)])
         records = {a: "".join(lines[a - 1 : b - 1]) for a, b in pairwise([*firsts, len(lines) + 1])}
         newline = _ending(records[1]) or "\n"

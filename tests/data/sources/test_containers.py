@@ -56,6 +56,18 @@ def test_shards_give_their_split_and_their_class_files(tmp_path, pixels, decoded
     np.testing.assert_array_equal(decoded(training).pixels, pixels[:2])
 
 
+@pytest.mark.parametrize(
+    ("content", "cause"), [("é".encode("cp1252"), "not UTF-8"), (b"a" * 201, "over 200 bytes")]
+)
+def test_a_class_file_is_read_whole_or_refused(tmp_path, pixels, content, cause):
+    files = {"a.png": png(pixels[0]), "a.cls": "é\r\n".encode("utf-8-sig")}
+    write_tar(path := tmp_path / "t.tar", files)
+    assert open_contents(path).for_training().labels() == ["é"]
+    write_tar(path := tmp_path / "u.tar", files | {"a.cls": content})
+    with pytest.raises(nh.HarmonicsError, match=rf"a\.cls is {cause}"):
+        open_contents(path).for_training().labels()
+
+
 def test_an_archive_for_each_class(tmp_path, pixels):
     for name in ("n01440764", "n01443537"):
         write_tar(tmp_path / f"{name}.tar", {"1.png": png(pixels[0])})

@@ -1,27 +1,33 @@
 """Labels in JSON, as rows of a table: a list of records, a record on each line, or COCO's."""
 
 import json
+import re
 from collections import defaultdict
+from collections.abc import Mapping
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from neural_harmonics.data.labels.tags import as_labels
 from neural_harmonics.errors import HarmonicsError, unless_damaged
-from neural_harmonics.tables.reading import cell_text, opened_text, require_table
+from neural_harmonics.tables.reading import cell_text, decoded, lines_of, require_table
 from neural_harmonics.tables.rows import Row
 
 JSON_SUFFIXES = (".json", ".jsonl")
+
+# JSON can spell one, and no file can then store it as text.
+_HALF_A_CHARACTER = re.compile(r"[\ud800-\udfff]")
 
 
 def read_records(path: Path) -> list[Row]:
     """The first row is the header. The others are numbered from 1, as the lines of .jsonl are."""
     require_table(path, JSON_SUFFIXES)
     with unless_damaged(path, "is not JSON"):
-        with opened_text(path) as file:
-            is_lines = path.suffix.lower() == ".jsonl"
-            content = (
-                [json.loads(line) for line in file if line.strip()] if is_lines else json.load(file)
-            )
+        text, _ = decoded(path.read_bytes(), path)
+        if path.suffix.lower() == ".jsonl":
+            content = [json.loads(line) for line in lines_of(text) if line.strip()]
+        else:
+            content = json.loads(text)
         if isinstance(content, dict) and content.keys() >= {"images", "annotations", "categories"}:
             content = _from_coco(content)
         if not (
@@ -36,16 +42,15 @@ def read_records(path: Path) -> list[Row]:
             for name in dict.fromkeys(key for record in content for key in record)
             if (cells := _cells([record.get(name) for record in content])) is not None
         }
-        "".join(
-            cell for cells in columns.values() for cell in cells
-        ).encode()  # Half a character fails.
+    if half := _HALF_A_CHARACTER.search("".join(chain(columns, *columns.values()))):
+        raise HarmonicsError(f"{path} holds {half[0]!a}, which is half a character. Remove it.")
     rows = enumerate(zip(*columns.values(), strict=True), 1)
     return [Row(0, list(columns)), *(Row(number, list(cells)) for number, cells in rows)]
 
 
-def _from_coco(coco: dict[str, Any]) -> list[dict[str, Any]]:
+def _from_coco(coco: Mapping[str, list[Mapping[str, object]]]) -> list[dict[str, object]]:
     """An image's label is the categories of its annotations. With none, it is unlabelled."""
-    names = {category["id"]: category["name"] for category in coco["categories"]}
+    names = {category["id"]: str(category["name"]) for category in coco["categories"]}
     found = defaultdict(set)
     for annotation in coco["annotations"]:
         found[annotation["image_id"]].add(names[annotation["category_id"]])

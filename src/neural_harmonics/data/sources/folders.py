@@ -25,6 +25,7 @@ from neural_harmonics.data.sources.masks import find_masks
 from neural_harmonics.data.sources.splits import split_word
 from neural_harmonics.errors import HarmonicsError, abbreviate, counted
 from neural_harmonics.logs import logger
+from neural_harmonics.tables.reading import decoded
 
 EXCLUDED = "what --exclude matches ({})"
 
@@ -148,8 +149,14 @@ def _classes(
     if sidecars := {stem_of(name): name for name in others if suffix_of(name) == _CLASS_SUFFIX}:
 
         def read(name: str) -> str | None:
-            file = sidecars.get(stem_of(name))
-            return file and listing.start_of(file, _LONGEST_CLASS).decode(errors="replace").strip()
+            if not (file := sidecars.get(stem_of(name))):
+                return None
+            if len(content := listing.start_of(file, _LONGEST_CLASS + 1)) > _LONGEST_CLASS:
+                raise HarmonicsError(
+                    f"{listing.path(file)} is over {_LONGEST_CLASS} bytes. "
+                    "Put only a class's name or number in it."
+                )
+            return decoded(content, listing.path(file))[0].strip()
 
         return read, f"The classes come from the {_CLASS_SUFFIX} files."
     origin = "No folder names a class."
