@@ -138,7 +138,7 @@ def open_hdf5(name: str, paths: Sequence[Path], options: DataOptions) -> Content
         with unless_damaged(path, "is not HDF5"):
             (file := h5py.File(path, "r", locking=False)).visit((keys := list[str]()).append)
             split = split_word(path.stem) if len(paths) > 1 else None
-            for key in (key for key in keys if isinstance(file[key], h5py.Contents)):
+            for key in (key for key in keys if isinstance(file[key], h5py.Dataset)):
                 own = f"{split}/{key}" if split and not _split_and_role(key)[0] else f"{key}"
                 if own in arrays:
                     raise HarmonicsError(
