@@ -30,7 +30,6 @@ markdown_extensions:
   - toc: { permalink: true }
   - pymdownx.highlight
   - pymdownx.superfences
-  - pymdownx.snippets: { check_paths: true }
 
 nav:
   - Start:
@@ -41,35 +40,26 @@ nav:
       - classifying.md
       - labelling.md
       - auditing.md
-      - glossary.md
   - Data:
       - images.md
       - layouts.md
       - scenes.md
       - labels.md
-      - tables.md
   - Training:
       - training.md
-      - distilling.md
-      - augmentation.md
-      - losses.md
-      - resuming.md
-      - scaling.md
+      - long-runs.md
       - weights.md
   - Results:
       - checking.md
       - ranking.md
       - using.md
       - runs.md
-  - The mathematics:
+  - Going further:
       - paper.md
-      - eigenmaps.md
-      - completion.md
+      - benchmarks.md
+      - extending.md
+      - architecture.md
   - Reference:
       - reference/commands.md
       - reference/python.md
-      - examples.md
-      - benchmarks.md
-  - Developing:
-      - architecture.md
-      - methods.md
+      - reference/estimators.md

@@ -40,7 +40,7 @@ def test_the_reference_lists_every_public_name():
     )
 
 
-@pytest.mark.parametrize("page", ["architecture.md", "methods.md"])
+@pytest.mark.parametrize("page", ["architecture.md", "extending.md"])
 def test_the_pages_about_the_code_name_real_files_and_definitions(page):
     text, source = (ROOT / "docs" / page).read_text(encoding="utf-8"), Path(nh.__file__).parent
     for path in re.findall(r"`(\w+/[\w/.]*)`", text):

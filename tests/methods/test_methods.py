@@ -218,7 +218,7 @@ def test_a_loss_that_takes_predictions_trains_as_simsiam_does(pixels, tmp_path):
 
 @pytest.fixture(scope="module")
 def examples():
-    page = (Path(__file__).parents[2] / "docs" / "methods.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs" / "extending.md").read_text(encoding="utf-8")
     exec("".join(re.findall(r"(?s)```python\n(.*?)```", page)), names := {})
     return names
 
@@ -238,6 +238,6 @@ def test_a_bad_setting_of_a_method_with_state_spares_the_run_it_would_replace(ex
 
 
 def test_the_help_and_the_manual_name_every_method():
-    page = (Path(__file__).parents[2] / "docs" / "losses.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs" / "paper.md").read_text(encoding="utf-8")
     words = re.findall(r"\w+", parser_for("train").format_help())
     assert [name for name in METHODS if name not in words or f"| `{name}` |" not in page] == []

@@ -1,4 +1,4 @@
-"""What the trainer asks of a method. docs/methods.md shows how to write one."""
+"""What the trainer asks of a method. docs/extending.md shows how to write one."""
 
 import copy
 import inspect
