@@ -1,4 +1,6 @@
-"""Names for the kinds of NumPy array that the numerical packages share."""
+"""The kinds of NumPy array that the numerical packages share, and reading them in blocks."""
+
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,3 +10,21 @@ Indices = NDArray[np.intp]
 # What a network gives: a row for each image.
 Floats = NDArray[np.float32]
 Mask = NDArray[np.bool_]
+
+
+def slices(count: int, size: int) -> list[slice]:
+    """Divide `count` rows into blocks of at most `size`."""
+    return [slice(start, start + size) for start in range(0, count, size)]
+
+
+def as_float32(values: NDArray[Any]) -> Floats:
+    """Convert finite numbers, with no copy if they are float32 already."""
+    if values.dtype != np.float16:
+        return values.astype(np.float32, copy=False)
+    # NumPy converts half precision one value at a time. Moving the bits is six times as fast.
+    bits = values.view(np.int16).astype(np.int32)
+    bits <<= 13
+    bits &= ~0x70000000  # Widening copied the sign into the top of the exponent.
+    floats = bits.view(np.float32)
+    floats *= 2.0**112  # The two formats bias their exponents by 15 and by 127.
+    return floats

@@ -19,6 +19,7 @@ import torch
 
 from neural_harmonics.errors import HarmonicsError, require
 from neural_harmonics.logs import logger
+from neural_harmonics.memory import release_memory
 
 # Parameters of glibc's mallopt.
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4
@@ -167,9 +168,3 @@ def tuned_for_throughput(device: torch.device) -> Iterator[None]:
             release_memory()
     else:
         yield
-
-
-def release_memory() -> None:
-    """glibc keeps what each thread has freed, where no other thread can use it."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
 
-from neural_harmonics.classify import linear, nearest
+from neural_harmonics.classify import linear
 from neural_harmonics.classify.comparison import compare
 from neural_harmonics.classify.linear import LogisticSolver, fit_linear, predict
 from neural_harmonics.classify.probes import score_features
@@ -65,16 +65,6 @@ def test_six_labels_of_two_classes():
     assert scores["linear"] == {"top1": 1, "balanced": 1}
     assert scores["majority"] == 0.75
     assert scores["baselines"]["blank"]["linear"]["balanced"] == 0.5
-
-
-@pytest.mark.parametrize("has_bfloat16", [True, False])
-def test_many_neighbours_are_found_under_a_large_common_mean(rng, monkeypatch, has_bfloat16):
-    monkeypatch.setattr(nearest, "has_bfloat16", lambda _: has_bfloat16)
-    points = (20 + rng.normal(size=(9100, 16))).astype(np.float32)
-    unit = points / np.linalg.norm(points.astype(float), axis=1, keepdims=True)
-    expected = np.argsort(-unit[:100] @ unit[100:].T)[:, :10]
-    found = nearest.nearest_by_cosine(points[100:], points[:100], 10)
-    assert np.mean([np.isin(*pair) for pair in zip(expected, found, strict=True)]) > 0.995
 
 
 def test_a_table_too_large_to_copy_gives_the_same_weights(rng, monkeypatch):

@@ -85,7 +85,9 @@ def test_skipping_far_cells_loses_no_neighbour(seed):
 
 def test_the_shortlist_vouches_for_ordinary_queries(rng):
     points = rng.normal(size=(3000, 3)) @ rng.normal(size=(3, 12))
-    rows, floors = Cells(points).shortlist(points, 8)
+    cells = Cells(points)
+    rows, squares = cells.shortlist(points, 9)
+    floors = squares[:, -1] - 2 * cells.rounding(np.square(points).sum(1))
     table = cdist(points, points, "sqeuclidean")
     assert (floors <= np.sort(table)[:, 8]).all()
     assert (floors > np.sort(table)[:, 4]).mean() > 0.99

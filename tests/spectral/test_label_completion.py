@@ -101,7 +101,7 @@ def test_the_temperature_is_recovered(rng):
 
 
 def test_many_wide_points_keep_their_leading_components(rng, monkeypatch):
-    monkeypatch.setattr("neural_harmonics.spectral.label_completion._MOST_SEARCHED_WHOLE", 500)
+    monkeypatch.setattr("neural_harmonics.spectral.neighbours._MOST_SEARCHED_WHOLE", 500)
     moons, labels = make_moons(1000, noise=0.05, random_state=0)
     points = 50 + moons @ np.linalg.qr(rng.normal(size=(200, 2)))[0].T
     model = nh.LabelCompleter().fit(points[:800], only(labels[:800], range(10)))

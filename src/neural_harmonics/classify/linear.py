@@ -4,9 +4,7 @@ scikit-learn minimises the same convex objective. Learned features and pixels ar
 that L-BFGS crawls on them as they are, so this solver works in whitened coordinates.
 """
 
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from operator import add, iadd
@@ -14,14 +12,13 @@ from os import cpu_count
 from typing import Any, Self
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from scipy.linalg import eigh
 from scipy.optimize import minimize
 from scipy.special import expit, log_softmax
 from threadpoolctl import ThreadpoolController
 
-from neural_harmonics.array_types import Floats
+from neural_harmonics.array_types import Floats, as_float32, slices
 from neural_harmonics.classify.splits import Labels, Rows, hold_out, strata_of
 
 Weights = NDArray[np.float64]  # (d + 1, outputs); the last row is the bias
@@ -66,7 +63,7 @@ Table = Floats | Standardised
 
 
 class LogisticSolver:
-    """Fits any subset of the rows that it was built from, which should be centred."""
+    """A solver for any subset of the rows that it was built from, which should be centred."""
 
     def __init__(self, features: Table, classes: int) -> None:
         self.classes = classes
@@ -76,7 +73,7 @@ class LogisticSolver:
             whole = np.asarray(features)
             gram = whole @ whole.T
         else:
-            parts = (np.asarray(features[s]) for s in _slices(rows, _GRAM_BLOCK_VALUES // width))
+            parts = (np.asarray(features[s]) for s in slices(rows, _GRAM_BLOCK_VALUES // width))
             gram = reduce(iadd, (part.T @ part for part in parts))
         energy, vectors = eigh(gram.T, overwrite_a=True, driver="evd")
         live = energy > 1e-7 * energy[-1]
@@ -93,7 +90,7 @@ class LogisticSolver:
         step = np.append(typical * self._variances + penalty / rows, typical)[:, None] ** -0.5
 
         size = max(self.classes, _BLOCK_VALUES // max(features.shape[1], self.classes))
-        blocks = [(features[part], labels[part]) for part in _slices(rows, size)]
+        blocks = [(features[part], labels[part]) for part in slices(rows, size)]
 
         def weights(rotated: NDArray[Any]) -> Weights:
             return np.vstack([basis @ rotated[:-1].astype(np.float32), rotated[-1]])
@@ -115,22 +112,13 @@ class LogisticSolver:
         options = {"gtol": 1e-4, "ftol": 1e-7, "maxiter": 1000}
         # NumPy and SciPy each bring a BLAS, and two sets of spinning threads starve each other.
         # So a large problem is shared out by blocks of rows instead.
-        with _one_thread_each() as threads:
+        with _THREADS.limit(limits=1), ThreadPoolExecutor(cpu_count()) as threads:
             best = minimize(objective, first.ravel(), jac=True, method="L-BFGS-B", options=options)
         return weights(best.x.reshape(-1, self.classes) * step)
 
 
-@contextmanager
-def _one_thread_each() -> Iterator[ThreadPoolExecutor]:
-    """A worker for each core, in which BLAS and torch start no threads of their own."""
-    # OpenMP's limit holds only in the thread that set it.
-    no_openmp = partial(_THREADS.limit, limits=1, user_api="openmp")
-    with _THREADS.limit(limits=1), ThreadPoolExecutor(cpu_count(), initializer=no_openmp) as pool:
-        yield pool
-
-
 def scaling(features: Floats) -> tuple[Floats, Floats]:
-    """The mean and deviation that standardise `features`."""
+    """Compute the mean and the deviation that standardise `features`."""
     parts = np.array_split(features, 1 + features.size // _VALUES_AT_ONCE)
     total = sum(as_float32(part).sum(0, dtype=np.float64) for part in parts)
     mean = np.asarray(total / len(features), np.float32)
@@ -138,11 +126,6 @@ def scaling(features: Floats) -> tuple[Floats, Floats]:
     std = np.sqrt(squares / len(features)).astype(np.float32)
     # A feature that barely varies is noise, and standardising must not blow it up.
     return mean, np.maximum(std, _SMALLEST_RELATIVE_STD * std.mean() + 1e-12)
-
-
-def as_float32(features: Floats) -> Floats:
-    """torch converts half precision several times as fast as NumPy does."""
-    return features if features.dtype == np.float32 else torch.from_numpy(features).float().numpy()
 
 
 def fit_linear(
@@ -167,7 +150,7 @@ def fit_linear(
     least, chosen, warm = np.inf, _PENALTIES[0], None
     for penalty in _PENALTIES:
         weights = solver.fit(table[:cut], labels[:cut], penalty, warm)
-        parts = _slices(len(held), 1 + _BLOCK_VALUES // table.shape[1])
+        parts = slices(len(held), 1 + _BLOCK_VALUES // table.shape[1])
         logits = [logits_of(weights, np.asarray(table[cut:][part])) for part in parts]
         error, _ = _cross_entropy(np.concatenate(logits), labels[cut:])
         if error > least:
@@ -183,7 +166,7 @@ def logits_of(weights: Weights, features: Floats) -> Floats:
 
 
 def predict(weights: Weights, features: Floats) -> Floats:
-    """The log-probability of each class."""
+    """Return the log-probability of each class."""
     return log_softmax(logits_of(weights, features), axis=1)
 
 
@@ -194,7 +177,7 @@ def _loss_and_slopes(weights: NDArray[Any], block: tuple[Table, Answers]) -> tup
 
 
 def _cross_entropy(logits: Floats, labels: Answers) -> tuple[float, Floats]:
-    """Its mean over the rows, and the gradient of its sum. `logits` is overwritten."""
+    """Return the mean loss, and the gradient of the summed loss. `logits` is overwritten."""
     if labels.ndim == 2:
         losses = np.logaddexp(0, np.where(labels, -logits, logits))
         return float(losses.sum(dtype=np.float64) / len(labels)), expit(logits) - labels
@@ -204,7 +187,3 @@ def _cross_entropy(logits: Floats, labels: Answers) -> tuple[float, Floats]:
     logits /= totals
     logits[rows, labels] -= 1
     return float((np.log(totals[:, 0], dtype=np.float64) - own).mean()), logits
-
-
-def _slices(count: int, size: int) -> list[slice]:
-    return [slice(start, start + size) for start in range(0, count, size)]

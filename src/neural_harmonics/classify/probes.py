@@ -7,17 +7,16 @@ from numpy.typing import NDArray
 from scipy.stats import mode
 from threadpoolctl import threadpool_limits
 
-from neural_harmonics.array_types import Floats, Matrix
+from neural_harmonics.array_types import Floats, Matrix, as_float32
 from neural_harmonics.classify.linear import (
     Weights,
-    as_float32,
     fit_linear,
     logits_of,
     scaling,
 )
-from neural_harmonics.classify.nearest import nearest_by_cosine
 from neural_harmonics.classify.splits import Labels, Rows, per_class
-from neural_harmonics.hardware import release_memory
+from neural_harmonics.memory import release_memory
+from neural_harmonics.spectral.cosines import nearest_by_cosine
 
 Scores = dict[str, Any]
 

@@ -30,8 +30,8 @@ from neural_harmonics.features.extraction import FeatureExtractor
 from neural_harmonics.features.precision import Precision
 from neural_harmonics.features.writing import PREDICTION_SUFFIXES
 from neural_harmonics.files import PathLike, atomic_write
-from neural_harmonics.hardware import release_memory
 from neural_harmonics.logs import logger, silenced, timed, warn_on_failure
+from neural_harmonics.memory import release_memory
 from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.models.opening import (
     EncoderLike,

@@ -18,10 +18,9 @@ from neural_harmonics.classify.linear import scaling
 from neural_harmonics.data.labels.tags import are_tags
 from neural_harmonics.data.sources.base import Texts
 from neural_harmonics.features.copies import near_copy_pairs
-from neural_harmonics.spectral.neighbours import NeighbourIndex
+from neural_harmonics.spectral.neighbours import nearest_others, search_axes
 
 _NEIGHBOURS = 8
-_MOST_SEARCHED_WHOLE, _COMPONENTS = 10_000, 128
 # An outlier is this many robust deviations above the typical score.
 _DEVIATIONS = 4
 _FEWEST_LABELS, _FEWEST_IN_A_CLASS = 20, 3
@@ -117,14 +116,10 @@ def directions(features: Floats, scale: tuple[Floats, Floats] | None = None) -> 
 
 def _neighbours(features: Floats) -> tuple[Matrix, Indices]:
     mean, std = scaling(features)
-    points = near = (features - mean) / std
-    if len(points) > _MOST_SEARCHED_WHOLE and points.shape[1] > _COMPONENTS:
-        sample = points[:: len(points) // _MOST_SEARCHED_WHOLE]
-        near = points @ np.linalg.eigh(sample.T @ sample)[1][:, -_COMPONENTS:]
-    rows = NeighbourIndex(near).nearest(near, min(_NEIGHBOURS + 1, len(near)))[1]
-    # An image is nearly always its own nearest, but it may tie with a near copy.
-    is_own = rows == np.arange(len(rows))[:, None]
-    rows = np.take_along_axis(rows, np.argsort(is_own, axis=1, kind="stable"), 1)[:, :-1]
+    points = (features - mean) / std
+    if (axes := search_axes(points)) is None:
+        return nearest_others(points, _NEIGHBOURS)
+    rows = nearest_others(points @ axes, _NEIGHBOURS)[1]
     # What makes an image unusual often lies outside the leading components.
     distances = [np.linalg.norm(points - points[column], axis=1) for column in rows.T]
     return np.column_stack(distances), rows

@@ -8,6 +8,8 @@ from sklearn.metrics import roc_auc_score
 from sklearn.metrics.pairwise import cosine_similarity
 
 from neural_harmonics.array_types import Indices
+from neural_harmonics.spectral.cosines import nearest_by_cosine
+from neural_harmonics.spectral.neighbours import is_other
 
 Rows = NDArray[np.floating[Any]]
 
@@ -28,10 +30,9 @@ def partner_accuracy(first: Rows, second: Rows) -> float:
 
 
 def nearest_rows(rows: Rows, count: int) -> Indices:
-    """For each row, the `count` others that are nearest by cosine, nearest first."""
-    cosines = cosine_similarity(rows)
-    np.fill_diagonal(cosines, -np.inf)
-    return np.argsort(-cosines, axis=1)[:, : min(count, len(rows) - 1)]
+    """Find the `count` others that are nearest to each row by cosine, nearest first."""
+    nearest = nearest_by_cosine(rows, rows, min(count + 1, len(rows)))
+    return nearest[is_other(nearest)].reshape(len(rows), -1)
 
 
 def neighbour_accuracy(rows: Rows, labels: Indices) -> float:

@@ -12,7 +12,7 @@ from sklearn.utils import check_array
 
 from neural_harmonics.array_types import Indices, Matrix
 from neural_harmonics.errors import HarmonicsError, require, unknown
-from neural_harmonics.spectral.neighbours import NeighbourIndex
+from neural_harmonics.spectral.neighbours import NeighbourIndex, is_other
 
 Affinity = Literal["gaussian", "von_mises_fisher", "connectivity"]
 Graph: TypeAlias = sparse.csr_array
@@ -49,15 +49,8 @@ class PointGraph:
         self._index = NeighbourIndex(points)
         if radius is None:
             distances, columns = self._index.nearest(points, self._neighbours + 1)
-            # A point is its own nearest, unless rounding has put another first.
-            is_self = columns == np.arange(self._size)[:, None]
-            is_self[~is_self.any(1), -1] = True
-            self._reach = distances[:, -1]
-            rows, columns, distances = (
-                np.nonzero(~is_self)[0],
-                columns[~is_self],
-                distances[~is_self],
-            )
+            self._reach, kept = distances[:, -1], is_other(columns)
+            rows, columns, distances = np.nonzero(kept)[0], columns[kept], distances[kept]
             scales = self._reach[rows]
         else:
             pairs = self._index.within(points, radius)

@@ -19,7 +19,7 @@ from neural_harmonics.array_types import Floats, Indices, Matrix
 from neural_harmonics.errors import HarmonicsError, unknown
 from neural_harmonics.spectral.graphs import PointGraph, fingerprints
 from neural_harmonics.spectral.laplacians import rescaled
-from neural_harmonics.spectral.neighbours import NeighbourIndex
+from neural_harmonics.spectral.neighbours import NeighbourIndex, search_axes
 
 Metric = Literal["euclidean", "cosine"]
 
@@ -35,8 +35,6 @@ _PRIOR_COUNT = 30
 # Below this share of the mean, what reaches a point is lost in the solver's error.
 _FAINTEST = 1e-3
 _FLOOR = 0.02
-# A larger graph is built on principal components, since finding neighbours is most of the work.
-_MOST_SEARCHED_WHOLE, _COMPONENTS = 10_000, 128
 _FOLDS, _MOST_NODES, _ROWS_AT_ONCE = 4, 50_000, 20_000
 
 
@@ -145,12 +143,10 @@ class LabelCompleter(ClassifierMixin, BaseEstimator):
         others = rng.permutation(np.flatnonzero(~is_labelled))
         room = max(_MOST_NODES - len(labels), 0)
         rows, rest = np.append(np.flatnonzero(is_labelled), others[:room]), others[room:]
-        self._basis: Matrix | None = None
-        if len(rows) > _MOST_SEARCHED_WHOLE and X.shape[1] > _COMPONENTS:
-            sample = self._placed(X[rng.choice(rows, _MOST_SEARCHED_WHOLE // 2)])
-            self._basis = np.linalg.eigh(sample.T @ sample)[1][:, -_COMPONENTS:]
+        points = self._centred(X[rows])
+        self._axes = search_axes(points)
+        points = self._projected(points)
         # Copies would fill each other's neighbour lists, so each distinct row is one node.
-        points = self._placed(X[rows])
         _, firsts, nodes = np.unique(fingerprints(points), return_index=True, return_inverse=True)
         if len(firsts) < 2:
             raise HarmonicsError("All the rows are alike, so no graph can tell classes apart.")
@@ -194,14 +190,16 @@ class LabelCompleter(ClassifierMixin, BaseEstimator):
         self._factor = inverse_temperature(logits, labels)
         self._shares = _filled(_above_floor(total) * class_weights(counts.sum(0)), graph, points)
 
-    def _placed(self, X: Matrix) -> Matrix:
-        points = (
-            normalize(X - self._mean, copy=False) if self.metric == "cosine" else X - self._mean
-        )
-        return points if self._basis is None else points @ self._basis
+    def _centred(self, X: Matrix) -> Matrix:
+        return normalize(X - self._mean, copy=False) if self.metric == "cosine" else X - self._mean
+
+    def _projected(self, points: Matrix) -> Matrix:
+        return points if self._axes is None else points @ self._axes
 
     def _extended(self, X: Matrix) -> Matrix:
-        return self._calibrated(self._graph.average(self._shares, self._placed(X)))
+        return self._calibrated(
+            self._graph.average(self._shares, self._projected(self._centred(X)))
+        )
 
     def _calibrated(self, shares: Floats) -> Matrix:
         return softmax(self._factor * _logits(shares), axis=1)

@@ -9,8 +9,8 @@ import numpy as np
 from sklearn.neighbors import NearestNeighbors
 from threadpoolctl import ThreadpoolController
 
-from neural_harmonics.array_types import Indices, Mask, Matrix
-from neural_harmonics.spectral.shortlist import Cells
+from neural_harmonics.array_types import Floats, Indices, Mask, Matrix
+from neural_harmonics.spectral.shortlist import Cells, squared_lengths
 
 _MOST_POINTS_SEARCHED_EXACTLY = 30_000
 _MOST_DIMENSIONS_FOR_A_TREE = 8
@@ -18,13 +18,14 @@ _CELLS_PROBED = 12
 # A shortlist has a few spare points, and pays where it is a small share of them all.
 _SPARE, _LARGEST_SHARE_LISTED = 4, 1 / 16
 _MOST_QUERIES, _VALUES_AT_ONCE = 2048, 2**21
+_MOST_SEARCHED_WHOLE, _COMPONENTS = 10_000, 128
 _THREADS = ThreadpoolController()
 
 
 class NeighbourIndex:
     """Euclidean search among `points`."""
 
-    def __init__(self, points: Matrix) -> None:
+    def __init__(self, points: Matrix | Floats) -> None:
         # Both searches expand ‖x − y‖², which loses the digits of data far from the origin.
         self._centre = points.mean(0)
         self._unit = float(np.ptp(points, axis=0).max()) or 1.0
@@ -33,8 +34,8 @@ class NeighbourIndex:
         self._is_narrow = width <= _MOST_DIMENSIONS_FOR_A_TREE
         self.is_exact = self._is_narrow or count <= _MOST_POINTS_SEARCHED_EXACTLY
 
-    def nearest(self, queries: Matrix, count: int) -> tuple[Matrix, Indices]:
-        """The distances to each query's `count` nearest points, in order, and their rows."""
+    def nearest(self, queries: Matrix | Floats, count: int) -> tuple[Matrix, Indices]:
+        """Return the distances to each query's `count` nearest points, in order, and their rows."""
         moved = self._moved(queries)
         if not self.is_exact:
             squares, rows = self._approximate.search(moved.astype(np.float32), count)
@@ -49,7 +50,7 @@ class NeighbourIndex:
         return distances * self._unit, rows
 
     def within(self, queries: Matrix, radius: float) -> tuple[Indices, Indices, Matrix]:
-        """Every pair within `radius`: the query's row, the point's row, and their distance."""
+        """For each pair within `radius`, return the query's row, the point's, and the distance."""
         pairs = self._exact.radius_neighbors_graph(
             self._moved(queries), radius / self._unit, mode="distance"
         ).tocoo()
@@ -64,7 +65,11 @@ class NeighbourIndex:
         height = max(1, min(_MOST_QUERIES, _VALUES_AT_ONCE // (listed * points.shape[1])))
 
         def search(block: Matrix) -> tuple[Matrix, Indices, Mask]:
-            rows, unlisted = cells.shortlist(block, listed)
+            rows, squares = cells.shortlist(block, listed + 1)
+            rows, unlisted = (
+                rows[:, :-1],
+                squares[:, -1] - 2 * cells.rounding(squared_lengths(block)),
+            )
             gaps = points[rows]
             gaps -= block[:, None]
             exact = np.where(rows < 0, np.inf, np.einsum("ijk,ijk->ij", gaps, gaps))
@@ -80,7 +85,7 @@ class NeighbourIndex:
             distances, rows, unsure = map(np.concatenate, zip(*found, strict=True))
         return distances, rows, unsure
 
-    def _moved(self, points: Matrix) -> Matrix:
+    def _moved(self, points: Matrix | Floats) -> Matrix:
         return (points - self._centre) / self._unit
 
     @cached_property
@@ -105,3 +110,28 @@ class NeighbourIndex:
         index.train(points)
         index.add(points)
         return index
+
+
+def is_other(nearest: Indices) -> Mask:
+    """In a search of some points for themselves, mark all but one place of each list.
+
+    The place left out is the point itself or, if its copies have crowded it out, the last.
+    """
+    is_self = nearest == np.arange(len(nearest))[:, None]
+    is_self[~is_self.any(1), -1] = True
+    return ~is_self
+
+
+def nearest_others(points: Matrix | Floats, count: int) -> tuple[Matrix, Indices]:
+    """Return the distances from each point to at most `count` nearest others, and their rows."""
+    distances, rows = NeighbourIndex(points).nearest(points, min(count + 1, len(points)))
+    kept = is_other(rows)
+    return distances[kept].reshape(len(rows), -1), rows[kept].reshape(len(rows), -1)
+
+
+def search_axes(points: Matrix | Floats) -> Matrix | None:
+    """The principal axes on which to search many wide, centred points. Others get None."""
+    if len(points) <= _MOST_SEARCHED_WHOLE or points.shape[1] <= _COMPONENTS:
+        return None
+    sample = points[:: 1 + len(points) // _MOST_SEARCHED_WHOLE]
+    return np.linalg.eigh(sample.T @ sample)[1][:, -_COMPONENTS:]

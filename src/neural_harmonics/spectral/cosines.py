@@ -1,0 +1,107 @@
+"""The nearest rows by cosine in a table that is too large to copy. It is searched in parts."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from neural_harmonics.array_types import Floats, Indices, as_float32, slices
+from neural_harmonics.spectral.shortlist import Cells, Shortlist, principal_axes, squared_lengths
+
+_VALUES_AT_ONCE, _VALUES_IN_CACHE, _MOST_QUERIES = 2**21, 2**18, 1024
+# Pixels are so correlated that a sketch of each row rules out nearly all the others.
+_FEWEST_SKETCHED, _ROWS_SAMPLED, _COMPONENTS, _LEAST_VARIANCE_KEPT = 5000, 2000, 384, 0.9
+_CANDIDATES = 16  # times as many as are wanted
+
+
+def nearest_by_cosine(table: Floats, queries: Floats, count: int) -> Indices:
+    """The `count` rows of `table` nearest to each query, exact up to the rounding of float32.
+
+    Both arrays may be in half precision. A row of zeros has a cosine of 0 with every other.
+    """
+    sample = _directions(table[:: 1 + len(table) // _ROWS_SAMPLED])
+    # Features share a large mean direction, which would use up the digits of float32.
+    centre = sample.mean(0)
+    sample -= centre
+
+    def centred(rows: Floats) -> Floats:
+        directions = _directions(rows)
+        directions -= centre
+        return directions
+
+    axes = _axes_of_sketch(sample) if len(table) >= _FEWEST_SKETCHED else None
+    if axes is None:
+        return _search(table, centred, queries, centred, count).rows
+
+    def sketched(rows: Floats) -> Floats:
+        """Two sketches are never farther apart than their rows are."""
+        parts = []
+        for part in slices(len(rows), _VALUES_AT_ONCE // rows.shape[1]):
+            points = centred(rows[part])
+            leading = points @ axes
+            rest = (squared_lengths(points) - squared_lengths(leading)).clip(0)
+            parts.append(np.column_stack([leading, np.sqrt(rest)]))
+        return np.vstack(parts)
+
+    listed = min(_CANDIDATES * count, len(table))
+    candidates = _search(table, sketched, sketched(queries), np.asarray, listed)
+    found = _measured(table, queries, candidates, count)
+    if (unsure := found.squares[:, -1] > candidates.squares[:, -1]).any():
+        found.rows[unsure] = _search(table, centred, queries[unsure], centred, count).rows
+    return found.rows
+
+
+def _axes_of_sketch(sample: Floats) -> Floats | None:
+    """The leading principal axes, or None if they leave out too much of the variance."""
+    if sample.shape[1] < _COMPONENTS:
+        return None
+    axes = principal_axes(sample, min(_COMPONENTS, sample.shape[1] // 3), steps=2).astype(
+        np.float32
+    )
+    kept = squared_lengths(sample @ axes).sum()
+    return axes if kept > _LEAST_VARIANCE_KEPT * squared_lengths(sample).sum() else None
+
+
+def _search(
+    table: Floats,
+    place_rows: Callable[[Floats], Floats],
+    queries: Floats,
+    place_queries: Callable[[Floats], Floats],
+    count: int,
+) -> Shortlist:
+    """A Euclidean search among the points that the two functions make of the rows."""
+    found, width = Shortlist.empty(len(queries), count), place_rows(table[:1]).shape[1]
+    height = max(count, _VALUES_AT_ONCE // max(width, _COMPONENTS))
+    for shard in slices(len(table), max(height, 2048)):
+        cells = Cells(place_rows(table[shard]), shard.start)
+        for part in slices(len(queries), min(_MOST_QUERIES, height)):
+            within = found.squares[part, -1] if shard.start else None
+            found.merge(part, *cells.shortlist(place_queries(queries[part]), count, within))
+        del cells  # The next shard needs its memory.
+    return found
+
+
+def _measured(table: Floats, queries: Floats, candidates: Shortlist, count: int) -> Shortlist:
+    """Measure the candidates in full and in order, until their sketches rule out the rest."""
+    found = Shortlist.empty(len(queries), count)
+    for columns in slices(candidates.rows.shape[1], count):
+        is_open = candidates.squares[:, columns.start] < found.squares[:, -1]
+        askers = np.flatnonzero(is_open)
+        rows = candidates.rows[askers, columns]
+        cosines = np.empty(rows.shape, np.float32)
+        for part in slices(len(askers), 1 + _VALUES_IN_CACHE // (count * table.shape[1])):
+            near, asked = as_float32(table[rows[part]]), _directions(queries[askers[part]])
+            lengths = np.sqrt(squared_lengths(near)).clip(1e-30)
+            cosines[part] = np.vecdot(near, asked[:, None, :-1]) / lengths
+        found.merge(askers, rows, 2 - 2 * cosines)
+    return found
+
+
+def _directions(rows: Floats) -> Floats:
+    """Scale the rows to length 1. A row of zeros points along an extra axis."""
+    directions = np.empty((len(rows), rows.shape[1] + 1), np.float32)
+    for part in slices(len(rows), 1 + _VALUES_IN_CACHE // rows.shape[1]):
+        values = as_float32(rows[part])
+        lengths = np.sqrt(squared_lengths(values))
+        np.multiply(values, 1 / lengths.clip(1e-30)[:, None], out=directions[part, :-1])
+        directions[part, -1] = lengths == 0
+    return directions
