@@ -20,16 +20,17 @@ _LABELS_FOR_EVEN_TRUST = 500
 
 
 class Doubts(NamedTuple):
-    """For each label, one minus its probability, and the likeliest class."""
+    """One minus the probability of each label, and the likeliest class of each image."""
 
     scores: Matrix
     likeliest: Labels
 
 
 def doubt_labels(features: Floats, labels: Labels) -> Doubts:
-    """Kernel ridge regression leaves each label out in closed form, where folds take many fits.
+    """Predict each label from all the others, and say how unlikely the given one is.
 
-    Its outputs are no probabilities. A temperature calibrates them from few labels, and with more a
+    Kernel ridge regression leaves each label out in closed form, where folds would take many fits.
+    Its outputs are not probabilities. With few labels a temperature calibrates them. With more, a
     small logistic regression does better, since it learns which classes are alike.
     """
     count, classes = len(labels), int(labels.max()) + 1
@@ -53,7 +54,7 @@ def _kernel_features(features: Floats) -> Floats:
 
 
 def _left_out(points: Floats, targets: Floats) -> Floats:
-    """Each row's prediction by ridge regression on all the others."""
+    """Predict each row's targets by ridge regression on all the other rows."""
     whitened = _whitened(points, points.T @ points, _RIDGE_PENALTY)
     leverages = np.einsum("ij,ij->i", whitened, whitened)[:, None] + 1 / len(points)
     fitted = whitened @ (whitened.T @ targets) + targets.mean(0)

@@ -20,7 +20,7 @@ _NEAR_IN_FEATURES, _NEAR_IN_PIXELS = 0.7, 0.5
 
 
 def near_copies(features: NDArray[Any], thumbnails: NDArray[np.floating], strata: Labels) -> Labels:
-    """Number the sets of near copies. `thumbnails` is (N, C, side, side)."""
+    """Give each image a number that only its near copies share. Thumbnails are (N, C, S, S)."""
     count, small = len(features), _coarse(thumbnails)
     patterns, mirrored = (normalize(x.reshape(count, -1)) for x in (small, small[..., ::-1]))
     distances, by_features = _nearest(features)
@@ -54,7 +54,7 @@ def _stands_out(distances: Matrix, usual: Matrix, nearest: Indices, ratio: float
 
 
 def _coarse(thumbnails: NDArray[np.floating]) -> Floats:
-    """Half the side, which forgives a small shift, and without each band's mean."""
+    """Halve the side, which forgives a small shift, and take away each band's mean."""
     count, channels, side, _ = thumbnails.shape
     half = side // 2
     blocks = thumbnails[..., : 2 * half, : 2 * half].reshape(count, channels, half, 2, half, 2)

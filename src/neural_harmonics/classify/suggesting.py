@@ -34,7 +34,7 @@ def herd(features: Floats | Pool, known: Rows, count: int, doubts: Matrix | None
         features: A row for each image.
         known: The rows that have been labelled or offered already.
         count: How many more to choose.
-        doubts: How much it is worth to cover each row. By default, all alike.
+        doubts: How much it is worth to cover each row. By default they are worth the same.
     """
     pool = features if isinstance(features, Pool) else Pool(features)
     directions = points = normalize(pool.features)
@@ -78,7 +78,10 @@ def herd(features: Floats | Pool, known: Rows, count: int, doubts: Matrix | None
 
 
 def doubts_of(features: Floats, labels: Texts, seed: int) -> Matrix | None:
-    """One minus each image's margin between its two likeliest classes, if there are classes."""
+    """Return one minus each image's margin between its two likeliest classes.
+
+    The result is None unless the labels are classes that recur.
+    """
     given = [label for label in labels if label]
     names, answers = np.unique(given, return_inverse=True)
     if not 2 <= len(names) <= len(given) / 2 or any(isinstance(x, TagList) for x in given):

@@ -29,7 +29,10 @@ _AT_ONCE = 1024
 
 
 def near_copy_pairs(thumbnails: NDArray[Any], rows: Indices, by_features: Indices) -> Indices:
-    """Pairs of places among `rows`, each of which has its neighbours in `by_features`."""
+    """Find the near copies among the thumbnails at `rows`, as pairs of positions in `rows`.
+
+    `by_features` lists each image's neighbours in feature space, also as positions in `rows`.
+    """
     bands = thumbnails.shape[1]
     # JPEG keeps the luma, and blurs the colours.
     weights = torch.tensor(LUMA) if bands == 3 else torch.full([bands], 1 / bands)
@@ -51,7 +54,7 @@ def near_copy_pairs(thumbnails: NDArray[Any], rows: Indices, by_features: Indice
 
 
 def _alike_in_pixels(coarse: Tensor) -> Indices:
-    """By a signature that mirroring does not change."""
+    """Find each image's neighbours by a signature that mirroring does not change."""
     patterns = coarse - coarse.mean((2, 3), keepdim=True)
     left, right = patterns[..., :4], patterns.flip(3)[..., :4]
     signatures = normalize(torch.cat([left + right, (left - right).abs()], 1).flatten(1).numpy())
@@ -59,7 +62,10 @@ def _alike_in_pixels(coarse: Tensor) -> Indices:
 
 
 def _agreement(grey: Tensor, pairs: Tensor) -> Tensor:
-    """Each pair is tried as it is and mirrored, and most are dropped while that is still cheap."""
+    """Correlate the fine detail of each pair, as it is and mirrored, and return the better.
+
+    The stages run from coarse to fine, so most pairs are dropped while that is still cheap.
+    """
     if not len(pairs):
         return torch.zeros(0)
     first, second = grey[pairs[:, 0]], grey[pairs[:, 1]]
@@ -81,7 +87,7 @@ def _agreement(grey: Tensor, pairs: Tensor) -> Tensor:
 
 
 def _aligned(template: Tensor, moving: Tensor, warps: Tensor, steps: int) -> Tensor:
-    """Gauss–Newton steps on a stretch and a shift along each axis."""
+    """Improve `warps`, a stretch and a shift along each axis, by Gauss–Newton steps."""
     if not steps:
         return warps
     target, places = _unit(template), _places(template.shape[-1])
@@ -106,7 +112,7 @@ def _places(count: int) -> Tensor:
 
 
 def _detail(images: Tensor) -> Tensor:
-    """With its contrast evened out, or one straight shore would make two images agree."""
+    """Keep the fine detail and even out its contrast, so that one strong edge cannot decide."""
     fine = images - _blurred(images, 7)
     energy = _blurred(fine.square(), 5)
     return fine / (energy + _FAINTEST * energy.mean((2, 3), keepdim=True) + 1e-12).sqrt()

@@ -15,11 +15,13 @@ from sklearn.preprocessing import normalize
 from neural_harmonics.array_types import Floats, Indices, Matrix
 from neural_harmonics.classify.doubts import doubt_labels
 from neural_harmonics.classify.linear import scaling
+from neural_harmonics.classify.novelty import outlier_scores, spacings_of
 from neural_harmonics.data.labels.tags import are_tags
 from neural_harmonics.data.sources.base import Texts
 from neural_harmonics.features.copies import near_copy_pairs
 from neural_harmonics.spectral.neighbours import nearest_others, search_axes
 
+# With fewer, a handful of strangers in the set would vouch for each other.
 _NEIGHBOURS = 8
 # An outlier is this many robust deviations above the typical score.
 _DEVIATIONS = 4
@@ -29,12 +31,12 @@ _SURE_DOUBT = 0.8
 
 @dataclass(frozen=True)
 class Findings:
-    """Each array has a row for each image.
+    """The near copies and the outliers in a set of images.
 
     Attributes:
-        copies: The rows of each set of near copies, the largest first.
-        outlier_scores: 1 for a typical image.
-        nearest: An image's neighbours, nearest first.
+        copies: The rows of each set of near copies, the largest set first.
+        outlier_scores: How unusual each image is. A typical image scores 1.
+        nearest: The rows of each image's neighbours, nearest first.
     """
 
     copies: list[list[int]]
@@ -43,16 +45,16 @@ class Findings:
 
     @classmethod
     def of(cls, features: Floats, thumbnails: NDArray[Any], digests: NDArray[Any]) -> Self:
-        """An exact copy is one node with its original, or many would crowd out all neighbours."""
+        """Examine the images. Those with equal `digests` are exact copies."""
+        # An exact copy is one node with its original, or many would crowd out all neighbours.
         _, firsts, nodes = np.unique(digests, return_index=True, return_inverse=True)
         pairs, scores = np.empty((0, 2), np.intp), np.ones(len(firsts))
         nearest = np.empty((len(firsts), 0), np.intp)
         if len(firsts) > 1:
             distances, nearest = _neighbours(features[firsts])
             pairs = near_copy_pairs(thumbnails, firsts, nearest)
-            # As for novelty: the distance to the neighbours, over the root of theirs.
-            spacings = distances.mean(1) + 0.01 * distances.mean() + 1e-12
-            scores = spacings / np.sqrt(spacings[nearest].mean(1))
+            # The floor keeps the median above 0, even if most of the features are equal.
+            scores = outlier_scores(distances, nearest, spacings_of(distances)).clip(1e-12)
         edges = coo_array((np.ones(len(pairs)), tuple(pairs.T)), (len(firsts),) * 2)
         sets = defaultdict(list)
         for row, number in enumerate(connected_components(edges, directed=False)[1][nodes]):
@@ -62,7 +64,7 @@ class Findings:
 
     @property
     def outliers(self) -> list[int]:
-        """Those that stand clear of the rest, the most unusual first."""
+        """The rows of the images that stand clear of the rest, the most unusual first."""
         scores = self.outlier_scores
         spread = median_abs_deviation(scores, scale="normal")
         order = np.argsort(-scores, kind="stable")
@@ -71,7 +73,13 @@ class Findings:
 
 @dataclass(frozen=True)
 class LabelFindings:
-    """For each image the doubt, or NaN if its label cannot be judged, and the likeliest class."""
+    """The labels that look wrong.
+
+    Attributes:
+        doubts: One minus the probability of each image's label, or NaN if it cannot be judged.
+        likely: The likeliest class of each image that was judged.
+        suspects: The rows whose labels are probably wrong, the most doubtful first.
+    """
 
     doubts: Matrix
     likely: Texts
@@ -79,7 +87,7 @@ class LabelFindings:
 
     @classmethod
     def of(cls, features: Floats, labels: Texts) -> Self | None:
-        """None unless there are enough labels, and they are classes."""
+        """Judge the labels. Return None if they are too few, or are not classes."""
         counts = Counter(filter(None, labels))
         rows = [
             row for row, label in enumerate(labels) if counts[label or ""] >= _FEWEST_IN_A_CLASS
@@ -107,7 +115,7 @@ def spans(rows: Sequence[int], column: Texts) -> bool:
 
 
 def directions(features: Floats, scale: tuple[Floats, Floats] | None = None) -> Floats:
-    """Standardised and of length 1, so that a dot product says how alike two images are."""
+    """Standardise the rows and scale them to length 1, so that dot products are cosines."""
     mean, std = scale or scaling(features)
     centred = features - mean
     centred /= std
