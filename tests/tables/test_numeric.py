@@ -98,6 +98,8 @@ def test_a_workbooks_numbers_are_never_thousands(tmp_path):
     [
         ("x;y\n1,234;5\n6;7\n", "1,234, on line 2 .* decimals or thousands"),
         ("x;y\n1.234;5\n6;7\n", "decimals or thousands"),
+        ("x;y\n+1.234;5\n2.345;7\n", "decimals or thousands"),
+        ("x;y\n+1.234;1,5\n2.5;7\n", "mixes decimal points"),
         ("x;y\n1,5;2.5\n6;7\n", r"mixes decimal points \(2.5 on line 2\)"),
         ("x,y\n1,2\n<0.1,3\n4,5\n", "Line 3 .* '<0.1' in column x"),
         ("x,y\n1,2\ninf,3\n", "not a finite number"),

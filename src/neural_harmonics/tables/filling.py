@@ -2,17 +2,18 @@
 
 import json
 import math
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from numpy.typing import NDArray
 
+from neural_harmonics.array_types import Matrix
 from neural_harmonics.files import atomic_write
 from neural_harmonics.tables.numeric import NumericTable
-from neural_harmonics.tables.reading import TEXT_SUFFIXES
+from neural_harmonics.tables.reading import TEXT_SUFFIXES, usual_delimiter
 from neural_harmonics.tables.rows import StoredNumber
 from neural_harmonics.tables.writing import write_delimited
 
@@ -29,9 +30,7 @@ def suffixes_for(source: Path) -> list[str]:
     return list(dict.fromkeys([source.suffix.lower(), ".csv", ".tsv"]))
 
 
-def like_the_known(
-    known: NDArray[np.float64], completed: NDArray[np.float64]
-) -> NDArray[np.float64]:
+def like_the_known(known: Matrix, completed: Matrix) -> Matrix:
     """A column that has two values, or whole numbers, or none below zero, stays so."""
     result = completed.copy()
     for given, filled in zip(known.T, result.T, strict=True):
@@ -46,7 +45,7 @@ def like_the_known(
     return result
 
 
-def write_filled(path: Path, table: NumericTable, completed: NDArray[np.float64]) -> None:
+def write_filled(path: Path, table: NumericTable, completed: Matrix) -> None:
     fills: Fills = {}
     for place, known, values in zip(table.used, table.values.T, completed.T, strict=True):
         if len(gaps := np.flatnonzero(np.isnan(known) & ~np.isnan(values))):
@@ -58,12 +57,14 @@ def write_filled(path: Path, table: NumericTable, completed: NDArray[np.float64]
     suffix = path.suffix.lower()
     with atomic_write(path) as scratch:
         if suffix in TEXT_SUFFIXES:
-            _write_text(scratch, table, fills, suffix)
+            is_alike = suffix == table.sheet.path.suffix.lower()
+            delimiter = table.sheet.delimiter if is_alike else usual_delimiter(path)
+            write_delimited(scratch, _filled_rows(table, fills), delimiter)
         else:
             (_write_workbook if suffix == ".xlsx" else _write_parquet)(scratch, table, fills)
 
 
-def _write_text(path: Path, table: NumericTable, fills: Fills, suffix: str) -> None:
+def _filled_rows(table: NumericTable, fills: Fills) -> Iterable[list[str]]:
     sheet = table.sheet
     rows = {
         line: [c.replace(".", table.mark) if isinstance(c, StoredNumber) else c for c in cells]
@@ -72,10 +73,7 @@ def _write_text(path: Path, table: NumericTable, fills: Fills, suffix: str) -> N
     for (line, place), value in fills.items():
         rows[line] += [""] * (place + 1 - len(rows[line]))
         rows[line][place] = _written(value, table)
-    usual = "\t" if suffix == ".tsv" else ","
-    write_delimited(
-        path, rows.values(), sheet.delimiter if suffix == sheet.path.suffix.lower() else usual
-    )
+    return rows.values()
 
 
 def _written(value: float, table: NumericTable) -> str:

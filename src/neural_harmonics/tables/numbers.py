@@ -14,7 +14,6 @@ Mark = Literal[".", ","]
 _MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?", ".", "-", "–", "—"}
 # Ordinary, no-break, thin and narrow spaces, and the Swiss apostrophes.
 _GAPS = " \xa0\u2009\u202f'\u2019"
-_NAMES = {".": "point", ",": "comma"}
 
 
 def _pattern(mark: str, thousands: str) -> re.Pattern[str]:
@@ -69,7 +68,3 @@ def decimal_mark(path: Path, cells: Iterable[tuple[int, str]], delimiter: str) -
             f"{doubt} could have decimals or thousands. Say which: --decimal . or --decimal ,"
         )
     return next(iter(proofs), ".")
-
-
-def describe(mark: Mark) -> str:
-    return f"a decimal {_NAMES[mark]}"

@@ -1,28 +1,21 @@
 """Finding the numbers in a table: under its header, and apart from its ids and text."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
+from neural_harmonics.array_types import Matrix
 from neural_harmonics.errors import HarmonicsError, abbreviate, unknown
 from neural_harmonics.logs import logger
 from neural_harmonics.options import validate
-from neural_harmonics.tables.numbers import (
-    Mark,
-    decimal_mark,
-    describe,
-    is_missing,
-    is_number,
-    number,
-)
+from neural_harmonics.tables.numbers import Mark, decimal_mark, is_missing, is_number, number
 from neural_harmonics.tables.reading import Sheet, plain_name, read_sheet, require_no_overflow
 from neural_harmonics.tables.rows import Row, Rows
 
@@ -33,13 +26,13 @@ _ID_NAME = re.compile(
 )
 # Leading zeros, or more digits than a float holds.
 _ID_VALUE = re.compile(r"0\d+|\d{16,}")
-_PLAIN, _THOUSANDS = r"^(-?\d+(\.\d+)?([eE][+-]?\d+)?)?$", r"^-?[1-9]\d{0,2}\.\d{3}$"
-_FRACTION = r"\.\d*[1-9]"
+_THOUSANDS = r"^[+-]?[1-9]\d{0,2}\.\d{3}$"
 _UNNAMED = re.compile(r"Unnamed: \d+")
 _WHOLE = re.compile(r"-?\d+([.,]0{1,2})?")
 _TOTALS = {"total", "totals", "subtotal", "grandtotal"}
 _SUMMARIES = {"all", "sum", "mean", "average", "avg", "median", "sd", "std", "min", "max", "count"}
 _FEWEST_IN_A_RUN = 5
+_MARKS = {".": "point", ",": "comma"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,7 +68,7 @@ class NumericTable:
     rows: Rows
     names: list[str]
     used: list[int]
-    values: NDArray[np.float64]
+    values: Matrix
     mark: Mark
 
     def texts(self) -> dict[str, list[str]]:
@@ -89,7 +82,7 @@ class NumericTable:
         return texts
 
 
-def read_numeric(path: Path, given: dict[str, Any]) -> NumericTable:
+def read_numeric(path: Path, given: Mapping[str, object]) -> NumericTable:
     options = TableOptions(**validate(TableOptions, given, "option"))
     sheet = read_sheet(path, options.sheet, needs_numbers=True)
     header, rows = _split_header(sheet, options.header)
@@ -100,15 +93,17 @@ def read_numeric(path: Path, given: dict[str, Any]) -> NumericTable:
     names = [title.strip() or str(place) for place, title in enumerate(titles, 1)]
     # pandas and R write their index first, under no name.
     has_index = header is not None and not titles[0].strip()
-    used = _choose_columns(rows, names, options, sheet.keys or [0] * has_index)
+    plain = [_plain(rows, place) for place in range(len(names))]
+    used = _choose_columns(rows, names, plain, options, sheet.keys or [0] * has_index)
     if not used:
         raise HarmonicsError(f"{path} has no column of numbers, only {abbreviate(names)}.")
 
-    telling = (pair for place in used for pair in _telling_cells(rows, place))
+    telling = (pair for place in used for pair in _telling_cells(rows, place, plain[place]))
     mark = options.decimal or decimal_mark(path, telling, sheet.delimiter)
     values = np.empty((len(rows), len(used)))
     for index, place in enumerate(used):
-        values[:, index] = _numbers(path, rows, place, names[place], mark)
+        is_read = mark == "." and plain[place] is not None
+        values[:, index] = plain[place] if is_read else _numbers(path, rows, place, names, mark)
     table = NumericTable(sheet, rows, names, used, values, mark)
     kept = f" Not used as numbers: {abbreviate(list(texts))}." if (texts := table.texts()) else ""
     under = "" if header else ", with no header"
@@ -119,38 +114,38 @@ def read_numeric(path: Path, given: dict[str, Any]) -> NumericTable:
     return table
 
 
-def _plain(rows: Rows, place: int) -> pa.StringArray | None:
-    """The column, if a program wrote all of it as plain numbers. Those are read in bulk."""
+def _plain(rows: Rows, place: int) -> Matrix | None:
+    """The column's values, if a program wrote them all as plain numbers. Those are read in bulk."""
     cells = rows.packed_column(place)
-    is_plain = not len(rows.is_stored) and pc.all(pc.match_substring_regex(cells, _PLAIN)).as_py()
-    return cells if is_plain else None
+    cells = pc.if_else(pc.equal(cells, ""), "nan", cells)
+    with suppress(pa.ArrowInvalid):
+        cells[:1].cast(pa.float64())  # Arrow takes long to refuse a whole column of text.
+        values = cells.cast(pa.float64()).to_numpy()
+        return None if np.isinf(values).any() else values
+    return None
 
 
-def _telling_cells(rows: Rows, place: int) -> Iterable[tuple[int, str]]:
+def _telling_cells(rows: Rows, place: int, plain: Matrix | None) -> Iterable[tuple[int, str]]:
     """The cells, with their lines, that can show the decimal mark."""
-    if (cells := _plain(rows, place)) is None:
+    if len(rows.is_stored) or plain is None:
         return zip(rows.lines.tolist(), rows.column(place), strict=True)
-    doubtful = pc.match_substring_regex(cells, _THOUSANDS)
+    doubtful = pc.match_substring_regex(cells := rows.packed_column(place), _THOUSANDS)
     sure = pc.and_not(pc.match_substring(cells, "."), doubtful)
     firsts = (pc.index(mask, True).as_py() for mask in (sure, doubtful))
     return [(int(rows.lines[row]), cells[row].as_py()) for row in firsts if row >= 0]
 
 
-def _numbers(path: Path, rows: Rows, place: int, name: str, mark: Mark) -> Any:
-    if mark == "." and (plain := _plain(rows, place)) is not None:
-        values = pc.if_else(pc.equal(plain, ""), "nan", plain).cast(pa.float64()).to_numpy()
-        if not np.isinf(values).any():
-            return values
+def _numbers(path: Path, rows: Rows, place: int, names: list[str], mark: Mark) -> Matrix:
     numbers = [number(cell, mark) for cell in rows.column(place)]
     for row, value in enumerate(numbers):
         if value is None or abs(value) == np.inf:
             line, cells = rows[row]
             raise HarmonicsError(
-                f"Line {line} of {path} has {cells[place][:40]!r} in column {name}, which is "
-                f"not a finite number with {describe(mark)}.\n"
+                f"Line {line} of {path} has {cells[place][:40]!r} in column {names[place]}, "
+                f"which is not a finite number with a decimal {_MARKS[mark]}.\n"
                 "Correct or empty that cell, or pass the column to --ignore."
             )
-    return numbers
+    return np.array(numbers)
 
 
 def _cell(row: Row, place: int) -> str:
@@ -183,8 +178,9 @@ def _split_header(sheet: Sheet, has_header: bool | None) -> tuple[Row | None, Ro
         require_no_overflow(sheet, sheet.rows[start - 1], [first])
     if not (has_header or not numeric or _is_header(sheet.path, first, rest, numeric, start > 0)):
         return None, sheet.rows[start:]
-    starts_alike = (cell == first.cells[0] for cell in rest.column(0))
-    if not (rows := rest.where(lambda row: row.cells != first.cells, starts_alike)):
+    starts = enumerate(rest.column(0))
+    is_data = [cell != first.cells[0] or rest[row].cells != first.cells for row, cell in starts]
+    if not (rows := rest[np.array(is_data, bool)]):
         raise HarmonicsError(f"{sheet.path} has a header and no rows.")
     return first, rows
 
@@ -233,11 +229,14 @@ def _steps(cells: Sequence[str]) -> list[float]:
 
 
 def _choose_columns(
-    rows: Rows, names: list[str], options: TableOptions, keys: Sequence[int]
+    rows: Rows,
+    names: list[str],
+    plain: list[Matrix | None],
+    options: TableOptions,
+    keys: Sequence[int],
 ) -> list[int]:
     def is_data(place: int) -> bool:
-        plain = _plain(rows, place)
-        if plain is not None and pc.any(pc.match_substring_regex(plain, _FRACTION)).as_py():
+        if (values := plain[place]) is not None and (values % 1 > 0).any():
             return place not in keys
         if all(map(is_missing, cells := rows.column(place))):
             # An empty column counts if it has a name.

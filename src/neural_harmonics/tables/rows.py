@@ -1,8 +1,9 @@
 """A table's cells as text, in little more memory than the text itself."""
 
 from array import array
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain, islice
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -10,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-_CELLS_AT_ONCE = 2**16
+_ROWS_AT_ONCE = 32
 
 
 class StoredNumber(str):
@@ -38,26 +39,19 @@ class Rows(Sequence[Row]):
     widths: NDArray[np.int64]
 
     @classmethod
-    def of(cls, rows: Iterable[Row], is_typed: bool) -> Self:
+    def of(cls, rows: Iterator[Row], is_typed: bool) -> Self:
+        # The buffers grow in place, since joining Arrow arrays would need the memory twice.
         text, offsets, is_stored = bytearray(), array("i", [0]), bytearray()
-        lines, widths, waiting = array("q"), array("q"), list[str]()
-
-        def store() -> None:
-            _, ends, characters = pa.array(waiting, pa.string()).buffers()
-            moved = np.frombuffer(ends, np.int32)[1 : len(waiting) + 1] + np.int32(len(text))
-            offsets.frombytes(moved.tobytes())
+        lines, widths = array("q"), array("q")
+        while batch := list(islice(rows, _ROWS_AT_ONCE)):
+            cells = list(chain.from_iterable(row.cells for row in batch))
+            _, ends, characters = pa.array(cells, pa.string()).buffers()
+            offsets.frombytes((np.frombuffer(ends, np.int32, len(cells), 4) + len(text)).tobytes())
             text.extend(characters)
+            lines.extend(row.line for row in batch)
+            widths.extend(len(row.cells) for row in batch)
             if is_typed:
-                is_stored.extend(isinstance(cell, StoredNumber) for cell in waiting)
-            waiting.clear()
-
-        for line, cells in rows:
-            lines.append(line)
-            widths.append(len(cells))
-            waiting += cells
-            if len(waiting) >= _CELLS_AT_ONCE:
-                store()
-        store()
+                is_stored.extend(isinstance(cell, StoredNumber) for cell in cells)
         flat = pa.StringArray.from_buffers(len(offsets) - 1, *map(pa.py_buffer, (offsets, text)))
         starts = np.cumsum(widths, dtype=np.int64) - widths
         return cls(flat, np.frombuffer(is_stored, bool), np.array(lines), starts, np.array(widths))
@@ -71,15 +65,6 @@ class Rows(Sequence[Row]):
             return replace(self, lines=line, starts=start, widths=width)
         places = slice(start, start + width)
         return Row(int(line), _typed(self.cells[places].to_pylist(), self.is_stored[places]))
-
-    def __iter__(self) -> Iterator[Row]:
-        return map(self.__getitem__, range(len(self)))
-
-    def where(self, keeps: Callable[[Row], bool], among: Iterable[object]) -> Self:
-        """Without the rows that fail `keeps`. Only those that `among` marks are asked."""
-        return self[
-            np.array([not is_asked or keeps(self[i]) for i, is_asked in enumerate(among)], bool)
-        ]
 
     def packed_column(self, place: int) -> pa.StringArray:
         """A row that is too short has a blank."""
