@@ -104,6 +104,36 @@ def test_flags_say_how_to_read(tmp_path):
     assert read_csv(tmp_path / "out.csv", ";")[1] == ["1,234", "9", "2"]
 
 
+def test_without_a_file_to_write_the_values_are_returned(tmp_path, rows):
+    numbers = [row[2:] for row in rows]
+    given, expected = np.array(numbers, float), np.array(numbers, float)
+    expected[GAP, 0] = 2.75
+    masked = np.ma.masked_equal(np.nan_to_num(given, nan=-999), -999)
+    for table in (write_csv(tmp_path / "in.csv", [HEADER, *rows]), numbers, given, masked):
+        result = nh.complete(table)
+        assert result["filled"] == 1
+        np.testing.assert_allclose(result["values"], expected, atol=0.01)
+    assert np.isnan(given[GAP, 0])
+    assert [path.name for path in tmp_path.iterdir()] == ["in.csv"]
+    assert main(["complete", str(tmp_path / "in.csv")]) == 2
+
+
+@pytest.mark.parametrize(
+    ("array", "options", "cause"),
+    [
+        ([1, 2], {}, "shape"),
+        ([[1, 2], [3]], {}, "array of numbers"),
+        ([["a", "b"]], {}, "Give numbers"),
+        ([[1, np.inf]], {}, "infinity"),
+        (np.eye(3), {"ignore": "1"}, "is for tables"),
+        (np.eye(3), {"out": "filled.csv"}, "are returned"),
+    ],
+)
+def test_a_wrong_array_is_refused(array, options, cause):
+    with pytest.raises(nh.HarmonicsError, match=cause):
+        nh.complete(array, **options)
+
+
 def test_the_input_is_never_replaced(tmp_path, rows):
     table = write_csv(tmp_path / "in.csv", [HEADER, *rows])
     with pytest.raises(nh.HarmonicsError, match="Choose another --out"):

@@ -51,6 +51,15 @@ def test_unusual_rows_are_named_by_their_ids(healthy, tmp_path):
     assert table["coherence"] == pytest.approx(stored["coherence"])
 
 
+def test_arrays_are_diagnosed_as_their_files_are(healthy, tmp_path):
+    np.save(path := tmp_path / "z.npy", healthy)
+    (stored,) = nh.diagnose(path)
+    assert nh.diagnose(healthy) == nh.diagnose(healthy.tolist()) == [stored | {"file": "array 1"}]
+    same, narrow = nh.diagnose([path, healthy[:, :8]], against=healthy)
+    assert (same["agreement"], narrow["file"]) == (None, "array 2")
+    assert narrow["agreement"] == pytest.approx(nh.metrics.agreement(healthy[:, :8], healthy))
+
+
 def test_a_missing_value_is_named_with_its_file(healthy, tmp_path):
     healthy[5, 2] = np.nan
     np.save(tmp_path / "z.npy", healthy)

@@ -32,6 +32,14 @@ def test_a_table_gives_its_text_its_coordinates_and_a_plot(table, points, tmp_pa
     assert np.asarray(Image.open(tmp_path / "map.png")).std() > 5
 
 
+def test_an_array_or_a_table_needs_no_file_to_write(table, points):
+    expected = nh.LaplacianEigenmaps(2).fit_transform(points)
+    for source in (points, table):
+        np.testing.assert_allclose(nh.eigenmap(source), expected, atol=1e-6)
+    assert list(table.parent.iterdir()) == [table]
+    assert main(["eigenmap", str(table)]) == 2
+
+
 def test_columns_in_different_units_are_pointed_out(table, tmp_path, capsys):
     nh.eigenmap(table, tmp_path / "map.parquet", dims=1)
     assert "Column z varies" in capsys.readouterr().err

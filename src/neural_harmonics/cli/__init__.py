@@ -55,8 +55,8 @@ COMMANDS = {
     "report": Command("display.results:print_verdicts", json={}),
     "diagnose": Command("display.results:print_diagnoses", json={}),
     "plan": Command("paper.plan:print_plan", json={}),
-    "eigenmap": Command(),
-    "complete": Command("display.results:print_completion", json={}),
+    "eigenmap": Command(required=("out",)),
+    "complete": Command("display.results:print_completion", json={}, required=("out",)),
     "reproduce": Command("paper.figures:print_result", json={}),
 }
 

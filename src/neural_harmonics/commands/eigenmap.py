@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from neural_harmonics.array_types import Matrix
 from neural_harmonics.display.eigenmap import write_eigenmap_plot
 from neural_harmonics.errors import HarmonicsError, abbreviate, require
-from neural_harmonics.features.reading import Vectors, read_vectors
+from neural_harmonics.features.reading import Vectors, name_of, read_vectors
 from neural_harmonics.features.writing import write_columns
 from neural_harmonics.files import PathLike
 from neural_harmonics.logs import logger, warnings_to_log
@@ -30,8 +31,8 @@ _MOST_CODES = 10
 
 @validate_arguments
 def eigenmap(
-    table: PathLike,
-    out: PathLike,
+    table: PathLike | ArrayLike,
+    out: PathLike | None = None,
     *,
     dims: int = 2,
     clusters: int | None = None,
@@ -44,8 +45,10 @@ def eigenmap(
     """Give each row of a table spectral coordinates, and plot them.
 
     Args:
-        table: A CSV, TSV, xlsx or Parquet table, or a .npy, .npz or .safetensors file.
-        out: A .csv or .parquet file, for the text columns and then h1, h2, and so on.
+        table: A CSV, TSV, xlsx or Parquet table, or a .npy, .npz or .safetensors file. From
+            Python, also an array.
+        out: A .csv or .parquet file, for the text columns and then h1, h2, and so on. From
+            Python it may be left out, and then nothing is written.
         dims: Coordinates for each row.
         clusters: Also divide the rows into this many clusters, in a column named cluster.
         neighbours: Each row is joined to this many of its nearest.
@@ -61,10 +64,12 @@ def eigenmap(
     require(dims >= 1, "dims", dims, "1 or more")
     require(neighbours >= 1, "neighbours", neighbours, "1 or more")
     require(clusters is None or clusters >= 2, "clusters", clusters, "2 or more")
-    path = output_path(out, [".csv", ".parquet"], overwrite, inputs=[table])
-    plot = output_path(path.with_suffix(".png"), [".png"], overwrite)
-    vectors = read_vectors(table, reading)
-    _warn_if_among_images(plot, vectors)
+    if out is not None:
+        path = output_path(out, [".csv", ".parquet"], overwrite, inputs=[table])
+        plot = output_path(path.with_suffix(".png"), [".png"], overwrite)
+    elif clusters:
+        raise HarmonicsError("The clusters are written to a file, so give `out` too.")
+    vectors, name = read_vectors(table, reading), name_of(table)
     edges = min(neighbours, len(vectors.values)) * len(vectors.values)
     if edges > _MOST_EDGES and neighbours > _USUAL_NEIGHBOURS:
         raise HarmonicsError(
@@ -72,10 +77,10 @@ def eigenmap(
             "Lower --neighbours."
         )
     names = [f"h{k}" for k in range(1, dims + 1)]
-    if taken := {*names, *(["cluster"] if clusters else [])} & set(vectors.texts):
-        raise HarmonicsError(f"{table} has a column {taken.pop()}, as the output will. Rename it.")
+    if out and (taken := {*names, *(["cluster"] if clusters else [])} & set(vectors.texts)):
+        raise HarmonicsError(f"{name} has a column {taken.pop()}, as the output will. Rename it.")
 
-    points = _points(table, vectors, distance)
+    points = _points(name, vectors, distance)
     distinct, wanted = len(set(fingerprints(points))), clusters or 1
     require(wanted <= distinct, "clusters", clusters, f"at most the {distinct:,} distinct rows")
     model = (LaplacianEigenmaps if method == "laplacian" else DiffusionMap)(
@@ -86,12 +91,15 @@ def eigenmap(
     with warnings_to_log():
         embedding = model.fit_transform(points)
     coordinates, texts = embedding[:, :dims], {**vectors.texts}
+    if out is None:
+        return coordinates
     if clusters:
         numbers = spectral_clusters(embedding, clusters)
         texts["cluster"] = [str(number + 1) for number in numbers]
         logger.info(f"The clusters have {abbreviate(np.bincount(numbers).tolist(), 20)} rows.")
     write_columns(path, texts, names, coordinates)
     shown = {"cluster": texts["cluster"]} if clusters else texts
+    _warn_if_among_images(plot, vectors)
     write_eigenmap_plot(plot, coordinates, model.eigenvalues_, shown)
     logger.info(
         f"Wrote {dims} coordinates of {len(coordinates):,} rows to {path}, and a plot to {plot}."
@@ -111,7 +119,7 @@ def _warn_if_among_images(plot: Path, vectors: Vectors) -> None:
                 return
 
 
-def _points(table: PathLike, vectors: Vectors, distance: str) -> Matrix:
+def _points(table: str, vectors: Vectors, distance: str) -> Matrix:
     points = np.asarray(vectors.values, np.float64)
     require(len(points) > 1, f"The number of rows in {table}", len(points), "2 or more")
     vectors.require_finite(table)

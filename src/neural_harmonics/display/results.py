@@ -1,7 +1,7 @@
 """The results of `diagnose`, `rank`, `complete` and `report`, in words for a terminal."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from rich import box
 from rich.console import Console
@@ -10,7 +10,14 @@ from rich.table import Table
 from neural_harmonics.errors import abbreviate
 from neural_harmonics.metrics.diagnosis import Diagnosis
 
-_TITLES = {
+if TYPE_CHECKING:  # The other printers should not wait for pyarrow.
+    from neural_harmonics.tables.filling import Completion
+
+_Measure = Literal[
+    "rows", "columns", "effective_rank", "centred_effective_rank", "coherence", "coherence_q99",
+    "stable_rank", "nesum", "condition_number", "alpha_req", "self_cluster",
+]  # fmt: skip
+_TITLES: dict[_Measure, str] = {
     "rows": "Rows",
     "columns": "Columns",
     "effective_rank": "Effective rank",
@@ -76,10 +83,10 @@ def _shown(value: float | None) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
-def print_completion(result: dict[str, Any]) -> None:
+def print_completion(result: "Completion") -> None:
     print(f"Filled {result['filled']:,} cells from a model of rank {result['rank']}.")
     error, baseline = result["error"], result["baseline_error"]
-    if error is None:
+    if error is None or baseline is None:
         print("There are too few numbers to hold any out, so the error is unknown.")
     else:
         print(
@@ -97,9 +104,13 @@ def print_completion(result: dict[str, Any]) -> None:
             f"{len(guesses):,} of the filled cells are little more than guesses: "
             f"{abbreviate(guesses)}."
         )
-    for kind in ("lines", "columns"):
-        if empty := result[f"empty_{kind}"]:
-            print(f"These {kind} have no number, and stay empty: {abbreviate(empty)}.")
+    empty = {
+        "lines": abbreviate(result["empty_lines"]),
+        "columns": abbreviate(result["empty_columns"]),
+    }
+    for kind, names in empty.items():
+        if names:
+            print(f"These {kind} have no number, and stay empty: {names}.")
     if unfilled := [f"{name} ({count:,})" for name, count in result["unfilled"].items()]:
         print(f"Gaps stay in the columns that are not read as numbers: {abbreviate(unfilled)}.")
 

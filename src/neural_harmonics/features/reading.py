@@ -3,25 +3,26 @@
 Arrays are mapped from disk, so a file may be larger than memory.
 """
 
+import os
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import safetensors
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from neural_harmonics.data.sources.base import label_text
 from neural_harmonics.errors import HarmonicsError, unknown, unless_damaged
 from neural_harmonics.files import PathLike
 from neural_harmonics.logs import logger
-from neural_harmonics.tables.numeric import read_numeric
+from neural_harmonics.tables.numeric import NumericTable, read_numeric
 from neural_harmonics.tables.reading import TABLE_SUFFIXES
 
 _USUAL_NAMES = ("embeddings", "embedding", "features", "vectors", "x")
@@ -35,13 +36,18 @@ class Vectors:
     Attributes:
         texts: Ids, labels and the like, by the name of their column.
         lines: Each row's line, if the file is a table.
-        names: Those of the columns of `values`, likewise.
+        names: The name of each column of `values`, if the file is a table.
     """
 
     values: NDArray[Any]
     texts: dict[str, Sequence[str]] = field(default_factory=dict)
     lines: Sequence[int] = ()
     names: Sequence[str] = ()
+
+    @classmethod
+    def of_table(cls, table: NumericTable) -> Self:
+        names = [table.names[place] for place in table.used]
+        return cls(table.values, {**table.texts()}, table.rows.lines.tolist(), names)
 
     def name(self, row: int) -> str:
         return self.texts["id"][row] if "id" in self.texts else self._place(row)
@@ -81,9 +87,16 @@ class Vectors:
         return f"line {self.lines[row]}" if self.lines else f"row {row}"
 
 
-def read_vectors(file: PathLike, options: dict[str, Any]) -> Vectors:
+def name_of(source: PathLike | ArrayLike, otherwise: str = "the array") -> str:
+    """What messages call a file or an array."""
+    return os.fspath(source) if isinstance(source, str | os.PathLike) else otherwise
+
+
+def read_vectors(source: PathLike | ArrayLike, options: Mapping[str, object]) -> Vectors:
     """`options` are those of a table. In other files, `columns` names the array to take."""
-    path, wanted = Path(file).expanduser(), options.get("columns")
+    if not isinstance(source, str | os.PathLike):
+        return _checked(Vectors(_as_array(source)), "the input", options)
+    path, wanted = Path(source).expanduser(), options.get("columns")
     suffix = path.suffix.lower()
     if not path.is_file():
         raise HarmonicsError(f"No such file: {path}. Give a table, or a file of embeddings.")
@@ -92,30 +105,40 @@ def read_vectors(file: PathLike, options: dict[str, Any]) -> Vectors:
     with unless_damaged(path, "holds Python objects"):
         vectors = _READERS[suffix](path, wanted) if suffix in _READERS else None
     if vectors is None:
-        table = read_numeric(path, options)
-        lines, names = table.rows.lines.tolist(), [table.names[i] for i in table.used]
-        return Vectors(table.values, {**table.texts()}, lines, names)
-    if stray := [
-        name for name, value in options.items() if name != "columns" and value is not None
-    ]:
-        raise HarmonicsError(f"--{stray[0]} is for tables, and {path} holds an array.")
-    if (
-        vectors.values.ndim != 2
-        or vectors.values.dtype.kind not in "buif"
-        or not vectors.values.size
-    ):
+        return Vectors.of_table(read_numeric(path, options))
+    return _checked(vectors, path, {**options, "columns": None})
+
+
+def _as_array(source: ArrayLike) -> NDArray[Any]:
+    """None, and a masked cell, are missing."""
+    try:
+        if np.ma.isMaskedArray(source):
+            return np.ma.filled(np.ma.asarray(source, float), np.nan)
+        values = np.asarray(source)
+        return values.astype(float) if values.dtype == object else values
+    except (TypeError, ValueError, RuntimeError) as error:
         raise HarmonicsError(
-            f"{path} holds an array of shape {vectors.values.shape} and type "
-            f"{vectors.values.dtype}. Give numbers of shape (rows, columns), with neither 0."
+            f"Give a file's path, or an array of numbers of shape (rows, columns). {error}"
+        ) from error
+
+
+def _checked(vectors: Vectors, name: PathLike, options: Mapping[str, object]) -> Vectors:
+    if stray := [option for option, value in options.items() if value is not None]:
+        raise HarmonicsError(f"--{stray[0]} is for tables, and {name} holds an array.")
+    values = vectors.values
+    if values.ndim != 2 or values.dtype.kind not in "buif" or not values.size:
+        raise HarmonicsError(
+            f"{name} holds an array of shape {values.shape} and type {values.dtype}. "
+            "Give numbers of shape (rows, columns), with neither 0."
         )
     return vectors
 
 
-def _npy(path: Path, wanted: Any) -> Vectors:
+def _npy(path: Path, wanted: object) -> Vectors:
     return Vectors(np.lib.format.open_memmap(path, "r"))
 
 
-def _npz(path: Path, wanted: Any) -> Vectors:
+def _npz(path: Path, wanted: object) -> Vectors:
     with zipfile.ZipFile(path) as archive:
         members = {name.removesuffix(".npy"): name for name in archive.namelist()}
         chosen = _choose(path, members.keys() - {"ids", "labels"}, wanted)
@@ -132,7 +155,7 @@ def _npz(path: Path, wanted: Any) -> Vectors:
     return Vectors(values, {k: v for k, v in texts.items() if (len(v),) == values.shape[:1]})
 
 
-def _safetensors(path: Path, wanted: Any) -> Vectors:
+def _safetensors(path: Path, wanted: object) -> Vectors:
     import ml_dtypes  # noqa: F401  It teaches NumPy bfloat16.
 
     with safetensors.safe_open(path, "numpy") as file:
@@ -143,7 +166,7 @@ def _safetensors(path: Path, wanted: Any) -> Vectors:
         return Vectors(_spooled(array[i : min(i + _ROWS_AT_ONCE, count)] for i in starts))
 
 
-def _parquet(path: Path, wanted: Any) -> Vectors | None:
+def _parquet(path: Path, wanted: object) -> Vectors | None:
     """A column of lists, or None if this is a plain table."""
     with pq.ParquetFile(path) as file:
         schema = file.schema_arrow
@@ -166,7 +189,7 @@ def _parquet(path: Path, wanted: Any) -> Vectors | None:
         return Vectors(_spooled(blocks()), texts)
 
 
-def _choose(path: Path, names: Collection[str], wanted: Any) -> str:
+def _choose(path: Path, names: Collection[str], wanted: object) -> str:
     if wanted is not None:
         if wanted not in list(names):
             raise unknown("array", wanted, sorted(names))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,8 +10,6 @@ from numpy.typing import NDArray
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.metrics import measures
 from neural_harmonics.metrics.cloud import Cloud
-
-Diagnosis = dict[str, Any]
 
 _UNUSUAL_ROWS = 10
 _FEWEST_ROWS = 20
@@ -24,43 +22,80 @@ _FEWEST_COLUMNS_OF_NOISE = 16
 _OUTLIER_RATIO, _MOST_COPIES, _ROWS_COMPARED = 10, 0.25, 10_000
 
 
-def diagnosis(x: NDArray[Any]) -> tuple[Diagnosis, NDArray[np.float64]]:
-    """Also each row's leverage over the mean. A measure that has no value is None, or NaN."""
+class UnusualRow(TypedDict):
+    """`leverage` is a multiple of the mean leverage."""
+
+    row: int
+    leverage: float
+    id: str
+
+
+class Measures(TypedDict):
+    """A measure that has no finite value is None, as is the reference's own `agreement`."""
+
+    verdict: str
+    reason: str
+    rows: int
+    columns: int
+    effective_rank: float | None
+    centred_effective_rank: float | None
+    stable_rank: float | None
+    nesum: float | None
+    condition_number: float | None
+    alpha_req: float | None
+    self_cluster: float | None
+    coherence: float | None
+    coherence_q99: float | None
+    unusual: list[UnusualRow]
+    agreement: NotRequired[float | None]
+
+
+class Diagnosis(Measures):
+    """What `diagnose` finds in one file."""
+
+    format: int
+    file: str
+
+
+def diagnosis(x: NDArray[Any], name: Callable[[int], str]) -> tuple[Measures, NDArray[np.float64]]:
+    """The measures, and each row's leverage over the mean. `name` gives a row's id."""
     cloud = Cloud(x)
 
-    def measured(measure: Callable[..., float], **settings: Any) -> float | None:
+    def measured(measure: Callable[..., float], **settings: bool) -> float | None:
         try:
             return value if math.isfinite(value := measure(cloud, **settings)) else None
         except HarmonicsError:
             return None
 
-    found: Diagnosis = {
+    has_outliers, scores, unusual = False, np.full(cloud.rows, np.nan), []
+    if rank := measured(measures.effective_rank):
+        scores = measures.leverages(cloud)
+        scores /= scores.mean()
+        has_outliers = scores.max() > _OUTLIER_RATIO * np.quantile(scores, 0.9)
+        unusual = np.argsort(-scores, kind="stable")[:_UNUSUAL_ROWS].tolist()
+    compared = x[:: 1 + len(x) // _ROWS_COMPARED]
+    copies = 1 - len({row.tobytes() for row in compared}) / len(compared)
+    centred_rank = measured(measures.effective_rank, centre=True)
+    verdict, reason = _judged(cloud, centred_rank or 0, has_outliers, copies)
+    found: Measures = {
+        "verdict": verdict,
+        "reason": reason,
         "rows": cloud.rows,
         "columns": cloud.width,
-        "effective_rank": measured(measures.effective_rank),
-        "centred_effective_rank": measured(measures.effective_rank, centre=True),
+        "effective_rank": rank,
+        "centred_effective_rank": centred_rank,
         "stable_rank": measured(measures.stable_rank),
         "nesum": measured(measures.nesum),
         "condition_number": measured(measures.condition_number),
         "alpha_req": measured(measures.alpha_req),
         "self_cluster": measured(measures.self_cluster),
-        "coherence": None,
-        "coherence_q99": None,
-        "unusual": [],
+        "coherence": float(scores.max()) if rank else None,
+        "coherence_q99": float(np.quantile(scores, 0.99, method="lower")) if rank else None,
+        "unusual": [
+            {"row": row, "leverage": float(scores[row]), "id": name(row)} for row in unusual
+        ],
     }
-    has_outliers, scores = False, np.full(cloud.rows, np.nan)
-    if found["effective_rank"]:
-        scores = measures.leverages(cloud)
-        scores /= scores.mean()
-        found["coherence"] = float(scores.max())
-        found["coherence_q99"] = float(np.quantile(scores, 0.99, method="lower"))
-        has_outliers = scores.max() > _OUTLIER_RATIO * np.quantile(scores, 0.9)
-        rows = np.argsort(-scores, kind="stable")[:_UNUSUAL_ROWS].tolist()
-        found["unusual"] = [{"row": row, "leverage": float(scores[row])} for row in rows]
-    compared = x[:: 1 + len(x) // _ROWS_COMPARED]
-    copies = 1 - len({row.tobytes() for row in compared}) / len(compared)
-    verdict, reason = _judged(cloud, found["centred_effective_rank"], has_outliers, copies)
-    return {"verdict": verdict, "reason": reason, **found}, scores
+    return found, scores
 
 
 def _judged(cloud: Cloud, rank: float, has_outliers: bool, copies: float) -> tuple[str, str]:

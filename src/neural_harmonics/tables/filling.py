@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Iterable
 from pathlib import Path
+from typing import NotRequired, TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -17,12 +18,44 @@ from neural_harmonics.tables.reading import TEXT_SUFFIXES, usual_delimiter
 from neural_harmonics.tables.rows import StoredNumber
 from neural_harmonics.tables.writing import write_delimited
 
-# By line and column.
+# The values to write, by line and column.
 Fills = dict[tuple[int, int], float]
 
 # A filled value is written to this many digits of its column's deviation.
 _DIGITS = 6
 _FEWEST_TO_SHOW_A_KIND = 8
+
+
+class Guess(TypedDict):
+    """A filled cell that the data hardly determines."""
+
+    line: int
+    column: str
+
+
+class Completion(TypedDict):
+    """What `complete` did. An array's lines and columns count from 1, as a table's do.
+
+    Attributes:
+        error: The model's, on `held_out` cells, in standard deviations of a column.
+        baseline_error: That of the columns' means, on the same cells.
+        unfilled: For each column of text, the number of gaps that stay in it.
+        values: The numbers of `columns` with their gaps filled, if no file was written.
+    """
+
+    format: int
+    rows: int
+    columns: list[str]
+    filled: int
+    rank: int
+    held_out: int
+    error: float | None
+    baseline_error: float | None
+    guesses: list[Guess]
+    empty_lines: list[int]
+    empty_columns: list[str]
+    unfilled: dict[str, int]
+    values: NotRequired[Matrix]
 
 
 def suffixes_for(source: Path) -> list[str]:

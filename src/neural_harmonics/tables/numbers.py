@@ -34,7 +34,7 @@ def is_missing(cell: str) -> bool:
 
 
 def is_number(cell: str) -> bool:
-    """Whether it is one with either mark."""
+    """Whether the cell is a number, with either decimal mark."""
     return bool(_PATTERNS["."].fullmatch(cell.strip()) or _PATTERNS[","].fullmatch(cell.strip()))
 
 
@@ -48,7 +48,7 @@ def number(cell: str, mark: Mark) -> float | None:
 
 
 def decimal_mark(path: Path, cells: Iterable[tuple[int, str]], delimiter: str) -> Mark:
-    """The one mark that fits every cell. Each comes with its line."""
+    """The one mark that fits every cell. Each cell comes after the number of its line."""
     proofs: dict[Mark, str] = {}
     doubt = None
     for line, cell in cells:

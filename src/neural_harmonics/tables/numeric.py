@@ -60,7 +60,7 @@ class NumericTable:
     """The rows of data in a sheet.
 
     Attributes:
-        names: Of every column. Without a header they are the positions, from 1.
+        names: The name of every column. Without a header, these are the positions, from 1.
         used: The positions of the columns in `values`, where a missing cell is NaN.
     """
 
@@ -186,7 +186,7 @@ def _split_header(sheet: Sheet, has_header: bool | None) -> tuple[Row | None, Ro
 
 
 def _without_summaries(rows: Rows) -> Rows:
-    """Totals anywhere, and the notes and statistics under the table."""
+    """Leave out totals, wherever they are, and any notes and statistics under the table."""
 
     def is_footer(row: Row) -> bool:
         first, *rest = filter(str.strip, row.cells)

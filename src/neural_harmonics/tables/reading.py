@@ -39,7 +39,7 @@ class Sheet:
         rows: Every row that is not blank, titles and header included.
         delimiter: What separates the cells of a text file, and empty for other kinds.
         keys: The positions of the columns that the file marks as an index or as categories.
-        title: That of a workbook's sheet.
+        title: The name of the sheet, if the file is a workbook.
     """
 
     path: Path
@@ -51,7 +51,7 @@ class Sheet:
 
 
 def read_sheet(path: Path, title: str | None = None, needs_numbers: bool = False) -> Sheet:
-    """Of a workbook, read the sheet with that `title`, or else the only one that could serve."""
+    """In a workbook, `title` names the sheet. It is needed only if several could be meant."""
     suffix = path.suffix.lower()
     require_table(path, TABLE_SUFFIXES)
     if title is not None and suffix != ".xlsx":
@@ -61,12 +61,16 @@ def read_sheet(path: Path, title: str | None = None, needs_numbers: bool = False
             return _read_workbook(path, title, needs_numbers)
     if suffix == ".parquet":
         with unless_damaged(path, "is not Parquet"):
-            return Sheet(path, *_sorted(path, _parquet(path)), keys=_keys(pq.read_schema(path)))
+            return Sheet(
+                path, *_split_off_blanks(path, _parquet(path)), keys=_keys(pq.read_schema(path))
+            )
     text, _ = decoded(path.read_bytes(), path)
     delimiter = _delimiter_of(path, text[:_CHARACTERS_SAMPLED])
     cells = text.count(delimiter) + (text.count("\n") or text.count("\r"))
     _require_within(path, cells, MOST_CELLS, "cells")
-    return Sheet(path, *_sorted(path, _delimited(path, text, delimiter), False), delimiter)
+    return Sheet(
+        path, *_split_off_blanks(path, _delimited(path, text, delimiter), False), delimiter
+    )
 
 
 def require_table(path: Path, suffixes: Sequence[str]) -> None:
@@ -110,7 +114,9 @@ def require_no_overflow(sheet: Sheet, header: Row, rows: Iterable[Row]) -> None:
             )
 
 
-def _sorted(path: Path, rows: Iterable[Row], is_typed: bool = True) -> tuple[Rows, list[Row]]:
+def _split_off_blanks(
+    path: Path, rows: Iterable[Row], is_typed: bool = True
+) -> tuple[Rows, list[Row]]:
     """The rows that hold something, and the blank ones."""
     blank: list[Row] = []
 
@@ -183,7 +189,7 @@ def _read_workbook(path: Path, title: str | None, needs_numbers: bool) -> Sheet:
             Row(line, [_result(path, *cells) for cells in zip(*pair, strict=True)])
             for line, pair in enumerate(zip(results[title], formulas[title], strict=True), 1)
         )
-        return Sheet(path, *_sorted(path, rows), title=title)
+        return Sheet(path, *_split_off_blanks(path, rows), title=title)
 
 
 def _only_sheet(path: Path, sheets: Sequence[Any], needs_numbers: bool) -> str:

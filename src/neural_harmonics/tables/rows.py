@@ -28,7 +28,7 @@ class Rows(Sequence[Row]):
     """A slice or a mask gives other `Rows`, which share the cells.
 
     Attributes:
-        cells: Those of every row, one after another.
+        cells: The cells of every row, one after another.
         is_stored: Whether each is a `StoredNumber`. It is empty if none can be.
     """
 
@@ -67,7 +67,7 @@ class Rows(Sequence[Row]):
         return Row(int(line), _typed(self.cells[places].to_pylist(), self.is_stored[places]))
 
     def packed_column(self, place: int) -> pa.StringArray:
-        """A row that is too short has a blank."""
+        """One column's cells. A row that is too short gives a blank."""
         at = pa.array(self.starts + place, mask=self.widths <= place)
         return pc.fill_null(self.cells.take(at), "")
 

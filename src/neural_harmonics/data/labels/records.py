@@ -61,7 +61,7 @@ def _from_coco(coco: Mapping[str, list[Mapping[str, object]]]) -> list[dict[str,
 
 
 def _cells(values: list[Any]) -> list[str] | None:
-    """None for a column of boxes or the like."""
+    """A column's text, or None if it holds boxes or the like."""
     # Label Studio wraps several choices, and gives a single one bare.
     values = [v["choices"] if isinstance(v, dict) and "choices" in v else v for v in values]
     lists = [None if v is None else v if isinstance(v, list) else [v] for v in values]

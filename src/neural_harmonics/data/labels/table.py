@@ -144,7 +144,7 @@ class PathTable:
         return values
 
     def groups(self, images: Sequence[Image | None]) -> dict[Image, str]:
-        """As `by_image`, but a labelled image needs one: a blank might hide a shared patient."""
+        """Each image's group. A labelled image needs one, since a blank might hide a patient."""
         groups = self.by_image("group", images)
         for row, image, label in zip(self.rows, images, self.cells("label"), strict=True):
             if groups and label and image is not None and image not in groups:

@@ -59,7 +59,7 @@ class FileSource(Source):
 
 
 def open_listing(listing: Listing, names: Sequence[str], options: DataOptions) -> Contents:
-    """`names` are those of the listing that were not excluded. Some must be images."""
+    """`names` are the listing's files that were not excluded. Some must be images."""
     images, root = _readable(listing, names), listing.root
     others = sorted(set(names) - set(images))
     unused = [name for name in others if suffix_of(name) != _CLASS_SUFFIX]
