@@ -40,6 +40,7 @@ class Sheet:
         delimiter: What separates the cells of a text file, and empty for other kinds.
         keys: The positions of the columns that the file marks as an index or as categories.
         title: The name of the sheet, if the file is a workbook.
+        content: A text file's bytes, so that what is edited is surely what was read.
     """
 
     path: Path
@@ -48,6 +49,7 @@ class Sheet:
     delimiter: str = ""
     keys: Sequence[int] = ()
     title: str = ""
+    content: bytes = b""
 
 
 def read_sheet(path: Path, title: str | None = None, needs_numbers: bool = False) -> Sheet:
@@ -64,13 +66,14 @@ def read_sheet(path: Path, title: str | None = None, needs_numbers: bool = False
             return Sheet(
                 path, *_split_off_blanks(path, _parquet(path)), keys=_keys(pq.read_schema(path))
             )
-    text, _ = decoded(path.read_bytes(), path)
+    text, _ = decoded(content := path.read_bytes(), path)
+    if needs_numbers:  # Such a table may be huge, and is never edited.
+        content = b""
     delimiter = _delimiter_of(path, text[:_CHARACTERS_SAMPLED])
     cells = text.count(delimiter) + (text.count("\n") or text.count("\r"))
     _require_within(path, cells, MOST_CELLS, "cells")
-    return Sheet(
-        path, *_split_off_blanks(path, _delimited(path, text, delimiter), False), delimiter
-    )
+    rows, blank_rows = _split_off_blanks(path, _delimited(path, text, delimiter), is_typed=False)
+    return Sheet(path, rows, blank_rows, delimiter, content=content)
 
 
 def require_table(path: Path, suffixes: Sequence[str]) -> None:

@@ -28,14 +28,14 @@ class TextTable:
 
     @classmethod
     def of(cls, sheet: Sheet) -> Self:
-        text, encoding = decoded(content := sheet.path.read_bytes(), sheet.path)
+        text, encoding = decoded(sheet.content, sheet.path)
         lines = list(lines_of(text))
         firsts = sorted([*sheet.rows.lines.tolist(), *(row.line for row in sheet.blank_rows)])
         records = {a: "".join(lines[a - 1 : b - 1]) for a, b in pairwise([*firsts, len(lines) + 1])}
         newline = _ending(records[1]) or "\n"
         if not _ending(lines[-1]):
             records[firsts[-1]] += newline
-        mark = content.removesuffix(text.encode(encoding))
+        mark = sheet.content.removesuffix(text.encode(encoding))
         return cls(records, sheet.delimiter, newline, encoding, mark)
 
     @classmethod

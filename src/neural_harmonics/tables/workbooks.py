@@ -26,6 +26,7 @@ Item = TypeVar("Item")
 _PICTURE_PIXELS, _POINTS_PER_PIXEL, _UNITS_PER_PIXEL = 128, 0.75, 9525
 _COLUMN_WIDTHS = 18, 60
 
+_IMAGE_PART, _DRAWING_PART = "xl/media/{}.jpeg", "xl/drawings/{}.xml"
 _SCHEMAS = "http://schemas.openxmlformats.org"
 _LINKS = f"{_SCHEMAS}/officeDocument/2006/relationships"
 _DRAWING = f'xmlns="{_SCHEMAS}/drawingml/2006/spreadsheetDrawing"'
@@ -123,26 +124,22 @@ class Workbook:
         for line in headers:
             self.put(line, column, name)
 
-    def show(self, line: int, pixels: NDArray[np.uint8]) -> None:
-        """Put a picture after the last column of a line, and make the line as tall."""
-        picture = Image.fromarray(pixels).resize((_PICTURE_PIXELS, _PICTURE_PIXELS))
-        picture.save(file := io.BytesIO(), "JPEG", quality=92)
+    def show(self, pictures: Mapping[int, NDArray[np.uint8]]) -> None:
+        """Put each picture after the last column of its line, and make the line as tall."""
         drawing = self._parts.xml(name := self._drawing())
-        link = self._parts.add(
-            name, "image", "xl/media/image{}.jpeg", "image/jpeg", file.getvalue()
-        )
-        taken = (int(e.getAttribute("id")) for e in drawing.getElementsByTagNameNS("*", "cNvPr"))
-        anchor = _PICTURE.format(
-            column=self.width,
-            row=line - 1,
-            side=_PICTURE_PIXELS * _UNITS_PER_PIXEL,
-            number=max(taken, default=0) + 1,
-            link=link,
-        )
-        drawing.appendChild(_parse(anchor.encode()))
-        row, _ = self._rows[line]
-        row.setAttribute("ht", str((_PICTURE_PIXELS + 4) * _POINTS_PER_PIXEL))
-        row.setAttribute("customHeight", "1")
+        taken = [int(e.getAttribute("id")) for e in drawing.getElementsByTagNameNS("*", "cNvPr")]
+        for number, (line, pixels) in enumerate(pictures.items(), max(taken, default=0) + 1):
+            picture = Image.fromarray(pixels).resize((_PICTURE_PIXELS, _PICTURE_PIXELS))
+            picture.save(file := io.BytesIO(), "JPEG", quality=92)
+            link = self._parts.add(name, "image", _IMAGE_PART, "image/jpeg", file.getvalue())
+            side = _PICTURE_PIXELS * _UNITS_PER_PIXEL
+            anchor = _PICTURE.format(
+                column=self.width, row=line - 1, side=side, number=number, link=link
+            )
+            drawing.appendChild(_parse(anchor.encode()))
+            row, _ = self._rows[line]
+            row.setAttribute("ht", str((_PICTURE_PIXELS + 4) * _POINTS_PER_PIXEL))
+            row.setAttribute("customHeight", "1")
 
     def to_bytes(self) -> bytes:
         for size in _children(self._sheet, "dimension"):
@@ -154,7 +151,7 @@ class Workbook:
         if not _children(self._sheet, "drawing"):
             kind = "application/vnd.openxmlformats-officedocument.drawing+xml"
             empty = f"<wsDr {_DRAWING}/>".encode()
-            link = self._parts.add(self._name, "drawing", "xl/drawings/drawing{}.xml", kind, empty)
+            link = self._parts.add(self._name, "drawing", _DRAWING_PART, kind, empty)
             later = next(iter(_children(self._sheet, *_AFTER_A_DRAWING)), None)
             _add(self._sheet, "drawing", later, **{"xmlns:r": _LINKS, "r:id": link})
         return self._parts.target(self._name, "drawing")

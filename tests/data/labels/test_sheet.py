@@ -127,6 +127,12 @@ def test_a_sheet_is_replaced_if_nothing_is_lost(tmp_path, name):
     assert PathTable(path).cells("label") == ["cat", "", ""]
 
 
+def test_a_repeated_header_gets_the_new_column_too(tmp_path):
+    (path := tmp_path / "t.csv").write_text("path,label\na.png,cat\npath,label\nb.png,dog\n")
+    add(path, path)
+    assert PathTable(path).cells("label") == ["cat", "dog", "", ""]
+
+
 def test_labels_that_are_saved_during_the_work_are_kept(tmp_path):
     (path := tmp_path / "t.csv").write_text("path,label\na.png,cat\n")
     sheet = LabelSheet(path, path, NO_OPTIONS, overwrite=True)

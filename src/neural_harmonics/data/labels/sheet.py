@@ -65,9 +65,8 @@ class LabelSheet:
             cells = {columns["path"]: image_id, chosen: reason}
             for column in range(width):
                 file.put(line, column, cells.get(column, ""))
-        if isinstance(file, Workbook):
-            for line, pixels in zip(lines, pictures, strict=False):
-                file.show(line, pixels)
+        if isinstance(file, Workbook) and len(pictures):
+            file.show(dict(zip(lines, pictures, strict=True)))
         replace_bytes(self.path, file.to_bytes())
 
     def _stamps(self) -> list[tuple[int, ...]]:
