@@ -93,17 +93,19 @@ def read_numeric(path: Path, given: Mapping[str, object]) -> NumericTable:
     names = [title.strip() or str(place) for place, title in enumerate(titles, 1)]
     # pandas and R write their index first, under no name.
     has_index = header is not None and not titles[0].strip()
-    plain = [_plain(rows, place) for place in range(len(names))]
+    read = (_plain(rows, place) for place in range(len(names)))
+    # Each plain column, and whether it has a fraction. Keeping the values would take much memory.
+    plain = {i: bool((column % 1 > 0).any()) for i, column in enumerate(read) if column is not None}
     used = _choose_columns(rows, names, plain, options, sheet.keys or [0] * has_index)
     if not used:
         raise HarmonicsError(f"{path} has no column of numbers, only {abbreviate(names)}.")
 
-    telling = (pair for place in used for pair in _telling_cells(rows, place, plain[place]))
+    telling = (pair for place in used for pair in _telling_cells(rows, place, place in plain))
     mark = options.decimal or decimal_mark(path, telling, sheet.delimiter)
     values = np.empty((len(rows), len(used)))
     for index, place in enumerate(used):
-        is_read = mark == "." and plain[place] is not None
-        values[:, index] = plain[place] if is_read else _numbers(path, rows, place, names, mark)
+        in_bulk = _plain(rows, place) if mark == "." and place in plain else None
+        values[:, index] = _numbers(path, rows, place, names, mark) if in_bulk is None else in_bulk
     table = NumericTable(sheet, rows, names, used, values, mark)
     kept = f" Not used as numbers: {abbreviate(list(texts))}." if (texts := table.texts()) else ""
     under = "" if header else ", with no header"
@@ -125,9 +127,9 @@ def _plain(rows: Rows, place: int) -> Matrix | None:
     return None
 
 
-def _telling_cells(rows: Rows, place: int, plain: Matrix | None) -> Iterable[tuple[int, str]]:
+def _telling_cells(rows: Rows, place: int, is_plain: bool) -> Iterable[tuple[int, str]]:
     """The cells, with their lines, that can show the decimal mark."""
-    if len(rows.is_stored) or plain is None:
+    if len(rows.is_stored) or not is_plain:
         return zip(rows.lines.tolist(), rows.column(place), strict=True)
     doubtful = pc.match_substring_regex(cells := rows.packed_column(place), _THOUSANDS)
     sure = pc.and_not(pc.match_substring(cells, "."), doubtful)
@@ -231,12 +233,12 @@ def _steps(cells: Sequence[str]) -> list[float]:
 def _choose_columns(
     rows: Rows,
     names: list[str],
-    plain: list[Matrix | None],
+    plain: Mapping[int, bool],
     options: TableOptions,
     keys: Sequence[int],
 ) -> list[int]:
     def is_data(place: int) -> bool:
-        if (values := plain[place]) is not None and (values % 1 > 0).any():
+        if plain.get(place):  # No id has a fraction.
             return place not in keys
         if all(map(is_missing, cells := rows.column(place))):
             # An empty column counts if it has a name.
