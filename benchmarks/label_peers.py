@@ -1,4 +1,4 @@
-"""LabelCompleter and suggest's choice, beside other libraries on the same features.
+"""LabelCompleter, the commands' classifier and suggest's choice, beside other libraries.
 
     python benchmarks/label_peers.py accuracy FEATURES.npz...
     python benchmarks/label_peers.py choosing FEATURES.npz...
@@ -44,6 +44,23 @@ def ours(points: np.ndarray, given: np.ndarray) -> np.ndarray:
     return nh.LabelCompleter().fit(points, given).transduction_
 
 
+def commands(points: np.ndarray, given: np.ndarray) -> np.ndarray:
+    """The same votes, joined by logistic regression's and fitted by one linear layer."""
+    rows = np.flatnonzero(given >= 0)
+    return classify(points, rows, given[rows], points)
+
+
+def classify(
+    features: np.ndarray, rows: np.ndarray, labels: np.ndarray, queries: np.ndarray
+) -> np.ndarray:
+    """Complete the `labels` of these `rows` as the commands do, and class the queries."""
+    classes, answers = np.unique(labels, return_inverse=True)
+    ordered, each = np.vstack([features[rows], np.delete(features, rows, 0)]), np.arange(len(rows))
+    learner = Learner(ordered, Classes(list(classes)), answers, each, 0)
+    logits = logits_of(learner.fit(each)["completion"], (queries - learner.mean) / learner.std)
+    return classes[logits.argmax(1)]
+
+
 def spreading(points: np.ndarray, given: np.ndarray, k: int = 10, alpha: float = 0.9) -> np.ndarray:
     model = LabelSpreading("knn", n_neighbors=k, alpha=alpha, max_iter=200, n_jobs=-1)
     return model.fit(points, given).transduction_
@@ -72,6 +89,7 @@ def accuracy(file: Path) -> None:
     points = normalize(features - features.mean(0))
     settings = {
         ours: [()],
+        commands: [()],
         poisson: [(k, "exact", is_even) for k in (10, 30) for is_even in (False, True)],
         spreading: [(k, alpha) for k in (10, 20) for alpha in (0.5, 0.8, 0.95)],
     }
@@ -108,13 +126,8 @@ def choosing(file: Path) -> None:
             }
             for name, rows in choices.items():
                 rows = np.unique(rows)
-                classes, answers = np.unique(labels[pool[rows]], return_inverse=True)
-                order, each = np.append(pool[rows], np.delete(pool, rows)), np.arange(len(rows))
-                learner = Learner(features[order], Classes(list(classes)), answers, each, seed)
-                logits = logits_of(
-                    learner.fit(each)["completion"], learner.standardise(features[tests])
-                )
-                found[count, name].append(np.mean(classes[logits.argmax(1)] == labels[tests]))
+                predicted = classify(features[pool], rows, labels[pool[rows]], features[tests])
+                found[count, name].append(np.mean(predicted == labels[tests]))
     for count in COUNTS:
         cells = [f"{100 * np.mean(found[count, name]):.1f}" for name in choices]
         print(f"| {file.stem} | {count} |", " | ".join(cells), "|")

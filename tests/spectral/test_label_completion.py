@@ -20,6 +20,17 @@ def test_diffusion_is_the_resolvent(rng):
     np.testing.assert_allclose(graph.diffuse(sparse.eye_array(200, 6), 6), expected, atol=2e-3)
 
 
+def test_a_vote_is_heat_beyond_the_mean_of_its_class():
+    angles = np.arange(4) * np.pi / 2
+    graph = LabelGraph(np.column_stack([np.cos(angles), np.sin(angles)]), 2)
+    heat = np.array([[9, 0], [4, 3], [3, 0.999], [0, 0.001]], np.float32)
+    votes = graph.votes(heat, np.array([1, 1])) / 31
+    # The means are 4 and 1. The second point is hotter in class 0, yet stands out in class 1.
+    np.testing.assert_allclose(votes[:2], [[5, -1], [0, 2]], atol=1e-5)
+    # The last point is far from every label, and keeps the one class that reaches it.
+    np.testing.assert_allclose(votes[3], [-0.0008, 0.0008], atol=1e-7)
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_one_label_fills_each_moon_and_classes_new_points(seed):
     points, labels = make_moons(4000, noise=0.05, random_state=seed)

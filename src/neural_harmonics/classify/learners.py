@@ -2,7 +2,7 @@
 
 import copy
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
 from scipy import linalg, sparse
@@ -25,15 +25,15 @@ from neural_harmonics.spectral.label_completion import LabelGraph, class_weights
 
 Method = Literal["completion", "regression"]
 
-# Up to here, labels are cross-validated, and completed over the graph.
+# Up to this many, labels are cross-validated, and completed over the graph.
 MOST_FEW_LABELS = 2000
 
-# The labels times the classes. Beyond this, so many fits would take minutes.
+# If the labels times the classes exceed this, so many fits would take minutes.
 _MOST_CELLS = 200_000
 _FEWEST_UNLABELLED = 50
 # So few labels cannot tune a penalty, and accuracy hardly depends on it.
 _PENALTY = 10.0
-# For each row, on standardised features.
+# This is the penalty for each row, on standardised features.
 _RIDGE_PENALTY = 0.1
 _RIDGE_PENALTIES = np.logspace(-2, 6, 17)
 
@@ -55,7 +55,7 @@ class Pool:
         return centred
 
     def reordered(self, order: Rows) -> Self:
-        """This is far quicker than making a pool of the rows in that order."""
+        """Put the rows in another order, which is far quicker than making a new pool."""
         other = copy.copy(self)
         other.features = self.features[order]
         if len(order) > _FEWEST_UNLABELLED:
@@ -68,7 +68,7 @@ class Pool:
 
     @cached_property
     def ridge(self) -> Floats:
-        """From targets for all the images to the weights of ridge regression."""
+        """The matrix that turns targets for all the images into the weights of ridge regression."""
         count, width = self.features.shape
         gram = self.features.T @ self.features + _RIDGE_PENALTY * count * np.eye(width)
         return linalg.inv(gram).astype(np.float32) @ self.features.T
@@ -101,7 +101,7 @@ class Learner:
         self._is_balanced = is_balanced
 
     def fit(self, rows: Rows) -> dict[Method, Weights]:
-        """A class that has no label among `rows` gets a bias of −∞."""
+        """Fit each method to the labels at `rows`. A class with none there gets a bias of −∞."""
         fitted: dict[Method, Weights] = {"regression": self._regress(rows)}
         if self.can_complete:
             fitted["completion"] = self._complete(rows, fitted["regression"])
@@ -130,16 +130,18 @@ class Learner:
     def _complete(self, rows: Rows, regression: Weights) -> Weights:
         """Label every image by the graph and by `regression` together, and fit to them all.
 
-        The graph alone fails where neighbours differ in the class, as with a small defect.
+        The graph votes as it does in `LabelCompleter`. Alone, it fails where neighbours differ in
+        their class, as with a small defect.
         """
         one_hot = np.eye(len(self.target.names), dtype=np.float32)
         given = one_hot[self.answers[rows]]
         counts, sources = given.sum(0), np.zeros((len(self.answers), len(one_hot)), np.float32)
-        sources[rows] = given * class_weights(counts)
+        sources[rows] = given
         # One solve for each label pays only over many folds.
         heat = self._diffused(sources) if len(rows) == len(sources) else self._heat @ sources
-        heat /= max(heat.max(1).mean(), np.finfo(np.float32).tiny)
-        votes = heat + self.target.activate(logits_of(regression, self.features))
+        votes = self._pool.graph.votes(heat, counts)
+        votes /= max(votes.max(1).mean(), np.finfo(np.float32).tiny)
+        votes += self.target.activate(logits_of(regression, self.features))
         completed = one_hot[np.where(counts, votes, -np.inf).argmax(1)]
         completed[rows] = given
         bias = np.where(counts, completed.mean(0), -np.inf)
@@ -151,14 +153,11 @@ class Learner:
 
     @cached_property
     def _heat(self) -> Floats:
-        """How far each labelled image reaches each image. It uses no label."""
+        """The heat that each labelled image spreads to each image. It depends on no label."""
         return self._diffused(sparse.eye_array(len(self.answers)))
 
-    def _diffused(self, sources: Any) -> Floats:
-        """What spreads from the labelled images, beyond its mean."""
-        graph, count = self._pool.graph, len(self.answers)
-        heat = graph.diffuse(
-            sparse.eye_array(len(self.features), count) @ sparse.csr_array(sources), count
-        )
-        heat -= (graph.degrees / graph.degrees.sum()).astype(np.float32) @ heat
-        return heat
+    def _diffused(self, sources: Floats | sparse.sparray) -> Floats:
+        """Spread `sources`, which has a row for each labelled image, over all the images."""
+        count = len(self.answers)
+        padded = sparse.eye_array(len(self.features), count) @ sparse.csr_array(sources)
+        return self._pool.graph.diffuse(padded, count)

@@ -9,7 +9,7 @@ import heapq
 import numpy as np
 from sklearn.preprocessing import normalize
 
-from neural_harmonics.array_types import Floats, Matrix
+from neural_harmonics.array_types import Floats, Matrix, slices
 from neural_harmonics.classify.learners import Learner, Pool
 from neural_harmonics.classify.linear import logits_of
 from neural_harmonics.classify.splits import Rows
@@ -17,7 +17,7 @@ from neural_harmonics.classify.targets import Classes
 from neural_harmonics.classify.validation import Validated
 from neural_harmonics.data.labels.tags import TagList
 from neural_harmonics.data.sources.base import Texts
-from neural_harmonics.spectral.label_completion import LabelGraph, in_parts
+from neural_harmonics.spectral.label_completion import LabelGraph
 
 _SMOOTHING_STEPS = 2
 # An image covers another by exp(κ(cos − 1)).
@@ -44,10 +44,10 @@ def herd(features: Floats | Pool, known: Rows, count: int, doubts: Matrix | None
     points = normalize(points)
     worth = np.ones(len(points), np.float32) if doubts is None else doubts.astype(np.float32)
 
-    def kernel(rows: Rows) -> Floats:
+    def kernel(rows: Rows | slice) -> Floats:
         return np.exp(_CONCENTRATION * (points[rows] @ points.T - 1))
 
-    def gains(rows: Rows) -> Floats:
+    def gains(rows: Rows | slice) -> Floats:
         return (kernel(rows) - covered).clip(0) @ worth
 
     covered, is_taken = np.zeros(len(points), np.float32), np.zeros(len(points), bool)
@@ -57,9 +57,9 @@ def herd(features: Floats | Pool, known: Rows, count: int, doubts: Matrix | None
         np.maximum(covered, kernel(rows).max(0), out=covered)
         is_taken[(1 - directions[rows] @ directions.T <= reach).any(0)] = is_taken[rows] = True
 
-    for part in in_parts(known, _ROWS_AT_ONCE):
-        take(part)
-    first = np.concatenate([*map(gains, in_parts(np.arange(len(points)), _ROWS_AT_ONCE))])
+    for part in slices(len(known), _ROWS_AT_ONCE):
+        take(known[part])
+    first = np.concatenate([gains(part) for part in slices(len(points), _ROWS_AT_ONCE)])
     queue = [(-gain, row, 0) for row, gain in enumerate(first.tolist())]
     heapq.heapify(queue)
     chosen: list[int] = []

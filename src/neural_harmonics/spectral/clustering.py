@@ -8,7 +8,7 @@ from neural_harmonics.array_types import Indices, Matrix
 
 
 def spectral_clusters(embedding: Matrix, count: int) -> Indices:
-    """k-means on the directions of the leading eigenvectors. The largest cluster is number 0."""
+    """Cluster the directions of the leading eigenvectors by k-means. Cluster 0 is the largest."""
     leading = embedding[:, : count - 1]
     scaled = leading / np.maximum(leading.std(0), np.finfo(float).tiny)
     # An embedding leaves out the constant eigenvector.

@@ -33,7 +33,10 @@ def nearest_by_cosine(table: Floats, queries: Floats, count: int) -> Indices:
         return _search(table, centred, queries, centred, count).rows
 
     def sketched(rows: Floats) -> Floats:
-        """Two sketches are never farther apart than their rows are."""
+        """Keep each row's leading components and the length of the rest.
+
+        Two sketches are never farther apart than their rows are.
+        """
         parts = []
         for part in slices(len(rows), _VALUES_AT_ONCE // rows.shape[1]):
             points = centred(rows[part])

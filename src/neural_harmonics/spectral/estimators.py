@@ -138,18 +138,19 @@ class LaplacianEigenmaps(_GraphEmbedding):
     Each has mean 0 and variance 1, with the points weighted by their degrees.
 
     Args:
-        n_components: Coordinates for each point.
-        n_neighbors: As for `neural_harmonics.spectral.neighbour_graph`.
-        radius: Likewise.
-        affinity: Likewise, or precomputed if `X` is the graph itself.
-        bandwidth: Likewise.
+        n_components: The number of coordinates for each point.
+        n_neighbors: Two points are joined if either is among this many nearest to the other.
+        radius: Join the points within this distance instead.
+        affinity: How edges are weighted, as for `neural_harmonics.spectral.neighbour_graph`. Give
+            precomputed if `X` is the graph itself.
+        bandwidth: The length σ in the weights. By default it follows the data.
         t: Scale column k by exp(−tλₖ/2), so that inner products give the heat kernel.
         random_state: Seeds the solver. It matters only where eigenvalues repeat.
 
     Attributes:
-        embedding_: Shape (n, n_components).
-        eigenvalues_: Those of I − D⁻¹W, rising, without the trivial 0.
-        residuals_: ‖Lv − λv‖ for each. Fitting fails if one is above 1e-6.
+        embedding_: The coordinates, of shape (n, n_components).
+        eigenvalues_: The eigenvalues of I − D⁻¹W in rising order, without the trivial 0.
+        residuals_: ‖Lv − λv‖ for each eigenpair. Fitting fails if one is above 1e-6.
         component_sizes_: The distinct points in each connected piece, largest first.
         affinity_matrix_: W, with a row for each distinct point, in order of first appearance.
 
@@ -192,7 +193,7 @@ class DiffusionMap(_GraphEmbedding):
     Args:
         alpha: Replace W by D^(−α) W D^(−α). With a `radius`, 1 removes the effect of how densely
             the points were sampled, and 0 keeps it.
-        t: Steps of the walk. Column k is scaled by (1 − λₖ)ᵗ.
+        t: The number of steps of the walk. Column k is scaled by (1 − λₖ)ᵗ.
     """
 
     def __init__(

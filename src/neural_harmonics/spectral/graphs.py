@@ -67,7 +67,7 @@ class PointGraph:
         self.weights: Graph = directed.maximum(directed.T).tocsr()
 
     def edges_of(self, queries: Matrix) -> Graph:
-        """The weights from each query to the points. Every query gets at least one edge."""
+        """Return the weights from each query to the points. Every query gets at least one edge."""
         queries = self._placed(queries)
         if self._radius is None:
             count = min(self._size, _CANDIDATES * self._neighbours)
@@ -158,7 +158,7 @@ def unit_rows(points: Matrix) -> Matrix:
 
 
 def fingerprints(points: Matrix) -> list[bytes]:
-    """Equal for equal rows. Adding 0 turns −0 into 0."""
+    """Hash each row, so that equal rows get equal keys. Adding 0 turns −0 into 0."""
     return [hashlib.blake2b((row + 0.0).tobytes(), digest_size=16).digest() for row in points]
 
 

@@ -57,7 +57,7 @@ def heat_operator(
 
 
 def _factors(weights: Any, t: float, kind: Kind, rank: int | None) -> tuple[Matrix, Matrix]:
-    """A and B with exp(−tL) = ABᵀ."""
+    """Return A and B such that exp(−tL) = ABᵀ."""
     _require_time(t)
     symmetric, masses = symmetric_form(checked_graph(weights), kind)
     if rank is None:

@@ -15,7 +15,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from neural_harmonics.array_types import Floats, Indices, Matrix
+from neural_harmonics.array_types import Floats, Indices, Matrix, slices
 from neural_harmonics.errors import HarmonicsError, unknown
 from neural_harmonics.spectral.graphs import PointGraph, fingerprints
 from neural_harmonics.spectral.laplacians import rescaled
@@ -32,14 +32,21 @@ _STOPPING_CHANCES = 0.005, 0.5
 _TOLERANCE, _MOST_ITERATIONS = 1e-5, 500
 # The counts of classes say little of their true sizes until they reach about this many labels.
 _PRIOR_COUNT = 30
+# Up to this many labels, a class is taken to be as large as any other.
+_SCARCE_COUNT = 4
 # Below this share of the mean, what reaches a point is lost in the solver's error.
 _FAINTEST = 1e-3
-_FLOOR = 0.02
+# This is added to each share of the votes, so that a share of 0 is not certainty.
+_SMOOTHING = 0.05
+_TINY = np.finfo(np.float32).tiny
 _FOLDS, _MOST_NODES, _ROWS_AT_ONCE = 4, 50_000, 20_000
 
 
 class LabelGraph:
-    """The graph of some distinct points, over which labels spread."""
+    """The graph of some distinct points, which completes labels by `diffuse` and then `votes`.
+
+    `LabelCompleter` and the commands' classifier both use these two steps.
+    """
 
     def __init__(self, points: NDArray[Any], n_neighbors: int = NEIGHBOURS) -> None:
         self._graph = PointGraph(points, n_neighbors)
@@ -60,26 +67,41 @@ class LabelGraph:
         solution *= scale[:, None]
         return solution
 
+    def votes(self, heat: Floats, counts: NDArray[Any]) -> Floats:
+        """Score each class at each point, from the `heat` that its labels have spread.
+
+        A class whose labels lie in a dense region spreads more heat everywhere, so each class is
+        judged against its own mean. As its count of labels grows, that mean starts to reflect the
+        true size of the class, and less of it is taken away.
+        """
+        heat = heat.clip(0) * class_weights(counts).astype(np.float32)
+        means = (self.degrees / self.degrees.sum()).astype(np.float32) @ heat
+        # Where little heat arrives, the whole means would outweigh it and decide alone.
+        strengths = np.minimum(heat @ np.ones_like(means) / (means.sum() + _TINY), 1)
+        taken = np.minimum((_PRIOR_COUNT + _SCARCE_COUNT) / (_PRIOR_COUNT + counts), 1)
+        heat -= strengths[:, None] * (taken * means).astype(np.float32)
+        return heat
+
     def reordered(self, order: Indices) -> Self:
-        """The same graph with its points in another order. It can place no queries."""
+        """Return the same graph with its points in another order. It can place no queries."""
         other = copy.copy(self)
         other.weights, other.degrees = self.weights[order][:, order], self.degrees[order]
         del other._graph
         return other
 
     def average(self, values: Floats, queries: NDArray[Any] | None = None) -> Floats:
-        """The weighted mean of `values` over each point's neighbours, or over each query's."""
+        """Average `values` over each point's neighbours, or over each query's, by weight."""
         edges = self.weights if queries is None else self._graph.edges_of(queries).power(_SHARPNESS)
         return normalize(edges, "l1").astype(np.float32) @ values
 
 
 def class_weights(counts: NDArray[Any]) -> Matrix:
-    """What one label of each class counts for. With few labels, all classes weigh about alike."""
+    """Weigh one label of each class, so that classes with few labels count about equally."""
     return 1 + _PRIOR_COUNT / np.maximum(counts, 1)
 
 
 def inverse_temperature(logits: NDArray[Any], labels: Indices) -> float:
-    """The factor that calibrates out-of-fold `logits`. Those of −∞ mark classes that had no label.
+    """Find the factor that calibrates out-of-fold `logits`, in which −∞ marks an unseen class.
 
     As in Platt's scaling, the targets are softened, so that a few right answers are not certainty.
     """
@@ -155,8 +177,8 @@ class LabelCompleter(ClassifierMixin, BaseEstimator):
 
         self.label_distributions_ = np.empty((len(X), len(self.classes_)))
         self.label_distributions_[rows] = self._calibrated(self._shares)[nodes]
-        for part in in_parts(rest, _ROWS_AT_ONCE):
-            self.label_distributions_[part] = self._extended(X[part])
+        for part in slices(len(rest), _ROWS_AT_ONCE):
+            self.label_distributions_[rest[part]] = self._extended(X[rest[part]])
         self.transduction_ = self.classes_[self.label_distributions_.argmax(1)]
         return self
 
@@ -164,7 +186,7 @@ class LabelCompleter(ClassifierMixin, BaseEstimator):
         """The probability of each of `classes_`, from each row's neighbours in the graph."""
         check_is_fitted(self, "transduction_")
         X = validate_data(self, X, dtype=[np.float64, np.float32], reset=False)
-        return np.vstack([self._extended(part) for part in in_parts(X, _ROWS_AT_ONCE)])
+        return np.vstack([self._extended(X[part]) for part in slices(len(X), _ROWS_AT_ONCE)])
 
     def predict(self, X: Any) -> NDArray[Any]:
         """The likeliest class of each row."""
@@ -172,7 +194,7 @@ class LabelCompleter(ClassifierMixin, BaseEstimator):
         return self.classes_[likeliest]
 
     def _complete(self, points: Matrix, nodes: Indices, labels: Indices, rng: Any) -> None:
-        """Diffusion is linear, so one solve for each fold's labels serves every fold and all."""
+        """Vote on every point, and calibrate the votes on folds of the labels."""
         graph, classes = self._graph, len(self.classes_)
         order = np.lexsort((rng.random(len(points))[nodes], labels))
         node_folds = np.zeros(len(points), int)
@@ -180,15 +202,16 @@ class LabelCompleter(ClassifierMixin, BaseEstimator):
         folds = node_folds[nodes]
         columns, shape = folds * classes + labels, (len(points), _FOLDS * classes)
         sources = sparse.coo_array((np.ones(len(nodes)), (nodes, columns)), shape)
-        heat = graph.diffuse(sources, len(nodes)).clip(0).reshape(len(points), _FOLDS, classes)
+        # Diffusion is linear, so the heat of any folds together is the sum of their own.
+        heat = graph.diffuse(sources, len(nodes)).reshape(len(points), _FOLDS, classes)
         counts = np.bincount(columns, minlength=shape[1]).reshape(_FOLDS, classes)
 
-        seen, total = (counts.sum(0) - counts)[folds], heat.sum(1)
-        without = _above_floor(total[:, None] - heat)
-        unseen = without[nodes, folds] * class_weights(seen)
-        logits = np.where(seen > 0, _logits(normalize(unseen, "l1")), -np.inf)
-        self._factor = inverse_temperature(logits, labels)
-        self._shares = _filled(_above_floor(total) * class_weights(counts.sum(0)), graph, points)
+        seen, total = counts.sum(0) - counts, heat.sum(1)
+        without = [graph.votes(total - heat[:, fold], seen[fold])[nodes] for fold in range(_FOLDS)]
+        unseen = _shares(np.stack(without)[folds, np.arange(len(nodes))])
+        self._factor = inverse_temperature(np.where(seen[folds], _logits(unseen), -np.inf), labels)
+        shares = _shares(graph.votes(total, counts.sum(0)))
+        self._shares = _filled(shares, total.sum(1), graph, points)
 
     def _centred(self, X: Matrix) -> Matrix:
         return normalize(X - self._mean, copy=False) if self.metric == "cosine" else X - self._mean
@@ -206,19 +229,17 @@ class LabelCompleter(ClassifierMixin, BaseEstimator):
 
 
 def _logits(shares: NDArray[Any]) -> Matrix:
-    return np.log(shares + _FAINTEST, dtype=np.float64)
+    return np.log(shares + _SMOOTHING, dtype=np.float64)
 
 
-def _above_floor(heat: Floats) -> Floats:
-    """Some of a class's heat reaches every point alike, and only favours the larger classes."""
-    return (heat - np.quantile(heat, _FLOOR, axis=0)).clip(0)
+def _shares(votes: Floats) -> Floats:
+    return normalize(votes.clip(0), "l1")
 
 
-def _filled(heat: Matrix, graph: LabelGraph, points: Matrix) -> Floats:
-    """Each class's share of the heat at each point, even where hardly any arrives."""
-    totals, shares = heat.sum(1), normalize(heat, "l1").astype(np.float32)
+def _filled(shares: Floats, totals: Floats, graph: LabelGraph, points: Matrix) -> Floats:
+    """Give each point that hardly any heat reaches the shares of the nearest one that it does."""
     reached = np.flatnonzero(totals >= _FAINTEST * totals.mean())
-    if len(reached) == len(heat):
+    if len(reached) == len(shares):
         return shares
     *_, nearest = dijkstra(
         graph.weights, indices=reached, unweighted=True, min_only=True, return_predecessors=True
@@ -231,23 +252,19 @@ def _filled(heat: Matrix, graph: LabelGraph, points: Matrix) -> Floats:
     return shares
 
 
-def in_parts(rows: NDArray[Any], size: int) -> list[NDArray[Any]]:
-    return [rows[start : start + size] for start in range(0, len(rows), size)]
-
-
 def _conjugate_gradients(walk: Any, residual: Floats) -> Floats:
     """Solve (I − walk) X = `residual`. SciPy's solver takes one column at a time, far slower."""
     solution, direction = np.zeros_like(residual), residual.copy()
     squares = np.einsum("ij,ij->j", residual, residual)
-    enough, tiny = _TOLERANCE**2 * squares, np.finfo(np.float32).tiny
+    enough = _TOLERANCE**2 * squares
     for _ in range(_MOST_ITERATIONS):
         if not (is_open := squares > enough).any():
             break
         image = direction - walk @ direction
-        step = is_open * squares / (np.einsum("ij,ij->j", direction, image) + tiny)
+        step = is_open * squares / (np.einsum("ij,ij->j", direction, image) + _TINY)
         solution += step * direction
         residual -= step * image
         before, squares = squares, np.einsum("ij,ij->j", residual, residual)
-        direction *= is_open * squares / (before + tiny)
+        direction *= is_open * squares / (before + _TINY)
         direction += residual
     return solution
