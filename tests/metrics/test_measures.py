@@ -99,8 +99,8 @@ def test_bad_input_is_refused_with_its_cause(measure, x, message):
 
 
 def test_a_mapped_file_is_read_in_blocks_and_in_float64(tmp_path, rng, monkeypatch):
-    monkeypatch.setattr(cloud, "_VALUES_AT_ONCE", 2**14)
-    x = (rng.normal(size=(50_000, 128)) * 300).astype(np.float16)  # Its squares overflow float16.
+    monkeypatch.setattr(cloud, "_VALUES_AT_ONCE", 2**13)
+    x = (rng.normal(size=(25_000, 64)) * 300).astype(np.float16)  # Its squares overflow float16.
     np.save(tmp_path / "x.npy", x)
     tracemalloc.start()
     measured = metrics.coherence(np.load(tmp_path / "x.npy", mmap_mode="r"))
