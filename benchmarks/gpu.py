@@ -73,6 +73,8 @@ def cuda_tests(job: Job) -> None:
 def epoch(job: Job, contender: str) -> None:
     network, steps, warm_up = ("five-layer", 1, 1) if job.small else ("resnet18", 210, 10)
     work = Work(job.split("train"), network, steps, warm_up, pick_device(job.device))
+    if job.small:
+        work = replace(work, projector=(8, 8, 8))
     if contender == "lightly":
         speed = time_lightly(work, workers=len(os.sched_getaffinity(0)) - 1, tuned=True)
     else:
@@ -106,7 +108,8 @@ def race(job: Job) -> None:
 
 
 def _timed_run(job: Job, course: Course, backbone: str, minutes: float) -> None:
-    budget = {"steps": 1, "batch_size": 2} if job.small else {"minutes": minutes}
+    tiny = {"steps": 1, "batch_size": 16, "image_size": 8, "projector": [8], "optimizer": "adamw"}
+    budget = tiny if job.small else {"minutes": minutes}
     seconds, knn = course.run_ours(backbone=backbone, device=job.device, **budget)
     job.record(backbone=backbone, seconds=seconds, knn=knn)
 
@@ -115,7 +118,7 @@ def paper(job: Job) -> None:
     options: dict[str, Any] = {"scale": "paper", "seeds": 1, "device": job.device}
     if job.small:
         config = job.out / "small.yaml"
-        config.write_text("{backbone: compact, steps: 1, batch_size: 4, projector: [8, 8, 8]}")
+        config.write_text("{backbone: compact, steps: 1, image_size: 8, projector: [8, 8, 8]}")
         options |= {"config": config, "sgd_epochs": 1}
     data = {"data": job.split("train"), "test": job.split("test")}
     job.record(rows=nh.reproduce("table1", job.out / "paper", **data, **options)["rows"])

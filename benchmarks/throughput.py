@@ -47,6 +47,7 @@ class Work:
     steps: int
     warm_up: int
     device: torch.device
+    projector: tuple[int, ...] = PROJECTOR
 
     def speed(self, step: Callable[..., None], batches: Iterable[object]) -> float:
         """Views a second after the warm-up. `batches` must outlast the steps."""
@@ -64,7 +65,7 @@ def time_lightly(work: Work, workers: int, tuned: bool) -> float:
     from peer import Peer, Settings  # The other contenders run without lightly.
 
     views = resolve_augmentation(AUGMENT)
-    settings = Settings("vicreg", work.network, RATE, workers, BATCH, PROJECTOR[0], views)
+    settings = Settings("vicreg", work.network, RATE, workers, BATCH, work.projector[0], views)
     peer = Peer(settings, work.device)
     with tuned_for_throughput(work.device) if tuned else nullcontext():
         return work.speed(peer.step, peer.batches(decoded(work.data)[0]))
@@ -79,7 +80,7 @@ def time_ours(work: Work, compiled: bool = False) -> float:
             run,
             method="vicreg",
             backbone="resnet18" if work.network == "resnet18" else plain_backbone(work.network),
-            projector=PROJECTOR,
+            projector=work.projector,
             augment=AUGMENT,
             image_size=SIZE,
             early_scale=1,
@@ -99,11 +100,11 @@ def time_ours(work: Work, compiled: bool = False) -> float:
 def time_bare(work: Work) -> float:
     """The forward and backward pass alone: no data, augmentation, loss or optimiser."""
     backbone = plain_backbone(work.network)
-    projector = build_projector(measure_backbone(backbone, SIZE, 3)[0], PROJECTOR)
+    projector = build_projector(measure_backbone(backbone, SIZE, 3)[0], work.projector)
     model = nn.Sequential(backbone, projector).train()
     model.to(work.device, memory_format=torch.channels_last)
     ready = torch.randn(2 * BATCH, 3, SIZE, SIZE).to(work.device, memory_format=torch.channels_last)
-    gradient = torch.randn(2 * BATCH, PROJECTOR[-1], device=work.device)
+    gradient = torch.randn(2 * BATCH, work.projector[-1], device=work.device)
 
     def step(views: Tensor) -> None:
         with autocast(work.device):

@@ -1,7 +1,9 @@
 import logging
+import multiprocessing
 import os
 import shutil
 import time
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -44,6 +46,28 @@ def private_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def no_waiting_for_the_disk():
+    """No test cuts the power, and a tiny run spends much of its time in fsync."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", lambda _: None)
+        yield
+
+
+@pytest.fixture(scope="session")
+def fresh_interpreters(private_cache):
+    """They share one import of torch, which takes far longer than any job that they run."""
+    if "forkserver" not in multiprocessing.get_all_start_methods():
+        pytest.skip("needs POSIX processes")
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["preloaded"])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(Path(__file__).with_name("processes")), prepend=os.pathsep)
+        patch.setenv("TORCHDYNAMO_DISABLE", "1")  # Compiling would take minutes.
+        context.Process().start()  # The server keeps the environment that it starts with.
+    return context
+
+
 @pytest.fixture(autouse=True)
 def no_cached_features(private_cache):
     """Those of an earlier test came from other batches, and may differ in their last digit."""
@@ -57,6 +81,15 @@ def no_report(monkeypatch):
     assert nh.report  # If it were first imported later, it would keep the stand-in for good.
     for module in ("commands.probe", "display.page"):
         monkeypatch.setattr(f"neural_harmonics.{module}.write_report", lambda *_: None)
+
+
+@pytest.fixture(scope="module")
+def quick_finish(trained):
+    """Runs end with few batches and no pictures. `trained` is made first, and ends as usual."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("neural_harmonics.training.calibration._FEWEST_PAIRS", 32)
+        patch.setattr("neural_harmonics.training.monitor.monitor.build_gallery", lambda *_: None)
+        yield
 
 
 @pytest.fixture
@@ -155,6 +188,21 @@ def narrow_network(trained):
     with pytest.MonkeyPatch.context() as patch:
         for family in ("swift", "twin"):
             patch.setattr(f"neural_harmonics.models.backbones.{family}.design_stack", narrow)
+        yield
+
+
+@pytest.fixture(scope="module")
+def tiny_network(trained):
+    """As `narrow_network`, with a last layer of 64 channels, which is far quicker to level."""
+
+    def tiny(*arguments):
+        shape = design_stack(*arguments)
+        *hidden, last = ([32, *rest] for _, *rest in shape["layers"])
+        return {**shape, "layers": [*hidden, [64, *last[1:]]]}
+
+    with pytest.MonkeyPatch.context() as patch:
+        for family in ("compact", "swift", "twin"):
+            patch.setattr(f"neural_harmonics.models.backbones.{family}.design_stack", tiny)
         yield
 
 

@@ -17,6 +17,7 @@ PRINTED = {
 }
 
 
+@pytest.mark.usefixtures("no_report", "quick_finish")
 @pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
 def test_an_example_runs(script, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -1,16 +1,16 @@
 """A GPU is seldom at hand, so benchmarks/gpu.py must work the first time."""
 
+import importlib
 import json
-import os
-import subprocess
 import sys
+import time
+from multiprocessing.process import BaseProcess
 from pathlib import Path
 
-BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
-FAULTS = """
-import sys, time
-from pathlib import Path
-import gpu
+import pytest
+
+STAGES = """
+import time
 
 def hang(job):
     job.record(before="the hang")
@@ -21,29 +21,24 @@ def fail(job):
 
 def work(job):
     job.record(value=1)
-
-if __name__ == "__main__":
-    job = gpu.Job(Path(), Path(sys.argv[1]), "cpu", True)
-    stages = {"work": gpu.Stage(work, 99), "hang": gpu.Stage(hang, 3), "fail": gpu.Stage(fail, 99)}
-    stages["long"] = gpu.Stage(work, 999)
-    gpu.multiprocessing.set_forkserver_preload(["gpu"])
-    for seconds in (600, 6000):
-        gpu.run_stages(job, stages, seconds)
-        job.record(after=seconds)
 """
 
 
-def results_of(out, *words):
-    path = os.pathsep.join([str(BENCHMARKS), *sys.path])
-    # Compiling would take minutes.
-    variables = {**os.environ, "PYTHONPATH": path, "TORCHDYNAMO_DISABLE": "1"}
-    subprocess.run([sys.executable, *map(str, words)], env=variables, check=True)
+@pytest.fixture
+def gpu(fresh_interpreters, monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "benchmarks")
+    return importlib.import_module("gpu")
+
+
+def results_in(out):
     return [*map(json.loads, (out / "results.jsonl").read_text().splitlines())]
 
 
-def test_the_small_form_runs_every_stage_of_our_own(colours, tmp_path):
+def test_the_small_form_runs_every_stage_of_our_own(gpu, colours, tmp_path, monkeypatch):
     options = ["--small", "--minutes", "60", "--skip", "epoch-lightly"]
-    results = results_of(tmp_path, BENCHMARKS / "gpu.py", colours, "--out", tmp_path, *options)
+    monkeypatch.setattr(sys, "argv", ["gpu.py", str(colours), "--out", str(tmp_path), *options])
+    gpu.main()
+    results = results_in(tmp_path)
     assert [each["outcome"] for each in results if "outcome" in each] == ["done"] * 9
     found = {each["stage"]: each for each in results if "outcome" not in each}
     assert "::test_" in found["tests"]["test"]
@@ -53,9 +48,27 @@ def test_the_small_form_runs_every_stage_of_our_own(colours, tmp_path):
     assert {row["method"] for row in found["paper"]["rows"]} >= {"rqmin", "vicreg"}
 
 
-def test_a_fault_loses_one_stage_and_a_second_call_goes_on(tmp_path):
-    (script := tmp_path / "faults.py").write_text(FAULTS)
-    results = results_of(tmp_path, script, tmp_path)
+def test_a_fault_loses_one_stage_and_a_second_call_goes_on(gpu, tmp_path, monkeypatch):
+    def join_once_it_hangs(process, seconds=None, join=BaseProcess.join):
+        """However slowly the stage starts, its time runs out only after its record."""
+        while seconds == 0.01 and process.is_alive() and len(results_in(tmp_path)) < 3:
+            time.sleep(0.01)
+        join(process, seconds)
+
+    (tmp_path / "faulty_stages.py").write_text(STAGES)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(BaseProcess, "join", join_once_it_hangs)
+    own, job = importlib.import_module("faulty_stages"), gpu.Job(Path(), tmp_path, "cpu", True)
+    stages = {
+        "work": gpu.Stage(own.work, 99),
+        "hang": gpu.Stage(own.hang, 0.01),
+        "fail": gpu.Stage(own.fail, 99),
+        "long": gpu.Stage(own.work, 999),
+    }
+    for seconds in (600, 6000):
+        gpu.run_stages(job, stages, seconds)
+        job.record(after=seconds)
+    results = results_in(tmp_path)
     assert [[*each.values()][:2] for each in results] == [
         ["work", 1],
         ["work", "done"],

@@ -155,7 +155,8 @@ def _convert(value: Any, hint: Any) -> Any:
     # jsonargparse would let None through, and would read leftover text as YAML 1.1.
     if (value is None and NoneType not in kinds) or (isinstance(value, str) and not takes_text):
         raise TypeError(value)
-    if isinstance(value, str) and kinds <= {str, NoneType}:
+    choices = [each for part in _alternatives(hint) for each in get_args(part)]
+    if isinstance(value, str) and (kinds <= {str, NoneType} or value in choices):
         return value
     # A parser takes milliseconds, and a run checks hundreds of values that are already right.
     if type(value) in kinds & {bool, int, float, NoneType}:

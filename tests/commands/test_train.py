@@ -17,7 +17,7 @@ from neural_harmonics.models.storage import load_untrained
 from neural_harmonics.training import calibration, finishing, setup
 from neural_harmonics.training.stepper import Stepper
 
-pytestmark = pytest.mark.usefixtures("no_report")
+pytestmark = pytest.mark.usefixtures("no_report", "quick_finish", "tiny_network")
 
 QUICK = {"steps": 3, "batch_size": 8, "device": "cpu"}
 
@@ -48,7 +48,10 @@ def test_a_run_holds_its_files_and_its_terms_add_up(run):
         assert record["loss"] == pytest.approx(terms["rayleigh"] + terms["orthogonality"])
 
 
-def test_the_stored_config_repeats_the_run_bit_for_bit(run, colours, tmp_path):
+def test_the_stored_config_repeats_the_run_bit_for_bit(colours, tmp_path):
+    run = nh.train(
+        colours, tmp_path / "run", steps=20, batch_size=12, image_size=16, device="cpu"
+    ).run
     nh.train(colours, tmp_path / "same", config=run / "config.yaml")
     nh.train(colours, tmp_path / "other", config=run / "config.yaml", seed=1)
     assert weights(tmp_path / "same") == weights(run) != weights(tmp_path / "other")
@@ -74,7 +77,7 @@ def test_every_method_learns_what_its_views_share(method, device, rng, tmp_path)
     images = np.sin(ways + phases) + 1.6 * rng.normal(size=ways.shape)
     torch.manual_seed(0)
     layers = [nn.Conv2d(1, 16, 7, bias=False), nn.BatchNorm2d(16), nn.ReLU()]
-    steps = 600 if METHODS[method].muon_rate_share < 1 else 100
+    steps = {"byol": 600, "dino": 300}.get(method, 100)
     encoder = nh.train(
         images, tmp_path, method=method, backbone=nn.Sequential(*layers), projector=[32, 8],
         augment={"crop_area": 0.4, "horizontal_flip": 0, "jitter": 0}, optimizer="muon",

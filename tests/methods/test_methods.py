@@ -18,7 +18,7 @@ from neural_harmonics.methods.base import project
 from neural_harmonics.runs.files import read_config, read_records
 from neural_harmonics.training.checkpoint.checkpointer import Checkpoint
 
-pytestmark = pytest.mark.usefixtures("no_report")
+pytestmark = pytest.mark.usefixtures("no_report", "quick_finish")
 
 QUICK = {"steps": 6, "batch_size": 8, "projector": [8, 4], "device": "cpu", "precision": "float32"}
 

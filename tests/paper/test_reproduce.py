@@ -12,7 +12,7 @@ from neural_harmonics.paper import summaries
 from neural_harmonics.paper.scales import SCALES
 from neural_harmonics.training.stepper import Stepper
 
-pytestmark = pytest.mark.usefixtures("no_report", "narrow_network")
+pytestmark = pytest.mark.usefixtures("no_report", "quick_finish", "tiny_network")
 
 
 @pytest.mark.parametrize(("flags", "epoch"), [([], 864), (["--class-size-in", "views"], 19)])

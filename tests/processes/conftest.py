@@ -1,21 +1,8 @@
-import multiprocessing
 import runpy
 import socket
 from pathlib import Path
 
 import pytest
-
-
-@pytest.fixture(scope="session")
-def fresh_interpreters():
-    """They share one import of torch, which takes far longer than any job here."""
-    if "forkserver" not in multiprocessing.get_all_start_methods():
-        pytest.skip("needs POSIX processes")
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(
-        ["neural_harmonics.commands.train", "neural_harmonics.commands.embed"]
-    )
-    return context
 
 
 @pytest.fixture

@@ -15,8 +15,10 @@ from neural_harmonics import cli
 from neural_harmonics.display import page
 from neural_harmonics.distributed import process_group
 from neural_harmonics.methods import METHODS
+from neural_harmonics.training import calibration
 from neural_harmonics.training.checkpoint.resuming import Request
 from neural_harmonics.training.config.options import CustomParts, TrainOptions
+from neural_harmonics.training.monitor import monitor
 from neural_harmonics.training.setup import Setup
 from neural_harmonics.training.stepper import Stepper
 
@@ -79,7 +81,9 @@ def train(folder, upset=None, by_rank=None, **options):
             signal.raise_signal(signal.SIGKILL)
         return write(path, content)
 
-    page.write_report = lambda *_: None  # It would take longer than the run.
+    # The report would take longer than the run.
+    page.write_report = monitor.build_gallery = lambda *_: None
+    calibration._FEWEST_PAIRS = 32
     Stepper.train_step, Path.write_bytes = eventful_step, eventful_write
     usual = {"batch_size": 8, "projector": [16, 8], "optimizer": "muon", "checkpoint_minutes": 0}
     options = {"data": IMAGES, **usual, **options, **(by_rank or {}).get(rank(), {})}

@@ -133,6 +133,7 @@ def test_five_images_on_two_processes_give_five_rows_in_order(
 
 def test_the_command_trains_as_one_process_does(launch, statuses, trained, colours, tmp_path):
     words = ["train", colours, "--out", tmp_path / "run", "--config", trained / "config.yaml"]
+    words += ["--steps", 2]
     assert not any(statuses(launch("command", 2, folder=tmp_path, words=words)))
     main, other = texts(tmp_path, "output")
     assert "Verdict:" in main

@@ -9,14 +9,14 @@ from neural_harmonics.models.storage import load_untrained
 from neural_harmonics.runs.files import CHECKS_FILE, read_records
 from neural_harmonics.training.calibration import Calibrator
 
-pytestmark = pytest.mark.usefixtures("no_report", "narrow_network")
+pytestmark = pytest.mark.usefixtures("no_report", "quick_finish", "tiny_network")
 
 DIGITS = load_digits().images[:400]
 RECIPE = {"augment": "digits", "batch_size": 16, "precision": "float32", "device": "cpu"}
 
 
 @pytest.fixture(scope="module")
-def levelled(tmp_path_factory, narrow_network):
+def levelled(tmp_path_factory, tiny_network):
     return nh.train(DIGITS, tmp_path_factory.mktemp("levelled"), steps=20, **RECIPE)
 
 
@@ -44,7 +44,7 @@ def test_levelling_changes_the_features_and_nothing_else(levelled, tmp_path, mon
 
 
 def test_the_baseline_is_not_levelled(levelled):
-    assert nh.load(levelled.run).backbone.levelling.shape == (1024, 512)
+    assert nh.load(levelled.run).backbone.levelling.shape == (4 * 64, 2 * 64)
     assert load_untrained(levelled).backbone.levelling is None
 
 
@@ -63,7 +63,7 @@ def test_a_failure_in_a_last_stage_is_raised_and_a_resume_repeats_it(
         patch.setattr(Calibrator, stage, lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             nh.train(DIGITS, tmp_path, steps=20, **RECIPE)
-    assert nh.load(tmp_path).embed(DIGITS[:2]).shape == (2, 512)
+    assert nh.load(tmp_path).embed(DIGITS[:2]).shape == (2, 2 * 64)
     nh.train(DIGITS, tmp_path, resume=True)
     ours, expected = (
         (run / "encoder.safetensors").read_bytes() for run in (tmp_path, levelled.run)

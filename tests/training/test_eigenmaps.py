@@ -38,7 +38,8 @@ def test_the_sphere_gives_spherical_harmonics_in_order(rng):
     def moved(points, rng):
         return on_sphere(points + rng.normal(0, SIGMA, points.shape))
 
-    model = NeuralEigenmaps(8, augment=moved).fit(on_sphere(rng.normal(size=(20_000, 3))))
+    model = NeuralEigenmaps(8, augment=moved, n_steps=600)
+    model.fit(on_sphere(rng.normal(size=(20_000, 3))))
     degrees = np.repeat([1, 2], [3, 5])
     expected = 1 - np.exp(-degrees * (degrees + 1) * SIGMA**2)
     np.testing.assert_allclose(model.eigenvalues_, expected, atol=0.02)

@@ -7,7 +7,7 @@ from PIL import Image
 
 import neural_harmonics as nh
 
-pytestmark = pytest.mark.usefixtures("no_report", "narrow_network")
+pytestmark = pytest.mark.usefixtures("no_report", "quick_finish", "tiny_network")
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ from neural_harmonics.models.storage import load_untrained
 from neural_harmonics.training.calibration import Calibrator
 from neural_harmonics.training.stepper import Stepper
 
-pytestmark = pytest.mark.usefixtures("no_report")
+pytestmark = pytest.mark.usefixtures("no_report", "quick_finish")
 
 QUICK = {"steps": 2, "batch_size": 8, "projector": [8], "image_size": 16, "device": "cpu"}
 MEAN, STD = torch.tensor([[0.2, 0.4, 0.6], [0.3, 0.2, 0.1]])[..., None, None]

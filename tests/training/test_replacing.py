@@ -21,7 +21,7 @@ from neural_harmonics.runs.folder import RunFolder
 from neural_harmonics.runs.replacing import settle
 from neural_harmonics.training.monitor.monitor import Monitor
 
-pytestmark = pytest.mark.usefixtures("no_report")
+pytestmark = pytest.mark.usefixtures("no_report", "quick_finish")
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (8, 16, 16, 3), dtype=np.uint8)
 torch.manual_seed(0)

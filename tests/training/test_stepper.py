@@ -82,9 +82,9 @@ def test_compiling_leaves_the_loss_unchanged(make_stepper, device):
     if not can_compile(torch.device(device)):
         pytest.skip("no compiler")
     settings = {"module": torch.nn.Conv2d(3, 8, 3), "projector": (8,), "precision": "float32"}
-    eager, compiled = (make_stepper(device, compile=flag, **settings) for flag in (False, True))
     # Tracing is what our code can break. Building C++ from the trace would take most of a minute.
     with torch.compiler.set_stance(force_backend="aot_eager" if device == "cpu" else None):
+        eager, compiled = (make_stepper(device, compile=flag, **settings) for flag in (False, True))
         for step in range(3):
             torch.testing.assert_close(
                 compiled.train_step(step, 0.5), eager.train_step(step, 0.5), rtol=1e-2, atol=1e-3

@@ -24,7 +24,9 @@ from neural_harmonics.training.setup import Setup
 from neural_harmonics.training.stepper import Stepper
 from neural_harmonics.training.teacher import Targets
 
-pytestmark = pytest.mark.usefixtures("no_report", "narrow_network", "without_bfloat16")
+pytestmark = pytest.mark.usefixtures(
+    "no_report", "quick_finish", "narrow_network", "without_bfloat16"
+)
 
 SHORT = {"steps": 4, "batch_size": 8, "image_size": 16, "device": "cpu"}
 UNCHANGED = {"crop_area": 1, "horizontal_flip": 0, "jitter": 0, "grey": 0}

@@ -15,7 +15,7 @@ SMALL = {"batch_size": 4, "views": 2, "backbone": "twin", "precision": "float32"
 
 
 @pytest.fixture
-def machine(clock, monkeypatch, narrow_network):
+def machine(clock, monkeypatch, tiny_network):
     """Each image that enters a network takes `seconds`, and thrice that if it trains."""
 
     def set_speed(seconds, misjudged=1):

@@ -20,8 +20,10 @@ from neural_harmonics.display.page import write_report
 from neural_harmonics.methods import METHODS
 from neural_harmonics.training.checkpoint.checkpointer import Checkpoint
 from neural_harmonics.training.config.options import TrainOptions
+from neural_harmonics.training.monitor import monitor
+from neural_harmonics.training.monitor.gallery import build_gallery
 
-pytestmark = pytest.mark.usefixtures("no_report")
+pytestmark = pytest.mark.usefixtures("no_report", "quick_finish")
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (40, 12, 12, 3), dtype=np.uint8)
 torch.manual_seed(0)
@@ -57,11 +59,13 @@ def stopped(during):
 
 
 @pytest.fixture(scope="module")
-def unbroken(tmp_path_factory):
+def unbroken(tmp_path_factory, quick_finish):
     return train(tmp_path_factory.mktemp("unbroken")).run
 
 
-def test_six_steps_equal_three_and_three_even_elsewhere(unbroken, stopped, tmp_path):
+def test_six_steps_equal_three_and_three_even_elsewhere(stopped, tmp_path, monkeypatch):
+    monkeypatch.setattr(monitor, "build_gallery", build_gallery)
+    unbroken = train(tmp_path / "unbroken").run
     run = shutil.move(stopped(tmp_path / "run"), tmp_path / "moved")
     with pytest.raises(nh.HarmonicsError, match="--resume"):
         nh.load(run)
@@ -83,6 +87,7 @@ def in_the_foreground():
 def test_ctrl_c_gives_an_encoder_and_the_log_resumes_mid_record(during, tmp_path, monkeypatch):
     whole, run = train(tmp_path / "whole", epochs=9, steps=None).run, tmp_path / "run"
     monkeypatch.setattr("neural_harmonics.display.page.write_report", write_report)
+    monkeypatch.setattr(monitor, "build_gallery", build_gallery)
     during(26, lambda: signal.raise_signal(signal.SIGINT))
     with pytest.raises(KeyboardInterrupt):
         train(run, epochs=9, steps=None, tensorboard=True)

@@ -130,7 +130,7 @@ def test_small_local_views_count_as_such():
 def test_collapse_scores_worse_than_health_at_every_default_width(batch_size, views, penalty):
     width = resolved(batch_size=batch_size).projector[-1]
     directions = torch.from_numpy(hadamard(batch_size, float)[:, 1:])
-    healthy = directions.repeat(1, width)[:, :width].expand(views, -1, -1)
+    healthy = directions[:, torch.arange(width) % (batch_size - 1)].expand(views, -1, -1)
     assert rqmin(healthy, penalty=penalty) < rqmin(torch.ones_like(healthy), penalty=penalty) - 0.3
     if batch_size > 2:
         one_direction = healthy[..., :1].expand_as(healthy)

@@ -10,7 +10,7 @@ import neural_harmonics as nh
 from neural_harmonics.training.monitor import monitor
 from neural_harmonics.training.monitor.monitor import Monitor
 
-pytestmark = pytest.mark.usefixtures("no_report", "narrow_network")
+pytestmark = pytest.mark.usefixtures("no_report", "tiny_network")
 
 DIGITS = load_digits()
 RECIPE = {
@@ -27,7 +27,7 @@ def checks(run):
 
 
 @pytest.fixture(scope="module")
-def healthy(tmp_path_factory, narrow_network):
+def healthy(tmp_path_factory, tiny_network):
     labelled = {"images": DIGITS.images, "labels": DIGITS.target}
     return nh.train(labelled, tmp_path_factory.mktemp("healthy"), **RECIPE)
 
