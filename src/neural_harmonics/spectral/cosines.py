@@ -8,13 +8,14 @@ from neural_harmonics.array_types import Floats, Indices, as_float32, slices
 from neural_harmonics.spectral.shortlist import Cells, Shortlist, principal_axes, squared_lengths
 
 _VALUES_AT_ONCE, _VALUES_IN_CACHE, _MOST_QUERIES = 2**21, 2**18, 1024
-# Pixels are so correlated that a sketch of each row rules out nearly all the others.
+# Pixels and most features are so correlated that short sketches rule out nearly every pair.
 _FEWEST_SKETCHED, _ROWS_SAMPLED, _COMPONENTS, _LEAST_VARIANCE_KEPT = 5000, 2000, 384, 0.9
-_CANDIDATES = 16  # times as many as are wanted
+# Sketches propose this many candidates for each neighbour that is wanted.
+_CANDIDATES = 16
 
 
 def nearest_by_cosine(table: Floats, queries: Floats, count: int) -> Indices:
-    """The `count` rows of `table` nearest to each query, exact up to the rounding of float32.
+    """Find the `count` rows of `table` nearest to each query, up to the rounding of float32.
 
     Both arrays may be in half precision. A row of zeros has a cosine of 0 with every other.
     """
@@ -54,12 +55,11 @@ def nearest_by_cosine(table: Floats, queries: Floats, count: int) -> Indices:
 
 
 def _axes_of_sketch(sample: Floats) -> Floats | None:
-    """The leading principal axes, or None if they leave out too much of the variance."""
+    """Return the leading principal axes, or None if they leave out too much of the variance."""
     if sample.shape[1] < _COMPONENTS:
         return None
-    axes = principal_axes(sample, min(_COMPONENTS, sample.shape[1] // 3), steps=2).astype(
-        np.float32
-    )
+    count = min(_COMPONENTS, sample.shape[1] // 3)
+    axes = as_float32(principal_axes(sample, count, steps=2))
     kept = squared_lengths(sample @ axes).sum()
     return axes if kept > _LEAST_VARIANCE_KEPT * squared_lengths(sample).sum() else None
 
@@ -71,7 +71,7 @@ def _search(
     place_queries: Callable[[Floats], Floats],
     count: int,
 ) -> Shortlist:
-    """A Euclidean search among the points that the two functions make of the rows."""
+    """Search by Euclidean distance, among the points that the two functions make of the rows."""
     found, width = Shortlist.empty(len(queries), count), place_rows(table[:1]).shape[1]
     height = max(count, _VALUES_AT_ONCE // max(width, _COMPONENTS))
     for shard in slices(len(table), max(height, 2048)):

@@ -130,7 +130,7 @@ def nearest_others(points: Matrix | Floats, count: int) -> tuple[Matrix, Indices
 
 
 def search_axes(points: Matrix | Floats) -> Matrix | None:
-    """The principal axes on which to search many wide, centred points. Others get None."""
+    """Return the principal axes on which to search centred points, if they are many and wide."""
     if len(points) <= _MOST_SEARCHED_WHOLE or points.shape[1] <= _COMPONENTS:
         return None
     sample = points[:: 1 + len(points) // _MOST_SEARCHED_WHOLE]

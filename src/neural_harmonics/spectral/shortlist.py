@@ -103,14 +103,14 @@ class Cells:
         return Shortlist(np.append(rows, -1)[best], listed)
 
     def _first_cells(self, places: Floats, count: int) -> Indices:
-        """For each query, a few cells with the nearest middles, which hold over `count` points."""
+        """Choose for each query the nearest few cells, which hold at least `count` points."""
         size = self._rows.shape[1]
         wanted = max(1, _POINTS_SEARCHED_FIRST // size) + count // max(1, size - 1)
         apart = squared_lengths(self._middle) - 2 * places @ self._middle.T
         return apart.argpartition(min(wanted, len(self._rows)) - 1)[:, :wanted]
 
     def _best_in(self, chosen: Indices, extended: Floats, count: int) -> tuple[Floats, _Hits]:
-        """The score that `count` points of each query's cells reach, and those points."""
+        """Return the score that `count` points of each query's cells reach, and those points."""
         scores = np.empty((*chosen.shape, self._rows.shape[1]), np.float32)
         for cell, factors in enumerate(self._factors):
             askers, slots = np.divmod(np.flatnonzero(chosen == cell), chosen.shape[1])
@@ -129,7 +129,7 @@ class Cells:
 
 
 def principal_axes(points: Matrix | Floats, count: int, steps: int = 4) -> Matrix | Floats:
-    """Orthonormal columns near the principal axes of centred points, by power iteration."""
+    """Find orthonormal columns near the principal axes of centred points, by power iteration."""
     sample = points[:: 1 + (len(points) - 1) // _ROWS_FOR_AXES]
     axes = sample[:count].T
     for _ in range(steps):
