@@ -24,6 +24,7 @@ import onnxruntime
 import timm
 import torch
 import transformers
+from neural_harmonics.features.precision import CheckedForward
 from onnxruntime.quantization import QuantType, quantize_dynamic
 from PIL import Image
 from torch import Tensor
@@ -35,7 +36,6 @@ from neural_harmonics.data.opening import open_contents
 from neural_harmonics.distributed import SINGLE_PROCESS
 from neural_harmonics.features.cache import FeatureCache
 from neural_harmonics.features.extraction import FeatureExtractor
-from neural_harmonics.features.precision import CheckedForward
 from neural_harmonics.hardware import tuned_for_throughput
 from neural_harmonics.logs import logger
 

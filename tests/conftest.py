@@ -16,9 +16,9 @@ from playwright.sync_api import sync_playwright
 from timm.models._hub import save_for_hf
 
 import neural_harmonics as nh
-from neural_harmonics.features.precision import CheckedForward
 from neural_harmonics.files import cache_root
 from neural_harmonics.models.backbones.compact import design_stack
+from neural_harmonics.models.runtime import TorchRuntime
 from neural_harmonics.training.stepper import Stepper
 
 
@@ -78,9 +78,9 @@ def no_cached_features(private_cache):
 @pytest.fixture
 def no_report(monkeypatch):
     """Drawing a report takes longer than a tiny run does."""
-    assert nh.report  # If it were first imported later, it would keep the stand-in for good.
-    for module in ("commands.probe", "display.page"):
-        monkeypatch.setattr(f"neural_harmonics.{module}.write_report", lambda *_: None)
+    assert nh.Classifier  # If it were first imported later, it would keep the stand-in for good.
+    for module in ("pipeline.storing", "display.page"):
+        monkeypatch.setattr(f"neural_harmonics.{module}.report_page", lambda _: b"")
 
 
 @pytest.fixture(scope="module")
@@ -116,9 +116,9 @@ def during(monkeypatch):
 @pytest.fixture
 def computed(monkeypatch):
     """Counts the images that go through a network, and starts again each time that it is asked."""
-    counts, call = [], CheckedForward.__call__
+    counts, call = [], TorchRuntime.summarise
     monkeypatch.setattr(
-        CheckedForward, "__call__", lambda *given: counts.append(len(given[1])) or call(*given)
+        TorchRuntime, "summarise", lambda *given: counts.append(len(given[1])) or call(*given)
     )
     return lambda: (sum(counts), counts.clear())[0]
 
@@ -126,7 +126,7 @@ def computed(monkeypatch):
 @pytest.fixture
 def without_bfloat16(monkeypatch):
     """For exact comparisons of a published model, whatever the hardware."""
-    monkeypatch.setattr("neural_harmonics.features.precision.has_bfloat16", lambda _: False)
+    monkeypatch.setattr("neural_harmonics.models.runtime.has_bfloat16", lambda _: False)
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ import pytest
 
 import neural_harmonics as nh
 from neural_harmonics.cli import main
+from neural_harmonics.options import keywords
 
 RELEASED = json.loads(Path(__file__).with_name("released.json").read_text())
 
@@ -23,7 +24,18 @@ def test_a_name_takes_its_released_arguments(name, signature):
         name: parameter.replace(annotation=parameter.empty)
         for name, parameter in inspect.signature(found).parameters.items()
     }
+    # A keyword may have moved into a class of options, where its default is "as the run has it".
+    classes = [
+        options
+        for parameter in inspect.signature(found).parameters.values()
+        if parameter.kind is parameter.VAR_KEYWORD
+        for options in getattr(parameter.annotation, "__metadata__", ())
+    ]
+    moved = {key: p.default for options in classes for key, p in keywords(options).items()}
     for was in released.parameters.values():
+        if was.kind is was.KEYWORD_ONLY and was.name not in now:
+            assert was.default in (None, moved[was.name])
+            continue
         # A parameter that was required may gain a default.
         default = was.empty if was.default is was.empty else now[was.name].default
         assert now[was.name].replace(default=default) == was

@@ -4,6 +4,7 @@ from . import losses as losses
 from . import methods as methods
 from . import metrics as metrics
 from . import spectral as spectral
+from .classify.evaluation import Evaluation as Evaluation
 from .commands.adapt import adapt as adapt
 from .commands.audit import audit as audit
 from .commands.complete import complete as complete
@@ -12,6 +13,7 @@ from .commands.diagnose import diagnose as diagnose
 from .commands.eigenmap import eigenmap as eigenmap
 from .commands.embed import embed as embed
 from .commands.export import export as export
+from .commands.fit import fit as fit
 from .commands.inspect import inspect as inspect
 from .commands.label import label as label
 from .commands.predict import predict as predict
@@ -22,11 +24,14 @@ from .commands.search import search as search
 from .commands.suggest import suggest as suggest
 from .commands.train import train as train
 from .completion.completer import MatrixCompleter as MatrixCompleter
+from .data.dataset import Dataset as Dataset
 from .errors import HarmonicsError as HarmonicsError
+from .features.features import Features as Features
 from .models.encoder import Encoder as Encoder
 from .models.opening import load as load
 from .paper.plan import plan as plan
 from .paper.reproduce import reproduce as reproduce
+from .pipeline.classifier import Classifier as Classifier
 from .spectral.estimators import DiffusionMap as DiffusionMap
 from .spectral.estimators import LaplacianEigenmaps as LaplacianEigenmaps
 from .spectral.label_completion import LabelCompleter as LabelCompleter

@@ -31,7 +31,7 @@ def cache_root() -> Path:
     return Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("neural-harmonics")
 
 
-def fingerprint(values: Iterable[Any]) -> str:
+def digest_of(values: Iterable[Any]) -> str:
     digest = hashlib.sha256()
     for value in values:
         digest.update(json.dumps(value).encode())
@@ -66,7 +66,7 @@ def require_format(path: PathLike, version: object, newest: int) -> None:
 def atomic_write(path: Path) -> Iterator[Path]:
     """Yield a temporary path, which replaces `path` only if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    mark = fingerprint([path.name])[:16]
+    mark = digest_of([path.name])[:16]
     for earlier in path.parent.glob(f".{mark}*.partial"):
         with suppress(OSError):
             if earlier.stat().st_mtime < _STARTED:  # A killed command left it.
@@ -80,6 +80,11 @@ def atomic_write(path: Path) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    with atomic_write(path) as scratch:
+        scratch.write_bytes(content)
 
 
 def replace_bytes(path: Path, content: bytes) -> tuple[int, ...]:

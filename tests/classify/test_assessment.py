@@ -9,10 +9,10 @@ from neural_harmonics.classify.assessment import Assessment
 from neural_harmonics.classify.learners import Learner
 from neural_harmonics.classify.near_copies import near_copies
 from neural_harmonics.classify.novelty import Novelty
-from neural_harmonics.classify.quality import allowing_for_choice, describe, labels_to_halve
+from neural_harmonics.classify.quality import allowing_for_choice, labels_to_halve, with_figures
 from neural_harmonics.classify.splits import assign_folds
 from neural_harmonics.classify.targets import Classes
-from neural_harmonics.classify.task import Example, FeatureSets, make_task
+from neural_harmonics.classify.task import Example, make_task
 from neural_harmonics.metrics.intervals import binomial_interval, lead_interval, share_interval
 
 
@@ -24,8 +24,7 @@ def assess(features, labels, groups=None):
         [Example(str(y), group=g) for y, g in zip(labels, groups, strict=True)], None, 0
     )
     pixels = np.random.default_rng(0).random((count, 1, 16, 16))
-    sets = FeatureSets({"encoder": features[:count], "pixels": pixels})
-    return Assessment.of(task, sets, features[count:], 0)
+    return Assessment.of(task.with_near_copies(features[:count], pixels, 0), features, None, 0)
 
 
 def test_thirty_labels_of_digits_are_completed_and_the_interval_holds(rng):
@@ -36,21 +35,19 @@ def test_thirty_labels_of_digits_are_completed_and_the_interval_holds(rng):
         rest: assess(digits[np.append(firsts, seen[:rest])], labels[firsts]) for rest in (0, 1200)
     }
     alone, completed = (
-        np.mean(each.classifier.outputs(digits[unseen]).argmax(1) == labels[unseen])
+        np.mean(each.head.outputs(digits[unseen]).argmax(1) == labels[unseen])
         for each in found.values()
     )
-    assert [each.summary["method"] for each in found.values()] == ["regression", "completion"]
+    assert [each.evaluation.method for each in found.values()] == ["regression", "completion"]
     assert completed > alone + 0.05
-    assert (
-        found[1200].summary["accuracy"]["low"] < completed < found[1200].summary["accuracy"]["high"]
-    )
+    assert found[1200].evaluation.accuracy.low < completed < found[1200].evaluation.accuracy.high
 
 
 def test_regression_is_kept_where_the_graph_follows_something_else(rng):
     labels, clusters = rng.integers(0, 2, 900), rng.integers(0, 300, 900)
     nuisance = rng.normal(size=(300, 30))[clusters] + 0.01 * rng.normal(size=(900, 30))
     found = assess(np.column_stack([labels + 0.1 * rng.normal(size=900), nuisance]), labels[:150])
-    assert found.summary["accuracy"]["value"] > 0.95
+    assert found.evaluation.accuracy.value > 0.95
 
 
 def test_no_label_shapes_its_own_prediction(rng, monkeypatch):
@@ -72,17 +69,19 @@ def test_no_label_shapes_its_own_prediction(rng, monkeypatch):
 def test_groups_with_arbitrary_labels_score_chance(rng):
     patients = np.repeat(np.arange(40), 4)
     features = rng.normal(size=(40, 50))[patients] + 0.3 * rng.normal(size=(160, 50))
-    assert assess(features, patients % 2).summary["accuracy"]["low"] > 0.9
-    honest = assess(features, patients % 2, patients).summary["accuracy"]
-    assert honest["low"] < 0.5 < honest["high"]
-    assert honest["high"] - honest["low"] > 0.25
+    assert assess(features, patients % 2).evaluation.accuracy.low > 0.9
+    honest = assess(features, patients % 2, patients).evaluation.accuracy
+    assert honest.low < 0.5 < honest.high
+    assert honest.high - honest.low > 0.25
 
 
 def test_many_labels_are_held_out_and_not_completed(rng):
     labels = np.arange(2500) % 2
-    summary = assess(rng.normal(size=(2500, 3)) + 0.74 * labels[:, None], labels[:2100]).summary
-    assert (summary["scored_on"], summary["scored_images"]) == ("held-out labels", 420)
-    assert summary["accuracy"]["low"] < stats.norm.cdf(0.37 * 3**0.5) < summary["accuracy"]["high"]
+    evaluation = assess(
+        rng.normal(size=(2500, 3)) + 0.74 * labels[:, None], labels[:2100]
+    ).evaluation
+    assert (evaluation.scored_on, evaluation.scored_images) == ("held-out labels", 420)
+    assert evaluation.accuracy.low < stats.norm.cdf(0.37 * 3**0.5) < evaluation.accuracy.high
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -96,14 +95,15 @@ def test_folds_keep_groups_whole_and_spread_each_class(seed):
 def test_the_figures_are_scikit_learns(rng):
     labels = rng.integers(0, 3, 200)
     outputs = rng.dirichlet(np.ones(3), 200) * 0.8 + 0.2 * np.eye(3)[labels]
+    blank = assess(outputs, labels[:6]).evaluation
     found, predicted = (
-        describe(Classes([*"abc"]), outputs, labels, np.arange(200)),
+        with_figures(blank, Classes([*"abc"]), outputs, labels, np.arange(200)),
         outputs.argmax(1),
     )
-    assert found["confusion"] == metrics.confusion_matrix(labels, predicted).tolist()
-    assert found["auc"] == pytest.approx(metrics.roc_auc_score(labels, outputs, multi_class="ovr"))
+    assert found.confusion == metrics.confusion_matrix(labels, predicted).tolist()
+    assert found.auc == pytest.approx(metrics.roc_auc_score(labels, outputs, multi_class="ovr"))
     for key, measure in [("recall", metrics.recall_score), ("precision", metrics.precision_score)]:
-        ours = [each[key] for each in found["per_class"].values()]
+        ours = [getattr(each, key) for each in found.per_class.values()]
         assert ours == pytest.approx(measure(labels, predicted, average=None))
 
 
@@ -111,21 +111,20 @@ def test_the_figures_are_scikit_learns(rng):
 def test_without_groups_the_interval_is_the_exact_binomial_one(right):
     found = share_interval((np.arange(30) < right) * 1.0, np.arange(30))
     expected = stats.binomtest(right, 30).proportion_ci()
-    assert (found["low"], found["high"]) == pytest.approx(tuple(expected))
+    assert (found.low, found.high) == pytest.approx(tuple(expected))
 
 
 def test_intervals_cover_when_groups_err_together(rng):
     groups = np.repeat(np.arange(12), 10)
     draws = (rng.random((300, 120)) < rng.beta(1.6, 0.4, (300, 12))[:, groups]) * 1.0
     assert (
-        np.mean([i["low"] < 0.8 < i["high"] for i in (share_interval(x, groups) for x in draws)])
-        > 0.92
+        np.mean([i.low < 0.8 < i.high for i in (share_interval(x, groups) for x in draws)]) > 0.92
     )
 
 
 def test_a_lead_on_three_images_is_not_decisive():
-    assert lead_interval(np.ones(3), np.zeros(3), np.arange(3))["low"] < 0
-    assert lead_interval(np.ones(20), np.zeros(20), np.arange(20))["low"] > 0.5
+    assert lead_interval(np.ones(3), np.zeros(3), np.arange(3)).low < 0
+    assert lead_interval(np.ones(20), np.zeros(20), np.arange(20)).low > 0.5
 
 
 def test_doubtful_labels_are_weighted_down_and_random_ones_take_over(rng):
@@ -134,7 +133,7 @@ def test_doubtful_labels_are_weighted_down_and_random_ones_take_over(rng):
     confidences = np.append(doubtful, everyone[:1000])
     hits, rows = (rng.random(1300) < confidences) * 1.0, np.arange(1300)
     found = allowing_for_choice(hits[:300], rows[:300], rows[:300] >= 0, doubtful, everyone)
-    assert hits[:300].mean() < found["low"] < 5 / 6 < found["high"]
+    assert hits[:300].mean() < found.low < 5 / 6 < found.high
     both = allowing_for_choice(hits, rows, rows < 300, confidences, everyone)
     assert both == share_interval(hits[300:], rows[300:])
 
@@ -162,11 +161,11 @@ def test_novelty_is_uniform_on_like_points_and_high_on_others(rng):
 
 def test_very_many_classes_are_held_out_too(rng):
     labels = np.arange(800) % 400
-    summary = assess(
+    evaluation = assess(
         rng.normal(size=(400, 12))[labels] + rng.normal(0, 0.01, (800, 12)), labels
-    ).summary
-    assert summary["scored_on"] == "held-out labels"
-    assert summary["accuracy"]["value"] > 0.95
+    ).evaluation
+    assert evaluation.scored_on == "held-out labels"
+    assert evaluation.accuracy.value > 0.95
 
 
 def test_labels_that_come_in_groups_count_as_their_groups():

@@ -3,10 +3,11 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 from neural_harmonics.classify import linear
-from neural_harmonics.classify.comparison import compare
+from neural_harmonics.classify.assessment import Assessment
+from neural_harmonics.classify.comparison import FeatureSet, compare
 from neural_harmonics.classify.linear import LogisticSolver, fit_linear, predict
-from neural_harmonics.classify.probes import score_features
-from neural_harmonics.classify.task import Example, FeatureSets, make_task
+from neural_harmonics.classify.probes import Split, few_labels
+from neural_harmonics.classify.task import Example, make_task
 
 
 def blobs(rng, rows, width, classes, separation=0.5):
@@ -38,18 +39,19 @@ def test_knn_is_a_vote_of_ten_by_cosine(rng):
     unit = features / np.linalg.norm(features, axis=1, keepdims=True)
     nearest = np.argsort(-unit[300:] @ unit[:300].T)[:, :10]
     votes = np.array([np.bincount(labels[row]).argmax() for row in nearest])
-    scores = score_features(features[:300], labels[:300], features[300:], labels[300:], seed=0)
-    assert scores["knn"]["top1"] == np.mean(votes == labels[300:])
-    assert [few["per_class"] for few in scores["few_labels"]] == [1, 10]
-    assert scores["few_labels"][0]["knn"]["std"] > 0
+    split = Split(features[:300], labels[:300], np.arange(300), features[300:], labels[300:])
+    np.testing.assert_array_equal(split.votes(), votes)
+    draws = few_labels([split], 3, seed=0)
+    assert [few["per_class"] for few in draws] == [1, 10]
+    assert draws[0]["knn"]["std"] > 0
 
 
 def test_test_rows_do_not_shape_the_probe(rng):
     features, labels = blobs(rng, 400, 6, 2)
 
     def right(rows):
-        scores = score_features(features[:200], labels[:200], features[rows], labels[rows], seed=0)
-        return round(scores["linear"]["top1"] * len(rows))
+        split = Split(features[:200], labels[:200], np.arange(200), features[rows], labels[rows])
+        return (split.logits(2, seed=0).argmax(1) == labels[rows]).sum()
 
     features[300:] += 50
     assert right(np.arange(200, 400)) == right(np.arange(200, 300)) + right(np.arange(300, 400))
@@ -58,9 +60,11 @@ def test_test_rows_do_not_shape_the_probe(rng):
 def test_six_labels_of_two_classes():
     task = make_task([*map(Example, "aaabbb")], [*map(Example, "aaab")], seed=0)
     apart = np.eye(2, dtype=np.float32)[task.labels]
-    scores = compare(
-        task, FeatureSets(*({"encoder": x, "blank": 0 * x} for x in (apart[:6], apart[6:]))), seed=0
-    )
+    sets = {
+        "encoder": FeatureSet(*np.split(apart, [6])),
+        "blank": FeatureSet(*np.split(0 * apart, [6])),
+    }
+    scores = compare(Assessment.of(task, *sets["encoder"], seed=0), sets, seed=0)
     assert scores["knn"] == {"top1": 1, "balanced": 1, "k": 3}
     assert scores["linear"] == {"top1": 1, "balanced": 1}
     assert scores["majority"] == 0.75

@@ -105,8 +105,12 @@ def test_the_old_encoders_scores_do_not_pass_for_the_new_ones(run, colours, no_r
     old = nh.load(run)
     nh.probe(old, colours)
     assert RunHistory.read(run).probe
+    scores = (run / "probe.json").read_bytes()
     nh.train(colours, run, overwrite=True, **BRIEF)
-    nh.probe(old, colours)
+    with pytest.raises(nh.HarmonicsError, match="other weights"):
+        nh.probe(old, colours)
+    assert RunHistory.read(run).probe is None
+    (run / "probe.json").write_bytes(scores)
     assert RunHistory.read(run).probe is None
     assert "another encoder's" in capsys.readouterr().err
 

@@ -2,7 +2,6 @@
 
 import json
 import re
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,9 +14,8 @@ from PIL import Image
 import neural_harmonics as nh
 from neural_harmonics.classify.assessment import Assessment
 from neural_harmonics.classify.suggesting import herd
-from neural_harmonics.classify.task import Example, FeatureSets, make_task
+from neural_harmonics.classify.task import Example, make_task
 from neural_harmonics.cli import main
-from neural_harmonics.display.classifier import sentences
 
 pytestmark = pytest.mark.usefixtures("one_shot_only", "without_bfloat16")
 
@@ -132,8 +130,10 @@ def test_near_copies_with_meaningless_labels_score_chance(run, rng, no_report):
     originals = [smooth() for _ in range(60)]
     copies = [x for o in originals for x in (o[1:33, 1:33], o[2:, 2:] + 4, o[1:33, 32:0:-1])]
     data = {"images": np.clip(copies, 0, 255).astype(np.uint8), "labels": np.arange(180) // 3 % 2}
-    found = nh.probe(run, data)["classifier"]
-    assert found["near_copies"] == 120
+    found = (scores := nh.probe(run, data))["classifier"]
+    assert (found["near_copies"], found["groups"]) == (120, 60)
+    for column in (scores, *scores["baselines"].values()):
+        assert max(column["linear"]["top1"], column["knn"]["top1"]) < 0.7
     assert found["accuracy"]["low"] < 0.5 < found["accuracy"]["high"]
 
 
@@ -239,13 +239,10 @@ def test_a_rare_class_gets_a_notice_and_a_balanced_decision_on_request(rng):
     features = (rng.normal(size=(3000, 4)) + labels[:, None] * [1.8, 0, 0, 0]).astype(np.float32)
     examples = [Example("defect" if label else "good") for label in labels]
     task = make_task(examples[:600], examples[600:], 0)
-    sets = FeatureSets({"encoder": features[:600]}, {"encoder": features[600:]})
     for is_balanced, (least, most) in [(False, (0, 0.4)), (True, (0.7, 0.9))]:
-        summary = Assessment.of(
-            replace(task, is_balanced=is_balanced), sets, features[:0], 0
-        ).summary
-        assert least <= summary["per_class"]["defect"]["recall"] <= most
-        assert ("--balanced" in " ".join(sentences(summary))) != is_balanced
+        found = Assessment.of(task, features[:600], features[600:], 0, is_balanced).evaluation
+        assert least <= found.per_class["defect"].recall <= most
+        assert ("--balanced" in str(found)) != is_balanced
 
 
 def test_suggest_takes_blank_rows_as_candidates_and_spares_other_sheets(run, pixels, tmp_path):

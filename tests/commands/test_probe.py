@@ -6,8 +6,9 @@ from sklearn.neighbors import KNeighborsClassifier
 
 import neural_harmonics as nh
 from neural_harmonics.cli import main
-from neural_harmonics.display.page import write_report
+from neural_harmonics.display.page import report_page
 from neural_harmonics.display.scores import advice
+from neural_harmonics.runs import migrations
 
 pytestmark = pytest.mark.usefixtures("no_report", "narrow_network")
 
@@ -35,10 +36,12 @@ def test_the_test_split_is_the_default_test_set(run, colours):
     assert scores["linear"]["top1"] == scores["baselines"]["pixels"]["knn"]["top1"] == 1
 
 
-def test_without_a_test_set_a_fifth_is_held_out(run, colours, capsys):
+def test_without_a_test_set_every_key_comes_from_the_classifiers_folds(run, colours, capsys):
     scores = nh.probe(run, colours / "train")
-    assert (scores["train_images"], scores["test_images"]) == (30, 6)
+    assert (scores["train_images"], scores["test_images"], scores["majority"]) == (36, 36, 1 / 3)
     assert "held out" in capsys.readouterr().err
+    for name, found in scores["classifier"]["regressions"].items():
+        assert found["accuracy"]["value"] == scores["baselines"].get(name, scores)["linear"]["top1"]
 
 
 def test_labels_stay_with_their_images_past_skipped_ones(run, colours, tmp_path):
@@ -76,9 +79,11 @@ def test_a_patient_is_never_on_both_sides(run, rng, tmp_path, save_image):
     """Each patient's images look alike, and the labels are arbitrary, so only a leak can score."""
     rows = []
     for patient in range(100):
-        look = rng.integers(0, 250, (16, 16, 3), dtype=np.uint8)
+        look = rng.integers(0, 128, (16, 16, 3), dtype=np.uint8)
         for visit in range(5):
-            save_image(tmp_path / f"{patient}-{visit}.png", look + visit)
+            # Each visit has its own shading, so that they are not found as near copies.
+            shading = rng.integers(0, 128, (2, 2, 1), dtype=np.uint8).repeat(8, 0).repeat(8, 1)
+            save_image(tmp_path / f"{patient}-{visit}.png", look + shading)
             rows.append([f"{patient}-{visit}.png", str(patient % 2), str(patient)])
 
     def accuracy(*header):
@@ -107,7 +112,7 @@ def test_a_published_model_keeps_a_classifier_only_in_a_run_of_its_own(
     with pytest.raises(nh.HarmonicsError, match="probe --out"):
         nh.predict(timm_folder, colours)
 
-    monkeypatch.setattr("neural_harmonics.commands.probe.write_report", write_report)
+    monkeypatch.setattr("neural_harmonics.pipeline.storing.report_page", report_page)
     assert (
         nh.probe(timm_folder, colours, out=run, precision="float32")
         == scores
@@ -150,16 +155,15 @@ def test_against_adds_the_models_own_scores(run, timm_folder, rng, capsys):
 @pytest.mark.parametrize(
     ("theirs", "words"),
     [
-        (0.5, "Use this encoder: it is 30.0 ± 6.4 points above dino."),
+        (0.5, "Use this encoder: it is 30.0 ± 6.5 points above dino."),
         (0.82, "Neither is clearly better: this encoder and dino differ by 2.0 ± 5.5 points."),
         (0.9, "Use dino: it is 10.0 ± 5.0 points above this encoder."),
     ],
 )
 def test_the_last_line_says_which_encoder_to_use(theirs, words):
-    baselines = {"against": {"name": "dino", "linear": {"top1": theirs}}}
-    assert advice({"test_images": 400, "linear": {"top1": 0.8}, "baselines": baselines}).startswith(
-        words
-    )
+    ours, theirs = ({"linear": {"top1": x}, "knn": {"top1": x}} for x in (0.8, theirs))
+    scores = {"test_images": 400, **ours, "baselines": {"against": {"name": "dino", **theirs}}}
+    assert advice(migrations.scores(scores)).startswith(words)
 
 
 def test_a_published_start_is_never_called_untrained(timm_folder, colours, tmp_path, capsys):

@@ -38,7 +38,8 @@ def test_ids_are_relative_paths_and_the_top_folder_is_the_class(folder):
 
 def test_clutter_is_ignored_and_other_files_are_counted(folder, capsys):
     root = folder("a/1.png", "a/._1.png", "__MACOSX/a/1.png", ".ipynb_checkpoints/1.png", "a/2.txt")
-    assert open_contents(root).announced().for_training().ids == ["a/1.png"]
+    (contents := open_contents(root)).announce()
+    assert contents.for_training().ids == ["a/1.png"]
     assert "1 .txt" in capsys.readouterr().err
 
 

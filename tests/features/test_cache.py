@@ -74,17 +74,17 @@ def test_whatever_changes_the_features_changes_the_key(
     ] == [24] * 4
     layers = [{"layer": "projector"}, {"layer": "harmonics"}, {"layer": "harmonics", "dims": 2}]
     assert [embeds(run, **layer) for layer in layers] == [24, 24, 0]
-    assert [embeds(shutil.move(run, tmp_path / "moved")), embeds(nh.load(other))] == [0, 24]
+    assert [embeds(shutil.move(run, tmp_path / "moved")), embeds(nh.load(other))] == [0, 0]
 
 
 def test_a_stopped_embed_goes_on_from_where_it_was(run, rng, tmp_path, computed, monkeypatch):
     images = rng.integers(0, 256, (1100, 16, 16, 3), dtype=np.uint8)
     compute = FeatureExtractor.embed_batch
 
-    def stopping(self, pixels):
+    def stopping(self, pixels, cache):
         if len(pixels) < 1024:
             raise KeyboardInterrupt
-        return compute(self, pixels)
+        return compute(self, pixels, cache)
 
     with monkeypatch.context() as patch:
         patch.setattr(FeatureExtractor, "embed_batch", stopping)

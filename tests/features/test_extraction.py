@@ -2,23 +2,20 @@ import numpy as np
 import pytest
 
 import neural_harmonics as nh
-from neural_harmonics.data.opening import open_contents
-from neural_harmonics.features.extraction import FeatureExtractor
 
 
 @pytest.fixture
 def with_bfloat16(monkeypatch):
     """Where the hardware lacks it, torch emulates it."""
-    monkeypatch.setattr("neural_harmonics.features.precision.has_bfloat16", lambda _: True)
+    for module in ("runtime", "opening"):
+        monkeypatch.setattr(f"neural_harmonics.models.{module}.has_bfloat16", lambda _: True)
 
 
 @pytest.mark.usefixtures("with_bfloat16")
 def test_only_a_published_model_has_bfloat16_unasked(timm_folder, trained, pixels):
-    source = open_contents(pixels).whole()
     for name, default in [(timm_folder, "bfloat16"), (trained, "float32")]:
-        encoder = nh.load(name, device="cpu")
         found = {
-            precision: FeatureExtractor(encoder, precision=precision).extract(source).features
+            precision: nh.load(name, device="cpu", precision=precision).embed(pixels)
             for precision in (None, "bfloat16", "float32")
         }
         np.testing.assert_array_equal(found[None], found[default])
@@ -33,8 +30,8 @@ def test_bfloat16_is_given_up_where_it_changes_the_features(timm_folder, pixels,
     encoder = nh.load(timm_folder, device="cpu")
     # Adding 100 and taking it away leaves little of a bfloat16 number.
     encoder.backbone.register_forward_hook(lambda _, __, features: features + 100 - 100)
-    exact = FeatureExtractor(encoder, precision="float32").extract(open_contents(pixels).whole())
-    np.testing.assert_array_equal(encoder.embed(pixels), exact.features)
+    exact = encoder.with_precision("float32").embed(pixels)
+    np.testing.assert_array_equal(encoder.embed(pixels), exact)
     assert "bfloat16 changes these features" in capsys.readouterr().err
 
 
@@ -46,7 +43,7 @@ def test_a_long_job_says_how_long_and_what_a_smaller_size_would_save(
 
     encoder = nh.load(timm_folder, image_size=192, device="cpu")
     encoder.backbone.register_forward_pre_hook(take_two_seconds_an_image)
-    FeatureExtractor(encoder, precision="float32").extract(open_contents(pixels).whole())
+    encoder.with_precision("float32").embed(pixels)
     assert capsys.readouterr().err.splitlines() == [
         "The rest will take about 0:00:32. "
         "--image-size 96 would take about 25% of that, and lose accuracy."

@@ -1,7 +1,8 @@
 import pytest
 
-from neural_harmonics.display.scores import margin
+from neural_harmonics.metrics.intervals import lead_between
 from neural_harmonics.metrics.verdict import judge, judge_adaptation
+from neural_harmonics.runs import migrations
 
 
 def check(partner, knn=None, rank=200, nesum=9):
@@ -11,8 +12,8 @@ def check(partner, knn=None, rank=200, nesum=9):
 
 
 def probe(trained, untrained):
-    baselines = {"untrained": {"linear": {"top1": untrained}}}
-    return {"linear": {"top1": trained}, "baselines": baselines, "test_images": 1000}
+    before, after = ({"linear": {"top1": x}, "knn": {"top1": x}} for x in (untrained, trained))
+    return migrations.scores({**after, "baselines": {"untrained": before}, "test_images": 1000})
 
 
 @pytest.mark.parametrize(
@@ -106,9 +107,9 @@ def test_the_remedy_for_a_low_rank_fits_its_cause(checks, remedy):
 
 
 def test_a_lead_on_six_images_comes_with_a_wide_interval():
-    _, lead, noise = margin(probe(1.0, 0.5) | {"test_images": 6}, "linear")
-    assert lead == 0.5
-    assert noise > 0.4
+    lead = lead_between(1.0, 0.5, 6)
+    assert lead.value == 0.5
+    assert lead.value - lead.low > 0.4
 
 
 @pytest.mark.parametrize(("images", "advice"), [(90, "with probe"), (1000, "Label more images")])

@@ -179,7 +179,10 @@ def test_grey_deep_and_many_band_images(library, timm_folder, rng, tmp_path, cap
         expected = encoder.backbone(
             torch.tensor(standard, device=encoder.device).float().movedim(3, 1)
         )
-    np.testing.assert_allclose(encoder.embed(np.tile(colour, 2)), expected.cpu(), atol=1e-4)
+    bands = np.tile(colour, 2)
+    settled = encoder.settled_on(open_contents(bands).whole())
+    np.testing.assert_allclose(settled.embed(bands), expected.cpu(), atol=1e-4)
+    np.testing.assert_allclose(encoder.embed(bands), encoder.embed(colour), atol=1e-4)
 
 
 def test_opening_a_model_leaves_the_random_state_alone(timm_folder):
@@ -196,7 +199,7 @@ def test_a_run_wins_over_a_model_of_its_name(trained, tmp_path, monkeypatch):
 
 def test_sharp_edges_do_not_widen_the_range_of_deep_images(timm_folder, rng):
     images = 65535 * rng.integers(0, 2, (4, 16, 16), dtype=np.uint16)
-    scale = nh.load(timm_folder).for_images(open_contents(images).whole()).preprocessing
+    scale = nh.load(timm_folder).settled_on(open_contents(images).whole()).preprocessing
     assert (scale.low, scale.high) == ([0] * 3, [65535] * 3)
 
 

@@ -11,10 +11,11 @@ from torch.nn import functional
 
 import neural_harmonics as nh
 from neural_harmonics import cli
-from neural_harmonics.features import extraction
+from neural_harmonics.data.opening import open_contents
 from neural_harmonics.features.extraction import FeatureExtractor
 from neural_harmonics.methods import METHODS
 from neural_harmonics.methods.distillation import distilling
+from neural_harmonics.models import runtime
 from neural_harmonics.models.backbones.base import BackboneTraits
 from neural_harmonics.runs.files import read_config
 from neural_harmonics.training import teacher as teacher_module
@@ -135,12 +136,12 @@ def test_the_teacher_stops_at_its_share_of_the_minutes(
 ):
     embed_batch = FeatureExtractor.embed_batch
 
-    def slowly(self, pixels):
+    def slowly(self, pixels, cache):
         clock.now += len(pixels) / 10
-        return embed_batch(self, pixels)
+        return embed_batch(self, pixels, cache)
 
     monkeypatch.setattr(FeatureExtractor, "embed_batch", slowly)
-    monkeypatch.setattr(teacher_module, "batch_size_for", lambda _: 20)
+    monkeypatch.setattr(runtime, "_PIXELS_PER_BATCH", 20 * 32**2)
     setup = prepared(many, vit_folder, tmp_path, steps=None, minutes=1)
     assert len(set(setup.consult_teacher().rows)) == 180
     assert "Give the run a longer budget" in capsys.readouterr().err
@@ -152,8 +153,8 @@ def test_the_teacher_stops_at_its_share_of_the_minutes(
 def test_a_short_budget_shrinks_the_teachers_images_to_whole_patches(
     options, size, many, vit_folder, monkeypatch, tmp_path
 ):
-    monkeypatch.setattr(extraction, "_REDUCED_SIZE", 20)
-    monkeypatch.setattr(extraction, "_FEWEST_PATCHES", 2)
+    monkeypatch.setattr(runtime, "_REDUCED_SIZE", 20)
+    monkeypatch.setattr(runtime, "_FEWEST_PATCHES", 2)
     setup = prepared(many, vit_folder, tmp_path, **{"steps": 1, **options})
     assert setup.config.teacher_size == setup.teacher.encoder.preprocessing.size == size
 
@@ -178,7 +179,8 @@ def test_the_command_says_what_it_did_and_its_config_trains_again(
 
 def test_deep_images_of_many_bands_have_a_published_teacher(timm_folder, rng, tmp_path):
     images = rng.integers(0, 4000, (16, 16, 16, 5), dtype=np.uint16)
-    expected = centred(nh.load(timm_folder, fit="stretch").embed(images))
+    settled = nh.load(timm_folder, fit="stretch").settled_on(open_contents(images).whole())
+    expected = centred(settled.embed(images))
     found = prepared(images, timm_folder, tmp_path).consult_teacher()[np.arange(16)]
     np.testing.assert_allclose(found, expected, atol=2e-3)
 

@@ -46,7 +46,7 @@ def serve(trained, tmp_path):
 
     def serve(data, encoder=None, most=60):
         dataset, encoder = open_contents(data), encoder or nh.load(trained)
-        images = Images(dataset, encoder, None, {}, uses_cache=False)
+        images = Images(dataset, encoder)
         file = LabelFile(tmp_path / "t.csv", dataset, NO_OPTIONS)
         sessions.append(session := Session(images, file, list, most, 0))
         session.advisor.start()

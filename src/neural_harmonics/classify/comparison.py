@@ -1,48 +1,176 @@
-"""The encoder's linear and kNN probes, beside those of the baselines that it ought to beat."""
+"""An encoder beside the baselines that it ought to beat, on the classifier's own splits."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 
-from neural_harmonics.array_types import Matrix
-from neural_harmonics.classify.probes import Scores, score_features
-from neural_harmonics.classify.task import FeatureSets, Task
+from neural_harmonics.array_types import Floats, Matrix
+from neural_harmonics.classify.assessment import Assessment
+from neural_harmonics.classify.learners import Learner, has_few_labels
+from neural_harmonics.classify.linear import logits_of
+from neural_harmonics.classify.probes import (
+    Accuracies,
+    FewLabels,
+    Split,
+    accuracies,
+    few_labels,
+    neighbours_for,
+    top_accuracies,
+)
+from neural_harmonics.classify.quality import headline
+from neural_harmonics.classify.splits import Rows
+from neural_harmonics.classify.validation import Validated
 from neural_harmonics.logs import progress_bar, timed
+from neural_harmonics.memory import release_memory
+from neural_harmonics.metrics.intervals import lead_interval, mean_interval
+from neural_harmonics.runs.files import Record
 
 _FORMAT = 1
 
 
-def compare(task: Task, sets: FeatureSets, seed: int, outputs: Matrix | None = None) -> Scores:
-    """The probes are left out for tags and numbers, and where no label can be held out.
+class Probes(TypedDict, total=False):
+    """The probes are left out for tags and numbers, and where no label can be held out."""
 
-    `outputs` are those of the encoder's linear probe for the test rows, if it is already fitted.
-    """
-    about = {
+    linear: Accuracies
+    knn: Accuracies
+    few_labels: list[FewLabels]
+
+
+class Baseline(Probes, total=False):
+    name: str
+    unadapted: bool
+    lead: dict[str, dict[str, float]]
+
+
+class Scores(Probes):
+    """What `probe` returns, and what probe.json holds."""
+
+    format: int
+    classes: list[str]
+    train_images: int
+    test_images: int
+    duplicates_across_splits: int
+    classifier: Record
+    baselines: dict[str, Baseline]
+    majority: NotRequired[float]
+    encoder_digest: NotRequired[str]
+    sgd: NotRequired[dict[str, float]]
+
+
+class FeatureSet(NamedTuple):
+    """One kind of features, for the training examples and for any test set."""
+
+    training: Floats
+    testing: Floats | None = None
+
+
+class _Measured(NamedTuple):
+    """`linear` and `knn` have the measure of each scored example, which leads are paired by."""
+
+    outputs: Matrix
+    linear: Matrix
+    knn: Matrix | None
+    probes: Probes
+
+
+def scores_of(assessment: Assessment) -> Scores:
+    """The classifier's score alone. Cross-validation both trains on and tests every label."""
+    task, evaluation = assessment.task, assessment.evaluation
+    return {
         "format": _FORMAT,
         "classes": task.target.names,
-        "train_images": len(task.train),
-        "test_images": len(task.test),
+        "train_images": len(task.train) if assessment.folds is None else task.count,
+        "test_images": evaluation.scored_images,
         "duplicates_across_splits": task.duplicates,
+        "classifier": evaluation.to_json(),
+        "baselines": {},
     }
-    if task.target.kind != "classes" or not len(task.test):
-        return about | {"baselines": {name: {} for name in sets.training if name != "encoder"}}
-    train_labels, test_labels = task.labels[task.train], task.labels[task.test]
-    scores = {}
+
+
+def compare(assessment: Assessment, sets: Mapping[str, FeatureSet], seed: int) -> Scores:
+    """Add plain probes of each of `sets`, of which the first is the encoder's, and its leads."""
+    task, rows, scores = assessment.task, assessment.rows, scores_of(assessment)
+    own, *others = sets
+    scores["baselines"] = baselines = {name: Baseline() for name in others}
+    if not len(rows):
+        return scores
+    measured = {}
     with progress_bar() as bar:
-        for name, table in bar.track(sets.training.items(), description="Probing"):
-            parts = (
-                (table, sets.testing[name])
-                if sets.testing
-                else (table[task.train], table[task.test])
-            )
-            train, test = (part.reshape(len(part), -1) for part in parts)
+        for name in bar.track(sets, description="Probing"):
             with timed(f"Probing {name}"):
-                scores[name] = score_features(
-                    train,
-                    train_labels,
-                    test,
-                    test_labels,
-                    seed,
-                    task.groups[task.train],
-                    outputs if name == "encoder" else None,
-                )
-    majority = float(np.mean(test_labels == np.bincount(train_labels).argmax()))
-    return about | {"majority": majority, **scores.pop("encoder"), "baselines": scores}
+                measured[name] = _measure(assessment, sets[name], seed, is_own=name == own)
+            release_memory()
+
+    ours, groups, is_number = measured[own], task.groups[rows], task.target.kind == "number"
+    scores.update(ours.probes)  # type: ignore[typeddict-item]
+    if ours.probes:
+        scores["majority"] = assessment.evaluation.majority
+    regressions = {
+        name: {
+            "error" if is_number else "accuracy": asdict(
+                headline(task.target, found.outputs, task.labels[rows], groups)
+            )
+        }
+        for name, found in measured.items()
+    }
+    has_one_split = bool(ours.probes) and assessment.folds is None
+    for name in others:
+        theirs = measured[name]
+        baselines[name].update(theirs.probes)  # type: ignore[typeddict-item]
+        regressions[name]["lead"] = lead = asdict(
+            mean_interval(theirs.linear - ours.linear, groups)
+            if is_number
+            else lead_interval(ours.linear, theirs.linear, groups)
+        )
+        if has_one_split and ours.knn is not None and theirs.knn is not None:
+            knn_lead = asdict(lead_interval(ours.knn, theirs.knn, groups))
+            baselines[name]["lead"] = {"linear": lead, "knn": knn_lead}
+    if not has_one_split:
+        scores["classifier"]["regressions"] = regressions
+    return scores
+
+
+def _measure(assessment: Assessment, features: FeatureSet, seed: int, is_own: bool) -> _Measured:
+    task, target, folds = assessment.task, assessment.task.target, assessment.folds
+    answers, classes = task.labels[assessment.rows], len(target.names)
+    table = features.training.reshape(task.count, -1)
+
+    def split(train: Rows, test: Rows) -> Split:
+        labels, groups = task.labels, task.groups
+        if features.testing is None:
+            return Split(table[train], labels[train], groups[train], table[test], labels[test])
+        tests = features.testing.reshape(len(test), -1)
+        return Split(table, labels[train], groups[train], tests, labels[test])
+
+    if folds is None:
+        sides = [(task.train, task.test)]
+    else:
+        sides = [(np.flatnonzero(folds != i), np.flatnonzero(folds == i)) for i in np.unique(folds)]
+    splits = [split(*side) for side in sides]
+
+    # With many labels, the classifier is itself the encoder's linear probe.
+    is_plain = not (assessment.evaluation.balanced or has_few_labels(task.count, target))
+    if is_own and is_plain:
+        outputs = assessment.outputs
+    elif folds is not None:
+        outputs = Validated.of(Learner(table, target, task.labels, task.groups, seed)).outputs
+    elif target.kind == "classes":
+        outputs = target.activate(splits[0].logits(classes, seed))
+    else:
+        only = splits[0]
+        learner = Learner(only.train, target, only.train_labels, only.groups, seed)
+        weights = learner.fit(np.arange(len(only.train)))["regression"]
+        outputs = target.activate(logits_of(weights, learner.standardise(only.test)))
+    if target.kind != "classes":
+        return _Measured(outputs, target.measure(outputs, answers), None, {})
+
+    order = np.argsort(np.concatenate([test for _, test in sides]))
+    votes = np.concatenate([each.votes() for each in splits])[order]
+    linear, knn = accuracies(outputs.argmax(1), answers), accuracies(votes, answers)
+    knn["k"] = neighbours_for(splits[0].train_labels)
+    if (top5 := top_accuracies(outputs, answers).get("top5")) is not None:
+        linear["top5"] = top5
+    probes = Probes(linear=linear, knn=knn, few_labels=few_labels(splits, classes, seed))
+    return _Measured(outputs, target.measure(outputs, answers), 1.0 * (votes == answers), probes)

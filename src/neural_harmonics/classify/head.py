@@ -1,10 +1,9 @@
-"""The classifier that is kept in a run: one linear layer, and what tells it of novel images."""
+"""The part of a classifier that is not its encoder, and the file that holds it."""
 
 import json
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import safetensors.numpy
@@ -13,25 +12,33 @@ from neural_harmonics.array_types import Floats, Matrix
 from neural_harmonics.classify.linear import Weights, logits_of
 from neural_harmonics.classify.novelty import Novelty
 from neural_harmonics.classify.targets import TARGETS, Target
+from neural_harmonics.data.fingerprint import Fingerprint
+from neural_harmonics.data.options import DataOptions
+from neural_harmonics.data.preprocessing import Preprocessing
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.files import HEADER_KEY, read_tensors
+from neural_harmonics.runs import migrations
 from neural_harmonics.runs.files import CLASSIFIER_FILE
 
-# Format 3 adds how images are cut and joined, and is written only where they are.
-_FORMAT = 3
+_FORMAT = 4
 _ARRAYS = ("mean", "std", "weights")
 
 
 @dataclass(frozen=True)
-class Classifier:
-    """One of format 1 has no `novelty`."""
+class Head:
+    """One linear layer on standardised features.
+
+    Attributes:
+        novelty: What tells images that are unlike its own. A classifier of format 1 has none.
+        values: The number that each class stands for, if the labels were given as numbers.
+    """
 
     target: Target
     mean: Floats
     std: Floats
     weights: Weights
     novelty: Novelty | None = None
-    remembered: Mapping[str, Any] = field(default_factory=dict)
+    values: list[float] | None = None
 
     def outputs(self, features: Floats) -> Matrix:
         """Probabilities, or for a number its one column."""
@@ -42,30 +49,38 @@ class Classifier:
             return np.full(len(features), np.nan)
         return self.novelty(features)
 
-    def to_bytes(self, encoder_digest: str) -> bytes:
-        about = {"target": self.target.kind, "classes": self.target.names}
-        data = {"format": 3, "data": self.remembered} if self.remembered else {}
-        header = json.dumps({"format": 2, **about, "encoder": encoder_digest, **data})
+    def to_bytes(self, encoder_digest: str, fingerprint: Fingerprint) -> bytes:
+        header = {
+            "format": _FORMAT,
+            "target": self.target.kind,
+            "classes": self.target.names,
+            "values": self.values,
+            "encoder": encoder_digest,
+            "fingerprint": asdict(fingerprint) | {"reading": fingerprint.reading.to_json()},
+        }
         arrays = {key: getattr(self, key) for key in _ARRAYS}
         arrays |= asdict(self.novelty) if self.novelty else {}
         contiguous = {key: np.ascontiguousarray(array) for key, array in arrays.items()}
-        return safetensors.numpy.save(contiguous, {HEADER_KEY: header})
+        return safetensors.numpy.save(contiguous, {HEADER_KEY: json.dumps(header)})
 
     @classmethod
-    def load(cls, run: Path, encoder_digest: str) -> Self:
-        path = run / CLASSIFIER_FILE
-        if not path.is_file():
-            raise HarmonicsError(f"{run} has no classifier yet. Run harmonics probe on it first.")
+    def read(cls, run: Path, encoder_digest: str, usual: Fingerprint) -> tuple[Self, Fingerprint]:
+        """Also give the fingerprint of its features. `usual` is that of the run's encoder."""
+        if not (path := run / CLASSIFIER_FILE).is_file():
+            raise HarmonicsError(
+                f"{run} has no classifier yet. Run harmonics fit with it as --encoder and --out."
+            )
         header, arrays = read_tensors(path, "numpy", _FORMAT)
+        header = migrations.classifier(header, asdict(usual))
         if header["encoder"] != encoder_digest:
-            raise HarmonicsError(f"{path} was fitted to other weights. Run harmonics probe again.")
-        target = TARGETS[header.get("target", "classes")](header["classes"])
+            raise HarmonicsError(f"{path} was fitted to other weights. Fit it again.")
+        stored = header["fingerprint"]
+        parts = {
+            "reading": DataOptions(**stored["reading"]),
+            "preprocessing": Preprocessing.from_json(stored["preprocessing"]),
+        }
+        target = TARGETS[header["target"]](header["classes"])
         mean, std, weights = (arrays.pop(key) for key in _ARRAYS)
-        return cls(
-            target,
-            mean,
-            std,
-            weights,
-            Novelty(**arrays) if arrays else None,
-            header.get("data", {}),
-        )
+        novelty = Novelty(**arrays) if arrays else None
+        head = cls(target, mean, std, weights, novelty, header["values"])
+        return head, Fingerprint(**stored | parts)

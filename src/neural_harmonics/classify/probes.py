@@ -1,24 +1,20 @@
-"""Scoring one set of features with a linear probe and with nearest neighbours."""
+"""The usual measures of a set of features: a linear probe, and a vote of nearest neighbours."""
 
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import mode
 from threadpoolctl import threadpool_limits
 
-from neural_harmonics.array_types import Floats, Matrix, as_float32
-from neural_harmonics.classify.linear import (
-    Weights,
-    fit_linear,
-    logits_of,
-    scaling,
-)
+from neural_harmonics.array_types import Floats, as_float32
+from neural_harmonics.classify.linear import fit_linear, logits_of, scaling
 from neural_harmonics.classify.splits import Labels, Rows, per_class
 from neural_harmonics.memory import release_memory
 from neural_harmonics.spectral.cosines import nearest_by_cosine
-
-Scores = dict[str, Any]
 
 _NEIGHBOURS = 10
 _TEST_VALUES_AT_ONCE = 2**19
@@ -26,53 +22,80 @@ _TEST_VALUES_AT_ONCE = 2**19
 _DRAWS = {1: 10, 10: 10, 100: 3}
 
 
-def score_features(
-    train: Floats,
-    train_labels: Labels,
-    test: Floats,
-    test_labels: Labels,
-    seed: int,
-    groups: Labels | None = None,
-    outputs: Matrix | None = None,
-) -> Scores:
-    """Accuracy on the test rows from every training label, and from a few labels a class.
+class Accuracies(TypedDict):
+    top1: float
+    balanced: float
+    top5: NotRequired[float]
+    k: NotRequired[int]
 
-    Labels run from 0, and every class occurs in `train_labels`. `outputs` are for the test rows,
-    from a linear probe that has already been fitted to every training label.
-    """
-    classes = int(train_labels.max()) + 1
-    mean, std = scaling(train)
-    blocks = np.array_split(test, 1 + test.size // _TEST_VALUES_AT_ONCE)
 
-    def fit(rows: Rows | slice) -> Weights:
-        part = None if groups is None else groups[rows]
-        weights = fit_linear(train[rows], train_labels[rows], classes, seed, part, (mean, std))
+class Spread(TypedDict):
+    top1: float
+    std: float
+
+
+class FewLabels(TypedDict):
+    per_class: int
+    draws: int
+    linear: Spread
+    knn: Spread
+
+
+@dataclass(frozen=True)
+class Split:
+    """The features on each side of one split of the labels, which run from 0."""
+
+    train: Floats
+    train_labels: Labels
+    groups: Labels
+    test: Floats
+    test_labels: Labels
+
+    def logits(self, classes: int, seed: int, rows: Rows | slice = slice(None)) -> Floats:
+        """The linear probe's outputs for the test side, from `rows` of the training side."""
+        mean, std = scale = self._scale
+        labels, groups = self.train_labels[rows], self.groups[rows]
+        weights = fit_linear(self.train[rows], labels, classes, seed, groups, scale)
         weights[:-1] /= std[:, None]
         weights[-1] -= mean @ weights[:-1]
-        return weights.astype(np.float32)
+        blocks = np.array_split(self.test, 1 + self.test.size // _TEST_VALUES_AT_ONCE)
+        return np.concatenate([logits_of(weights, as_float32(block)) for block in blocks])
 
-    def score(rows: Rows | slice, logits: Matrix | None = None) -> Scores:
-        if logits is None:
-            weights = fit(rows)
-            logits = np.concatenate([logits_of(weights, as_float32(block)) for block in blocks])
-        linear = _accuracies(logits.argmax(1), test_labels) | top_accuracies(logits, test_labels)
-        # With more neighbours than a class has labels, the right class could not fill the vote.
-        labels = train_labels[rows]
-        k = min(_NEIGHBOURS, int(np.median(np.bincount(labels))))
-        # A tie goes to the earlier class.
-        votes = mode(labels[nearest_by_cosine(train[rows], test, k)], axis=1).mode
-        return {"linear": linear, "knn": {**_accuracies(votes, test_labels), "k": k}}
+    def votes(self, rows: Rows | slice = slice(None)) -> Labels:
+        """The class that each test row's neighbours name. A tie goes to the earlier class."""
+        labels = self.train_labels[rows]
+        nearest = nearest_by_cosine(self.train[rows], self.test, neighbours_for(labels))
+        return mode(labels[nearest], axis=1).mode
 
-    release_memory()
-    whole, few_labels = score(slice(None), outputs), []
+    @cached_property
+    def _scale(self) -> tuple[Floats, Floats]:
+        return scaling(self.train)
+
+
+def neighbours_for(labels: Labels) -> int:
+    """With more neighbours than a class has labels, the right class could not fill the vote."""
+    return int(np.clip(np.median(np.bincount(labels)), 1, _NEIGHBOURS))
+
+
+def few_labels(splits: Sequence[Split], classes: int, seed: int) -> list[FewLabels]:
+    """The accuracy from a few labels a class. The draws take the splits in turn."""
+    found: list[FewLabels] = []
     for count, repeats in _DRAWS.items():
-        if count < np.median(np.bincount(train_labels)):
-            release_memory()
-            with threadpool_limits(1):  # On problems this small, threads only wait for each other.
-                draws = [score(per_class(train_labels, count, seed + i)) for i in range(repeats)]
-            spreads = {name: _spread(draws, name) for name in ("linear", "knn")}
-            few_labels.append({"per_class": count, "draws": repeats, **spreads})
-    return {**whole, "few_labels": few_labels}
+        if count >= np.median(np.bincount(splits[0].train_labels)):
+            break
+        release_memory()
+        linear, knn = [], []
+        with threadpool_limits(1):  # On problems this small, threads only wait for each other.
+            for draw in range(repeats):
+                split = splits[draw % len(splits)]
+                rows = per_class(split.train_labels, count, seed + draw)
+                guesses = split.logits(classes, seed, rows).argmax(1)
+                linear.append(np.mean(guesses == split.test_labels))
+                knn.append(np.mean(split.votes(rows) == split.test_labels))
+        found.append(
+            {"per_class": count, "draws": repeats, "linear": _spread(linear), "knn": _spread(knn)}
+        )
+    return found
 
 
 def top_accuracies(logits: NDArray[Any], labels: Labels) -> dict[str, float]:
@@ -84,13 +107,11 @@ def top_accuracies(logits: NDArray[Any], labels: Labels) -> dict[str, float]:
     return {f"top{k}": float((ranks < k).mean()) for k in ((1, 5) if logits.shape[1] > 5 else (1,))}
 
 
-def _accuracies(predicted: NDArray[np.intp], labels: Labels) -> dict[str, float]:
-    right = predicted == labels
-    counts = np.bincount(labels)
+def accuracies(predicted: Labels, labels: Labels) -> Accuracies:
+    right, counts = predicted == labels, np.bincount(labels)
     recalls = np.bincount(labels, right)[counts > 0] / counts[counts > 0]
     return {"top1": float(right.mean()), "balanced": float(np.mean(recalls))}
 
 
-def _spread(draws: list[Scores], probe: str) -> dict[str, float]:
-    accuracies = [draw[probe]["top1"] for draw in draws]
-    return {"top1": float(np.mean(accuracies)), "std": float(np.std(accuracies, ddof=1))}
+def _spread(shares: Sequence[Any]) -> Spread:
+    return {"top1": float(np.mean(shares)), "std": float(np.std(shares, ddof=1))}

@@ -1,12 +1,14 @@
 """The figures that describe a classifier, from its predictions for images that it never saw."""
 
+from dataclasses import replace
 from itertools import count
-from typing import Any
+from operator import attrgetter
 
 import numpy as np
 from scipy.stats import rankdata
 
 from neural_harmonics.array_types import Mask, Matrix
+from neural_harmonics.classify.evaluation import ClassScore, Evaluation
 from neural_harmonics.classify.linear import Answers
 from neural_harmonics.classify.splits import Labels
 from neural_harmonics.classify.targets import Target
@@ -17,42 +19,40 @@ from neural_harmonics.metrics.intervals import (
     share_interval,
 )
 
-NOT_SCORED: dict[str, Any] = dict.fromkeys(
-    ["accuracy", "error", "r2", "per_class", "confusion", "auc", "random_labels_to_halve"]
-)
-
 _STRATA = 3
 # A chosen label stands for images that no other label does, so holding it out costs more than
 # holding out a random one. The interval allows for odds of being right that are this much higher.
 _ODDS_FOR_CHOICE = 2
 
 
-def describe(target: Target, outputs: Matrix, answers: Answers, groups: Labels) -> dict[str, Any]:
-    found: dict[str, Any] = NOT_SCORED | headline(target, outputs, answers, groups)
-    decided, size = target.decide(outputs), len(target.names)
+def headline(target: Target, outputs: Matrix, answers: Answers, groups: Labels) -> Interval:
+    """The accuracy or, for a number, the mean absolute error."""
+    values = target.measure(outputs, answers)
+    if target.kind != "number":
+        return share_interval(values, groups)
+    error = mean_interval(values, groups)
+    return replace(error, low=max(0, error.low))
+
+
+def with_figures(
+    blank: Evaluation, target: Target, outputs: Matrix, answers: Answers, groups: Labels
+) -> Evaluation:
+    score, decided = headline(target, outputs, answers, groups), target.decide(outputs)
     if target.kind == "number":
-        return found | {"r2": float(1 - np.square(decided - answers).mean() / (answers.var() or 1))}
+        r2 = 1 - np.square(decided - answers).mean() / (answers.var() or 1)
+        return replace(blank, error=score, r2=float(r2))
+    size, confusion = len(target.names), None
     if target.kind == "classes":
         cells = np.bincount(answers * size + decided, minlength=size**2)
-        found["confusion"] = cells.reshape(size, size).tolist()
+        confusion = cells.reshape(size, size).tolist()
         answers, decided = (column[:, None] == np.arange(size) for column in (answers, decided))
-    found["per_class"] = per_class = {
+    per_class = {
         name: _of_class(outputs[:, i], decided[:, i], answers[:, i], groups)
         for i, name in enumerate(target.names)
     }
-    areas = [each["auc"] for each in per_class.values() if each["auc"] is not None]
-    return found | {"auc": float(np.mean(areas)) if areas else None}
-
-
-def headline(
-    target: Target, outputs: Matrix, answers: Answers, groups: Labels
-) -> dict[str, Interval]:
-    values = target.measure(outputs, answers)
-    if target.kind != "number":
-        return {"accuracy": share_interval(values, groups)}
-    error = mean_interval(values, groups)
-    error["low"] = max(0, error["low"])
-    return {"error": error}
+    areas = [each.auc for each in per_class.values() if each.auc is not None]
+    auc = float(np.mean(areas)) if areas else None
+    return replace(blank, accuracy=score, per_class=per_class, confusion=confusion, auc=auc)
 
 
 def allowing_for_choice(
@@ -74,10 +74,11 @@ def allowing_for_choice(
     weights /= weights.sum()
     worth = 1 / np.square(np.bincount(groups, weights)).sum()
     found = binomial_interval(min(1, float(weights @ hits)), worth)
-    found["high"] *= _ODDS_FOR_CHOICE / (1 + (_ODDS_FOR_CHOICE - 1) * found["high"])
+    raised = found.high * _ODDS_FOR_CHOICE / (1 + (_ODDS_FOR_CHOICE - 1) * found.high)
+    found = replace(found, high=raised)
     if is_chosen.all():
         return found
-    return min(found, share_interval(hits[~is_chosen], groups[~is_chosen]), key=_width)
+    return min(found, share_interval(hits[~is_chosen], groups[~is_chosen]), key=attrgetter("width"))
 
 
 def labels_to_halve(accuracy: Interval, random_labels: int, per_group: float = 1) -> int:
@@ -86,24 +87,21 @@ def labels_to_halve(accuracy: Interval, random_labels: int, per_group: float = 1
     return next(
         more
         for more in sizes
-        if _width(binomial_interval(accuracy["value"], (random_labels + more) / per_group))
-        < _width(accuracy) / 2
+        if binomial_interval(accuracy.value, (random_labels + more) / per_group).width
+        < accuracy.width / 2
     )
 
 
-def _width(interval: Interval) -> float:
-    return interval["high"] - interval["low"]
+def _of_class(scores: Matrix, decided: Mask, is_member: Mask, groups: Labels) -> ClassScore:
+    def share(hits: Mask, among: Mask) -> tuple[float | None, list[float] | None]:
+        if not among.any():
+            return None, None
+        found = share_interval(hits[among].astype(float), groups[among])
+        return found.value, [found.low, found.high]
 
-
-def _of_class(scores: Matrix, decided: Mask, is_member: Mask, groups: Labels) -> dict[str, Any]:
-    members, others = int(is_member.sum()), int((~is_member).sum())
-    found: dict[str, Any] = {"images": members, "auc": None}
-    for name, hits, among in [("recall", decided, is_member), ("precision", is_member, decided)]:
-        share = share_interval(hits[among].astype(float), groups[among]) if among.any() else None
-        found[name] = share and share["value"]
-        found[f"{name}_interval"] = share and [share["low"], share["high"]]
+    members, others, auc = int(is_member.sum()), int((~is_member).sum()), None
     # Held out, a class's only label is scored by a classifier that never saw the class.
     if others and len(np.unique(groups[is_member])) > 1:
         wins = rankdata(scores)[is_member].sum() - members * (members + 1) / 2
-        found["auc"] = float(wins / (members * others))
-    return found
+        auc = float(wins / (members * others))
+    return ClassScore(members, auc, *share(decided, is_member), *share(is_member, decided))

@@ -3,7 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
@@ -104,23 +104,33 @@ TARGETS: dict[Kind, type[Target]] = {"classes": Classes, "tags": Tags, "number":
 
 
 def read_target(
-    labels: Sequence[str], training: int, kind: Kind | None, decimal: Mark | None = None
+    labels: Sequence[str],
+    training: int,
+    kind: Kind | None,
+    decimal: Mark | None = None,
+    values: Mapping[str, float] | None = None,
 ) -> tuple[Target, Answers]:
-    """The first `training` labels say which classes or tags there are. The rest are a test's."""
+    """The first `training` labels say which classes or tags there are. The rest are a test's.
+
+    Names that stand for `values` are put in the order of those, as in scikit-learn.
+    """
+    order: Callable[[str], Any] = values.__getitem__ if values else str
     if kind == "number":
         return Number(["value"]), _numbers(labels, decimal)
     if kind == "tags" or (kind is None and are_tags(labels)):
         sets = tag_sets(labels)
-        names = _names(sets[:training], sets[training:], "tags")
+        names = sorted(_names(sets[:training], sets[training:], "tags"), key=order)
         if not names:
             raise HarmonicsError(f"Every label is {NO_TAGS!r}. Give some images a tag.")
         return Tags(names), np.array([[name in tags for name in names] for tags in sets])
     sets = [{str(label)} for label in labels]
     if kind is None:
         _question_the_kind(Counter(labels))
-    names = _names(sets[:training], sets[training:], "classes")
+    names = sorted(_names(sets[:training], sets[training:], "classes"), key=order)
     if len(names) < 2:
-        raise HarmonicsError(f"A probe needs two classes or more, and the data has only {names}.")
+        raise HarmonicsError(
+            f"A classifier needs two classes or more, and the labels have only {names}."
+        )
     index = {name: i for i, name in enumerate(names)}
     return Classes(names), np.array([index[label] for label in labels])
 

@@ -1,17 +1,20 @@
-"""Which labelled images train a probe and which test it, with no leak between the two."""
+"""Which labelled images train a classifier and which test it, with no leak between the two."""
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from neural_harmonics.array_types import Floats
 from neural_harmonics.classify.linear import Answers
+from neural_harmonics.classify.near_copies import near_copies
 from neural_harmonics.classify.splits import Labels, Rows, hold_out, linked, strata_of
 from neural_harmonics.classify.targets import Kind, Target, read_target
+from neural_harmonics.data.index import ImageIndex
+from neural_harmonics.data.sources.base import Source, Subset
 from neural_harmonics.data.sources.tiles import parse_tile_id
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.logs import logger
@@ -20,13 +23,6 @@ from neural_harmonics.tables.numbers import Mark
 HELD_OUT_SHARE = 0.2
 
 _FEWEST_SCENES, _SHARE_COPIED = 5, 0.5
-
-
-class FeatureSets(NamedTuple):
-    """Each has the keys encoder and pixels, and perhaps untrained and against."""
-
-    training: dict[str, Floats]
-    testing: dict[str, Floats] | None = None
 
 
 class Example(NamedTuple):
@@ -46,9 +42,10 @@ class Task:
 
     Attributes:
         scenes: Each example's, where scenes are groups.
+        train: With `test`, the one split: that of the user's test set, or else a fifth held out.
         duplicates: Test images that are exact copies of a training image.
         has_neighbours: Tiles of one scene may be on both sides of a split.
-        is_balanced: The classifier is to decide as if the classes were equally common.
+        near_copies: How many joins of groups it took to keep near copies together.
     """
 
     target: Target
@@ -60,7 +57,46 @@ class Task:
     test: Rows
     duplicates: int = 0
     has_neighbours: bool = False
-    is_balanced: bool = False
+    has_test_set: bool = False
+    near_copies: int = 0
+
+    @property
+    def count(self) -> int:
+        """The number of training examples, to all of which the classifier is fitted."""
+        return len(self.train) if self.has_test_set else len(self.labels)
+
+    def with_near_copies(self, features: Floats, thumbnails: Floats, seed: int) -> Self:
+        """Join the groups wherever they share near copies, and hold out a fifth of those."""
+        strata = strata_of(self.labels)
+        copies = near_copies(features, thumbnails, strata).tolist()
+        groups = linked(self.groups.tolist(), between_scenes(copies, self.scenes))
+        if joins := len(np.unique(self.groups)) - len(np.unique(groups)):
+            logger.info(f"Near copies among the labelled images are tested together ({joins:,}).")
+        train, test = hold_out(strata, HELD_OUT_SHARE, seed, groups)
+        return replace(self, groups=groups, train=train, test=test, near_copies=joins)
+
+
+def labelled_part(source: Source) -> Source:
+    has_label = [bool(name) for name in source.labels()]
+    if not any(has_label):
+        raise HarmonicsError(
+            f"{source.name} has no labels. Put each class in a folder of its own, or give "
+            "a table with a path and a label column, as DATA or as --labels."
+        )
+    if all(has_label):
+        return source
+    logger.info(
+        f"{sum(has_label):,} of the {len(source.ids):,} images in {source.name} have a label."
+    )
+    return Subset.of(source.name, [(source, has_label)])
+
+
+def examples_of(source: Source, index: ImageIndex) -> list[Example]:
+    labels, groups, chosen = source.labels(), source.groups(), source.chosen()
+    return [
+        Example(labels[row] or "", image_id, groups[row], (id(source), row), digest, chosen[row])
+        for row, image_id, digest in zip(index.rows, index.ids(source), index.digests, strict=True)
+    ]
 
 
 def make_task(
@@ -69,10 +105,11 @@ def make_task(
     seed: int,
     kind: Kind | None = "classes",
     decimal: Mark | None = None,
+    values: Mapping[str, float] | None = None,
 ) -> Task:
     """Without `test`, whole groups are held out of `train`, if any class has two."""
     examples = [*train, *(test or ())]
-    target, labels = read_target([e.label for e in examples], len(train), kind, decimal)
+    target, labels = read_target([e.label for e in examples], len(train), kind, decimal, values)
     scenes = [tile[0] if (tile := parse_tile_id(e.id)) else None for e in examples]
     is_by_scene = _has_enough_scenes(scenes[: len(train)], strata_of(labels)[: len(train)])
     in_groups = scenes if is_by_scene else [None] * len(scenes)
@@ -87,7 +124,7 @@ def make_task(
     _require_whole_groups(train, test)
     rows = np.split(np.arange(len(labels)), [len(train)])
     is_shared = bool({*scenes[: len(train)]} & {*scenes[len(train) :]} - {None})
-    return Task(*about, rows[0], rows[1], _count_duplicates(train, test), is_shared)
+    return Task(*about, rows[0], rows[1], _count_duplicates(train, test), is_shared, True)
 
 
 def between_scenes(

@@ -27,7 +27,7 @@ class Validated:
     Attributes:
         rows: The labelled images that were predicted.
         outputs: The mean over the repeats, for each of them.
-        folds: 0 if the labels were many, so that one fifth was held out instead.
+        folds: Each row's fold in the first repeat. None if there was no cross-validation.
         factor: What calibration multiplied the weights by.
     """
 
@@ -35,7 +35,7 @@ class Validated:
     weights: Weights
     rows: Rows
     outputs: Matrix
-    folds: int
+    folds: Labels | None = None
     factor: float = 1.0
 
     @classmethod
@@ -51,7 +51,7 @@ class Validated:
         final = learner.fit(everything)["regression"]
         weights = learner.fit(kept)["regression"] if len(held) else final
         outputs = target.activate(logits_of(weights, learner.features[held]))
-        return cls("regression", final, held, outputs, 0)
+        return cls("regression", final, held, outputs)
 
     @classmethod
     def _across_folds(cls, learner: Learner, has_test_set: bool) -> Self:
@@ -62,7 +62,7 @@ class Validated:
         count = min(count, len(np.unique(learner.groups)))
         # With one group to a class, every fold would lack the class that it is asked for.
         if count < 3 or not len(hold_out(strata, HELD_OUT_SHARE, 0, learner.groups)[1]):
-            return cls(method, fitted[method], everything[:0], np.empty((0, len(target.names))), 0)
+            return cls(method, fitted[method], everything[:0], np.empty((0, len(target.names))))
 
         seeds = range(learner.seed, learner.seed + repeats)
         with threadpool_limits(1):  # On problems this small, threads only wait for each other.
@@ -78,21 +78,23 @@ class Validated:
                 completes = np.stack([split.completes() for split in splits])[..., None]
                 found = np.where(completes, outputs["completion"], outputs["regression"])
         factor = factors[method]
-        return cls(method, factor * fitted[method], everything, found.mean(0), count, factor)
+        return cls(
+            method, factor * fitted[method], everything, found.mean(0), splits[0].folds, factor
+        )
 
 
 class _Folds:
     """One division of the labels, with each method's out-of-fold logits."""
 
     def __init__(self, learner: Learner, folds: Labels) -> None:
-        self._learner, self._folds, self._count = learner, folds, folds.max() + 1
+        self._learner, self.folds, self._count = learner, folds, folds.max() + 1
         self.logits: dict[Method, Floats] = {}
         for fold in range(self._count):
             self._predict(self.logits, folds == fold, learner.fit(np.flatnonzero(folds != fold)))
 
     def completes(self) -> np.ndarray:
         """For each row, whether cross-validation within the other folds chooses completion."""
-        folds = self._folds
+        folds = self.folds
         inner: list[dict[Method, Floats]] = [{} for _ in range(self._count)]
         # A fit without two folds is an inner fold for each of them.
         for first, second in combinations(range(self._count), 2):

@@ -30,35 +30,50 @@ class Command(NamedTuple):
         json: None if it has no --json. Otherwise, the defaults that --json changes.
         required: Parameters that are optional only in Python.
         has_budget: Its --minutes count from the start of the command.
+        result: The attribute of its function's result that is printed, if it is not all of it.
     """
 
     printer: str | None = None
     json: Mapping[str, Any] | None = None
     required: tuple[str, ...] = ()
     has_budget: bool = False
+    result: str | None = None
 
 
-COMMANDS = {
-    "demo": Command("display.scores:print_demo"),
-    "inspect": Command("display.summary:print_summary", json={"draw": False}),
-    "adapt": Command(),
-    "train": Command(required=("out",), has_budget=True),
-    "embed": Command(),
-    "suggest": Command(),
-    "label": Command(),
-    "audit": Command("display.audit:print_audit", json={}),
-    "search": Command("display.audit:print_matches", json={}),
-    "rank": Command("display.results:print_ranking", json={}),
-    "probe": Command("display.scores:print_scores", json={}),
-    "predict": Command(required=("out",)),
-    "export": Command(),
-    "report": Command("display.results:print_verdicts", json={}),
-    "diagnose": Command("display.results:print_diagnoses", json={}),
-    "plan": Command("paper.plan:print_plan", json={}),
-    "eigenmap": Command(required=("out",)),
-    "complete": Command("display.results:print_completion", json={}, required=("out",)),
-    "reproduce": Command("paper.figures:print_result", json={}),
+_OUT = ("out",)
+TASKS = {
+    "From images to a classifier": {
+        "demo": Command("display.scores:print_demo"),
+        "label": Command(),
+        "suggest": Command(required=_OUT),
+        "fit": Command("display.scores:print_evaluation", {}, _OUT, result="evaluation_"),
+        "predict": Command(required=_OUT),
+        "export": Command(),
+    },
+    "Looking at your images": {
+        "inspect": Command("display.summary:print_summary", json={"draw": False}),
+        "audit": Command("display.audit:print_audit", json={}, required=_OUT),
+        "search": Command("display.audit:print_matches", json={}),
+        "embed": Command(required=_OUT),
+    },
+    "Making and judging an encoder": {
+        "adapt": Command(required=_OUT),
+        "train": Command(required=_OUT, has_budget=True),
+        "probe": Command("display.scores:print_scores", json={}),
+        "rank": Command("display.results:print_ranking", json={}),
+        "report": Command("display.results:print_verdicts", json={}),
+    },
+    "For any table of numbers": {
+        "diagnose": Command("display.results:print_diagnoses", json={}),
+        "eigenmap": Command(required=_OUT),
+        "complete": Command("display.results:print_completion", json={}, required=_OUT),
+    },
+    "The paper": {
+        "plan": Command("paper.plan:print_plan", json={}),
+        "reproduce": Command("paper.figures:print_result", json={}),
+    },
 }
+COMMANDS = {name: command for task in TASKS.values() for name, command in task.items()}
 
 
 def program() -> int:
@@ -92,13 +107,15 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def overview() -> str:
-    commands = "".join(f"  {name:11}{read_signature(name).summary}\n" for name in COMMANDS)
-    return (
-        "usage: harmonics COMMAND [options]\n\n"
-        "Self-supervised image encoders, by Laplacian spectral embedding.\n\n"
-        f"commands:\n{commands}\n"
+    sections = [
+        "\n".join([f"{task}:", *(f"  {name:11}{read_signature(name).summary}" for name in names)])
+        for task, names in TASKS.items()
+    ]
+    first = "Image classifiers from a few labels, and encoders from none."
+    last = (
         "`harmonics COMMAND --help` lists its options, and `harmonics --version` names the release."
     )
+    return "\n\n".join(["usage: harmonics COMMAND [options]", first, *sections, last])
 
 
 def parser_for(name: str) -> Any:
@@ -133,6 +150,8 @@ def _run(name: str, arguments: Sequence[str]) -> None:
         except (HarmonicsError, OSError):
             logger.debug("The error below was raised here.", exc_info=True)
             raise
+    if command.result:
+        result = getattr(result, command.result).to_json()
     if as_json:
         print(json.dumps(result, indent=2))
     elif command.printer:

@@ -18,7 +18,8 @@ _LISTS, _REPEATED = {"encoders", "files", "runs"}, ("exclude", "labels")
 _METAVARS = {
     "Data": "DATA",
     "PathLike": "PATH",
-    "Tables": "PATH",
+    "Labels": "TABLE",
+    "EncoderLike": "ENCODER",
     "int": "N",
     "float": "X",
     "bool": "BOOL",

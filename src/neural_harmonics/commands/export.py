@@ -3,16 +3,17 @@
 from pathlib import Path
 from typing import Literal
 
-from neural_harmonics.classify.head import Classifier
 from neural_harmonics.data.resizing import Fit
 from neural_harmonics.errors import require
 from neural_harmonics.exporting.to_onnx import export_onnx
 from neural_harmonics.exporting.to_timm import export_timm
 from neural_harmonics.files import PathLike, require_not_replaced
 from neural_harmonics.logs import logger
-from neural_harmonics.models.opening import EncoderLike, as_encoder
-from neural_harmonics.models.storage import EncoderState, run_of, weights_digest
+from neural_harmonics.models.opening import EncoderLike, EncoderOptions
+from neural_harmonics.models.storage import EncoderState
 from neural_harmonics.options import validate_arguments
+from neural_harmonics.pipeline.classifier import Classifier
+from neural_harmonics.pipeline.opening import open_encoder
 
 
 @validate_arguments
@@ -33,10 +34,10 @@ def export(
 
     Args:
         run: A run's folder, or a published model: a timm name, a Hugging Face repository or a
-            folder laid out like one. From Python, also an encoder that is already open.
+            folder laid out like one. From Python, also an `Encoder`.
         out: A folder for timm, or a .onnx file.
         format: timm, for a backbone that is a timm model, or onnx, which suits any backbone.
-        classifier: With onnx, add the classifier that probe saved, to give `probabilities`.
+        classifier: With onnx, add the run's classifier, to give `probabilities`.
         overwrite: Replace an export that `out` already holds.
         image_size: For a published model, the side of the images that it sees. By default, its own.
         fit: For a published model, how images become square in place of its makers' way: stretch,
@@ -46,19 +47,17 @@ def export(
         The path of the export.
     """
     require(format == "onnx" or not classifier, "format", format, "onnx to hold a classifier")
-    encoder = as_encoder(run, "cpu", image_size, fit)
-    head = Classifier.load(run_of(encoder), weights_digest(encoder)) if classifier else None
-    if encoder is run:  # Exporting changes its device and memory layout.
-        encoder = EncoderState.of(encoder).build_like(encoder)
-    path = Path(out).expanduser()
-    require_not_replaced(path, [encoder.run or encoder.name])
-    if format == "onnx":
-        usage = export_onnx(encoder, path, overwrite, head)
+    encoder = open_encoder(run, EncoderOptions(device="cpu", image_size=image_size, fit=fit))
+    require_not_replaced(path := Path(out).expanduser(), [encoder.run or encoder.name])
+    if classifier:
+        Classifier.load(encoder).export(path, overwrite=overwrite)
     else:
-        usage = export_timm(encoder, path, overwrite)
-    logger.info(f"Wrote {path}. {usage}")
+        if encoder is run:  # Exporting changes its device and memory layout.
+            encoder = EncoderState.of(encoder).build_like(encoder)
+        write = export_onnx if format == "onnx" else export_timm
+        logger.info(f"Wrote {path}. {write(encoder, path, overwrite)}")
     if encoder.preprocessing.transform:
         logger.info(
-            "Resize and crop images as its makers do. The manual's page on exporting shows how."
+            "Resize and crop images as its makers do. The manual's page on deploying shows how."
         )
     return path

@@ -18,19 +18,17 @@ from threadpoolctl import threadpool_limits
 from waitress.server import create_server
 
 from neural_harmonics.commands.predict import predict
-from neural_harmonics.commands.probe import probe
-from neural_harmonics.data.formats.common import StackAs
+from neural_harmonics.data.dataset import Data, Dataset
+from neural_harmonics.data.formats.common import ReadOptions
 from neural_harmonics.data.labels.editing import LabelFile
-from neural_harmonics.data.opening import Data, open_contents
-from neural_harmonics.data.options import COLUMN_OPTIONS, DataOptions
-from neural_harmonics.data.resizing import Fit
-from neural_harmonics.display.classifier import sentences
+from neural_harmonics.data.options import DataOptions
 from neural_harmonics.errors import HarmonicsError, counted, require
-from neural_harmonics.features.precision import Precision
-from neural_harmonics.files import PathLike, cache_root, fingerprint
+from neural_harmonics.files import PathLike, cache_root, digest_of
 from neural_harmonics.logs import logger
-from neural_harmonics.models.opening import EncoderLike, as_encoder
+from neural_harmonics.models.opening import EncoderLike, EncoderOptions
 from neural_harmonics.options import convert, validate_arguments
+from neural_harmonics.pipeline.classifier import Classifier
+from neural_harmonics.pipeline.opening import divide_options, open_encoder
 from neural_harmonics.runs.files import REPLACED_FOLDER
 from neural_harmonics.web.images import Images
 from neural_harmonics.web.server import HOST, create_app
@@ -49,13 +47,7 @@ def label(
     browser: bool = True,
     max_images: int = 5000,
     seed: int = 0,
-    device: str = "auto",
-    stack: StackAs | None = None,
-    max_megapixels: float | None = None,
-    image_size: int | None = None,
-    fit: Fit | None = None,
-    precision: Precision | None = None,
-    **options: Annotated[Any, DataOptions],
+    **options: Annotated[Any, EncoderOptions, DataOptions, ReadOptions],
 ) -> None:
     """Label a few images in the browser, and watch the rest fill in.
 
@@ -64,22 +56,14 @@ def label(
 
     Args:
         run: A run's folder, or a published model: a timm name, a Hugging Face repository or a
-            folder laid out like one. From Python, also an encoder that is already open.
-        data: Images in any form that train takes. None is offered from a test split.
+            folder laid out like one. From Python, also an `Encoder`.
+        data: Images in any form that fit takes. None is offered from a test split.
         labels: A .csv or .tsv file for the labels. If it exists, its rows and columns are kept.
         port: The port to listen on. 0 means any that is free.
         browser: Whether to open the page: true or false.
         max_images: Offer images from a random sample of this many, and complete labels over it.
         seed: Fixes that sample.
-        device: auto, cpu, cuda or cuda:N.
-        stack: What a file's pages or frames are: bands or images. By default, as in training.
-        max_megapixels: The largest image to read. By default, as in training.
-        image_size: For a published model, the side of the images that it sees. By default, its own.
-        fit: For a published model, how images become square in place of its makers' way: stretch,
-            crop or pad.
-        precision: float32, or bfloat16 where the hardware has it and the features agree. By default
-            a trained run has float32, and a published or adapted model bfloat16.
-        **options: `tile`, `exclude`, `label_column` and the other options that describe `data`.
+        **options: Those of the encoder, such as `image_size`, and those of `Dataset`.
     """
     require(isinstance(labels, str | os.PathLike), "labels", labels, "one table")
     require(0 <= port < 2**16, "port", port, "from 0 to 65,535")
@@ -87,27 +71,24 @@ def label(
     require(seed >= 0, "seed", seed, "0 or more")
     table, opens_page = Path(labels).expanduser(), convert("browser", browser, bool)
     with _alone_with(table), _listening(port) as listener:
-        encoder = as_encoder(run, device, image_size, fit)
-        reading: dict[str, Any] = {"stack": stack, "max_megapixels": max_megapixels}
-        stated, how = encoder.options_for(options, **reading)
+        labelled, of_encoder = divide_options(data, table, options)
+        encoder = open_encoder(run, of_encoder)
+        stated = labelled.stated(encoder.reading)
         require(not stated.label_pattern, "label_pattern", stated.label_pattern, "left out")
-        dataset = open_contents(data, stated.without_columns(), how)
-        file = LabelFile(table, dataset, stated)
+        # The page reads the table itself, so the images are listed without it or its patterns.
+        encoder, opened = encoder.open(labelled.without_tables(), is_quiet=True)
+        file = LabelFile(table, dataset := opened.contents, stated)
         logger.info(f"{dataset.describe()[0]} {table} has {counted(len(file.labels), 'label')}.")
         if 0 < (grouped := len(file.values["group"])) < len(dataset.whole().ids):
             logger.warning(f"Only the {counted(grouped, 'image')} with a group can be labelled.")
-        encoder = encoder.for_images(dataset.whole(), **reading)
-        is_named = isinstance(run, str | os.PathLike)
-        images = Images(dataset, encoder, precision, reading, uses_cache=is_named)
+        encoder = encoder.settled_on(dataset.whole())
 
-        shared = {"device": device, **reading, **options}
-        own = {"image_size": image_size, "fit": fit, "precision": precision}
-        own |= {"max_images": max_images, "seed": seed}
-        save = _saver(run, encoder.run, data, table, shared, own)
-        session, token = (
-            Session(images, file, save, max_images, seed, stated.group_pattern),
-            secrets.token_urlsafe(16),
+        classifier = Classifier(encoder, target="classes", max_images=max_images, seed=seed)
+        save = _saver(classifier, encoder.run, labelled)
+        session = Session(
+            Images(dataset, encoder), file, save, max_images, seed, stated.group_pattern
         )
+        token = secrets.token_urlsafe(16)
         app = create_app(session, token, {"data": dataset.name, "table": str(table)})
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # A page of images is a queue.
         server = create_server(app, sockets=[listener], threads=_REQUEST_THREADS)
@@ -123,7 +104,7 @@ def label(
 def _alone_with(table: Path) -> Iterator[None]:
     (folder := cache_root() / "locks").mkdir(parents=True, exist_ok=True)
     try:
-        held = FileLock(folder / fingerprint([str(table.resolve())])).acquire(timeout=0)
+        held = FileLock(folder / digest_of([str(table.resolve())])).acquire(timeout=0)
     except Timeout:
         raise HarmonicsError(
             f"Another harmonics label is using {table}. Open its page, or stop it."
@@ -153,15 +134,9 @@ def _announce(port: int, token: str, opens_page: bool) -> None:
         threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
 
 
-def _saver(
-    run: EncoderLike,
-    home: Path | None,
-    data: Data,
-    table: Path,
-    shared: dict[str, Any],
-    own: dict[str, Any],
-) -> Callable[[], list[str]]:
-    """The page's button: `probe` with `own` options, and then `predict`."""
+def _saver(classifier: Classifier, home: Path | None, labelled: Dataset) -> Callable[[], list[str]]:
+    """The page's button, which does what `fit` and `predict` do."""
+    (table,) = labelled.tables
 
     @cache
     def unused(ending: str, suffix: str) -> Path:
@@ -171,13 +146,11 @@ def _saver(
 
     def save() -> list[str]:
         folder, out = home or unused("run", ""), unused("predictions", ".csv")
-        new_run: dict[str, Any] = {} if home else {"out": folder, "overwrite": True}
-        scores = probe(run, data, labels=table, target="classes", **new_run, **shared, **own)
-        of_data = {name: value for name, value in shared.items() if name not in COLUMN_OPTIONS}
-        predict(run if home else folder, data, out, overwrite=True, **of_data)
+        classifier.fit(Dataset(labelled)).save(folder, overwrite=True)  # It reads the table anew.
+        predict(classifier, labelled.without_tables(), out, overwrite=True)
         places = f"The classifier is in {folder}, and its predictions are in {out}."
         if (folder / REPLACED_FOLDER).exists():
             places += f" Earlier classifiers are kept in {folder / REPLACED_FOLDER}."
-        return [sentences(scores["classifier"])[0], places]
+        return [str(classifier.evaluation_).splitlines()[0], places]
 
     return save

@@ -1,88 +1,84 @@
 """`harmonics predict`."""
 
 import logging
-from typing import Annotated, Any
+from typing import Annotated, Any, TypedDict
 
 import numpy as np
 
-from neural_harmonics.array_types import Matrix
-from neural_harmonics.classify.head import Classifier
+from neural_harmonics.array_types import Floats, Matrix
 from neural_harmonics.classify.novelty import UNUSUAL
-from neural_harmonics.data.formats.common import StackAs
-from neural_harmonics.data.opening import Data, open_contents
+from neural_harmonics.data.dataset import Data, Dataset
+from neural_harmonics.data.formats.common import ReadOptions
 from neural_harmonics.data.options import DataOptions
 from neural_harmonics.display.mapping import MapWriter
 from neural_harmonics.display.predictions import write_predictions
-from neural_harmonics.features.cache import cache_for
-from neural_harmonics.features.extraction import FeatureExtractor
 from neural_harmonics.features.writing import PREDICTION_SUFFIXES
 from neural_harmonics.files import PathLike
 from neural_harmonics.logs import logger
 from neural_harmonics.models.encoder import Encoder
-from neural_harmonics.models.opening import as_encoder
-from neural_harmonics.models.storage import run_of, weights_digest
-from neural_harmonics.options import validate_arguments
+from neural_harmonics.pipeline.classifier import Classifier
 from neural_harmonics.tables.writing import output_path
 
 
-@validate_arguments
+class Predictions(TypedDict, total=False):
+    ids: list[str]
+    labels: list[str]
+    confidences: Floats
+    classes: list[str]
+    probabilities: Floats
+    values: Matrix
+    novelty: Matrix
+
+
 def predict(
-    run: PathLike | Encoder,
+    run: PathLike | Encoder | Classifier,
     data: Data,
     out: PathLike | None = None,
     *,
     map: PathLike | None = None,
     device: str = "auto",
     overwrite: bool = False,
-    stack: StackAs | None = None,
-    max_megapixels: float | None = None,
-    **options: Annotated[Any, DataOptions],
-) -> dict[str, Any]:
-    """Classify images with the classifier that probe saved.
+    **options: Annotated[Any, DataOptions, ReadOptions],
+) -> Predictions:
+    """Classify images with a run's classifier.
 
     Args:
-        run: A folder that train or probe wrote. From Python, also an encoder that is already open.
-        data: A folder of images, a table of paths, a zip, tar, .npy, .npz, HDF5 or Parquet file,
-            or cifar10, cifar100 or fashion-mnist. Every split is classified.
+        run: A folder that holds a classifier, from fit or probe. From Python, also a `Classifier`,
+            or an `Encoder` that was loaded from such a folder.
+        data: Images in any form that fit takes. Every split is classified.
         out: A .csv or .parquet file: id, label, confidence, a probability for each class, and
             novelty. For a number, it has id, value and novelty.
         map: With tiles, a .png file for a picture of the classes over the scene. Or a .tif file,
             for the classes in the scene's coordinates, with that picture beside it.
         device: auto, cpu, cuda or cuda:N.
         overwrite: Replace `out` and the map if they exist.
-        stack: What a file's pages or frames are: bands or images. By default, as in training.
-        max_megapixels: The largest image to read. By default, as in training.
-        **options: `tile`, `exclude`, `label_column` and the other options that describe `data`.
+        **options: Those of `Dataset`. By default, images are read as they were for fitting.
 
     Returns:
         `ids`, `labels`, `confidences` and `novelty`, with one entry an image, and `probabilities`,
             an array with a column for each of `classes`. For a number, `ids`, `values` and
             `novelty`.
     """
-    path = None if out is None else output_path(out, PREDICTION_SUFFIXES, overwrite, inputs=[data])
-    encoder = as_encoder(run, device)
-    classifier = Classifier.load(run_of(encoder), weights_digest(encoder))
-    reading: dict[str, Any] = {"stack": stack, "max_megapixels": max_megapixels}
-    stated = DataOptions.of(options, {**encoder.remembered, **classifier.remembered})
-    how = encoder.preprocessing.decode_spec(**reading).reading
-    dataset = open_contents(data, stated, how).announced()
-    dataset.require_apart(path)
-    with cache_for(run) as cache:
-        extractor = FeatureExtractor(encoder, cache=cache, **reading)
-        maps = None if map is None else MapWriter.plan(map, dataset, extractor, overwrite)
-        found = extractor.extract(dataset.whole(), {"thumbnails": maps.thumbnails} if maps else {})
+    dataset, path = Dataset.of(data, **options), None
+    if out is not None:
+        path = output_path(out, PREDICTION_SUFFIXES, overwrite, inputs=dataset.inputs)
+    classifier = run if isinstance(run, Classifier) else Classifier.load(run, device=device)
+    encoder, opened = classifier.encoder_for_use().open(dataset)
+    opened.contents.require_apart(path)
+    extractor, head = encoder.extractor(), classifier.head
+    maps = None if map is None else MapWriter.plan(map, opened.contents, extractor, overwrite)
+    found = extractor.extract(opened.contents.whole(), thumbnails=maps.thumbnails if maps else None)
 
-    ids, target = list(found.ids), classifier.target
-    outputs, novelty = classifier.outputs(found.features), classifier.novelties(found.plain)
+    target, outputs, novelty = head.target, head.outputs(found.values), head.novelties(found.plain)
     if path:
-        write_predictions(path, target, {"id": ids}, outputs, novelty=novelty)
+        write_predictions(path, target, {"id": found.ids}, outputs, novelty=novelty)
     if maps:
         maps.write(found, target, outputs)
     _log_novelty(novelty)
     if target.kind == "number":
-        return {"ids": ids, "values": target.decide(outputs), "novelty": novelty}
+        return {"ids": found.ids, "values": target.decide(outputs), "novelty": novelty}
     return {
-        "ids": ids,
+        "ids": found.ids,
         "labels": target.spell(target.decide(outputs)),
         "confidences": target.confidences(outputs).astype(np.float32),
         "classes": target.names,
@@ -93,7 +89,7 @@ def predict(
 
 def _log_novelty(novelty: Matrix) -> None:
     if np.isnan(novelty).any():
-        logger.info("This classifier is too old to tell novel images. Run probe again for that.")
+        logger.info("This classifier is too old to tell novel images. Fit it again for that.")
         return
     unusual, expected = int((novelty > UNUSUAL).sum()), (1 - UNUSUAL) * len(novelty)
     logger.log(

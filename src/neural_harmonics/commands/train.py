@@ -10,7 +10,7 @@ from torch import nn
 
 from neural_harmonics.augment.views import Transform
 from neural_harmonics.clock import start_time
-from neural_harmonics.data.opening import Data
+from neural_harmonics.data.dataset import Data, Dataset
 from neural_harmonics.distributed import process_group
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.files import PathLike
@@ -51,8 +51,8 @@ def train(
 
     Args:
         data: A folder of images, a table of paths, a zip, tar, .npy, .npz, HDF5 or Parquet file,
-            or cifar10, cifar100 or fashion-mnist. From Python, also a list of files, an array
-            (N, H, W[, C]), or a torch or Hugging Face Dataset.
+            or cifar10, cifar100 or fashion-mnist. From Python, also a `Dataset`, or anything that
+            one takes.
         out: The run's folder, for the encoder and its report. From Python it may be left out, and
             no run is then stored.
         method: A method's name, a subclass of `Method`, or a function from views (a, B, d) to a
@@ -89,7 +89,9 @@ def train(
         "init": _as_name("init", init),
         "teacher": _as_name("teacher", teacher),
     }
-    asked = gather_options(config, options | named)
+    # The run's config records how its images were read, wherever that was said.
+    of_data = data.without_tables().options if isinstance(data, Dataset) else {}
+    asked = gather_options(config, of_data | options | named)
     if run is None and (resume or asked.get("tensorboard")):
         raise HarmonicsError("resume and tensorboard need a run's folder. Give one as out.")
 

@@ -6,7 +6,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -15,8 +15,10 @@ from typing import Any, BinaryIO
 import numpy as np
 from filelock import FileLock, Timeout
 from rich.filesize import decimal
+from xxhash import xxh3_64
 
 from neural_harmonics.data.decoding import DecodeSpec, are_compatible, decode, read_headers
+from neural_harmonics.data.fingerprint import Fingerprint
 from neural_harmonics.data.formats.common import EIGHT_BIT, Header, Pixels, ReadOptions
 from neural_harmonics.data.index import ImageIndex
 from neural_harmonics.data.scan import HeaderStats, scan_headers, scan_pixels, still_fail
@@ -27,15 +29,17 @@ from neural_harmonics.files import (
     LOCK_FILE,
     atomic_write,
     cache_root,
-    fingerprint,
+    digest_of,
     remove_partial_writes,
     require_writable,
 )
 from neural_harmonics.logs import logger
 
 # Raise this whenever decoding changes: entries of other versions are dropped and rebuilt.
-_VERSION = 5
+_VERSION = 6
 _SECONDS_BEFORE_NOTICE = 5
+# Reading all of a larger entry would cost a short run much of its budget.
+_MOST_BYTES_CHECKED = 2**31
 
 
 @dataclass(frozen=True)
@@ -62,11 +66,9 @@ class ImageCache:
         self.source, self._is_streaming = source, is_streaming
         self._folder: Path | None = None
         self._headers: dict[ReadOptions, HeaderStats] = {}
-        if source.files:
-            self._folder = (
-                cache_root() / "images" / fingerprint([str(Path(source.name).absolute())])
-            )
-            self._state = fingerprint(chain([_VERSION], source.ids, map(_stamp, source.files)))
+        if source.files and source.reading:
+            self._folder = cache_root() / "images" / digest_of([str(Path(source.name).absolute())])
+            self._state = digest_of(chain([_VERSION], source.ids, map(_stamp, source.files)))
             require_writable(self._folder, "Set HARMONICS_CACHE to a folder for decoded images.")
             self._folder.mkdir(parents=True, exist_ok=True)
             with self._locked():
@@ -119,8 +121,9 @@ class ImageCache:
             yield
 
     def _entry(self, settings: ReadOptions | DecodeSpec, suffix: str) -> Path | None:
-        name = f"{fingerprint([asdict(settings)])}{suffix}"
-        return self._folder and self._folder / f"{self._state}-{name}"
+        if not (self._folder and (reading := self.source.reading)):
+            return None
+        return self._folder / f"{self._state}-{Fingerprint(reading, settings).digest}{suffix}"
 
     def _scan_headers(self, reading: ReadOptions) -> HeaderStats:
         path = self._entry(reading, ".json")
@@ -150,7 +153,7 @@ class ImageCache:
                 fresh = self._decode_into(file, spec, dtype)
                 return _mapped(file, len(fresh.rows), spec, dtype), fresh
         index, each = self._read_index(spec), spec.size**2 * spec.channels * dtype.itemsize
-        if index is None or not path.exists() or path.stat().st_size != len(index.rows) * each:
+        if index is None or not _is_whole(path, len(index.rows) * each, index.checksum):
             logger.debug(f"Decoding {self.source.name} into {path}.")
             self._require_room(path.parent, "HARMONICS_CACHE", spec, dtype)
             with atomic_write(path) as scratch, scratch.open("wb") as file:
@@ -182,14 +185,24 @@ class ImageCache:
 
     def _decode_into(self, file: BinaryIO, spec: DecodeSpec, dtype: np.dtype[Any]) -> ImageIndex:
         # Plain writes turn a full disk into an error, where writes through a map would crash.
-        index = ImageIndex()
+        index, checksum = ImageIndex(), xxh3_64()
         for pixels in scan_pixels(self.source, spec, index, "Decoding"):
-            file.write(pixels.astype(dtype, copy=False).tobytes())
+            file.write(content := pixels.astype(dtype, copy=False).tobytes())
+            checksum.update(content)
         file.flush()
+        index.checksum = checksum.hexdigest()
         if path := self._entry(spec, ".index"):
             with atomic_write(path) as scratch, scratch.open("wb") as index_file:
                 index.write(index_file)
         return index
+
+
+def _is_whole(path: Path, size: int, checksum: str) -> bool:
+    if not path.exists() or path.stat().st_size != size:
+        return False
+    if not 0 < size <= _MOST_BYTES_CHECKED:
+        return True
+    return xxh3_64(np.memmap(path, mode="r").data).hexdigest() == checksum
 
 
 def _mapped(file: Path | BinaryIO, count: int, spec: DecodeSpec, dtype: np.dtype[Any]) -> Pixels:

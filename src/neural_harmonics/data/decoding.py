@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from neural_harmonics.data.formats.common import (
+    EIGHT_BIT,
     Header,
     Pixels,
     ReadOptions,
@@ -41,6 +42,7 @@ class DecodeSpec:
 
     Attributes:
         ranges: Only for a set that mixes depths: the values of each that become 0 and 1.
+        scales_each: Bring each image that is not of 8 bits from its own range to that of 8 bits.
     """
 
     size: int
@@ -49,6 +51,7 @@ class DecodeSpec:
     reading: ReadOptions = field(default_factory=ReadOptions)
     ranges: Ranges = field(default_factory=dict)
     transform: EvalTransform | None = None
+    scales_each: bool = False
 
 
 class DecodedImage(NamedTuple):
@@ -111,6 +114,13 @@ def _require_fit(header: Header, spec: DecodeSpec) -> None:
         raise MisfitError(f"it is {header.depth}, and the training images are {known}")
 
 
+def _stretched(pixels: Pixels) -> Pixels:
+    """Red, green and blue share a scale, or colours would shift. Other bands need not."""
+    axes = None if pixels.shape[2] == 3 else (0, 1)
+    low, high = np.fmin.reduce(pixels, axes), np.fmax.reduce(pixels, axes)
+    return (pixels - low) * (255 / np.where(high > low, high - low, 1))
+
+
 def _prepare(pixels: Pixels, header: Header, spec: DecodeSpec) -> DecodedImage:
     missing, depth = 0, header.depth
     if pixels.dtype != np.uint8 or spec.reading.no_data is not None or spec.ranges:
@@ -125,6 +135,8 @@ def _prepare(pixels: Pixels, header: Header, spec: DecodeSpec) -> DecodedImage:
     digest.update(pixels.data)
     extremes = float(np.fmin.reduce(pixels, None)), float(np.fmax.reduce(pixels, None))
 
+    if spec.scales_each and depth != EIGHT_BIT:
+        pixels = _stretched(pixels)
     pixels = make_square(pixels, spec.size, spec.fit, spec.transform)
     if spec.ranges:
         low, high = spec.ranges[depth]

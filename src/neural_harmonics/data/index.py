@@ -29,6 +29,7 @@ class ImageIndex:
         peaks: The largest magnitude in an image beyond 8 bits, and otherwise 0.
         passed_over: How many rows of each kind rightly hold no image, such as empty tiles.
         notices: How many images each notice is about.
+        checksum: That of the decoded pixels, if the image cache has them.
     """
 
     rows: "array[int]" = field(default_factory=partial(array, "q"))
@@ -43,6 +44,7 @@ class ImageIndex:
     misfits: list[tuple[int, str]] = field(default_factory=list)
     passed_over: dict[str, int] = field(default_factory=dict)
     notices: dict[str, int] = field(default_factory=dict)
+    checksum: str = ""
 
     @property
     def skipped(self) -> list[tuple[int, str]]:

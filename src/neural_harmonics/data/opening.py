@@ -6,7 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
 
+import numpy as np
 from numpy.typing import NDArray
+from PIL.Image import Image
 
 from neural_harmonics.data.formats.common import ReadOptions
 from neural_harmonics.data.labels.records import JSON_SUFFIXES
@@ -48,7 +50,7 @@ class Indexed(Protocol):
     def __getitem__(self, row: int, /) -> Any: ...
 
 
-Data = PathLike | Sequence[PathLike] | NDArray[Any] | Mapping[str, Any] | Indexed
+Images = PathLike | Sequence[PathLike] | NDArray[Any] | Mapping[str, Any] | Indexed
 
 _KINDS = (
     "a folder of images, a table of paths, a .zip, .tar, .npy, .npz, .h5 or .parquet file, "
@@ -60,19 +62,28 @@ _MOST_STRAY_PICTURES = 5
 
 
 def open_contents(
-    data: Data, options: DataOptions = NO_OPTIONS, reading: ReadOptions = _USUAL_READING
+    data: Images, options: DataOptions = NO_OPTIONS, reading: ReadOptions = _USUAL_READING
 ) -> Contents:
-    dataset = _open(data, options)
-    if not any(source.ids for source in dataset.splits.values()):
-        raise HarmonicsError(f"No images in {dataset.name}. Give {_KINDS}.")
-    if options.exclude and EXCLUDED not in dataset.left_out:
-        raise HarmonicsError(f"--exclude is for files, and {dataset.name} holds arrays.")
-    if not options.tile:
-        return dataset
-    tiled = {split: TileSource.of(s, options.tile, reading) for split, s in dataset.splits.items()}
-    if not any(any(source.grids) for source in tiled.values()):
-        return dataset
-    return replace(dataset, splits=tiled, tile=options.tile)
+    contents = _open(data, options)
+    if not any(source.ids for source in contents.splits.values()):
+        raise HarmonicsError(f"No images in {contents.name}. Give {_KINDS}.")
+    if options.exclude and EXCLUDED not in contents.left_out:
+        raise HarmonicsError(f"--exclude is for files, and {contents.name} holds arrays.")
+    if tile := options.tile:
+        tiled = {split: TileSource.of(s, tile, reading) for split, s in contents.splits.items()}
+        if any(any(source.grids) for source in tiled.values()):
+            contents = replace(contents, splits=tiled, tile=tile)
+    for_pixels = replace(options.for_pixels(), bands=",".join(contents.bands) or None)
+    for source in contents.splits.values():
+        source.reading = for_pixels
+    return replace(contents, reading=for_pixels)
+
+
+def require_found(data: object) -> None:
+    if not isinstance(data, str | os.PathLike) or (text := os.fspath(data)) in NAMED:
+        return
+    if not text or not Path(text).expanduser().exists():
+        raise HarmonicsError(f"No such file or folder: {text}. Give {_KINDS}.")
 
 
 def _open(data: Any, options: DataOptions) -> Contents:
@@ -89,6 +100,8 @@ def _open(data: Any, options: DataOptions) -> Contents:
     if is_dataset_object(data):
         source = open_object(data, UNSPLIT, options)
         return Contents(source.name, {UNSPLIT: source}, "Any labels are its own.")
+    if isinstance(data, np.ndarray) and data.ndim == 1 and data.dtype.kind in "OU":
+        data = data.tolist()  # scikit-learn's splitters give a list of paths back as an array.
     if isinstance(data, Sequence) and all(isinstance(item, str | os.PathLike) for item in data):
         name, ids = "the list of files", [escaped_name(Path(item).as_posix()) for item in data]
         paths, dropped = (
@@ -97,15 +110,23 @@ def _open(data: Any, options: DataOptions) -> Contents:
         )
         files = FileSource.of_paths(name, [i for i in ids if i not in dropped], paths.__getitem__)
         return Contents(name, {UNSPLIT: files}, left_out={EXCLUDED: sorted(dropped)})
+    if isinstance(data, Sequence) and _are_pictures(data):
+        return Contents("the list", {UNSPLIT: open_object(data, UNSPLIT, options)})
     return Contents("the array", {UNSPLIT: open_array(data, "the array")})
+
+
+def _are_pictures(items: Sequence[object]) -> bool:
+    """Whether these are images that would not stack into one array."""
+    if any(isinstance(item, Image | bytes) for item in items):
+        return True
+    return len({getattr(item, "shape", None) for item in items}) > 1
 
 
 def _open_path(text: str, options: DataOptions) -> Contents:
     path = Path(text).expanduser()
     if text in NAMED and not path.exists():
         return Contents(text, open_named(text), "The classes are its own.")
-    if not text or not path.exists():
-        raise HarmonicsError(f"No such file or folder: {text}. Give {_KINDS}.")
+    require_found(text)
     if path.is_dir():
         return _open_listing(list_files(path), options)
     suffix = suffix_of(path.name)

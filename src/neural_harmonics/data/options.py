@@ -1,21 +1,26 @@
 """The options that say which images DATA holds, and which columns of a table describe them."""
 
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Annotated, Any, Self
 
 from neural_harmonics.errors import HarmonicsError, require
-from neural_harmonics.options import Range, require_ranges, validate
+from neural_harmonics.options import Range, require_ranges
 
 COLUMN_OPTIONS = ("path_column", "label_column", "group_column", "sheet")
 
+# These choose or describe images. Any other option, and so any new one, joins the fingerprint.
+_CHANGE_NO_PIXEL = {
+    *("exclude", "keep_masks", "splits", "class_depth", "sheet"),
+    *("label_column", "label_pattern", "no_label", "group_column", "group_pattern"),
+}
 _SMALLEST_TILE, _LARGEST_TILE = 8, 8192
 
 
 @dataclass(frozen=True, kw_only=True)
 class DataOptions:
-    """Each states a fact that would otherwise be worked out from the names of files and columns.
+    """Options that state what would otherwise be worked out from the names of files and columns.
 
     Args:
         tile: Cut each larger image into square tiles of this side. By default as the run was
@@ -30,6 +35,7 @@ class DataOptions:
         path_column: The column that names the images or holds them, by name or position.
         label_column: The column of labels, by name or position.
         label_pattern: A regular expression for the label in an image's path, such as "cat|dog".
+        no_label: What marks an image with no label, in an array of labels. By default −1.
         group_column: The column of patients, slides or the like, by name or position.
         group_pattern: A regular expression for the group in an image's path, such as "P[0-9]+".
         sheet: The sheet to read, in a workbook that has several.
@@ -45,6 +51,7 @@ class DataOptions:
     path_column: str | None = None
     label_column: str | None = None
     label_pattern: str | None = None
+    no_label: str | None = None
     group_column: str | None = None
     group_pattern: str | None = None
     sheet: str | None = None
@@ -63,22 +70,22 @@ class DataOptions:
         if self.group_column and self.group_pattern:
             raise HarmonicsError("Give --group-column or --group-pattern, not both.")
 
-    @classmethod
-    def of(cls, given: Mapping[str, Any], remembered: Mapping[str, Any] | None = None) -> Self:
-        given = {name: value for name, value in given.items() if value is not None}
-        kept = dict(remembered or {})
-        if given.get("band_pattern", kept.get("band_pattern")) != kept.get("band_pattern"):
-            kept.pop("bands", None)  # Another pattern may spell them otherwise.
-        return cls(**kept | validate(cls, given, "option"))
+    def given(self, stated: Mapping[str, Any]) -> Self:
+        """These options, which a run remembers, with those that the user has `stated` on top."""
+        is_same_pattern = stated.get("band_pattern", self.band_pattern) == self.band_pattern
+        # Another pattern may spell the bands otherwise.
+        return replace(self, **{"bands": self.bands if is_same_pattern else None, **stated})
 
-    def remembered(self, bands: Sequence[str]) -> dict[str, Any]:
-        """What a run keeps, since it decides what an image is. `bands` are as they were found."""
-        kept = {"tile": self.tile, "band_pattern": self.band_pattern, "bands": ",".join(bands)}
-        return {name: value for name, value in kept.items() if value}
+    def for_pixels(self) -> "DataOptions":
+        """Only the options that decide what an image's pixels are."""
+        names = {each.name for each in fields(DataOptions)} - _CHANGE_NO_PIXEL
+        return DataOptions(**{name: value for name in names if (value := getattr(self, name))})
+
+    def to_json(self) -> dict[str, object]:
+        return {name: value for name, value in asdict(self).items() if value}
 
     def without_columns(self) -> Self:
-        unset: dict[str, Any] = dict.fromkeys(COLUMN_OPTIONS)
-        return replace(self, **unset)
+        return self.given(dict.fromkeys(COLUMN_OPTIONS))
 
 
 NO_OPTIONS = DataOptions()

@@ -1,6 +1,7 @@
 """How pixels become a network's input. It is measured once and stored with the encoder."""
 
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -12,12 +13,13 @@ from neural_harmonics.data.formats.common import EIGHT_BIT, Pixels, ReadOptions
 from neural_harmonics.data.resizing import EvalTransform, Fit
 from neural_harmonics.data.streaming import StreamedPixels
 from neural_harmonics.errors import HarmonicsError
-from neural_harmonics.options import validate
 
 _VALUES_AT_ONCE = 2**23
 _SMALLEST_STD = 1e-6
 # 8 tells 8 bits from 12, and 12 from 16. A deep image may be very dark: 50 still tells 1 from 255.
 _MOST_RATIO, _MOST_RATIO_WHEN_DEEP = 8, 50
+# Filters and added noise take 8-bit values a little past 255, once they are in a wider type.
+_MOST_AS_8_BIT = 320
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Preprocessing:
         ranges: The values that training saw in each depth. Where there are several, decoding
             first scales each to [0, 1].
         transform: Only for a published model that is used as it is.
+        scales_each: Only for such a model, while no data has settled its scale for deep images.
     """
 
     size: int
@@ -41,6 +44,7 @@ class Preprocessing:
     mean: list[float]
     std: list[float]
     transform: EvalTransform | None = None
+    scales_each: bool = False
 
     @classmethod
     def measure(cls, images: CachedImages, size: int) -> Self:
@@ -61,14 +65,14 @@ class Preprocessing:
         return cls(size, spec.fit, spec.reading, ranges, *statistics, spec.transform)
 
     @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> Self:
-        transform = EvalTransform(**stored["transform"]) if "transform" in stored else None
+    def from_json(cls, stored: Mapping[str, Any]) -> Self:
+        transform = EvalTransform(**stored["transform"]) if stored.get("transform") else None
         return cls(
             **{**stored, "reading": ReadOptions(**stored["reading"]), "transform": transform}
         )
 
-    def to_json(self) -> dict[str, Any]:
-        return {name: value for name, value in asdict(self).items() if value is not None}
+    def to_json(self) -> dict[str, object]:
+        return {name: value for name, value in asdict(self).items() if value not in (None, False)}
 
     @property
     def channels(self) -> int:
@@ -79,32 +83,36 @@ class Preprocessing:
         """Counted from 1. No band in [0, 1] has a deviation of 1, so that marks them."""
         return [band for band, std in enumerate(self.std, 1) if std == 1]
 
-    def decode_spec(self, **reading: Any) -> DecodeSpec:
-        """What to decode new images to. Options given in `reading` replace the stored ones."""
-        given = {name: value for name, value in reading.items() if value is not None}
-        chosen = replace(self.reading, **validate(ReadOptions, given, "option"))
+    def decode_spec(self) -> DecodeSpec:
+        """What to decode new images to."""
         ranges = self.ranges if len(self.ranges) > 1 else {}
-        return DecodeSpec(self.size, self.channels, self.fit, chosen, ranges, self.transform)
+        shape = self.size, self.channels, self.fit
+        return DecodeSpec(*shape, self.reading, ranges, self.transform, self.scales_each)
 
     def require_scale(self, found: Ranges, name: str) -> None:
         """Refuse values on another scale, such as 0–1 for 0–255: they would embed as blanks."""
-        for depth, (smallest, largest) in found.items():
+        for depth, (smallest, largest) in {} if self.scales_each else found.items():
             if depth == EIGHT_BIT and depth in self.ranges:
                 continue
             if len(self.ranges) > 1:
-                lowest, highest = self.ranges[depth]
+                known, (lowest, highest) = depth, self.ranges[depth]
                 typical = max(-lowest, highest)
             else:
                 low, high = np.array(self.low), np.array(self.high)
-                lowest, highest = low.min(), high.max()
+                known, lowest, highest = next(iter(self.ranges)), low.min(), high.max()
                 typical = (np.abs(low + self.mean * (high - low)) + self.std * (high - low)).max()
-            is_deep = EIGHT_BIT not in (depth, *self.ranges) or len(self.ranges) > 1
-            least = typical / (_MOST_RATIO_WHEN_DEEP if is_deep else _MOST_RATIO)
-            peak = max(-smallest, largest)
-            if peak and not least < peak < _MOST_RATIO * max(-lowest, highest):
+            peak, known_peak = max(-smallest, largest), max(-lowest, highest)
+            least = typical / (
+                _MOST_RATIO if EIGHT_BIT in (depth, known) else _MOST_RATIO_WHEN_DEEP
+            )
+            is_near = not peak or least < peak < _MOST_RATIO * known_peak
+            # 8 bits have a scale of their own, which a wider type has only if it keeps within them.
+            is_other_depth = EIGHT_BIT in (depth, known) and max(peak, known_peak) > _MOST_AS_8_BIT
+            if is_other_depth or not is_near:
                 raise HarmonicsError(
                     f"{name} has {depth} values from {smallest:g} to {largest:g}, and the encoder "
-                    f"was trained on {lowest:g} to {highest:g}. Rescale the images to that range."
+                    f"was trained on {known} values from {lowest:g} to {highest:g}. Rescale the "
+                    "images to that range, or give images of that depth."
                 )
 
 

@@ -1,30 +1,33 @@
-"""The page that `audit` writes, which shows each finding beside its evidence."""
+"""The table that `audit` writes, and the page that shows each finding beside its evidence."""
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from neural_harmonics.data.sources.base import Texts
-from neural_harmonics.display.audit import sentences
 from neural_harmonics.display.page import write_page
 from neural_harmonics.display.pictures import as_webp, read_pictures
-from neural_harmonics.features.extraction import Extraction, FeatureExtractor
-from neural_harmonics.features.findings import Findings, LabelFindings, spans
+from neural_harmonics.features.auditing import Audit, sentences
+from neural_harmonics.features.findings import spans
+from neural_harmonics.files import atomic_write
+from neural_harmonics.tables.writing import write_delimited
 
 _MOST_SETS, _MOST_IN_A_SET, _MOST_SHOWN, _NEIGHBOURS_SHOWN = 60, 8, 40, 3
 _PICTURE_SIDE = 160
 
 
-def write_audit_page(
-    path: Path,
-    summary: dict[str, Any],
-    findings: Findings,
-    of_labels: LabelFindings | None,
-    columns: dict[str, Texts],
-    found: Extraction,
-    extractor: FeatureExtractor,
-) -> None:
-    """`columns` has each image's id, label and split."""
+def write_audit_table(path: Path, audit: Audit) -> None:
+    forms = {"outlier_score": "{:.5g}", "label_doubt": "{:.8g}"}
+    columns = [
+        [name, *(None if cell is None else forms.get(name, "{}").format(cell) for cell in cells)]
+        for name, cells in audit.table.to_pydict().items()
+    ]
+    with atomic_write(path) as scratch:
+        write_delimited(scratch, zip(*columns, strict=True))
+
+
+def write_audit_page(path: Path, audit: Audit) -> None:
+    found, findings, of_labels = audit.features, audit.findings, audit.of_labels
+    columns: dict[str, Texts] = {"id": found.ids, "label": found.labels, "split": audit.splits}
 
     def spanned(rows: Sequence[int]) -> list[str]:
         kinds = {"split": "splits", "label": "classes"}
@@ -40,7 +43,7 @@ def write_audit_page(
     suspects = with_neighbours(of_labels.suspects if of_labels else [])
     strips = [*(rows[:_MOST_IN_A_SET] for rows in sets), *outliers, *suspects]
     shown = sorted({row for strip in strips for row in strip})
-    pictures = read_pictures(extractor, found.source, found.index, shown)
+    pictures = read_pictures(found, shown)
     images = {
         row: {
             "webp": as_webp(picture, _PICTURE_SIDE),
@@ -52,8 +55,8 @@ def write_audit_page(
         path,
         "audit.html",
         name=found.source.name,
-        summary=summary,
-        sentences=sentences(summary),
+        summary=(counts := audit.counts()),
+        sentences=sentences(counts),
         images=images,
         sets=[(rows[:_MOST_IN_A_SET], len(rows), spanned(rows)) for rows in sets],
         outliers=outliers,

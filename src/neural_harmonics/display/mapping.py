@@ -7,9 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch.nn import functional
 
 from neural_harmonics.array_types import Matrix
 from neural_harmonics.classify.targets import Target
@@ -21,7 +19,8 @@ from neural_harmonics.data.sources.tiles import Grid, TileSource
 from neural_harmonics.display.pictures import as_rgb
 from neural_harmonics.display.scene_map import SceneMap
 from neural_harmonics.errors import HarmonicsError
-from neural_harmonics.features.extraction import Extraction, FeatureExtractor
+from neural_harmonics.features.extraction import FeatureExtractor
+from neural_harmonics.features.features import Features
 from neural_harmonics.files import PathLike
 from neural_harmonics.logs import logger
 from neural_harmonics.tables.writing import output_path
@@ -79,11 +78,10 @@ class MapWriter:
 
     def thumbnails(self, pixels: Pixels) -> NDArray[Any]:
         """They are made as the tiles are embedded, so that no scene is read twice."""
-        encoder, side = self.extractor.encoder, self._side
-        small = functional.interpolate(encoder.to_unit(torch.from_numpy(pixels)), side, mode="area")
-        return as_rgb(small, encoder.preprocessing)
+        runtime = self.extractor.runtime
+        return as_rgb(runtime.to_unit(pixels, self._side), runtime.preprocessing)
 
-    def write(self, found: Extraction, target: Target, outputs: Matrix) -> None:
+    def write(self, found: Features, target: Target, outputs: Matrix) -> None:
         values, classes = target.decide(outputs), target.names * (target.kind == "classes")
         if target.kind == "tags":  # Each combination is drawn as a class.
             names, values = np.unique(target.spell(values), return_inverse=True)
@@ -92,7 +90,7 @@ class MapWriter:
         rows, images = np.unique(found.index.rows, return_index=True)
         for scene in self.scenes:
             own = slice(*np.searchsorted(rows, [scene.first, scene.first + scene.grid.size]))
-            thumbnails: Any = found.baselines["thumbnails"][images[own]]
+            thumbnails: Any = found.thumbnails[images[own]]
             drawn = SceneMap(
                 scene.grid, rows[own] - scene.first, values[images[own]], classes, thumbnails
             )

@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import jinja2
 
+from neural_harmonics.classify.evaluation import Evaluation
 from neural_harmonics.display import curves
-from neural_harmonics.display.classifier import class_rows, sentences
 from neural_harmonics.display.scores import (
     advice,
     column_title,
@@ -15,7 +14,7 @@ from neural_harmonics.display.scores import (
     regression_rows,
     rival_of,
 )
-from neural_harmonics.files import atomic_write
+from neural_harmonics.files import write_bytes
 from neural_harmonics.logs import logger
 from neural_harmonics.runs.files import REPORT_FILE, Record
 from neural_harmonics.runs.history import RunHistory
@@ -31,21 +30,29 @@ _TEMPLATES = jinja2.Environment(
 
 def conclude(run: RunHistory) -> None:
     """End a run: say its verdict, and write its report."""
-    logger.info("Verdict: {}. {}\nNext: {}".format(*run.verdict))
+    log_verdict(run)
     write_report(run.folder / REPORT_FILE, run)
     logger.info(f"The report is {run.folder / REPORT_FILE}")
 
 
+def log_verdict(run: RunHistory) -> None:
+    logger.info("Verdict: {}. {}\nNext: {}".format(*run.verdict))
+
+
 def write_report(path: Path, run: RunHistory) -> None:
-    gallery, classifier = run.gallery, (run.probe or {}).get("classifier")
-    write_page(
-        path,
+    write_bytes(path, report_page(run))
+
+
+def report_page(run: RunHistory) -> bytes:
+    gallery, score = run.gallery, (run.probe or {}).get("classifier")
+    classifier = Evaluation.from_json(score) if score else None
+    return _render(
         "run.html",
         run=run,
         gallery=gallery,
         classifier=classifier,
-        sentences=classifier and sentences(classifier),
-        class_rows=classifier and class_rows(classifier),
+        sentences=classifier and classifier.sentences(),
+        class_rows=classifier and classifier.class_rows(),
         regression_rows=run.probe and regression_rows(run.probe),
         columns=_probe_columns(run),
         advice=run.probe and rival_of(run.probe) and advice(run.probe),
@@ -70,7 +77,9 @@ def _probe_columns(run: RunHistory) -> list[tuple[str, Record]]:
     return [("Encoder", scores), *((titles[key], s) for key, s in scores["baselines"].items())]
 
 
-def write_page(path: Path, template: str, **values: Any) -> None:
-    page = _TEMPLATES.get_template(template).render(**values)
-    with atomic_write(path) as scratch:
-        scratch.write_text(page, encoding="utf-8", errors="replace")
+def write_page(path: Path, template: str, **values: object) -> None:
+    write_bytes(path, _render(template, **values))
+
+
+def _render(template: str, **values: object) -> bytes:
+    return _TEMPLATES.get_template(template).render(**values).encode(errors="replace")

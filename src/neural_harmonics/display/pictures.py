@@ -10,21 +10,22 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
+from neural_harmonics.array_types import Floats
 from neural_harmonics.data.formats.common import EIGHT_BIT
 from neural_harmonics.data.index import ImageIndex
 from neural_harmonics.data.preprocessing import Preprocessing
 from neural_harmonics.data.scan import scan_pixels
-from neural_harmonics.data.sources.base import Source, Subset
-from neural_harmonics.features.extraction import FeatureExtractor
+from neural_harmonics.data.sources.base import Subset
+from neural_harmonics.features.features import Features
 
 LARGEST_PICTURE = 96
 
 _DEVIATIONS_SHOWN, _DARKEST_SHOWN = 3, 0.5
 
 
-def as_rgb(images: Tensor, preprocessing: Preprocessing) -> NDArray[np.uint8]:
+def as_rgb(images: Tensor | Floats, preprocessing: Preprocessing) -> NDArray[np.uint8]:
     """From (..., C, H, W) in [0, 1] to (..., H, W, 3). Many bands show as three, evenly spaced."""
-    values = images.movedim(-3, -1).float().cpu().numpy()
+    values = torch.as_tensor(images).movedim(-3, -1).float().cpu().numpy()
     channels = values.shape[-1]
     if list(preprocessing.ranges) != [EIGHT_BIT]:
         # One bright pixel sets the top of a deep image's range, so stretch round the mean.
@@ -47,17 +48,16 @@ def as_webp(pixels: NDArray[np.uint8], side: int = LARGEST_PICTURE) -> str:
     return base64.b64encode(file.getvalue()).decode()
 
 
-def read_pictures(
-    extractor: FeatureExtractor, source: Source, index: ImageIndex, images: Sequence[int]
-) -> list[NDArray[np.uint8]]:
-    """Decode some of the images of `index` again, as the encoder saw them."""
+def read_pictures(features: Features, images: Sequence[int]) -> list[NDArray[np.uint8]]:
+    """Decode some of the images again, as the encoder saw them."""
+    index, extractor = features.index, features.extractor
     places = [(index.rows[image], index.frame(image)) for image in images]
     if not places:
         return []
     wanted, rows = set(places), sorted({row for row, _ in places})
-    encoder, found, pictures = extractor.encoder, ImageIndex(), {}
-    for pixels in scan_pixels(Subset.of_rows(source, rows), extractor.spec, found, "Reading"):
+    part, found, pictures = Subset.of_rows(features.source, rows), ImageIndex(), {}
+    for pixels in scan_pixels(part, extractor.spec, found, "Reading"):
         if (place := (rows[found.rows[-1]], found.frame(len(found.rows) - 1))) in wanted:
-            unit = encoder.to_unit(torch.tensor(pixels[None]))
-            pictures[place] = as_rgb(unit[0], encoder.preprocessing)
+            unit = extractor.runtime.to_unit(np.stack([pixels]))[0]
+            pictures[place] = as_rgb(unit, extractor.runtime.preprocessing)
     return [pictures[place] for place in places]

@@ -1,15 +1,32 @@
-"""The table of predictions that `predict` and `probe` write."""
+"""The tables of predictions that `predict`, `fit` and `probe` write."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from neural_harmonics.array_types import Matrix
+from neural_harmonics.classify.assessment import Assessment
 from neural_harmonics.classify.targets import Target
+from neural_harmonics.data.dataset import Dataset
 from neural_harmonics.data.sources.base import Texts
-from neural_harmonics.features.writing import write_columns
+from neural_harmonics.features.writing import PREDICTION_SUFFIXES, write_columns
+from neural_harmonics.files import PathLike
 from neural_harmonics.logs import logger
+from neural_harmonics.tables.writing import output_path
+
+
+def predictions_path(file: PathLike | None, overwrite: bool, dataset: Dataset) -> Path | None:
+    if file is None:
+        return None
+    return output_path(file, PREDICTION_SUFFIXES, overwrite, "--predictions", dataset.inputs)
+
+
+def write_scored(path: Path, assessment: Assessment, ids: Sequence[str]) -> None:
+    """Write the predictions that a score comes from, each beside its label."""
+    task, rows = assessment.task, assessment.rows
+    texts = {"id": [ids[row] for row in rows], "truth": task.target.spell(task.labels[rows])}
+    write_predictions(path, task.target, texts, assessment.outputs)
 
 
 def write_predictions(

@@ -1,7 +1,7 @@
 """The results of `diagnose`, `rank`, `complete` and `report`, in words for a terminal."""
 
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal, TypedDict
 
 from rich import box
 from rich.console import Console
@@ -61,7 +61,13 @@ def print_diagnoses(diagnoses: list[Diagnosis]) -> None:
     print(_ON_AGREEMENT if is_ranked else _LIMITS)
 
 
-def print_ranking(ranking: list[dict[str, Any]]) -> None:
+class Ranked(TypedDict):
+    encoder: str
+    agreement: float
+    error: float
+
+
+def print_ranking(ranking: list[Ranked]) -> None:
     table, best = Table(box=box.SIMPLE_HEAD), ranking[0]
     table.add_column("Encoder", overflow="fold")
     table.add_column("Agreement", justify="right")

@@ -1,12 +1,12 @@
-"""A probe's results, laid out for a terminal."""
+"""The results of `fit` and `probe`, laid out for a terminal."""
 
-import math
+from collections.abc import Mapping
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from neural_harmonics.display.classifier import class_rows, sentences, spelled
+from neural_harmonics.classify.evaluation import Evaluation
 from neural_harmonics.runs.files import Record as Scores
 
 _PROBES = {"linear": "Linear", "knn": "kNN"}
@@ -27,17 +27,16 @@ def rival_of(scores: Scores) -> str | None:
     return "untrained" if scores["baselines"].get("untrained", {}).get("unadapted") else None
 
 
-def margin(scores: Scores, probe: str, name: str | None = None) -> tuple[str, float, float]:
-    """A baseline, by default the best; the encoder's lead over it; and two standard errors."""
-    name = name or max(
-        scores["baselines"], key=lambda name: scores["baselines"][name][probe]["top1"]
-    )
-    ours, theirs = scores[probe]["top1"], scores["baselines"][name][probe]["top1"]
-    # Agresti and Caffo's, which does not shrink to nothing on a few images that are all right.
-    count = scores["test_images"]
-    shares = [(share * count + 1) / (count + 2) for share in (ours, theirs)]
-    variance = sum(share * (1 - share) for share in shares) / (count + 2)
-    return name, ours - theirs, 2 * math.sqrt(variance)
+def spelled(interval: Mapping[str, float], is_share: bool = True) -> str:
+    """As in 91.2 (84.0 to 96.1), where a share is in per cent."""
+    numbers = interval["value"], interval["low"], interval["high"]
+    return "{} ({} to {})".format(*(f"{100 * x:.1f}" if is_share else f"{x:.4g}" for x in numbers))
+
+
+def _lead_and_noise(interval: Mapping[str, float]) -> tuple[float, float]:
+    """A lead, and the reach of its interval towards zero."""
+    lead = interval["value"]
+    return lead, lead - interval["low"] if lead > 0 else interval["high"] - lead
 
 
 def regression_rows(scores: Scores) -> list[list[str]]:
@@ -57,7 +56,7 @@ def regression_rows(scores: Scores) -> list[list[str]]:
 
 
 def has_probes(scores: Scores) -> bool:
-    """Where the classifier has its own comparison, the probes' fifth is too small, or leaks."""
+    """The table of probes is for one split. Over folds, that of regressions takes its place."""
     return "linear" in scores and not regression_rows(scores)
 
 
@@ -68,10 +67,9 @@ def advice(scores: Scores) -> str:
     rival = column_title(scores, key)
     if regression_rows(scores):
         found = scores["classifier"]["regressions"][key]
-        lead, low, high = (found["lead"][end] for end in ("value", "low", "high"))
-        noise = lead - low if lead > 0 else high - lead
+        lead, noise = _lead_and_noise(found["lead"])
     elif "linear" in scores:
-        found, (_, lead, noise) = {}, margin(scores, "linear", key)
+        found, (lead, noise) = {}, _lead_and_noise(scores["baselines"][key]["lead"]["linear"])
     else:
         return f"The labels are too few to compare this encoder with {rival}."
     gap, side = f"{100 * abs(lead):.1f} ± {100 * noise:.1f} points", "above"
@@ -84,21 +82,29 @@ def advice(scores: Scores) -> str:
         )
     if lead > 0:
         return f"Use this encoder: it is {gap} {side} {rival}."
-    return (
-        f"Use {rival}: it is {gap} {side} this encoder. Probe it with --out to keep a classifier."
-    )
+    return f"Use {rival}: it is {gap} {side} this encoder. Give it to fit as --encoder."
+
+
+def print_evaluation(score: Scores) -> None:
+    evaluation = Evaluation.from_json(score)
+    print(evaluation)
+    _print_rows(evaluation.class_rows())
+
+
+def _print_rows(rows: list[list[str]]) -> None:
+    if not rows:
+        return
+    table = Table(box=box.SIMPLE_HEAD)
+    for place, title in enumerate(rows[0]):
+        table.add_column(title, justify="right" if place else "left", overflow="fold")
+    for row in rows[1:]:
+        table.add_row(*row)
+    Console(markup=False, emoji=False, highlight=False).print(table)
 
 
 def print_scores(scores: Scores) -> None:
-    print(*sentences(scores["classifier"]), sep="\n")
-    out = Console(markup=False, emoji=False, highlight=False)
-    for header, *rows in filter(None, (class_rows(scores["classifier"]), regression_rows(scores))):
-        table = Table(box=box.SIMPLE_HEAD)
-        for place, title in enumerate(header):
-            table.add_column(title, justify="right" if place else "left", overflow="fold")
-        for row in rows:
-            table.add_row(*row)
-        out.print(table)
+    print_evaluation(scores["classifier"])
+    _print_rows(regression_rows(scores))
     if (
         regression_rows(scores)
         and scores["classifier"]["regressions"]["pixels"]["lead"]["high"] < 0
@@ -141,7 +147,9 @@ def _print_table(scores: Scores) -> None:
     )
     out.print(table)
     for probe, title in _PROBES.items():
-        best, lead, noise = margin(scores, probe)
+        leads = {name: each["lead"][probe] for name, each in scores["baselines"].items()}
+        best = min(leads, key=lambda name: leads[name]["value"])
+        lead, noise = _lead_and_noise(leads[best])
         baseline = column_title(scores, best)
         if baseline != scores["baselines"][best].get("name"):
             baseline = baseline.lower()

@@ -14,9 +14,9 @@ _FORMAT = 1
 _TOLERANCE = 1e-3
 
 
-def description(encoder: Encoder) -> dict[str, Any]:
+def description(encoder: Encoder) -> dict[str, object]:
     how = encoder.preprocessing
-    about: dict[str, Any] = {
+    about: dict[str, object] = {
         "format": _FORMAT,
         "size": how.size,
         "fit": how.fit,

@@ -9,10 +9,10 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from neural_harmonics.classify.head import Classifier
+from neural_harmonics.classify.head import Head
 from neural_harmonics.errors import HarmonicsError, missing_extra
 from neural_harmonics.exporting.checking import description, require_same_features, trial_images
-from neural_harmonics.files import HEADER_KEY, atomic_write
+from neural_harmonics.files import HEADER_KEY, write_bytes
 from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.tables.writing import output_path
 
@@ -21,7 +21,7 @@ _INPUT, _OUTPUT = "images", "embeddings"
 
 
 class _Classifying(nn.Module):
-    def __init__(self, encoder: Encoder, classifier: Classifier) -> None:
+    def __init__(self, encoder: Encoder, classifier: Head) -> None:
         super().__init__()
         self.encoder, self._kind = encoder, classifier.target.kind
         # The exporter names constants for their operators, so a buffer called `mean` would clash.
@@ -39,7 +39,7 @@ class _Classifying(nn.Module):
 
 
 def export_onnx(
-    encoder: Encoder, path: Path, overwrite: bool, classifier: Classifier | None = None
+    encoder: Encoder, path: Path, overwrite: bool, classifier: Head | None = None
 ) -> str:
     """Return a line on how to use it."""
     if not all(map(find_spec, _PACKAGES)):
@@ -60,8 +60,7 @@ def export_onnx(
     content = graph.SerializeToString()
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
     require_same_features(encoder, lambda x: session.run(None, {_INPUT: x.numpy()})[-1], "ONNX")
-    with atomic_write(path) as scratch:
-        scratch.write_bytes(content)
+    write_bytes(path, content)
     shape = ", ".join(map(str, trial_images(encoder, 1).shape[1:]))
     gives = " and ".join(f"`{name}`" for name in outputs)
     return f"It takes `{_INPUT}`, float32 (N, {shape}) from 0 to 1, and gives {gives}."

@@ -1,18 +1,19 @@
 """Features that were computed before, in one SQLite file that all commands and processes share.
 
-An entry's key is a digest of the encoder and of the image's pixels as the encoder gets them. So it
-can never be stale, and files may be moved, copied or added freely.
+An entry's key is a digest of the fingerprint and of the image's pixels as the encoder gets them. So
+it can never be stale, and files may be moved, copied or added freely. Each row ends in a checksum,
+and one that has been damaged is made again.
 """
 
-import hashlib
 import os
 import sqlite3
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Self
 
 import numpy as np
+from xxhash import xxh3_64_digest, xxh3_128_digest
 
 from neural_harmonics.array_types import Floats
 from neural_harmonics.data.formats.common import Pixels
@@ -28,17 +29,22 @@ _SECONDS_BETWEEN_WRITES = 2
 _SECONDS_TO_WAIT = 60
 _SHARE_DROPPED = 0.1
 _TABLE = "CREATE TABLE IF NOT EXISTS features (id INTEGER PRIMARY KEY, key BLOB UNIQUE, row BLOB)"
+_SELECT = "SELECT key, CAST(row AS BLOB) FROM features WHERE key IN ({})"
+_INSERT = "INSERT OR REPLACE INTO features (key, row) VALUES (?, ?)"
+# SQLite before 3.32 takes no more in one statement.
+_MOST_VARIABLES = 999
+_CHECKSUM_BYTES = 8
 
 
 class FeatureCache:
     """Use it in a `with` block. If the file cannot be used, it warns once and caches nothing."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_wanted: bool = True) -> None:
         gigabytes = convert(
             _LIMIT_VARIABLE, os.environ.get(_LIMIT_VARIABLE) or _DEFAULT_GIGABYTES, float
         )
         require(gigabytes >= 0, _LIMIT_VARIABLE, gigabytes, "0 or more")
-        self._limit, self._path = gigabytes * 1e9, cache_root() / _FILE
+        self._limit, self._path = is_wanted * gigabytes * 1e9, cache_root() / _FILE
         self._database: sqlite3.Connection | None = None
         self._unwritten: dict[bytes, bytes] = {}
         self._written_at = time.monotonic()
@@ -56,37 +62,41 @@ class FeatureCache:
         if self._database:
             self._database.close()
 
+    @property
+    def is_open(self) -> bool:
+        return self._database is not None
+
     def features(
-        self, identity: str, pixels: Pixels, compute: Callable[[Pixels], Floats]
+        self, fingerprint: str, pixels: Pixels, compute: Callable[[Pixels], Floats]
     ) -> Floats:
-        """Give `compute(pixels)`, calling it only for images that `identity` has not seen."""
+        """Give `compute(pixels)`, calling it only for images that are new to this fingerprint."""
         if self._database is None:
             return compute(pixels)
-        rows = self._read(keys := _keys(identity, pixels))
+        rows = self._read(keys := _keys(fingerprint, pixels))
         if missing := [image for image, key in enumerate(keys) if key not in rows]:
-            computed = compute(pixels[missing])
-            fresh = {
-                keys[image]: row.tobytes() for image, row in zip(missing, computed, strict=True)
-            }
+            computed = map(np.ndarray.tobytes, compute(pixels[missing]))
+            fresh = dict(zip((keys[image] for image in missing), computed, strict=True))
             rows |= fresh
             self._unwritten |= fresh
         if time.monotonic() - self._written_at > _SECONDS_BETWEEN_WRITES:
             self._write()
-        return np.frombuffer(b"".join(map(rows.__getitem__, keys)), np.float32).reshape(
-            len(keys), -1
-        )
+        content = bytearray().join(map(rows.__getitem__, keys))
+        return np.frombuffer(content, np.float32).reshape(len(keys), -1)
 
-    def add(self, identity: str, pixels: Pixels, features: Floats) -> None:
+    def add(self, fingerprint: str, pixels: Pixels, features: Floats) -> None:
         if self._database:
             rows = map(np.ndarray.tobytes, features)
-            self._unwritten.update(zip(_keys(identity, pixels), rows, strict=True))
+            self._unwritten.update(zip(_keys(fingerprint, pixels), rows, strict=True))
 
     def _read(self, keys: list[bytes]) -> dict[bytes, bytes]:
         rows = {key: self._unwritten[key] for key in keys if key in self._unwritten}
-        if self._database:
-            with self._unless_unusable():
-                query = f"SELECT key, row FROM features WHERE key IN ({', '.join('?' * len(keys))})"
-                rows.update(self._database.execute(query, keys))
+        with self._unless_unusable():
+            for start in range(0, len(keys), _MOST_VARIABLES):
+                part = keys[start : start + _MOST_VARIABLES]
+                query = _SELECT.format(", ".join("?" * len(part)))
+                for key, stored in self._database.execute(query, part) if self._database else ():
+                    if stored and stored == _sealed(key, row := stored[:-_CHECKSUM_BYTES]):
+                        rows[key] = row
         return rows
 
     def _write(self) -> None:
@@ -94,9 +104,7 @@ class FeatureCache:
         if not (rows and (database := self._database)):
             return
         with self._unless_unusable(), database:
-            database.executemany(
-                "INSERT OR IGNORE INTO features (key, row) VALUES (?, ?)", rows.items()
-            )
+            database.executemany(_INSERT, ((key, _sealed(key, row)) for key, row in rows.items()))
             while _bytes_in_use(database) > self._limit and _drop_oldest(database):
                 pass
 
@@ -114,9 +122,13 @@ class FeatureCache:
             self._database = None
 
 
-def _keys(identity: str, pixels: Pixels) -> list[bytes]:
-    prefix = f"{identity} {pixels.dtype} {pixels.shape[1:]}".encode()
-    return [hashlib.sha256(prefix + image.tobytes()).digest()[:16] for image in pixels]
+def _keys(fingerprint: str, pixels: Pixels) -> list[bytes]:
+    prefix = f"{fingerprint} {pixels.dtype} {pixels.shape[1:]}".encode()
+    return [xxh3_128_digest(prefix + image.tobytes()) for image in pixels]
+
+
+def _sealed(key: bytes, row: bytes) -> bytes:
+    return row + xxh3_64_digest(key + row)
 
 
 def _bytes_in_use(database: sqlite3.Connection) -> int:
@@ -133,8 +145,3 @@ def _drop_oldest(database: sqlite3.Connection) -> int:
         return 0
     newest_dropped = first + _SHARE_DROPPED * (last - first)
     return database.execute("DELETE FROM features WHERE id <= ?", [newest_dropped]).rowcount
-
-
-def cache_for(run: object) -> AbstractContextManager[FeatureCache | None]:
-    """An encoder that is already open gets none, since its code may have been changed."""
-    return FeatureCache() if isinstance(run, str | os.PathLike) else nullcontext()

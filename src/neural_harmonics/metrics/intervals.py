@@ -1,6 +1,6 @@
 """95% intervals for a mean over images, where the images of one group may all err alike."""
 
-from typing import TypedDict
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import stats
@@ -10,14 +10,32 @@ from neural_harmonics.array_types import Indices, Matrix
 _TAIL = 0.025
 
 
-class Interval(TypedDict):
+@dataclass(frozen=True)
+class Interval:
+    """A measured figure, with its 95% interval.
+
+    Attributes:
+        value: The estimate. An accuracy is a fraction.
+        low: The lower end of the interval.
+        high: Its upper end.
+    """
+
     value: float
     low: float
     high: float
 
+    @property
+    def width(self) -> float:
+        return self.high - self.low
+
+    @property
+    def sign(self) -> int:
+        """1 or −1 if the whole interval lies on that side of zero, and otherwise 0."""
+        return (self.low > 0) - (self.high < 0)
+
 
 def standard_error(values: Matrix, groups: Indices) -> float:
-    """Of the mean of `values`. It is what resampling whole groups would give, without the draws."""
+    """That of the mean of `values`, which is what resampling whole groups would give."""
     if (count := len(np.unique(groups))) < 2:
         return np.inf
     sums = np.bincount(groups, values - values.mean())
@@ -25,7 +43,7 @@ def standard_error(values: Matrix, groups: Indices) -> float:
 
 
 def share_interval(hits: Matrix, groups: Indices) -> Interval:
-    """Clopper and Pearson's, for the number of independent images that the groups are worth.
+    """Clopper and Pearson's interval, for as many independent images as the groups are worth.
 
     This is Korn and Graubard's method. Unlike a bootstrap, it is not a point when all are right.
     """
@@ -41,29 +59,41 @@ def binomial_interval(share: float, trials: float) -> Interval:
     right, wrong = share * trials, (1 - share) * trials
     low = stats.beta.ppf(_TAIL, right, wrong + 1) if right > 0 else 0
     high = stats.beta.ppf(1 - _TAIL, right + 1, wrong) if wrong > 0 else 1
-    return {"value": share, "low": float(low), "high": float(high)}
+    return Interval(share, float(low), float(high))
 
 
 def mean_interval(values: Matrix, groups: Indices) -> Interval:
-    """Student's. With one group nothing is known of the spread, so each image stands alone."""
+    """Student's interval. One group says nothing of the spread, so each image then stands alone."""
     if len(np.unique(groups)) < 2:
         groups = np.arange(len(values))
     mean, freedom = float(values.mean()), len(np.unique(groups)) - 1
     reach = (
         float(stats.t.ppf(1 - _TAIL, freedom) * standard_error(values, groups)) if freedom else 0
     )
-    return {"value": mean, "low": mean - reach, "high": mean + reach}
+    return Interval(mean, mean - reach, mean + reach)
 
 
 def lead_interval(ours: Matrix, theirs: Matrix, groups: Indices) -> Interval:
-    """Of the difference of two shares on the same images.
+    """The interval for the difference of two shares on the same images.
 
-    As Agresti and Min advise, one image is added on each side, so that few are never decisive.
+    As Bonett and Price advise, one image is added on each side, so that few are never decisive.
     """
     padded = np.append(ours - theirs, [-1, 1])
     found = mean_interval(padded, np.append(groups, groups.max() + np.array([1, 2])))
     lead = float((ours - theirs).mean())
-    return {"value": lead, "low": min(lead, found["low"]), "high": max(lead, found["high"])}
+    return Interval(lead, min(lead, found.low), max(lead, found.high))
+
+
+def lead_between(ours: float, theirs: float, count: int) -> Interval:
+    """The same, where only the two shares of `count` images are known, and not which were right.
+
+    It takes their mistakes to be unrelated. Related ones would give a narrower interval.
+    """
+    losses = round(count * theirs * (1 - ours))
+    wins = max(0, losses + round(count * (ours - theirs)))
+    rows = np.arange(max(count, wins + losses))
+    only_ours, only_theirs = rows < wins, rows >= len(rows) - losses
+    return lead_interval(only_ours.astype(float), only_theirs.astype(float), rows)
 
 
 def _shrinkage(groups: Indices) -> float:

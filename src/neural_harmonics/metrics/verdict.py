@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from neural_harmonics.errors import counted
+from neural_harmonics.metrics.intervals import Interval, lead_between
 
 Check = Mapping[str, Any]
 
@@ -31,15 +32,16 @@ class _Change(NamedTuple):
     after: float
     trials: int
     start: str = "at step 0"
+    lead: Interval | None = None
     other_error: float = 0.0
 
     @property
     def direction(self) -> int:
         """1 or −1 if the change is beyond sampling noise, and otherwise 0."""
-        pooled = (self.before + self.after) / 2
-        variance = 2 * pooled * (1 - pooled) / self.trials + self.other_error**2
-        noise = _STANDARD_ERRORS * math.sqrt(variance)
-        return (self.after > self.before + noise) - (self.after < self.before - noise)
+        lead = self.lead or lead_between(self.after, self.before, self.trials)
+        reach = lead.value - lead.low if lead.value > 0 else lead.high - lead.value
+        noise = math.hypot(reach, _STANDARD_ERRORS * self.other_error)
+        return (lead.value > noise) - (lead.value < -noise)
 
     def __str__(self) -> str:
         shares = f"{self.after:.1%} of the time, against {self.before:.1%}"
@@ -181,10 +183,12 @@ def _probe_changes(probe: Check | None) -> Iterator[_Change]:
         if "accuracy" in regressions["encoder"]:
             before, after = (regressions[k]["accuracy"]["value"] for k in ("untrained", "encoder"))
             images = probe["classifier"]["scored_images"]
-            yield _Change("A linear probe is right", before, after, images)
+            lead = Interval(**regressions["untrained"]["lead"])
+            yield _Change("A linear probe is right", before, after, images, lead=lead)
     elif "linear" in probe:
         before, after = (s["linear"]["top1"] for s in (probe["baselines"]["untrained"], probe))
-        yield _Change("A linear probe is right", before, after, probe["test_images"])
+        lead = Interval(**probe["baselines"]["untrained"]["lead"]["linear"])
+        yield _Change("A linear probe is right", before, after, probe["test_images"], lead=lead)
 
 
 def _class_changes(first: Check, last: Check, probe: Check | None) -> Iterator[_Change]:

@@ -18,8 +18,6 @@ from neural_harmonics.classify.selection import Evidence, Labelled, select
 from neural_harmonics.classify.splits import Rows
 from neural_harmonics.data.cache import CachedImages
 from neural_harmonics.features.cache import FeatureCache
-from neural_harmonics.features.extraction import FeatureExtractor, TimeEstimate, batch_size_for
-from neural_harmonics.features.precision import Precision
 from neural_harmonics.logs import progress_bar, timed
 from neural_harmonics.metrics.graphs import Reference
 from neural_harmonics.models.backbones.levelled import LevelledNet, Summariser, choose_taps
@@ -59,7 +57,6 @@ class Summaries:
         images: CachedImages,
         rows: Rows,
         kinds: Mapping[str, ViewMaker],
-        precision: Precision | None,
         rng: np.random.Generator,
         cache: FeatureCache | None = None,
     ) -> Self:
@@ -72,12 +69,12 @@ class Summaries:
             width = summariser(trial).shape[1]
         unchanged = LevelledNet(summariser, torch.eye(width, encoder.num_features)).eval()
         reader = encoder.with_backbone(unchanged, unchanged.backbone_config())
-        extractor = FeatureExtractor(reader, precision=precision, cache=cache)
-        extractor.estimate = estimate = TimeEstimate(encoder)
+        extractor = reader.extractor()
+        extractor.estimate = estimate = encoder.extractor().estimate
 
         shares = {name: np.arange(i, len(rows), len(kinds)) for i, name in enumerate(kinds)}
         of_images, of_views = torch.empty(2, len(rows), width)
-        size, side, left = batch_size_for(encoder), encoder.preprocessing.size, 2 * len(rows)
+        size, side, left = extractor.runtime.batch_size, encoder.preprocessing.size, 2 * len(rows)
         with progress_bar() as bar:
             counter = bar.add_task("Embedding images and views", total=len(rows))
             for name, share in shares.items():
@@ -85,8 +82,8 @@ class Summaries:
                     pixels = images.pixels[rows[part]]
                     batch = encoder.to_unit(torch.from_numpy(pixels))
                     views = kinds[name](batch, 1, side, rng)[0].cpu().numpy()
-                    of_images[part] = torch.tensor(extractor.summarise(pixels))
-                    of_views[part] = torch.tensor(extractor.summarise(views, are_views=True))
+                    of_images[part] = torch.from_numpy(extractor.summarise(pixels, cache))
+                    of_views[part] = torch.from_numpy(extractor.summarise(views, cache, True))
                     estimate.log_once(left := left - 2 * len(part))
                     bar.advance(counter, len(part))
         return cls(summariser, of_images, of_views, shares)

@@ -1,11 +1,12 @@
 """A network together with its preprocessing."""
 
-import hashlib
-import json
-from collections.abc import Mapping, Sequence
+import copy
+import os
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, get_args
+from typing import Annotated, Any, Self, get_args
 
 import numpy as np
 import torch
@@ -13,30 +14,35 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from neural_harmonics.array_types import Floats, Matrix
-from neural_harmonics.data.formats.common import ReadOptions, StackAs
-from neural_harmonics.data.opening import Data, open_contents
-from neural_harmonics.data.options import DataOptions
+from neural_harmonics.data.dataset import Data, Dataset
+from neural_harmonics.data.formats.common import ReadOptions
+from neural_harmonics.data.labels.joining import Labelled
+from neural_harmonics.data.options import NO_OPTIONS, DataOptions
 from neural_harmonics.data.preprocessing import Preprocessing
 from neural_harmonics.data.sources.base import Source
-from neural_harmonics.errors import HarmonicsError, unknown
-from neural_harmonics.features.extraction import FeatureExtractor, Layer
-from neural_harmonics.features.precision import Precision
+from neural_harmonics.data.sources.tiles import TileSource
+from neural_harmonics.errors import HarmonicsError, require, unknown
+from neural_harmonics.features.extraction import FeatureExtractor, not_lined_up
+from neural_harmonics.features.features import Features
+from neural_harmonics.features.runtime import Layer, Precision
 from neural_harmonics.models.backbones.base import BackboneConfig, pooled
-from neural_harmonics.models.backbones.levelled import LevelledNet
+from neural_harmonics.models.runtime import TorchRuntime
 from neural_harmonics.models.scaling import Scaling
+from neural_harmonics.options import convert
+from neural_harmonics.runs.files import Record
 from neural_harmonics.spectral.ritz import Harmonics
 
 
 class Encoder(nn.Module):
-    """An image encoder, as `train` and `load` return it.
+    """An image encoder, as `load`, `adapt` and `train` return it.
 
-    `embed` takes images as they are stored. Calling the module takes a float tensor
+    `features` and `embed` take images as they are stored. Calling the module takes a float tensor
     (N, C, size, size) scaled to [0, 1], and returns the backbone's features with gradients.
 
     Attributes:
         backbone: The network that gives the features. It takes standardised images.
         projector: The head whose output the loss saw.
-        run: The folder that the encoder is stored in, or None for a published model.
+        run: The folder that the encoder is stored in, or None if it is not stored.
     """
 
     def __init__(
@@ -55,8 +61,11 @@ class Encoder(nn.Module):
         self.harmonics: Harmonics | None = None
         self.backbone_config, self.widths = backbone_config, list(widths)
         self.preprocessing, self.run = preprocessing, run
-        self.default_precision: Precision = "float32"
-        self.remembered: dict[str, Any] = {}
+        self.precision: Precision = "float32"
+        self.reading: DataOptions = NO_OPTIONS
+        # The model or run that it came from, and how it was adapted from that, if it was.
+        self.origin: str | None = None
+        self.adaptation: Record | None = None
         for module in self.modules():
             if isinstance(module, nn.Conv2d):
                 module.to(memory_format=torch.channels_last)
@@ -65,35 +74,52 @@ class Encoder(nn.Module):
         """Return the outputs (N, d) of `layer`, for images (N, C, size, size) in [0, 1]."""
         return self.project(pooled(self.backbone(self.standardise(images))), layer)
 
+    def features(
+        self,
+        data: Data,
+        *,
+        layer: Layer = "backbone",
+        dims: int | None = None,
+        **options: Annotated[Any, DataOptions, ReadOptions],
+    ) -> Features:
+        """Return the features of every image that can be read, with their ids.
+
+        They are cached, so the network sees each image only once.
+
+        Args:
+            data: A `Dataset`, or anything that one takes. Every split is embedded.
+            layer: backbone, which suits most uses; projector; or harmonics, which is the
+                projector's output turned into eigenfunctions, smoothest first.
+            dims: Keep only this many harmonics.
+            **options: Those of `Dataset`. By default, images are read as they were for the run.
+        """
+        return self.features_of(Dataset.of(data, **options), layer, dims)
+
     def embed(
         self,
         images: Data,
         *,
         layer: Layer = "backbone",
         dims: int | None = None,
-        stack: StackAs | None = None,
-        max_megapixels: float | None = None,
+        **options: Annotated[Any, DataOptions, ReadOptions],
     ) -> Floats:
         """Return one float32 row for each image, in order.
 
-        Args:
-            images: Paths of image files, an array (N, H, W) or (N, H, W, C) on the scale of the
-                training images, or anything else that `train` takes.
-            layer: backbone, which suits most uses; projector; or harmonics, which is the
-                projector's output turned into eigenfunctions, smoothest first.
-            dims: Keep only this many harmonics.
-            stack: As for `train`. By default, what the encoder was trained with.
-            max_megapixels: Likewise.
+        It takes what `features` takes. The rows have no ids, so an unusable file is an error. For
+        the same reason, a run's tiles are cut from a path or a `Dataset`, but not from the items
+        of a list or an array.
 
         Raises:
             HarmonicsError: If an image cannot be read, or does not suit the encoder.
         """
-        dataset = open_contents(images)
-        # The rows come with no ids, so nothing may be left out without a word.
-        source = (dataset.announced() if any(dataset.left_out.values()) else dataset).whole()
-        reading: dict[str, Any] = {"stack": stack, "max_megapixels": max_megapixels}
-        extractor = FeatureExtractor(self.for_images(source, **reading), layer, dims, **reading)
-        return extractor.extract(source, must_line_up=True).features
+        if self.reading.tile and not isinstance(images, str | os.PathLike | Dataset):
+            options = {"tile": 0, **options}
+        encoder, opened = self.open(dataset := Dataset.of(images, **options), is_quiet=True)
+        source = opened.contents.whole()
+        if dataset.is_a_sequence and isinstance(source, TileSource) and len(source.grids) > 1:
+            raise not_lined_up(f"The images are cut into tiles of {opened.contents.tile} px")
+        extractor = encoder.for_images(source).extractor(layer, dims)
+        return extractor.extract(source, must_line_up=not opened.contents.tile).values
 
     @property
     def eigenvalues(self) -> Matrix:
@@ -119,46 +145,77 @@ class Encoder(nn.Module):
     @property
     def name(self) -> str:
         """What messages call it."""
-        return str(self.run or "This encoder")
+        return str(self.run or self.origin or "This encoder")
 
     @property
     def is_published(self) -> bool:
         return False
 
-    def fingerprint(self, layer: Layer) -> str:
-        """A digest of all that decides a layer's outputs for given pixels, other than code."""
-        about = [self.backbone_config.to_json(), self.widths, self.preprocessing.to_json()]
-        digest = hashlib.sha256(json.dumps(about).encode())
-        for tensor in self.state_dict().values():
-            digest.update(tensor.cpu().flatten().view(torch.uint8).numpy().data)
-        for values in (
-            vars(self.harmonics).values() if self.harmonics and layer == "harmonics" else ()
-        ):
-            digest.update(values.tobytes())
-        return digest.hexdigest()
+    def open(self, dataset: Dataset, is_quiet: bool = False) -> tuple[Self, Labelled]:
+        """List the data as this encoder reads it, and give an encoder that remembers how.
+
+        What the data set states wins. Even when it `is_quiet`, nothing is left out without a word.
+        """
+        opened = dataset.open(self.reading, self.preprocessing.reading)
+        if not is_quiet or any(opened.contents.left_out.values()):
+            dataset.announce(opened.contents)
+        decoding = dataset.decoding(self.preprocessing.reading)
+        encoder = self.with_preprocessing(replace(self.preprocessing, reading=decoding))
+        encoder.reading = opened.contents.reading
+        return encoder, opened
+
+    def features_of(
+        self,
+        dataset: Dataset,
+        layer: Layer = "backbone",
+        dims: int | None = None,
+        with_thumbnails: bool = False,
+    ) -> Features:
+        encoder, opened = self.open(dataset)
+        source = opened.contents.whole()
+        extractor = encoder.for_images(source).extractor(layer, dims)
+        found = extractor.extract(
+            source, thumbnails=extractor.thumbnails if with_thumbnails else None
+        )
+        return replace(found, contents=opened.contents, has_given_labels=dataset.has_given_labels)
+
+    def extractor(self, layer: Layer = "backbone", dims: int | None = None) -> FeatureExtractor:
+        if layer not in get_args(Layer):
+            raise unknown("layer", layer, get_args(Layer))
+        if dims is not None:
+            dims, stored = convert("dims", dims, int), len(self.eigenvalues)
+            require(layer == "harmonics", "layer", layer, "harmonics when dims is given")
+            require(
+                1 <= dims <= stored, "dims", dims, f"from 1 to the {stored} harmonics of this run"
+            )
+        return FeatureExtractor(TorchRuntime(self, layer), dims)
+
+    def for_images(self, source: Source) -> "Encoder":
+        """The encoder to use on `source`, in which no image's features depend on another image."""
+        return self
+
+    def settled_on(self, source: Source) -> "Encoder":
+        """The encoder with one scale for `source` and for all later images, as a run has."""
+        return self
+
+    def with_preprocessing(self, preprocessing: Preprocessing) -> Self:
+        """A copy that shares the weights, and whose own attributes may be set freely."""
+        other = copy.copy(self)
+        other._modules = dict(self._modules)
+        other.preprocessing, other.scaling = preprocessing, Scaling(preprocessing).to(self.device)
+        other.scaling.train(self.training)
+        return other
+
+    def with_precision(self, precision: Precision) -> Self:
+        other = self.with_preprocessing(self.preprocessing)
+        other.precision = precision
+        return other
 
     def with_backbone(self, backbone: nn.Module, config: BackboneConfig) -> "Encoder":
         """An encoder that reads images as this one does, and has no projector."""
         other = Encoder(backbone, config, [self.num_features], self.preprocessing)
-        other.default_precision = self.default_precision
+        other.precision, other.reading, other.origin = self.precision, self.reading, self.name
         return other.to(self.device).train(backbone.training)
-
-    def split_levelling(self, layer: Layer) -> tuple["Encoder", LevelledNet | None]:
-        """An encoder that stops before any levelling, and has the bare network's fingerprint."""
-        if layer != "backbone" or not isinstance(backbone := self.backbone, LevelledNet):
-            return self, None
-        return self.with_backbone(backbone.summariser, backbone.summariser.config), backbone
-
-    def options_for(
-        self, given: Mapping[str, Any], **reading: Any
-    ) -> tuple[DataOptions, ReadOptions]:
-        """How to open DATA for this encoder. What is given replaces what it remembers."""
-        how = self.preprocessing.decode_spec(**reading).reading
-        return DataOptions.of(given, self.remembered), how
-
-    def for_images(self, source: Source, **reading: Any) -> "Encoder":
-        """The encoder to use on `source`. A trained one sees all images as it did in training."""
-        return self
 
     def to_unit(self, pixels: Tensor) -> Tensor:
         """From stored pixels (N, H, W, C) to images (N, C, H, W) in [0, 1], on the device."""

@@ -4,19 +4,21 @@ import copy
 import hashlib
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from neural_harmonics.data.options import DataOptions
 from neural_harmonics.data.preprocessing import Preprocessing
 from neural_harmonics.errors import HarmonicsError
-from neural_harmonics.files import HEADER_KEY, atomic_write, read_tensors, require_format
+from neural_harmonics.files import HEADER_KEY, read_tensors, require_format, write_bytes
 from neural_harmonics.models.backbones import backbone_config_from_json
 from neural_harmonics.models.encoder import Encoder
-from neural_harmonics.runs.files import ENCODER_FILE, UNTRAINED_FILE
+from neural_harmonics.runs.files import ENCODER_FILE, UNTRAINED_FILE, Record
 from neural_harmonics.spectral.ritz import Harmonics
 
 # Format 2 adds what published models need, 3 their levelled form, 4 how images are cut and
@@ -29,12 +31,12 @@ _HARMONICS = "harmonics."
 class EncoderState(NamedTuple):
     """An encoder as plain data, for its own file, for a checkpoint or for another process."""
 
-    header: dict[str, Any]
+    header: Record
     tensors: dict[str, Tensor]
 
     @classmethod
     def of(cls, encoder: Encoder) -> Self:
-        header: dict[str, Any] = {
+        header: Record = {
             "format": max(
                 2 if encoder.preprocessing.transform else 1, encoder.backbone_config.format
             ),
@@ -42,10 +44,11 @@ class EncoderState(NamedTuple):
             "widths": encoder.widths,
             "preprocessing": encoder.preprocessing.to_json(),
         }
-        if encoder.default_precision != "float32":
-            header["precision"] = encoder.default_precision
-        if encoder.remembered:
-            header |= {"format": max(header["format"], 4), "data": encoder.remembered}
+        if encoder.precision != "float32":
+            header["precision"] = encoder.precision
+        # A column belongs to one table, and an encoder is for any.
+        if reading := replace(encoder.reading, path_column=None).to_json():
+            header |= {"format": max(header["format"], 4), "data": reading}
         tensors = cpu_copies(encoder.state_dict())
         for key, values in vars(encoder.harmonics).items() if encoder.harmonics else ():
             tensors[_HARMONICS + key] = torch.from_numpy(values.copy())
@@ -58,7 +61,7 @@ class EncoderState(NamedTuple):
             remedy = (
                 "Finish it with train --resume."
                 if is_under_way
-                else "Give the folder that train's --out named."
+                else "Give the folder that --out named."
             )
             raise HarmonicsError(
                 f"{path.parent} is not a finished run: it has no {path.name}. {remedy}"
@@ -82,8 +85,8 @@ class EncoderState(NamedTuple):
             encoder = Encoder(
                 backbone, config, header["widths"], preprocessing, run and run.absolute()
             )
-        encoder.default_precision = header.get("precision", "float32")
-        encoder.remembered = header.get("data", {})
+        encoder.precision = header.get("precision", "float32")
+        encoder.reading = DataOptions(**header.get("data", {}))
         if keys := [key for key in tensors if key.startswith(_HARMONICS)]:
             arrays = {key.removeprefix(_HARMONICS): tensors.pop(key).numpy() for key in keys}
             encoder.harmonics = Harmonics(**arrays)
@@ -106,7 +109,7 @@ def run_of(encoder: Encoder) -> Path:
     """For work that needs the other files of the encoder's run."""
     if encoder.run is None:
         raise HarmonicsError(
-            f"{encoder.name} belongs to no run. Give one that train, adapt or probe --out wrote."
+            f"{encoder.name} belongs to no run. Give one that fit or probe --out wrote."
         )
     return encoder.run
 
@@ -121,17 +124,16 @@ def save_encoder(encoder: Encoder, path: Path) -> None:
     write_tensors(path, *EncoderState.of(encoder))
 
 
-def write_tensors(path: Path, header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
-    with atomic_write(path) as scratch:
-        scratch.write_bytes(safetensors.torch.save(tensors, {HEADER_KEY: json.dumps(header)}))
+def write_tensors(path: Path, header: Record, tensors: dict[str, Tensor]) -> None:
+    write_bytes(path, safetensors.torch.save(tensors, {HEADER_KEY: json.dumps(header)}))
 
 
 def weights_digest(encoder: Encoder) -> str:
-    """A fingerprint of the backbone's weights, which ties a classifier to them."""
-    fingerprint = hashlib.sha256()
-    for _, tensor in sorted(cpu_copies(encoder.backbone.state_dict()).items()):
-        fingerprint.update(tensor.flatten().view(torch.uint8).numpy().data)
-    return fingerprint.hexdigest()
+    """The digest of the backbone's weights by which a run's other files name its encoder."""
+    digest = hashlib.sha256()
+    for _, tensor in sorted(encoder.backbone.state_dict().items()):
+        digest.update(tensor.cpu().flatten().view(torch.uint8).numpy().data)
+    return digest.hexdigest()
 
 
 def cpu_copies(state: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from neural_harmonics.array_types import Floats
 from neural_harmonics.classify.splits import Labels, Rows
-from neural_harmonics.classify.task import Task, make_task
+from neural_harmonics.classify.task import Task, examples_of, labelled_part, make_task
 from neural_harmonics.data.cache import CachedImages, ImageCache
 from neural_harmonics.data.formats.common import Pixels
 from neural_harmonics.data.sources.base import Source
@@ -16,7 +16,6 @@ from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.features.extraction import FeatureExtractor
 from neural_harmonics.hardware import tuned_for_throughput
 from neural_harmonics.models.encoder import Encoder
-from neural_harmonics.models.sets import examples_of, labelled_part
 
 # Large images are tested on the middle 224 of 256 pixels, and small ones whole.
 _LARGEST_TESTED_WHOLE, _MARGIN = 64, 256 / 224
@@ -60,7 +59,7 @@ class LabelledImages:
 
     def features(self, encoder: Encoder, rows: Rows) -> Floats:
         """The backbone's features of the middle of each image."""
-        extractor = FeatureExtractor(encoder)
+        extractor = encoder.extractor()
         with tuned_for_throughput(encoder.device):
             batches = (self.centres(pixels) for pixels, _ in self.batches(rows, _BATCH))
             return np.concatenate([extractor.embed_batch(pixels) for pixels in batches])

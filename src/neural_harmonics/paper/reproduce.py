@@ -111,7 +111,7 @@ def _sweep(experiment: str, folder: Path, options: SweepOptions) -> Record:
     methods = _by_name(options.methods or SweepOptions.methods)
     settings = TrainOptions.from_dict(gather_options(options.config, {}))
     opened = open_labelled(options.data, None, settings, settings.reading, options.test)
-    opened.dataset.announced()
+    opened.contents.announce()
     training, testing = opened.split()
     scale = SCALES[options.scale]
     scale = scale._replace(sgd_epochs=options.sgd_epochs or scale.sgd_epochs)

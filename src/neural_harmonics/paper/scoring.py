@@ -10,7 +10,7 @@ from neural_harmonics.array_types import Floats
 from neural_harmonics.classify.linear import fit_linear, predict, scaling
 from neural_harmonics.classify.probes import top_accuracies
 from neural_harmonics.classify.splits import Rows
-from neural_harmonics.features.extraction import Layer
+from neural_harmonics.features.runtime import Layer
 from neural_harmonics.metrics.cloud import Cloud
 from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.paper.labelled_images import LabelledImages

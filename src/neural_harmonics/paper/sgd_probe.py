@@ -11,7 +11,7 @@ from torch.nn import functional
 from neural_harmonics.augment.presets import Augmentation
 from neural_harmonics.augment.views import ViewMaker
 from neural_harmonics.classify.probes import top_accuracies
-from neural_harmonics.features.extraction import Layer
+from neural_harmonics.features.runtime import Layer
 from neural_harmonics.hardware import fork_rng, has_bfloat16, tuned_for_throughput
 from neural_harmonics.logs import progress_bar
 from neural_harmonics.models.encoder import Encoder

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from neural_harmonics.commands.train import train
-from neural_harmonics.data.opening import Data
+from neural_harmonics.data.dataset import Data
 from neural_harmonics.data.sources.base import Source
 from neural_harmonics.default_recipe import EARLY_SHARE
 from neural_harmonics.errors import HarmonicsError
-from neural_harmonics.features.extraction import FeatureExtractor, Layer
-from neural_harmonics.files import PathLike, fingerprint
+from neural_harmonics.features.runtime import Layer
+from neural_harmonics.files import PathLike, digest_of
 from neural_harmonics.hardware import fork_rng, pick_device, tuned_for_throughput
 from neural_harmonics.logs import logger, silenced
 from neural_harmonics.methods import find_method
@@ -129,7 +129,7 @@ class Sweep:
     def _scored(self, encoder: Encoder, name: str, layers: Sequence[Layer]) -> Record:
         images = self._labelled(encoder)
         task, digests = images.task, (part.index.digests for part in images.parts)
-        basis = fingerprint(
+        basis = digest_of(
             chain([weights_digest(encoder), self.scale.sgd_epochs, task.labels.tolist()], *digests)
         )
         stored = read_record(run_of(encoder) / name)
@@ -142,7 +142,7 @@ class Sweep:
     def _labelled(self, encoder: Encoder) -> LabelledImages:
         """Every run of a sweep reads images alike, so the first one's serve for all."""
         if self._images is None:
-            extractor = FeatureExtractor(encoder)
+            extractor = encoder.extractor()
             self._images = LabelledImages.prepare(extractor, self.training, self.testing, 0)
         return self._images
 

@@ -14,6 +14,8 @@ from ruamel.yaml.error import YAMLError
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.files import atomic_write, read_tensors, require_format
 from neural_harmonics.options import MOST_YAML_BYTES, read_yaml
+from neural_harmonics.runs import migrations
+from neural_harmonics.runs.migrations import Record as Record
 
 RUN_FILES = (
     CONFIG_FILE := "config.yaml",
@@ -37,8 +39,6 @@ SUCCESSOR_FOLDER = ".successor"
 # It marks the events that a run wrote, which are the only ones that it may remove.
 EVENTS_SUFFIX = ".harmonics"
 CHECKPOINT_FORMAT = 2
-
-Record = dict[str, Any]
 
 _FORMAT = _CONFIG_FORMAT = 1
 
@@ -69,11 +69,11 @@ def stored_digest(run: Path) -> str | None:
 
 
 def was_trained(options: Mapping[str, Any]) -> bool:
-    """From a run's config. It is false for a run that `adapt` or `probe --out` made."""
+    """From a run's config. It is false for a run that `fit`, `adapt` or `probe` made."""
     return "method" in options
 
 
-def read_config(path: Path) -> dict[str, Any]:
+def read_config(path: Path) -> Record:
     """The options in a run's config.yaml, or in a file like it that a user wrote."""
     try:
         with path.open("rb") as file:
@@ -90,12 +90,7 @@ def read_config(path: Path) -> dict[str, Any]:
     if "format" not in values:
         return values
     require_format(path, values.pop("format"), _CONFIG_FORMAT)
-    return migrated(values)
-
-
-def migrated(options: dict[str, Any]) -> dict[str, Any]:
-    """A run's stored options, with those added since set to what that run did."""
-    return {"last_blocks": "all", **options} if was_trained(options) else options
+    return migrations.options(values)
 
 
 def write_config(path: Path, options: Mapping[str, Any]) -> None:
@@ -109,7 +104,7 @@ def append_record(path: Path, record: Record) -> None:
         file.write(_line(record))
 
 
-def write_record(path: Path, record: Record) -> None:
+def write_record(path: Path, record: Mapping[str, object]) -> None:
     with atomic_write(path) as scratch:
         scratch.write_text(_line(record), encoding="utf-8")
 
@@ -131,12 +126,17 @@ def read_record(path: Path) -> Record | None:
     return _parsed(path, path.read_bytes()) if path.exists() else None
 
 
+def read_scores(run: Path) -> Record | None:
+    record = read_record(run / PROBE_FILE)
+    return record and migrations.scores(record)
+
+
 def _whole_lines(path: Path) -> list[bytes]:
     """The lines of a .jsonl file, or none if it is absent. A killed run may leave half a line."""
     return path.read_bytes().split(b"\n")[:-1] if path.exists() else []
 
 
-def _line(record: Record) -> str:
+def _line(record: Mapping[str, object]) -> str:
     return json.dumps({"format": _FORMAT, **record}) + "\n"
 
 

@@ -1,10 +1,8 @@
 """Claiming a folder for a run: one writer at a time, and never overwriting unasked."""
 
 import re
-import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from itertools import count
 from pathlib import Path
 from typing import Self
 
@@ -17,7 +15,6 @@ from neural_harmonics.runs.files import (
     ADAPTATION_FILE,
     AGREEMENT_FILE,
     CHECKPOINT_FILE,
-    CLASSIFIER_FILE,
     CONFIG_FILE,
     ENCODER_FILE,
     EVENTS_FOLDER,
@@ -174,15 +171,3 @@ def own_files(run: Path, with_replaced: bool = True) -> list[str]:
     if with_replaced:
         found += [path for path in run.glob(f"{REPLACED_FOLDER}/*/*") if path.name in RUN_FILES]
     return [*RUN_FILES, *(path.relative_to(run).as_posix() for path in found)]
-
-
-def keep_replaced_classifier(run: Path, successor: bytes) -> None:
-    """Copy the run's classifier and its scores aside, unless `successor` is the same."""
-    if not (run / CLASSIFIER_FILE).exists() or (run / CLASSIFIER_FILE).read_bytes() == successor:
-        return
-    folders = (run / REPLACED_FOLDER / str(number) for number in count(1))
-    (folder := next(folder for folder in folders if not folder.exists())).mkdir(parents=True)
-    for name in PROBE_FILES:
-        if (run / name).exists():
-            shutil.copy2(run / name, folder)
-    logger.info(f"The earlier classifier is kept in {folder}.")

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.files import PathLike
@@ -16,7 +16,6 @@ from neural_harmonics.runs.files import (
     GALLERY_FILE,
     METRICS_FILE,
     MISTAKES_FILE,
-    PROBE_FILE,
     SUCCESSOR_FOLDER,
     Record,
     has_successor,
@@ -24,6 +23,7 @@ from neural_harmonics.runs.files import (
     read_config,
     read_record,
     read_records,
+    read_scores,
     stored_digest,
     was_trained,
 )
@@ -35,7 +35,7 @@ class RunHistory:
     """A run that is under way, or was killed, lacks the later parts."""
 
     folder: Path
-    options: dict[str, Any]
+    options: Record
     log: list[Record]
     checks: list[Record]
     gallery: Record | None
@@ -51,10 +51,10 @@ class RunHistory:
         options = read_config(folder / CONFIG_FILE) if (folder / CONFIG_FILE).is_file() else {}
         if not options.keys() >= {"backbone", "image_size"}:
             raise HarmonicsError(
-                f"{folder} is not a run: it has no {CONFIG_FILE} that train wrote. "
-                "Give the folder that train's --out named."
+                f"{folder} is not a run: it has no {CONFIG_FILE} of ours. "
+                "Give the folder that --out named."
             )
-        probe = _unless_stale(folder, PROBE_FILE, "probe")
+        probe = _unless_stale(read_scores(folder), folder, "probe")
         return cls(
             folder,
             options,
@@ -64,7 +64,7 @@ class RunHistory:
             probe,
             read_record(folder / MISTAKES_FILE) if probe else None,
             read_record(folder / ADAPTATION_FILE),
-            _unless_stale(folder, AGREEMENT_FILE, "rank"),
+            _unless_stale(read_record(folder / AGREEMENT_FILE), folder, "rank"),
             is_finished(folder),
         )
 
@@ -101,8 +101,7 @@ class RunHistory:
         return verdict._replace(next_step="If the run has stopped, finish it with train --resume.")
 
 
-def _unless_stale(folder: Path, file: str, command: str) -> Record | None:
-    record = read_record(folder / file)
+def _unless_stale(record: Record | None, folder: Path, command: str) -> Record | None:
     if record and "encoder_digest" in record and record["encoder_digest"] != stored_digest(folder):
         logger.warning(f"The scores in {folder} are another encoder's. Run {command} again.")
         return None

@@ -135,7 +135,9 @@ class Calibrator:
         }
         if len(rows) < FEWEST_IMAGES:
             return
-        summaries = Summaries.compute(encoder, self.images, rows, kinds, config.precision, rng)
+        summaries = Summaries.compute(
+            encoder.with_precision(config.precision), self.images, rows, kinds, rng
+        )
         adaptation = Adaptation.solve(encoder, summaries, NO_LABELS, config.seed)
         if adaptation.choice:
             adaptation.apply(encoder)

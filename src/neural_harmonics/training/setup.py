@@ -11,9 +11,9 @@ import torch
 from neural_harmonics.augment.presets import resolve_augmentation
 from neural_harmonics.augment.views import ViewMaker
 from neural_harmonics.data.cache import ImageCache
+from neural_harmonics.data.dataset import READING_OPTIONS, Data, Dataset
 from neural_harmonics.data.decoding import DecodeSpec
 from neural_harmonics.data.formats.common import ReadOptions
-from neural_harmonics.data.opening import Data, open_contents
 from neural_harmonics.distributed import SINGLE_PROCESS, Distributed
 from neural_harmonics.errors import missing_extra, require
 from neural_harmonics.hardware import Speed, seed_torch
@@ -119,10 +119,10 @@ class Setup:
         """Decode the images, settle what depends on them, and build the encoder."""
         options, device = self.request.options, self.device
         # The headers decide the backbone's shape, so it is tried before any decoding.
-        dataset = open_contents(data, options, options.reading).announced()
-        if self.run:
-            dataset.require_apart(self.run)
-        cache = ImageCache(dataset.for_training(), options.stream)
+        dataset = Dataset(data, **{name: getattr(options, name) for name in READING_OPTIONS})
+        dataset.announce(contents := dataset.open().contents)
+        contents.require_apart(self.run)
+        cache = ImageCache(contents.for_training(), options.stream)
         headers = read_headers_for_training(cache, options.reading)
         channels = init.channels(headers.channels)
         largest = largest_size(options, device, work, len(cache.source.ids))
@@ -152,7 +152,7 @@ class Setup:
 
         widths, scale = [width, *self.config.projector], init.preprocessing(images, size)
         self.encoder = Encoder(backbone, backbone_config, widths, scale, self.run).to(device)
-        self.encoder.remembered = options.remembered(dataset.bands)
+        self.encoder.reading = contents.reading
         init.restore_projector(self.encoder)
 
     def _open_teacher(self) -> int:

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -22,11 +22,11 @@ from neural_harmonics.data.scan import THREADS
 from neural_harmonics.default_recipe import TEACHER_SHARE
 from neural_harmonics.errors import HarmonicsError, require
 from neural_harmonics.features.cache import FeatureCache
-from neural_harmonics.features.extraction import FeatureExtractor, batch_size_for, reduced_size
 from neural_harmonics.logs import logger, progress_bar, timed
 from neural_harmonics.models.backbones.base import UnsuitableSizeError, measure_backbone
 from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.models.opening import load, names_a_model
+from neural_harmonics.models.runtime import reduced_size
 from neural_harmonics.training.config.resolved import ResolvedConfig
 from neural_harmonics.training.timetable import Timetable
 
@@ -92,9 +92,11 @@ class Teacher:
         most = math.inf if config.minutes else max(self._affordable(encoder), _FEWEST_IMAGES)
         self._count = int(min(most, count, _MOST_IMAGES))
 
-        self.encoder = encoder.for_images(images.source, **asdict(config.reading)).to(device)
+        encoder = encoder.with_preprocessing(replace(encoder.preprocessing, reading=config.reading))
+        encoder.reading = images.source.reading or encoder.reading
+        self.encoder = encoder.settled_on(images.source).to(device)
         self.size = self.encoder.preprocessing.size
-        self._spec = replace(self.encoder.preprocessing.decode_spec(), reading=images.spec.reading)
+        self._spec = self.encoder.preprocessing.decode_spec()
         self._decode(0, *images.source.fetch([images.index.rows[0]]))
         self.encoder.preprocessing.require_scale(images.index.ranges, images.source.name)
 
@@ -132,10 +134,10 @@ class Teacher:
         rows = np.random.default_rng([self._config.seed, _ORDER_STREAM]).permutation(total)
         parts, done = [], 0
         with FeatureCache() as cache, progress_bar() as bar:
-            extractor = FeatureExtractor(self.encoder, cache=cache)
+            extractor = self.encoder.extractor()
             counter = bar.add_task("The teacher is embedding", total=1)
-            for pixels in self._batches(rows[: self._count]):
-                parts.append(extractor.embed_batch(pixels))
+            for pixels in self._batches(rows[: self._count], extractor.runtime.batch_size):
+                parts.append(extractor.embed_batch(pixels, cache))
                 done, spent = done + len(pixels), (time.monotonic() - began) / seconds
                 bar.update(counter, completed=max(done / self._count, spent))
                 if spent >= 1 and done >= _FEWEST_IMAGES:
@@ -148,9 +150,9 @@ class Teacher:
             logger.warning("So few may teach less than no teacher. Give the run a longer budget.")
         return Targets.of(rows[:done], torch.from_numpy(features))
 
-    def _batches(self, rows: Rows) -> Iterator[Pixels]:
+    def _batches(self, rows: Rows, size: int) -> Iterator[Pixels]:
         """From the files, since the cached images may have lost detail that the teacher can use."""
-        images, size = self._images, batch_size_for(self.encoder)
+        images = self._images
         with ThreadPoolExecutor(THREADS) as pool:
             for start in range(0, len(rows), size * _BATCHES_PER_FETCH):
                 part = rows[start:][: size * _BATCHES_PER_FETCH].tolist()

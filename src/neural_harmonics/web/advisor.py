@@ -8,7 +8,7 @@ attribute, so a request never waits for them.
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,13 +17,14 @@ from sklearn.manifold import TSNE
 
 from neural_harmonics.array_types import Floats, Matrix
 from neural_harmonics.classify.assessment import Assessment
+from neural_harmonics.classify.evaluation import Evaluation
 from neural_harmonics.classify.learners import Learner, Method, Pool
 from neural_harmonics.classify.linear import logits_of, scaling
 from neural_harmonics.classify.novelty import Novelty
 from neural_harmonics.classify.splits import Rows
 from neural_harmonics.classify.suggesting import herd
 from neural_harmonics.classify.targets import Classes
-from neural_harmonics.classify.task import Example, FeatureSets, make_task
+from neural_harmonics.classify.task import Example, make_task
 from neural_harmonics.data.labels.table import RANDOM
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.features.findings import Findings, LabelFindings, directions
@@ -88,7 +89,7 @@ class Advisor:
         self.failure: str | None = None
         self.offered: tuple[str, list[int]] | None = None
         self.predictions: Predictions | None = None
-        self.score: dict[str, Any] | None = None
+        self.score: Evaluation | None = None
         self.map: tuple[Rows, Matrix] | None = None
         self.findings: tuple[Rows, Findings] | None = None
         self.doubtful: list[tuple[int, str, str]] = []
@@ -282,10 +283,8 @@ class Advisor:
             )
             for row, label in zip(rows, labels, strict=True)
         ]
-        sets = FeatureSets({"encoder": images.features[known], "pixels": images.thumbnails[known]})
         task = make_task(examples, None, self._seed)
-        assessment = Assessment.of(
-            task, sets, images.features[others], self._seed, self._in_order(known, others)
-        )
-        self.score = assessment.summary
-        self._calibration = assessment.summary["method"], assessment.factor
+        task = task.with_near_copies(images.features[known], images.thumbnails[known], self._seed)
+        assessment = Assessment.of(task, self._in_order(known, others), None, self._seed)
+        self.score = assessment.evaluation
+        self._calibration = assessment.evaluation.method, assessment.factor

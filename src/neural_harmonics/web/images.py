@@ -4,13 +4,9 @@ import io
 import threading
 from bisect import bisect_right
 from collections.abc import Callable
-from contextlib import nullcontext
 from dataclasses import replace
-from functools import partial
-from typing import Any
 
 import numpy as np
-import torch
 from PIL import Image
 
 from neural_harmonics.array_types import Floats
@@ -20,11 +16,7 @@ from neural_harmonics.data.formats.common import Pixels
 from neural_harmonics.data.sources.base import Subset
 from neural_harmonics.data.sources.contents import Contents
 from neural_harmonics.display.pictures import as_rgb
-from neural_harmonics.features.cache import FeatureCache
-from neural_harmonics.features.extraction import FeatureExtractor
-from neural_harmonics.features.precision import Precision
 from neural_harmonics.models.encoder import Encoder
-from neural_harmonics.models.sets import thumbnails_of
 
 
 class Images:
@@ -34,19 +26,9 @@ class Images:
         is_read: Which rows of `features`, `plain`, `thumbnails` and `digests` are filled in.
     """
 
-    def __init__(
-        self,
-        dataset: Contents,
-        encoder: Encoder,
-        precision: Precision | None,
-        reading: dict[str, Any],
-        uses_cache: bool,
-    ) -> None:
-        self.dataset, self._encoder, self._uses_cache = dataset, encoder, uses_cache
-        self._extractor = partial(FeatureExtractor, encoder, precision=precision, **reading)
-        self._spec = replace(
-            encoder.preprocessing.decode_spec(**reading), fit="pad", transform=None
-        )
+    def __init__(self, dataset: Contents, encoder: Encoder) -> None:
+        self.dataset, self._extractor = dataset, encoder.extractor()
+        self._spec = replace(self._extractor.spec, fit="pad", transform=None)
         self._whole, self._parts = dataset.whole(), list(dataset.splits.values())
         self._starts = dataset.starts()
         self._fetching = threading.Lock()
@@ -60,21 +42,20 @@ class Images:
 
         def thumbnails(pixels: Pixels) -> Floats:
             count(len(pixels))
-            return thumbnails_of(self._encoder, pixels)
+            return self._extractor.thumbnails(pixels)
 
         rows = np.unique(rows)
-        with FeatureCache() if self._uses_cache else nullcontext() as cache:
-            part = Subset.of_rows(self._whole, rows.tolist())
-            found = self._extractor(cache=cache).extract(part, {"pixels": thumbnails})
+        part = Subset.of_rows(self._whole, rows.tolist())
+        found = self._extractor.extract(part, thumbnails=thumbnails)
         files, firsts = np.unique(found.index.rows, return_index=True)
         if not self.is_read.any():
-            self.features, self.thumbnails = map(
-                self._room_for, (found.features, found.baselines["pixels"])
+            self.features, self.thumbnails = map(self._room_for, (found.values, found.thumbnails))
+            self.plain = (
+                self.features if found.plain is found.values else self._room_for(found.plain)
             )
-            self.plain = self.features if found.unlevelled is None else self._room_for(found.plain)
         read = rows[files]
-        self.features[read], self.plain[read] = found.features[firsts], found.plain[firsts]
-        self.thumbnails[read] = found.baselines["pixels"][firsts]
+        self.features[read], self.plain[read] = found.values[firsts], found.plain[firsts]
+        self.thumbnails[read] = found.thumbnails[firsts]
         self.digests[read] = np.asarray(found.index.digests)[firsts]
         self.is_read[read] = True
 
@@ -89,8 +70,10 @@ class Images:
         pixels = decode(stored, replace(self._spec, size=size))[0].pixels
         height, width = (max(1, round(length * size / longest)) for length in header[:2])
         pixels = pixels[(size - height) // 2 :, (size - width) // 2 :][:height, :width]
-        unit = self._encoder.to_unit(torch.tensor(pixels[None]))[0]
-        picture = Image.fromarray(as_rgb(unit, self._encoder.preprocessing))
+        runtime = self._extractor.runtime
+        picture = Image.fromarray(
+            as_rgb(runtime.to_unit(np.stack([pixels]))[0], runtime.preprocessing)
+        )
         picture.save(file := io.BytesIO(), "JPEG", quality=95, subsampling=0)
         return file.getvalue()
 

@@ -137,7 +137,7 @@ class Session:
             "offered": open_ones(offered),
             "random": random,
             "score": score
-            and {key: score[key] for key in ("accuracy", "labels", "neighbouring_tiles")},
+            and {key: score.to_json()[key] for key in ("accuracy", "labels", "neighbouring_tiles")},
             "change": found
             and found.changed is not None
             and {"share": found.changed, "labels": found.over},

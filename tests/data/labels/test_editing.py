@@ -53,7 +53,7 @@ def test_any_changes_are_read_back_by_probe(opened, pixels, rng, tmp_path, name,
         image, label = int(rng.integers(24)), [None, "a, b", '"c"', "007", "-d"][turn % 5]
         file.write({image: Change(label, "typical")})
         expected[image], file = label, opened(name) if turn % 7 == 0 else file
-    assert open_labelled(pixels, tmp_path / name).dataset.whole().labels() == expected
+    assert open_labelled(pixels, tmp_path / name).contents.whole().labels() == expected
 
 
 def test_an_edit_elsewhere_is_taken_in_and_a_stale_copy_loses_nothing(opened, tmp_path):

@@ -26,7 +26,7 @@ def root(tmp_path, pixels, save_image):
 def labelled(root, tmp_path):
     def apply(text):
         (tmp_path / "labels.csv").write_bytes(text.encode())
-        return open_labelled(root, tmp_path / "labels.csv").dataset
+        return open_labelled(root, tmp_path / "labels.csv").contents
 
     return apply
 
@@ -176,7 +176,7 @@ STUDIO = "annotation_id,choice,id,image\n1,a,1,{}\n2,b,2,{}"
 )
 def test_other_headers_and_tools_exports(root, name, text, options):
     (table := root.parent / name).write_text(text)
-    dataset = open_labelled(root, table, DataOptions(**options)).dataset
+    dataset = open_labelled(root, table, DataOptions(**options)).contents
     assert labels_of(dataset.whole()) == {"7.png": "a", "x/twin.png": "b"}
 
 
@@ -210,7 +210,7 @@ def test_a_sheet_is_named(root):
     book.save(table := root.parent / "t.xlsx")
     with pytest.raises(HarmonicsError, match="--sheet"):
         open_labelled(root, table)
-    assert labels_of(open_labelled(root, table, DataOptions(sheet="New")).dataset.whole()) == {
+    assert labels_of(open_labelled(root, table, DataOptions(sheet="New")).contents.whole()) == {
         "7.png": "a"
     }
 
@@ -232,20 +232,22 @@ def test_ids_that_recur_in_the_test_split(tmp_path, pixels, save_image, name, te
         with pytest.raises(HarmonicsError, match="give as DATA the one folder"):
             open_labelled(tmp_path / "data", table)
     else:
-        assert labels_of(open_labelled(tmp_path / "data", table).dataset.whole()) == expected
+        assert labels_of(open_labelled(tmp_path / "data", table).contents.whole()) == expected
 
 
 def test_a_column_that_repeats_like_a_group_is_offered_and_can_be_named(tmp_path, pixels):
     rows = (f"{i},{i // 2 % 2},eye{i // 2},{i % 3}" for i in range(24))
     (table := tmp_path / "t.csv").write_text("\n".join(["id,label,specimen,site", *rows]))
-    (doubt,) = open_labelled(pixels, table).dataset.doubts
+    (doubt,) = open_labelled(pixels, table).contents.doubts
     assert '--group-column "specimen"' in doubt
-    dataset = open_labelled(pixels, table, DataOptions(group_column="specimen")).dataset
+    dataset = open_labelled(pixels, table, DataOptions(group_column="specimen")).contents
     assert (dataset.doubts, dataset.whole().groups()[:3]) == ([], ["eye0", "eye0", "eye1"])
 
 
 def test_groups_come_from_a_pattern(root):
-    groups = open_labelled(root, None, DataOptions(group_pattern=r"/(\D)")).dataset.whole().groups()
+    groups = (
+        open_labelled(root, None, DataOptions(group_pattern=r"/(\D)")).contents.whole().groups()
+    )
     assert groups == [None, None, "=", "C", "t", "t"]
     with pytest.raises(HarmonicsError, match="does not match ward"):
         open_labelled(root, None, DataOptions(group_pattern="twin"))
@@ -254,7 +256,7 @@ def test_groups_come_from_a_pattern(root):
 def test_lists_of_splits_keep_the_folders_classes(root):
     (train := root.parent / "train.txt").write_text("#Made by us, in May\nx/twin\nward/Café\n")
     (test := root.parent / "test.txt").write_text("y/twin\n")
-    dataset = open_labelled(root, [train, test], DataOptions(path_column="1")).dataset
+    dataset = open_labelled(root, [train, test], DataOptions(path_column="1")).contents
     assert labels_of(dataset.held_out()) == {"y/twin.png": "y"}
     assert labels_of(dataset.for_training())["x/twin.png"] == "x"
     test.write_text("x/twin\n")
@@ -271,7 +273,7 @@ def test_a_table_for_the_test_split_alone(tmp_path, pixels, save_image):
 
 
 def test_labels_come_from_a_pattern(root):
-    source = open_labelled(root, None, DataOptions(label_pattern="twin|Caf")).dataset.whole()
+    source = open_labelled(root, None, DataOptions(label_pattern="twin|Caf")).contents.whole()
     assert source.labels() == [None, None, None, "Caf", "twin", "twin"]
 
 

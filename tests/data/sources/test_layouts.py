@@ -196,6 +196,6 @@ def test_folders_that_no_two_splits_share_are_doubted(tree):
 def test_the_bands_that_a_run_remembers_must_be_there(tmp_path, pixels, save_image):
     for band in (3, 4):
         save_image(tmp_path / f"s_B{band}.png", pixels[0, ..., 0])
-    remembered = DataOptions(band_pattern=r"_B(\d)").remembered(["2", "3"])
+    remembered = {"band_pattern": r"_B(\d)", "bands": "2,3"}
     (image,) = nh.inspect(tmp_path, draw=False, **remembered)["unreadable"]
     assert image["reason"] == "it has no file for these bands: 2"

@@ -109,7 +109,7 @@ def test_a_table_labels_tiles_or_whole_scenes(tmp_path, scene, save_image):
     for name in "st":
         save_image(tmp_path / "data" / f"{name}.png", scene)
     (table := tmp_path / "t.csv").write_text('path,label\n"s.png@0,46",a\nt,b\n"data/t.png@0,0",c')
-    labels = open_labelled(tmp_path / "data", table, TILING).dataset.whole().labels()
+    labels = open_labelled(tmp_path / "data", table, TILING).contents.whole().labels()
     assert labels == [None, None, "a", *[None] * 6, "c", *"b" * 8]
     table.write_text('path,label\n"s.png@0,46",a')
     with pytest.raises(nh.HarmonicsError, match="Pass the --tile"):

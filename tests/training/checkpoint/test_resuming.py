@@ -16,7 +16,7 @@ from torch import nn
 
 import neural_harmonics as nh
 from neural_harmonics import cli
-from neural_harmonics.display.page import write_report
+from neural_harmonics.display.page import report_page
 from neural_harmonics.methods import METHODS
 from neural_harmonics.training.checkpoint.checkpointer import Checkpoint
 from neural_harmonics.training.config.options import TrainOptions
@@ -86,7 +86,7 @@ def in_the_foreground():
 @pytest.mark.usefixtures("in_the_foreground")
 def test_ctrl_c_gives_an_encoder_and_the_log_resumes_mid_record(during, tmp_path, monkeypatch):
     whole, run = train(tmp_path / "whole", epochs=9, steps=None).run, tmp_path / "run"
-    monkeypatch.setattr("neural_harmonics.display.page.write_report", write_report)
+    monkeypatch.setattr("neural_harmonics.display.page.report_page", report_page)
     monkeypatch.setattr(monitor, "build_gallery", build_gallery)
     during(26, lambda: signal.raise_signal(signal.SIGINT))
     with pytest.raises(KeyboardInterrupt):

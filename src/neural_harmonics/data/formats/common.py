@@ -35,7 +35,7 @@ class ReadOptions:
         stack: What a file's pages or frames are, where it does not say: bands or images.
         alpha: white lays transparent images on white, and band keeps alpha as data.
         no_data: A value that marks missing pixels, besides NaN and -9999.
-        max_megapixels: The largest image to read.
+        max_megapixels: The largest image to read. A run remembers the value that it was made with.
     """
 
     stack: StackAs | None = None

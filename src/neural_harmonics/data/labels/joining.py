@@ -7,12 +7,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 from pathlib import Path
+from typing import Self
 
 from neural_harmonics.data.formats.common import ReadOptions
 from neural_harmonics.data.formats.opening import RawImage
 from neural_harmonics.data.labels.matching import Place, match_rows, values_by_row
 from neural_harmonics.data.labels.table import PathTable
-from neural_harmonics.data.opening import Data, open_contents
+from neural_harmonics.data.opening import Images, open_contents
 from neural_harmonics.data.options import NO_OPTIONS, DataOptions
 from neural_harmonics.data.sources.base import Source, Subset, Texts
 from neural_harmonics.data.sources.contents import Contents
@@ -28,14 +29,24 @@ _FEWEST_FOLDERS = 10
 
 
 @dataclass
-class _Relabelled(Source):
+class Relabelled(Source):
+    """The images of another source, with other labels."""
+
     source: Source
     new_labels: Texts
     new_groups: Texts
     new_chosen: Sequence[bool]
 
+    @classmethod
+    def of(cls, source: Source, labels: Texts, groups: Texts, chosen: Sequence[bool]) -> Self:
+        columns = labels, groups, chosen
+        return cls(source.name, source.ids, source.files, source, *columns, reading=source.reading)
+
     def images(self) -> Iterator[RawImage]:
         return self.source.images()
+
+    def fetch(self, rows: Sequence[int]) -> list[RawImage]:
+        return self.source.fetch(rows)
 
     def labels(self) -> Texts:
         return self.new_labels
@@ -51,17 +62,17 @@ class _Relabelled(Source):
 class Labelled:
     """DATA and any separate test set, with the labels and groups that the options give them."""
 
-    dataset: Contents
+    contents: Contents
     test: Source | None = None
 
     def split(self) -> tuple[Source, Source | None]:
-        """What a probe is fitted to, and what it is tested on if the data says."""
-        training, testing = self.dataset.for_training(), self.test
+        """What a classifier is fitted to, and what it is tested on if the data says."""
+        training, testing = self.contents.for_training(), self.test
         if testing and testing.files and _places(testing) == _places(training):
             raise HarmonicsError(
                 "The test set is the training set. Leave out --test to hold some out."
             )
-        if testing is None and (testing := self.dataset.held_out()):
+        if testing is None and (testing := self.contents.held_out()):
             if not any(testing.labels()):
                 logger.warning(f"{testing.name} has no labels, so it cannot be the test set.")
                 _offer_folders_as_groups(training)
@@ -85,11 +96,11 @@ class Labelled:
 
 
 def open_labelled(
-    data: Data,
+    data: Images,
     labels: Tables | None = None,
     options: DataOptions = NO_OPTIONS,
     reading: ReadOptions = _USUAL_READING,
-    test: Data | None = None,
+    test: Images | None = None,
 ) -> Labelled:
     """The options that name columns are for `labels` if it is given, and otherwise for DATA."""
     own = options if labels is None else options.without_columns()
@@ -116,7 +127,7 @@ def open_labelled(
             testing and _by_patterns(testing, options),
         )
     if options.label_pattern:
-        dataset = _with_origin(dataset, "The labels come from --label-pattern.")
+        dataset = with_origin(dataset, "The labels come from --label-pattern.")
     return Labelled(dataset, testing)
 
 
@@ -168,8 +179,9 @@ def apply_tables(
         source = sources[index]
         labels, marks = values_by_row(classes, index, source), values_by_row(chosen, index, source)
         labels = [*source.labels()] if keeps_its_own and not any(labels) else labels
-        columns = labels, values_by_row(groups, index, source), [*map(bool, marks)]
-        return _Relabelled(source.name, source.ids, source.files, source, *columns)
+        return Relabelled.of(
+            source, labels, values_by_row(groups, index, source), [*map(bool, marks)]
+        )
 
     labels_others = bool(classes) and len(sources) > 1
     lists_only = not any(table.has_labels for table in tables)
@@ -186,7 +198,7 @@ def apply_tables(
         test = relabelled(len(sources) - 1, keeps_its_own=False)
     data = replace(data, splits=parts, unmatched=unmatched)
     origin = f"The labels come from {abbreviate([table.path for table in tables])}."
-    return data if lists_only else _with_origin(data, origin), test
+    return data if lists_only else with_origin(data, origin), test
 
 
 def listed_ids(table: PathTable, data: Contents) -> set[str]:
@@ -203,7 +215,7 @@ def listed_ids(table: PathTable, data: Contents) -> set[str]:
     }
 
 
-def _with_origin(data: Contents, origin: str) -> Contents:
+def with_origin(data: Contents, origin: str) -> Contents:
     """Doubts about the folders' classes no longer matter."""
     return replace(data, origin=origin, doubts=[d for d in data.doubts if "--class-depth" not in d])
 
@@ -221,9 +233,7 @@ def _by_patterns(source: Source, options: DataOptions) -> Source:
                 f"--group-pattern {options.group_pattern} does not match {image_id}. Every "
                 "labelled image needs a group."
             )
-    return _Relabelled(
-        source.name, source.ids, source.files, source, labels, groups, source.chosen()
-    )
+    return Relabelled.of(source, labels, groups, source.chosen())
 
 
 def _offer_folders_as_groups(source: Source) -> None:

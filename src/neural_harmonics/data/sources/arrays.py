@@ -15,7 +15,13 @@ from numpy.typing import ArrayLike, NDArray
 from neural_harmonics.data.formats.opening import RawImage
 from neural_harmonics.data.labels.tags import as_labels
 from neural_harmonics.data.options import DataOptions
-from neural_harmonics.data.sources.base import Source, choose_column, label_text
+from neural_harmonics.data.sources.base import (
+    Source,
+    Texts,
+    choose_column,
+    label_text,
+    without_marks,
+)
 from neural_harmonics.data.sources.contents import Contents
 from neural_harmonics.data.sources.lazy import numbered_ids
 from neural_harmonics.data.sources.splits import SPLIT_NAMES, UNSPLIT, split_word
@@ -35,6 +41,7 @@ class ArraySource(Source):
 
     pixels: Any
     read_labels: Callable[[], ArrayLike] | None
+    no_label: str | None
 
     def images(self) -> Iterator[NDArray[Any]]:
         each = math.prod(self.pixels.shape[1:]) * self.pixels.dtype.itemsize
@@ -47,20 +54,24 @@ class ArraySource(Source):
         with _reading(self.name):
             return [np.atleast_3d(self.pixels[row]) for row in rows]
 
-    def labels(self) -> list[str | None]:
+    def labels(self) -> Texts:
         if self.read_labels is None:
             return [None] * len(self.ids)
         with _reading(self.name):
             labels = np.asarray(self.read_labels())
-        if labels.shape[:1] == (len(self.ids),) and labels.size == len(labels):
-            return [label_text(label) for label in labels.ravel().tolist()]
-        is_table = labels.ndim == 2 and len(labels) == len(self.ids) and labels.dtype.kind in "buif"
-        if is_table and np.isin(labels, (0, 1)).all():
-            return [*as_labels([[*map(str, np.flatnonzero(row))] for row in labels])]
-        raise HarmonicsError(
-            f"The labels of {self.name} have shape {labels.shape}. Give one class for each of its "
-            f"{len(self.ids):,} images, or a column of 0 and 1 for each class."
-        )
+        return without_marks(array_labels(labels, len(self.ids), self.name), self.no_label)
+
+
+def array_labels(labels: NDArray[Any], count: int, name: str) -> Texts:
+    """One label for each of `count` images, from a column of labels or a table of 0 and 1."""
+    if labels.shape[:1] == (count,) and labels.size == count:
+        return [label_text(label) for label in labels.ravel().tolist()]
+    if labels.ndim == 2 and len(labels) == count and np.isin(labels, (0, 1)).all():
+        return [*as_labels([[*map(str, np.flatnonzero(row))] for row in labels])]
+    raise HarmonicsError(
+        f"The labels of {name} have shape {labels.shape}. Give one class for each of its "
+        f"{count:,} images, or a column of 0 and 1 for each class."
+    )
 
 
 def open_array(
@@ -69,6 +80,7 @@ def open_array(
     files: Sequence[Path] = (),
     read_labels: Callable[[], ArrayLike] | None = None,
     split: str = UNSPLIT,
+    no_label: str | None = None,
 ) -> ArraySource:
     with _reading(name):
         # HDF5 stays on the disk.
@@ -77,7 +89,7 @@ def open_array(
             raise HarmonicsError(
                 f"{name} has shape {pixels.shape} and type {pixels.dtype}. {problem}"
             )
-    return ArraySource(name, numbered_ids(len(pixels), split), files, pixels, read_labels)
+    return ArraySource(name, numbered_ids(len(pixels), split), files, pixels, read_labels, no_label)
 
 
 def open_named_arrays(
@@ -107,7 +119,9 @@ def open_named_arrays(
         labels = partial(arrays.__getitem__, label_keys[split]) if split in label_keys else None
         with _reading(name):
             images = arrays[key]
-        sources[split] = open_array(images, f"{name}[{key}]", files, labels, split)
+        sources[split] = open_array(
+            images, f"{name}[{key}]", files, labels, split, options.no_label
+        )
     origin = f"The labels come from {abbreviate([*label_keys.values()])}."
     if not label_keys:
         others = [key for key in arrays if key not in image_keys.values()]
@@ -133,7 +147,7 @@ def open_hdf5(name: str, paths: Sequence[Path], options: DataOptions) -> Content
         import h5py
     except ImportError as error:
         raise missing_extra("Reading HDF5", "hdf5", "h5py") from error
-    arrays: dict[str, Any] = {}
+    arrays: dict[str, h5py.Dataset] = {}
     for path in paths:
         with unless_damaged(path, "is not HDF5"):
             (file := h5py.File(path, "r", locking=False)).visit((keys := list[str]()).append)

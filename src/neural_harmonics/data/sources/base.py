@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import accumulate, compress
 from pathlib import Path
 from typing import Self
@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neural_harmonics.data.formats.opening import RawImage
+from neural_harmonics.data.options import DataOptions
 from neural_harmonics.data.sources.lazy import LazySequence
 from neural_harmonics.errors import HarmonicsError, unknown
 from neural_harmonics.logs import logger
@@ -33,11 +34,13 @@ class Source(ABC):
         name: What messages call the source.
         ids: One for each image.
         files: The files that the images come from. Empty if they are not worth caching.
+        reading: The options that made images of those files. Without them nothing is cached.
     """
 
     name: str
     ids: Sequence[str]
     files: Sequence[Path]
+    reading: DataOptions | None = field(default=None, kw_only=True)
 
     @abstractmethod
     def images(self) -> Iterator[RawImage]: ...
@@ -133,3 +136,10 @@ def label_text(value: object) -> str | None:
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
     return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
+
+
+def without_marks(labels: Texts, no_label: str | None) -> Texts:
+    """An array has no blank cells, so −1 marks an image with no label, as in scikit-learn."""
+    if no_label is None and {*labels} == {"-1", "1"}:  # One class alone would be no use.
+        return labels
+    return [None if label == (no_label or "-1") else label or None for label in labels]

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 from pathlib import Path
-from typing import Self
 
+from neural_harmonics.data.options import NO_OPTIONS, DataOptions
 from neural_harmonics.data.sources.base import Source, Subset
 from neural_harmonics.data.sources.splits import HELD_OUT_NAMES, TRAIN_NAMES, UNSPLIT
 from neural_harmonics.errors import HarmonicsError, abbreviate, counted
@@ -23,6 +23,7 @@ class Contents:
             in the phrase stands for their number.
         doubts: Sentences on other readings, each with the option that gives it.
         unmatched: Paths in a table of labels that name no image.
+        reading: The options that decided the images' pixels, with the bands as they were found.
     """
 
     name: str
@@ -33,6 +34,7 @@ class Contents:
     unmatched: Sequence[str] = ()
     tile: int | None = None
     bands: Sequence[str] = ()
+    reading: DataOptions = NO_OPTIONS
 
     def describe(self) -> list[str]:
         total = self.starts()[-1]
@@ -54,12 +56,11 @@ class Contents:
         last = [f"Left out: {'; '.join(left_out)}."] if left_out else []
         return [f"{self.name} has {held}, {split}.", self.origin, *last]
 
-    def announced(self) -> Self:
+    def announce(self) -> None:
         """Say in a line how the data was understood, and warn of any other reading."""
         logger.info(" ".join(self.describe()))
         for doubt in self.doubts:
             logger.warning(doubt)
-        return self
 
     def require_apart(self, out: Path | None, flag: str = "--out") -> None:
         """Refuse a file that is one of the data's, or a run's folder that would hide some."""

@@ -20,6 +20,7 @@ from neural_harmonics.data.sources.base import (
     Texts,
     choose_column,
     label_text,
+    without_marks,
 )
 from neural_harmonics.data.sources.lazy import numbered_ids
 from neural_harmonics.errors import HarmonicsError
@@ -65,7 +66,7 @@ class ObjectSource(Source):
                     f"The labels of {self.name} have shape {value.shape}. Give one for each image."
                 )
             found.append(label_text(names.get(value.item(), value.item())))
-        return found
+        return without_marks(found, self.options.no_label)
 
     def _parts(self, row: int) -> tuple[Any, Any]:
         item, options = self.items[row], self.options
@@ -165,7 +166,7 @@ def _open_hugging_face(
         data = data.cast_column(image, type(data.features[image])(decode=False))
     items, options = (
         data.select_columns([image] if image else [*kinds]),
-        DataOptions(path_column=image),
+        DataOptions(path_column=image, no_label=options.no_label),
     )
     labels = list(data[label]) if label else [None] * len(ids)
     return ObjectSource(

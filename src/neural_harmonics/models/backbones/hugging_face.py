@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from neural_harmonics.errors import HarmonicsError, missing_extra
+from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.logs import shows_bars
 from neural_harmonics.models.backbones.base import BackboneConfig, BackboneTraits
 
@@ -154,10 +154,9 @@ def _quietly() -> Iterator[None]:
 
 
 def transformers_library() -> ModuleType:
-    try:
-        import transformers
-    except ImportError:
-        raise missing_extra("A transformers model", "transformers", "transformers") from None
+    """It takes seconds to import, so only a model that needs it pays for that."""
+    import transformers
+
     return transformers
 
 

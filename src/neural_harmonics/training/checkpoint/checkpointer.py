@@ -12,7 +12,8 @@ from torch import Tensor
 from neural_harmonics.files import read_tensors
 from neural_harmonics.logs import timed
 from neural_harmonics.models.storage import EncoderState, write_tensors
-from neural_harmonics.runs.files import CHECKPOINT_FILE, CHECKPOINT_FORMAT, migrated
+from neural_harmonics.runs import migrations
+from neural_harmonics.runs.files import CHECKPOINT_FILE, CHECKPOINT_FORMAT
 from neural_harmonics.runs.folder import RunFolder
 from neural_harmonics.training.teacher import Targets
 
@@ -91,7 +92,7 @@ class Checkpoint:
 
         rows = tensors.get(_TAUGHT_ROWS)
         return cls(
-            migrated(header["options"]),
+            migrations.options(header["options"]),
             header["asked"],
             tensors[_IMAGES],
             TrainState(**header["position"]),

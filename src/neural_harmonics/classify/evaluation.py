@@ -1,0 +1,203 @@
+"""A classifier's score, as figures and in words."""
+
+import html
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, fields
+from typing import Any, Literal, Self
+
+from neural_harmonics.classify.learners import Method
+from neural_harmonics.classify.targets import Kind
+from neural_harmonics.errors import abbreviate
+from neural_harmonics.metrics.intervals import Interval
+from neural_harmonics.runs.files import Record
+
+ScoredOn = Literal["test set", "cross-validation", "held-out labels"]
+
+_MOST_CLASSES_SHOWN = 30
+_RARE, _WELL_RANKED = 0.25, 0.6
+_SCORED_ON: dict[ScoredOn, str] = {
+    "test set": "on {:,} test images",
+    "held-out labels": "on {:,} labels that were held out",
+    "cross-validation": "by cross-validation of {:,} labels",
+}
+
+
+@dataclass(frozen=True)
+class ClassScore:
+    """The figures for one class or tag. One that cannot be measured is None."""
+
+    images: int
+    auc: float | None
+    recall: float | None
+    recall_interval: list[float] | None
+    precision: float | None
+    precision_interval: list[float] | None
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Evaluation:
+    """How well a classifier does on images whose labels it never saw.
+
+    It prints as a few sentences, of which the first is the one to quote. The keys of `fit --json`
+    are these attributes. Shares are fractions, and a figure that does not apply is None.
+
+    Attributes:
+        accuracy: The share of images that it gets right. For tags, every tag must be right.
+        error: For a number, the mean absolute error.
+        r2: For a number, the share of its variance that is explained.
+        per_class: For each class or tag, its `images`, `recall`, `recall_interval`, `precision`,
+            `precision_interval` and `auc`.
+        confusion: Counts, with a row for each label and a column for each prediction.
+        auc: The mean of each class's area under the ROC curve, against the rest.
+        target: classes, tags or number.
+        method: completion or regression.
+        labels: The number of labelled images that it was fitted to.
+        unlabelled: The number of images without a label that it was given.
+        scored_on: test set, cross-validation or held-out labels. None if the labels are too few.
+        scored_images: The number of images that were scored.
+        groups: The number of separate patients, scenes or the like among those. An image that is in
+            no group, and has no copy, counts as one.
+        chosen: How many of those images were chosen for labelling, and not drawn at random.
+        near_copies: How many labelled images were found to be near copies of others.
+        neighbouring_tiles: Whether tiles were tested beside their neighbours.
+        balanced: Whether it decides as if all classes were equally common.
+        random_labels_to_halve: About how many more random labels would halve the interval.
+    """
+
+    target: Kind
+    method: Method
+    labels: int
+    unlabelled: int
+    scored_on: ScoredOn | None
+    scored_images: int
+    groups: int | None
+    chosen: int
+    near_copies: int
+    neighbouring_tiles: bool
+    balanced: bool
+    accuracy: Interval | None = None
+    error: Interval | None = None
+    r2: float | None = None
+    per_class: dict[str, ClassScore] | None = None
+    confusion: list[list[int]] | None = None
+    auc: float | None = None
+    random_labels_to_halve: int | None = None
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Self:
+        values = {each.name: stored[each.name] for each in fields(cls)}
+        for key in ("accuracy", "error"):
+            values[key] = values[key] and Interval(**values[key])
+        if classes := values["per_class"]:
+            values["per_class"] = {name: ClassScore(**classes[name]) for name in classes}
+        return cls(**values)
+
+    def to_json(self) -> Record:
+        return asdict(self)
+
+    def __repr__(self) -> str:
+        return "\n".join(self.sentences())
+
+    def _repr_html_(self) -> str:
+        """For a notebook."""
+        first, *rest = map(html.escape, self.sentences())
+        rows = (
+            "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in row)
+            for place, row in enumerate(self.class_rows())
+            for tag in ["td" if place else "th"]
+        )
+        table = "".join(f"<tr>{row}</tr>" for row in rows)
+        return f"<p><b>{first}</b></p><p>{' '.join(rest)}</p><table>{table}</table>"
+
+    def sentences(self) -> list[str]:
+        made = f"It is a regression on {self.labels:,} labels."
+        if self.method == "completion":
+            made = (
+                f"It is fitted to {self.labels:,} labels, completed over {self.unlabelled:,} "
+                "images that have none."
+            )
+        if not (self.scored_on and (score := self.accuracy or self.error)):
+            return [
+                "The labels are too few to score the classifier. Label more, or pass --test.",
+                made,
+            ]
+        where = _SCORED_ON[self.scored_on].format(self.scored_images)
+        if self.error:
+            first = (
+                f"The mean absolute error is {score.value:.4g} (95% interval {score.low:.4g} to "
+                f"{score.high:.4g}), {where}. R² is {self.r2:.2f}."
+            )
+            return [first, made, *self._cautions()]
+        what = "gets every tag right on" if self.target == "tags" else "is right on"
+        first = (
+            f"The classifier {what} {score.value:.1%} of images (95% interval {score.low:.1%} to "
+            f"{score.high:.1%}), {where}."
+        )
+        if self.confusion:
+            made = f"Always guessing the commonest class would give {self.majority:.1%}. {made}"
+        if self.auc is not None:
+            made += f" Its mean AUC is {self.auc:.3f}."
+        return [first, made, *self._cautions(), *self._advice()]
+
+    @property
+    def majority(self) -> float:
+        """The share of the scored images that their commonest class has."""
+        return max(map(sum, self.confusion or [])) / self.scored_images
+
+    def class_rows(self) -> list[list[str]]:
+        """A header, then a row for each class or, of many, for those with the lowest recall."""
+        if not self.per_class:
+            return []
+        shown, title = [*self.per_class.items()], "Tag" if self.target == "tags" else "Class"
+        if len(shown) > _MOST_CLASSES_SHOWN:
+            shown = sorted(shown, key=lambda pair: pair[1].recall or 0)[:_MOST_CLASSES_SHOWN]
+            title = f"The worst {len(shown)}"
+        return [[title, "Images", "Recall (%)", "Precision (%)", "AUC"]] + [
+            [
+                name,
+                f"{found.images:,}",
+                _share(found.recall, found.recall_interval),
+                _share(found.precision, found.precision_interval),
+                "–" if found.auc is None else f"{found.auc:.3f}",
+            ]
+            for name, found in shown
+        ]
+
+    def _cautions(self) -> Iterator[str]:
+        if self.neighbouring_tiles:
+            yield (
+                "Tiles are tested beside their neighbours from the same image, which flatters the "
+                "score. It holds for these images only. Labels on five images or more would show "
+                "how it does on a new one."
+            )
+        classes = self.per_class or {}
+        missed = [
+            name
+            for name, found in classes.items()
+            if found.images < _RARE * max(other.images for other in classes.values())
+            and (found.recall or 0) < 0.5
+            and (found.auc or 0) > _WELL_RANKED
+        ]
+        if missed and not self.balanced:
+            yield (
+                f"These are rare, and most of their images are missed: {abbreviate(missed)}. "
+                "--balanced would find more of them, with more false alarms."
+            )
+
+    def _advice(self) -> Iterator[str]:
+        if self.chosen:
+            yield (
+                f"{self.chosen:,} of those labels were chosen, and not drawn at random. The "
+                "interval allows for that, but the other figures do not, and are usually too low."
+            )
+        more = f"About {self.random_labels_to_halve:,} more"
+        if self.scored_on == "cross-validation":
+            yield f"{more} random labels would halve the interval. suggest --random draws them."
+        else:
+            yield f"{more} random test images would halve the interval."
+
+
+def _share(value: float | None, ends: list[float] | None) -> str:
+    if value is None or ends is None:
+        return "–"
+    return "{:.0f} ({:.0f}–{:.0f})".format(*(100 * x for x in (value, *ends)))

@@ -1,0 +1,76 @@
+"""`harmonics fit`."""
+
+from dataclasses import asdict
+from typing import Annotated, Any
+
+from neural_harmonics.data.dataset import Data, Labels
+from neural_harmonics.data.formats.common import ReadOptions
+from neural_harmonics.data.options import DataOptions
+from neural_harmonics.display.predictions import predictions_path, write_scored
+from neural_harmonics.files import PathLike
+from neural_harmonics.models.opening import EncoderLike, EncoderOptions
+from neural_harmonics.pipeline.classifier import Classifier, default_unless, will_adapt
+from neural_harmonics.pipeline.fitting import Fit, FitOptions, divide_fit_options
+from neural_harmonics.pipeline.opening import (
+    open_encoder,
+)
+from neural_harmonics.pipeline.storing import claim_run, is_home
+
+
+def fit(
+    data: Data,
+    out: PathLike | None = None,
+    *,
+    labels: Labels | None = None,
+    test: Data | None = None,
+    predictions: PathLike | None = None,
+    encoder: EncoderLike | None = None,
+    adapt: bool | None = None,
+    overwrite: bool = False,
+    **options: Annotated[Any, FitOptions, EncoderOptions, DataOptions, ReadOptions],
+) -> Classifier:
+    """Fit a classifier to a few labels, score it with an interval, and save it.
+
+    The labels are completed over the images that have none. The first line that it prints is the
+    accuracy to quote.
+
+    Args:
+        data: A folder of images, a table of paths, a zip, tar, .npy, .npz, HDF5 or Parquet file,
+            or cifar10, cifar100 or fashion-mnist. From Python, also a `Dataset`, or anything that
+            one takes.
+        out: The run's folder, for the encoder, the classifier and a report. If it is the run that
+            `encoder` names, the classifier is added to it. From Python it may be left out.
+        labels: A CSV, TSV, xlsx, Parquet or JSON table with a path and a label, and perhaps a
+            group and a split. It may cover only some of the images, and may be repeated. By
+            default, the data's own labels, such as its folders. From Python, also one for each
+            image.
+        test: Labelled images to score on. By default the test split of `data`. With neither, the
+            labels are cross-validated or, of more than 2,000, a fifth is held out.
+        predictions: A .csv or .parquet file for the predictions that the score comes from.
+        encoder: A run's folder, or a published model: a timm name, a Hugging Face repository or a
+            folder laid out like one. By default facebook/dinov2-small, which is downloaded once.
+        adapt: Whether to adapt the encoder to the images first, where that is shown to help: true
+            or false. By default, only the default encoder is adapted.
+        overwrite: Replace a run that `out` already holds, and `predictions`.
+        **options: Those of `Classifier`, of the encoder and of `Dataset`.
+
+    Returns:
+        The fitted classifier. `--json` prints its `evaluation_`.
+    """
+    dataset, of_encoder, of_fit = divide_fit_options(data, labels, test, options)
+    table, adapts = predictions_path(predictions, overwrite, dataset), will_adapt(encoder, adapt)
+    folder = None
+    if out is not None and (adapts or not is_home(out, encoder)):
+        folder = claim_run(out, overwrite, encoder).path
+    model = open_encoder(default_unless(encoder), of_encoder)
+    contents = model.open(dataset)[1].contents
+    contents.require_apart(folder)
+    contents.require_apart(table, "--predictions")
+
+    found = Fit.of(model, dataset, of_fit, adapts)
+    classifier = Classifier(encoder, adapt=adapt, **asdict(of_fit)).keep(found)
+    if out is not None:
+        classifier.save(out, overwrite=overwrite)
+    if table:
+        write_scored(table, found.assessment, found.ids)
+    return classifier

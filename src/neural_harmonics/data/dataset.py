@@ -1,0 +1,195 @@
+"""Images, their labels, and every option of reading them."""
+
+import copy
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any, Self, cast
+
+import numpy as np
+
+from neural_harmonics.array_types import Indices
+from neural_harmonics.data.formats.common import ReadOptions
+from neural_harmonics.data.labels.given import Column, label_values, names_tables, with_columns
+from neural_harmonics.data.labels.joining import Labelled, Tables, open_labelled, table_paths
+from neural_harmonics.data.opening import Images, require_found
+from neural_harmonics.data.options import COLUMN_OPTIONS, NO_OPTIONS, DataOptions
+from neural_harmonics.data.sources.base import Source
+from neural_harmonics.data.sources.contents import Contents
+from neural_harmonics.errors import HarmonicsError
+from neural_harmonics.logs import logger
+from neural_harmonics.options import keywords, validate
+
+Labels = Tables | Column
+
+MOST_IMAGES = 5000
+
+_USUAL_READING = ReadOptions()
+READING_OPTIONS = keywords(DataOptions) | keywords(ReadOptions)
+
+
+class Dataset:
+    """Some images, with their labels and the options for reading them.
+
+    Every command and every encoder takes one. The files are listed once, when they are first
+    needed. An option that you leave out is taken from the encoder, so a run that was trained on
+    tiles or on joined bands reads the same data set in its own way.
+
+    Args:
+        data: A folder of images, a table of paths, a zip, tar, .npy, .npz, HDF5 or Parquet file, or
+            cifar10, cifar100 or fashion-mnist. Also a list of files or of images, an array
+            (N, H, W[, C]), a torch or Hugging Face data set, or another `Dataset`.
+        labels: A table with a path and a label column, or a list of such tables. Also one label
+            for each image, where −1 or None is no label, or a mapping from ids to labels. They
+            replace any labels that the data has.
+        groups: The patient, slide or scene of each image, in order or by id.
+        **options: `tile`, `exclude`, `label_column` and the other options of reading.
+    """
+
+    def __init__(
+        self,
+        data: "Images | Dataset",
+        labels: Labels | None = None,
+        *,
+        groups: Column | None = None,
+        **options: Annotated[Any, DataOptions, ReadOptions],
+    ) -> None:
+        stated = {name: value for name, value in options.items() if value is not None}
+        self.options = validate(READING_OPTIONS, stated, "option")
+        self._labels, self._groups = labels, groups
+        if isinstance(data, Dataset):
+            self._images: Images = data._images
+            self._labels = data._labels if labels is None else labels
+            self._groups = data._groups if groups is None else groups
+            self.options = data.options | self.options
+        else:
+            require_found(data)
+            self._images = data
+        self.decoding(_USUAL_READING)  # A value that is out of range is refused now.
+        self._test: Data | None = None
+        self._opened: dict[tuple[DataOptions, ReadOptions], Labelled] = {}
+        self._is_announced = False
+
+    @property
+    def ids(self) -> list[str]:
+        """The id of each file or tile, through all the splits in turn."""
+        return list(self.open().contents.whole().ids)
+
+    @property
+    def labels(self) -> list[str | None]:
+        """The label of each of `ids` as text, or None where there is none."""
+        return [label or None for label in self.open().contents.whole().labels()]
+
+    def __len__(self) -> int:
+        return self.open().contents.starts()[-1]
+
+    def __repr__(self) -> str:
+        return " ".join(self.open().contents.describe())
+
+    # What follows is for the rest of this package, and is no part of the public surface.
+
+    @classmethod
+    def of(cls, data: "Data", labels: Labels | None = None, **options: Any) -> "Dataset":
+        """A data set that is given nothing new is kept, so that its files are not listed again."""
+        is_same = labels is None and all(value is None for value in options.values())
+        return data if is_same and isinstance(data, Dataset) else cls(data, labels, **options)
+
+    @property
+    def has_given_labels(self) -> bool:
+        return self._labels is not None
+
+    @property
+    def is_a_sequence(self) -> bool:
+        """Whether the user gave the images one by one, and so expects a result for each."""
+        return not isinstance(self._images, str | os.PathLike)
+
+    @property
+    def tables(self) -> list[Path]:
+        return table_paths(cast(Tables, self._labels)) if names_tables(self._labels) else []
+
+    @property
+    def inputs(self) -> list[object]:
+        """What no output may replace."""
+        tested = [] if self._test is None else Dataset.of(self._test).inputs
+        return [self._images, *self.tables, *tested]
+
+    @property
+    def label_values(self) -> dict[str, float]:
+        return {} if (column := self._label_column) is None else label_values(column)
+
+    def tested_on(self, test: "Data | None") -> Self:
+        """The same data with a separate test set, which the same tables may label."""
+        if test is None:
+            return self
+        other = copy.copy(self)
+        other._test, other._opened = test, {}
+        return other
+
+    def without_tables(self) -> "Dataset":
+        """The same images, without any tables of labels or the options that describe those."""
+        if not self.tables:
+            return self
+        kept = {name: value for name, value in self.options.items() if name not in COLUMN_OPTIONS}
+        return Dataset(self._images, **kept)
+
+    def stated(self, remembered: DataOptions = NO_OPTIONS) -> DataOptions:
+        return remembered.given({k: v for k, v in self.options.items() if hasattr(remembered, k)})
+
+    def decoding(self, remembered: ReadOptions) -> ReadOptions:
+        stated = {name: value for name, value in self.options.items() if hasattr(remembered, name)}
+        return replace(remembered, **stated)
+
+    def open(
+        self, remembered: DataOptions = NO_OPTIONS, decoding: ReadOptions = _USUAL_READING
+    ) -> Labelled:
+        """List the images. The stated options win over those that an encoder has `remembered`."""
+        key = self.stated(remembered).for_pixels(), self.decoding(decoding)
+        if key not in self._opened:
+            found = self._open(remembered, key[1])
+            # An encoder remembers the bands as they were found, and must find the same listing.
+            again = self.stated(found.contents.reading).for_pixels(), key[1]
+            self._opened[key] = self._opened[again] = found
+        return self._opened[key]
+
+    def announce(self, contents: Contents) -> None:
+        if not self._is_announced:
+            self._is_announced = True
+            contents.announce()
+
+    @property
+    def _label_column(self) -> Column | None:
+        return None if names_tables(self._labels) else cast(Column | None, self._labels)
+
+    def _open(self, remembered: DataOptions, decoding: ReadOptions) -> Labelled:
+        if remembered.path_column and not self.tables:
+            with suppress(HarmonicsError):  # New images need not come in such a table at all.
+                return self._open_as(self.stated(remembered), decoding)
+        return self._open_as(self.stated(replace(remembered, path_column=None)), decoding)
+
+    def _open_as(self, options: DataOptions, decoding: ReadOptions) -> Labelled:
+        test, tables = self._test, self.tables or None
+        if isinstance(test, Dataset):
+            own = open_labelled(self._images, tables, options, decoding).contents
+            test = Dataset.of(test, no_label=test.options.get("no_label", options.no_label))
+            found = Labelled(own, test.open(own.reading, decoding).contents.for_testing())
+        else:
+            found = open_labelled(self._images, tables, options, decoding, test)
+        columns = self._label_column, self._groups
+        if all(column is None for column in columns):
+            return found
+        return replace(found, contents=with_columns(found.contents, *columns, options.no_label))
+
+
+Data = Images | Dataset
+
+
+def sample(source: Source, most: int, seed: int, first: Sequence[int] = ()) -> Indices:
+    """A random `most` rows, and the `first` too. All commands draw alike, to share the cache."""
+    if len(source.ids) > most > 0:
+        logger.info(
+            f"Reading a random {most:,} of the {len(source.ids):,} images, as --max-images says."
+        )
+    drawn = np.random.default_rng(seed).permutation(len(source.ids))[:most]
+    return np.union1d(drawn, np.array(first, np.intp))

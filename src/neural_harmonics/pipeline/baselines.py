@@ -1,0 +1,56 @@
+"""Fitting a classifier, and measuring its encoder beside others on the same splits."""
+
+from neural_harmonics.classify.comparison import Baseline, FeatureSet, Scores, compare
+from neural_harmonics.classify.task import labelled_part
+from neural_harmonics.data.dataset import Dataset
+from neural_harmonics.logs import silenced
+from neural_harmonics.models.encoder import Encoder
+from neural_harmonics.models.storage import load_untrained, run_of, weights_digest
+from neural_harmonics.pipeline.fitting import Fit, FitOptions
+from neural_harmonics.pipeline.opening import reading_like, require_same_images
+from neural_harmonics.runs.files import ADAPTATION_FILE, CONFIG_FILE, UNTRAINED_FILE, read_config
+
+
+def fit_beside_baselines(
+    encoder: Encoder, rival: Encoder | None, dataset: Dataset, options: FitOptions
+) -> tuple[Fit, Scores]:
+    """The baselines are raw pixels, a run's network as it began, and any `rival`."""
+    encoder, opened = encoder.open(dataset)
+    starts = {}
+    if encoder.run and (encoder.run / UNTRAINED_FILE).exists():
+        start = load_untrained(encoder).with_precision(encoder.precision)
+        starts["untrained"] = start.with_preprocessing(encoder.preprocessing)
+        starts["untrained"].reading = encoder.reading
+    if rival:
+        rival, theirs = reading_like(rival, [encoder]).open(dataset)
+        require_same_images(opened.contents.whole(), theirs.contents.whole(), rival)
+
+    fit = Fit.of(encoder, dataset, options, beside=starts)
+    sets = {
+        "encoder": FeatureSet(*(part.values for part in fit.parts)),
+        **{name: FeatureSet(*(part.beside[name] for part in fit.parts)) for name in starts},
+        "pixels": FeatureSet(*(part.thumbnails for part in fit.parts)),
+    }
+    if rival:
+        with silenced():  # The notices were given for the encoder.
+            training, testing = theirs.split()
+            sources = [labelled_part(source) for source in (training, testing) if source]
+        extractor, indices = rival.settled_on(training).extractor(), (p.index for p in fit.parts)
+        sets["against"] = FeatureSet(*map(extractor.rows_like, sources, indices))
+
+    scores = compare(fit.assessment, sets, options.seed)
+    scores["encoder_digest"] = weights_digest(fit.encoder)
+    if starts:
+        scores["baselines"]["untrained"] |= _describe_start(encoder)
+    if rival:
+        scores["baselines"]["against"]["name"] = rival.name
+    return fit, scores
+
+
+def _describe_start(encoder: Encoder) -> Baseline:
+    """What the "untrained" baseline is, if it is not a network with random weights."""
+    run = run_of(encoder)
+    init = read_config(run / CONFIG_FILE).get("init") if (run / CONFIG_FILE).exists() else None
+    if not init:
+        return {}
+    return {"name": init, "unadapted": True} if (run / ADAPTATION_FILE).exists() else {"name": init}

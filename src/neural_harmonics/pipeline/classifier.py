@@ -1,0 +1,249 @@
+"""An encoder and a fitted layer as one object, in the manner of scikit-learn."""
+
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self, cast
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+from torch import nn
+
+from neural_harmonics.array_types import Matrix
+from neural_harmonics.classify.comparison import Scores, scores_of
+from neural_harmonics.classify.evaluation import Evaluation
+from neural_harmonics.classify.head import Head
+from neural_harmonics.classify.targets import Kind
+from neural_harmonics.data.dataset import Data, Dataset, Labels
+from neural_harmonics.data.fingerprint import Fingerprint
+from neural_harmonics.data.labels.given import Column
+from neural_harmonics.data.preprocessing import Preprocessing
+from neural_harmonics.display.mistakes import gallery_of_mistakes
+from neural_harmonics.errors import HarmonicsError
+from neural_harmonics.exporting.to_onnx import export_onnx
+from neural_harmonics.features.runtime import Precision
+from neural_harmonics.files import PathLike
+from neural_harmonics.logs import logger, warn_on_failure
+from neural_harmonics.models.encoder import Encoder
+from neural_harmonics.models.opening import EncoderLike, load
+from neural_harmonics.models.storage import EncoderState, run_of, weights_digest
+from neural_harmonics.options import convert, keywords
+from neural_harmonics.pipeline.fitting import Fit, FitOptions, divide_fit_options
+from neural_harmonics.pipeline.opening import open_encoder
+from neural_harmonics.pipeline.storing import claim_run, is_home, store_classifier, store_run
+from neural_harmonics.runs.files import (
+    CLASSIFIER_FILE,
+    MISTAKES_FILE,
+    PROBE_FILE,
+    Record,
+    read_record,
+    read_scores,
+)
+from neural_harmonics.tables.numbers import Mark
+
+DEFAULT_ENCODER = "facebook/dinov2-small"
+
+
+class Classifier(ClassifierMixin, BaseEstimator):
+    """An image classifier that learns from a few labels, and says how accurate it is.
+
+    It is an encoder and one linear layer. A few labels are completed over the images that have
+    none. It is a scikit-learn estimator, whose X is any form of images that `Dataset` takes.
+
+    Args:
+        encoder: An `Encoder`, a run's folder or a published model's name. By default it is
+            DINOv2-small, which is downloaded once.
+        adapt: Whether to adapt the encoder to the images first, where that is shown to help. By
+            default, only the default encoder is adapted.
+        target: What a label is: classes, tags or number. By default classes, unless the labels are
+            clearly lists of tags.
+        decimal: The decimal mark of numbers in a table, . or , if the labels leave it in doubt.
+        balanced: Decide as if every class were equally common, which finds more of a rare one.
+        max_images: Use the unlabelled images among a random sample of at most this many.
+        seed: Fixes that sample, and which labels are held out.
+
+    Attributes:
+        classes_: The classes or tags, sorted. They are numbers if the labels were given as numbers.
+        evaluation_: Its score, as an `Evaluation`. It is None if a loaded run has lost the score.
+        encoder_: The encoder that it uses, which reads and scales images as they were for fitting.
+    """
+
+    def __init__(
+        self,
+        encoder: EncoderLike | None = None,
+        *,
+        adapt: bool | None = None,
+        target: Kind | None = None,
+        decimal: Mark | None = None,
+        balanced: bool = False,
+        max_images: int = 5000,
+        seed: int = 0,
+    ) -> None:
+        self.encoder, self.adapt, self.target, self.decimal = encoder, adapt, target, decimal
+        self.balanced, self.max_images, self.seed = balanced, max_images, seed
+
+    def fit(
+        self,
+        images: Data,
+        labels: Labels | None = None,
+        *,
+        groups: Column | None = None,
+        test: Data | None = None,
+    ) -> Self:
+        """Fit it to the labelled images, and score it on labels that it was not given.
+
+        Args:
+            images: A `Dataset`, or anything that one takes.
+            labels: One for each image, where −1 or None is no label; or a table, or a mapping from
+                ids to labels. By default, those of the data.
+            groups: The patient, slide or scene of each image. A group is never split for a score.
+            test: Labelled images to score on. By default the test split of the data. With neither,
+                the labels are cross-validated or, of more than 2,000, a fifth is held out.
+        """
+        stated = {name: getattr(self, name) for name in keywords(FitOptions)}
+        given = Dataset.of(images, labels, groups=groups)
+        dataset, of_encoder, options = divide_fit_options(given, None, test, stated)
+        adapts = will_adapt(self.encoder, self.adapt)
+        encoder = open_encoder(default_unless(self.encoder), of_encoder)
+        return self.keep(Fit.of(encoder, dataset, options, adapts))
+
+    def predict(self, images: Data) -> NDArray[Any]:
+        """Return each image's class, in order.
+
+        For tags it is a row of booleans, one for each of `classes_`, and for a number that number.
+        `neural_harmonics.predict` also gives the images' ids and their novelty.
+        """
+        outputs, target = self._outputs(images), self.head.target
+        decided = target.decide(outputs)
+        return self.classes_[decided] if target.kind == "classes" else decided
+
+    @available_if(lambda self: self.target != "number")  # type: ignore[untyped-decorator]
+    def predict_proba(self, images: Data) -> Matrix:
+        """Return a row for each image, with the probability of each of `classes_`."""
+        return self._outputs(images)
+
+    def save(self, run: PathLike, *, overwrite: bool = False) -> Path:
+        """Write a run that `Classifier.load` and every command open, and return its path.
+
+        Args:
+            run: A folder for the encoder, the classifier and a report. If it is the encoder's own
+                run, only the classifier is written. One that it replaces is kept in `replaced/`.
+            overwrite: Replace any other run that the folder holds.
+        """
+        encoder, path = self.encoder_for_use(), Path(run).expanduser()
+        digest = weights_digest(encoder)
+        files: dict[str, Record | bytes] = {
+            CLASSIFIER_FILE: self.head.to_bytes(digest, self._fingerprint),
+            **self._records,
+        }
+        if scores := self._records.get(PROBE_FILE):
+            files[PROBE_FILE] = scores | {"encoder_digest": digest}
+        if is_home(path, encoder):
+            store_classifier(path, encoder, files)
+        else:
+            store_run(claim_run(path, overwrite), self.encoder_, files)
+        logger.info(f"Saved the classifier in {path}.")
+        return path
+
+    @classmethod
+    def load(
+        cls, run: EncoderLike, *, backbone: nn.Module | None = None, device: str = "auto"
+    ) -> Self:
+        """Open the classifier that `save`, `fit` or `probe` stored.
+
+        Args:
+            run: The run's folder, or an `Encoder` that was loaded from it.
+            backbone: For a run trained on your own torch module, a module of the same architecture.
+            device: auto, cpu, cuda, cuda:N or mps.
+        """
+        encoder = run if isinstance(run, Encoder) else load(run, backbone=backbone, device=device)
+        folder, digest = run_of(encoder), weights_digest(encoder)
+        usual = replace(encoder.extractor().runtime.fingerprint, precision=encoder.precision)
+        head, stored = Head.read(folder, digest, usual)
+        preprocessing = cast(Preprocessing, stored.preprocessing)
+        _require_same(folder, preprocessing, encoder.preprocessing)
+        encoder = encoder.with_preprocessing(preprocessing)
+        encoder.reading = stored.reading
+
+        records: dict[str, Record] = {}
+        with suppress(HarmonicsError):  # A damaged score does no harm to the classifier.
+            scores = read_scores(folder)
+            if scores and scores.get("encoder_digest", digest) == digest:
+                records[PROBE_FILE] = scores
+                records |= {MISTAKES_FILE: x} if (x := read_record(folder / MISTAKES_FILE)) else {}
+        classifier = cls(encoder, target=head.target.kind)
+        classifier._hold(encoder, head, replace(stored, weights=usual.weights), records)
+        classifier.balanced = bool(classifier.evaluation_ and classifier.evaluation_.balanced)
+        return classifier
+
+    def export(self, out: PathLike, *, overwrite: bool = False) -> Path:
+        """Write the encoder and the classifier as one ONNX file, and return its path.
+
+        Args:
+            out: A .onnx file. It needs nothing of this package, and gives `probabilities`.
+            overwrite: Replace that file if it exists.
+        """
+        encoder, path = self.encoder_for_use(), Path(out).expanduser()
+        on_cpu = EncoderState.of(encoder).build_like(encoder)
+        logger.info(f"Wrote {path}. {export_onnx(on_cpu, path, overwrite, self.head)}")
+        return path
+
+    # What follows is for the rest of this package, and is no part of the public surface.
+
+    def keep(self, fit: Fit, scores: Scores | None = None) -> Self:
+        """Become the classifier that `fit` found. It keeps no image but those of its mistakes."""
+        records = {PROBE_FILE: dict(scores or scores_of(fit.assessment))}
+        with warn_on_failure("Choosing the report's pictures"):
+            records[MISTAKES_FILE] = gallery_of_mistakes(fit.assessment, fit.parts[-1])
+        self._hold(fit.encoder, fit.head, fit.parts[0].fingerprint, records)
+        return self
+
+    def encoder_for_use(self) -> Encoder:
+        """The encoder in the precision of the fit, if it still has the weights of the fit."""
+        check_is_fitted(self, "encoder_")
+        encoder = self.encoder_.with_precision(cast(Precision, self._fingerprint.precision))
+        if encoder.extractor().runtime.fingerprint.weights != self._fingerprint.weights:
+            raise HarmonicsError("The encoder has been changed since the fit. Fit it again.")
+        return encoder
+
+    def _hold(
+        self, encoder: Encoder, head: Head, fingerprint: Fingerprint, records: dict[str, Record]
+    ) -> None:
+        self.encoder_, self.head, self._fingerprint, self._records = (
+            encoder,
+            head,
+            fingerprint,
+            records,
+        )
+        self.classes_ = np.array(head.values or head.target.names)
+        score = records.get(PROBE_FILE, {}).get("classifier")
+        self.evaluation_ = Evaluation.from_json(score) if score else None
+
+    def _outputs(self, images: Data) -> Matrix:
+        return self.head.outputs(self.encoder_for_use().embed(Dataset.of(images)))
+
+
+def default_unless(encoder: EncoderLike | None) -> EncoderLike:
+    if encoder is not None:
+        return encoder
+    logger.info(
+        f"No encoder was named, so it is {DEFAULT_ENCODER}, which is downloaded once (88 MB)."
+    )
+    return DEFAULT_ENCODER
+
+
+def will_adapt(encoder: EncoderLike | None, adapt: bool | None) -> bool:
+    return encoder is None if adapt is None else convert("adapt", adapt, bool)
+
+
+def _require_same(run: Path, fitted: Preprocessing, now: Preprocessing) -> None:
+    """How files are decoded is the classifier's to say, and all else must be the encoder's."""
+    before, after = fitted.to_json(), replace(now, reading=fitted.reading).to_json()
+    if name := next((key for key in before | after if before.get(key) != after.get(key)), None):
+        raise HarmonicsError(
+            f"The classifier in {run} was fitted with a {name} of {before.get(name)}, and the "
+            f"run's encoder has {after.get(name)}. Fit it again."
+        )

@@ -1,0 +1,144 @@
+"""Writing the runs that are made without training. Each changes all at once, or not at all."""
+
+import filecmp
+import shutil
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+
+from neural_harmonics.display.page import report_page
+from neural_harmonics.errors import HarmonicsError
+from neural_harmonics.files import PathLike, atomic_write, require_not_replaced, write_bytes
+from neural_harmonics.logs import logger, warn_on_failure
+from neural_harmonics.models.backbones.levelled import LevelledNet
+from neural_harmonics.models.encoder import Encoder
+from neural_harmonics.models.opening import EncoderLike
+from neural_harmonics.models.storage import save_encoder, weights_digest
+from neural_harmonics.runs.files import (
+    ADAPTATION_FILE,
+    AGREEMENT_FILE,
+    CLASSIFIER_FILE,
+    CONFIG_FILE,
+    ENCODER_FILE,
+    MISTAKES_FILE,
+    PROBE_FILE,
+    PROBE_FILES,
+    REPLACED_FOLDER,
+    REPORT_FILE,
+    UNTRAINED_FILE,
+    Record,
+    read_record,
+    stored_digest,
+    write_config,
+    write_record,
+)
+from neural_harmonics.runs.folder import RunFolder
+from neural_harmonics.runs.history import RunHistory
+
+# The files of a run besides its encoder, by name: JSON records, and the classifier's bytes.
+Files = Mapping[str, Record | bytes]
+
+
+def claim_run(out: PathLike, overwrite: bool, *inputs: EncoderLike | None) -> RunFolder:
+    """Refuse the folder for a new run before the work."""
+    path = Path(out).expanduser()
+    require_not_replaced(path, (e.run if isinstance(e, Encoder) else e for e in inputs))
+    with RunFolder(path, overwrite=overwrite, resume=None) as folder:
+        folder.open()
+    return folder
+
+
+def is_home(out: PathLike, encoder: EncoderLike | None) -> bool:
+    """Whether `out` is the run that the encoder is stored in."""
+    run = encoder.run if isinstance(encoder, Encoder) else encoder
+    paths = [Path(each).expanduser() / ENCODER_FILE for each in (out, run) if each is not None]
+    return len(paths) == 2 and all(map(Path.exists, paths)) and paths[0].samefile(paths[1])
+
+
+def store_run(folder: RunFolder, encoder: Encoder, files: Files) -> None:
+    """Write a whole new run, which becomes the encoder's. A replaced classifier is kept."""
+    run, kept = folder.path, None
+    with folder.replaced(keeps_classifiers=CLASSIFIER_FILE in files) as staged:
+        about = {
+            "backbone": encoder.backbone_config.option,
+            "image_size": encoder.preprocessing.size,
+        }
+        origin = encoder.origin if encoder.adaptation else encoder.name
+        write_config(staged / CONFIG_FILE, {"init": origin, **about})
+        save_encoder(encoder, staged / ENCODER_FILE)
+        if encoder.adaptation:
+            _write_adaptation(staged, encoder, encoder.adaptation)
+        _write(staged, files)
+        if CLASSIFIER_FILE in files:
+            kept = _keep_classifier(run, staged)
+        page = None
+        with warn_on_failure("Writing the report"):
+            page = report_page(replace(RunHistory.read(staged), folder=run))
+        _write(staged, {REPORT_FILE: page} if page else {})
+    encoder.run = run.absolute()
+    if kept:
+        logger.warning(
+            f"The earlier classifier is kept in {kept}, with thumbnails of its mistakes. Delete "
+            f"{kept.parent} if this run must not hold those images."
+        )
+
+
+def store_classifier(run: Path, encoder: Encoder, files: Files) -> None:
+    """Put a classifier and its scores in the run that holds its encoder."""
+    with RunFolder(run, overwrite=False, resume=None).updated(
+        [*PROBE_FILES, REPORT_FILE]
+    ) as staged:
+        if stored_digest(run) != weights_digest(encoder):
+            raise HarmonicsError(
+                f"{run} holds other weights than this encoder has now, so the classifier would not "
+                "work there. Save it in another folder."
+            )
+        _write(staged, files)
+        kept, page = _keep_classifier(run, staged), None
+        with warn_on_failure("Writing the report"):
+            scores, mistakes = (read_record(staged / name) for name in (PROBE_FILE, MISTAKES_FILE))
+            page = report_page(replace(RunHistory.read(run), probe=scores, mistakes=mistakes))
+        _write(staged, {REPORT_FILE: page} if page else {})
+    if kept:
+        logger.info(f"The earlier classifier is kept in {kept}.")
+
+
+def store_agreement(run: Path, agreement: Record) -> RunHistory:
+    with RunFolder(run, overwrite=False, resume=None).updated([]) as staged:
+        history = replace(RunHistory.read(run), agreement=agreement)
+        _write(staged, {AGREEMENT_FILE: agreement, REPORT_FILE: report_page(history)})
+    return history
+
+
+def _write(folder: Path, files: Files) -> None:
+    for name, content in files.items():
+        if isinstance(content, bytes):
+            write_bytes(folder / name, content)
+        else:
+            write_record(folder / name, content)
+
+
+def _write_adaptation(folder: Path, encoder: Encoder, adaptation: Record) -> None:
+    write_record(folder / ADAPTATION_FILE, adaptation)
+    if adaptation["choice"] and isinstance(encoder.backbone, LevelledNet):
+        inner = encoder.backbone.summariser
+        save_encoder(encoder.with_backbone(inner.network, inner.config), folder / UNTRAINED_FILE)
+
+
+def _keep_classifier(run: Path, staged: Path) -> Path | None:
+    """Copy the old classifier aside with its scores, and with its encoder if that is going too."""
+
+    def is_changed(name: str) -> bool:
+        are_there = (run / name).exists() and (staged / name).exists()
+        return are_there and not filecmp.cmp(run / name, staged / name, shallow=False)
+
+    if not is_changed(CLASSIFIER_FILE):
+        return None
+    places = (Path(REPLACED_FOLDER, str(number)) for number in count(1))
+    place = next(place for place in places if not (run / place).exists())
+    for name in [*PROBE_FILES, *filter(is_changed, [ENCODER_FILE])]:
+        if (run / name).exists():
+            with atomic_write(staged / place / name) as scratch:
+                shutil.copyfile(run / name, scratch)
+    return run / place
