@@ -193,6 +193,14 @@ def test_a_successor_goes_with_the_run_that_another_command_replaces(old, stop):
     assert contents(old, hidden=True).keys() == {"config.yaml", "notes.txt"}
 
 
+def test_a_link_in_the_successors_place_is_not_followed(old, tmp_path):
+    before = contents(other := train(tmp_path / "other").run)
+    (old / ".successor").symlink_to(other)
+    with pytest.raises(nh.HarmonicsError, match="Remove that link"):
+        train(old, overwrite=True)
+    assert contents(other) == before
+
+
 def test_without_out_no_run_is_left(new, stop, tmp_path, monkeypatch, capsys):
     (empty := tmp_path / "empty").mkdir()
     monkeypatch.chdir(empty)

@@ -72,8 +72,9 @@ class RunFolder:
                 f"{self.path} is not a run, and a run would replace these files in it: "
                 f"{', '.join(taken)}. Choose another --out, or move them."
             )
-        if taken:
-            finish_change(self.path / SUCCESSOR_FOLDER)
+        if (successor := self.path / SUCCESSOR_FOLDER).is_symlink():
+            raise HarmonicsError(f"{successor} leads out of the run. Remove that link.")
+        finish_change(successor)
         is_replaced = has_successor(self.path)
         can_resume = is_replaced or UNTRAINED_FILE in taken or taken == [CONFIG_FILE]
         if taken and not (self._overwrite or (self.resume and can_resume)):
@@ -84,7 +85,7 @@ class RunFolder:
                 f"{'--resume to continue it or ' * may_resume}--overwrite to replace it."
             )
         is_beside = _has_weights(self.path) if self._overwrite else is_replaced
-        self.working = self.path / SUCCESSOR_FOLDER if is_beside else self.path
+        self.working = successor if is_beside else self.path
         return bool(self.resume) and _has_weights(self.working)
 
     def start(self, options: Mapping[str, object]) -> None:
@@ -100,7 +101,7 @@ class RunFolder:
     @contextmanager
     def new_encoder(self) -> Iterator[Path]:
         """Yield the path for a trained encoder, which ends all that was made from an older one."""
-        was_probed = (self.working / PROBE_FILE).exists()
+        was_probed = any((self.working / name).exists() for name in PROBE_FILES)
         with replacing(self.working, _MADE_FROM_THE_ENCODER) as staged:
             yield staged / ENCODER_FILE
         if was_probed:
