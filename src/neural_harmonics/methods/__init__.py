@@ -37,7 +37,7 @@ METHODS = {method.name: method for method in _BUILT_IN}
 
 
 def find_method(method: str | OwnMethod) -> type[Method]:
-    """By its name in any spelling, or by a loss function or a class, which may be the user's."""
+    """Find a method by its name in any spelling, by its loss function or by its class."""
     if isinstance(method, Method):
         raise HarmonicsError(
             f"Give the class {type(method).__name__} itself as method, and its settings as loss."

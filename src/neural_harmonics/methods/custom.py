@@ -37,7 +37,7 @@ def method_from_class(own: type[Method]) -> type[Method]:
             return {name: v for name, v in defaults if type(v) in (bool, int, float, str)}
 
         def _check_settings(self) -> None:
-            """It may suit only the shapes of this run, so it waits for `rehearse`."""
+            """A user's loss may suit only this run's shapes, so `rehearse` tries it later."""
 
     return Custom
 

@@ -33,7 +33,7 @@ class MomentumMethod(Method):
         self.teacher = copy.deepcopy(encoder).requires_grad_(False)
 
     def momentum_pairs(self) -> Iterator[tuple[Tensor, Tensor]]:
-        """Each of the teacher's weights, and the one that it follows."""
+        """Yield each of the teacher's weights, with the one that it follows."""
         return zip(self.teacher.parameters(), self.encoder.parameters(), strict=True)
 
     def after_step(self, progress: float) -> None:

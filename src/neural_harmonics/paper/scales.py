@@ -30,7 +30,7 @@ class Scale(NamedTuple):
     def options(
         self, config: PathLike | None, method: type[Method], depth: int, seed: int
     ) -> dict[str, object]:
-        """Those of one run. A user's `config` is laid over the scale's."""
+        """Return the options of one run. A user's `config` is laid over the scale's."""
         shared = {**(RECIPES[self.recipe] if self.recipe else {}), **self.changes}
         own = method.recipes.get("paper" if self.recipe else "small", {})
         asked = gather_options(config, {"method": method.name, "seed": seed})

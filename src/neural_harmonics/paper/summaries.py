@@ -12,7 +12,7 @@ _EFFORT = ("views", "batch_size", "steps")
 
 
 def table_rows(records: Sequence[Record]) -> list[Record]:
-    """One row for each method, with the untrained network last."""
+    """Return one row for each method, with the untrained network last."""
     methods = sorted(dict.fromkeys(r["method"] for r in records), key="untrained".__eq__)
     return [_table_row([r for r in records if r["method"] == method]) for method in methods]
 
@@ -23,7 +23,7 @@ def _table_row(runs: Sequence[Record]) -> Record:
 
 
 def depth_rows(records: Sequence[Record]) -> list[Record]:
-    """One row for each method, depth and layer."""
+    """Return one row for each method, depth and layer."""
     return [
         {"method": method, "depth": depth, "layer": layer}
         | _spreads([r[layer] for r in records if (r["method"], r["depth"]) == (method, depth)])

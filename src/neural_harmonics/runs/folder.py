@@ -20,7 +20,6 @@ from neural_harmonics.runs.files import (
     EVENTS_FOLDER,
     EVENTS_SUFFIX,
     GALLERY_FILE,
-    PROBE_FILE,
     PROBE_FILES,
     REPLACED_FOLDER,
     REPORT_FILE,

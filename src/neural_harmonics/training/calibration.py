@@ -55,7 +55,7 @@ _SOLVING_HARMONICS, _SOLVING_LEVELLING, _SOLVING_ADAPTATION = 0.3, 0.25, 8
 
 @dataclass(frozen=True)
 class Calibrator:
-    """It changes the encoder in place, and reads the same images on any number of processes."""
+    """Fits the encoder in place, and reads the same images on any number of processes."""
 
     encoder: Encoder
     images: CachedImages
@@ -111,7 +111,7 @@ class Calibrator:
         logger.info(f"Levelled the features, from {moments.count:,} views.")
 
     def _batches_to_level(self, steps: int) -> Iterator[int]:
-        """In a timed run they fill what time is left, which makes up for errors in the plan."""
+        """In a timed run the batches fill the time that is left, in case the plan was wrong."""
         if not self.config.minutes:
             wanted = steps // _STEPS_PER_BATCH_TO_LEVEL
             yield from range(np.clip(wanted, _FEWEST_TO_LEVEL, _MOST_TO_LEVEL))

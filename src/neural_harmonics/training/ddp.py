@@ -81,5 +81,5 @@ class _WholeBatchNorm(TorchFunctionMode):
 
 
 def all_gather_batch(outputs: Tensor, distributed: Distributed) -> Tensor:
-    """From this process's shard (a, B / processes, …) to the whole batch (a, B, …)."""
+    """Join every process's shard (a, B / processes, …) into the whole batch (a, B, …)."""
     return distributed.all_gather(outputs).transpose(0, 1).flatten(1, 2)

@@ -86,7 +86,7 @@ class BatchLoader:
         return to_device(torch.from_numpy(wanted.result()), self.device)
 
     def rows(self, step: int) -> NDArray[np.intp]:
-        """Those of `batch`."""
+        """Return the rows of the images that this process gets in a step."""
         rows, favoured = self._shuffled(step), self.favoured
         if 0 < len(favoured) < len(self.pixels) / 2:
             rng = np.random.default_rng([self.seed, _FAVOURED_STREAM, step])
@@ -95,7 +95,7 @@ class BatchLoader:
         return rows[self._shard]
 
     def whole_batch(self, step: int) -> Tensor:
-        """For calibration: the same pixels whatever the number of processes, on the CPU."""
+        """Calibration reads these pixels, on the CPU, whatever the number of processes."""
         return self.read(self._shuffled(step)[:LARGEST_ALONE])
 
     def read(self, rows: NDArray[np.intp]) -> Tensor:

@@ -156,5 +156,5 @@ def _by_decay(
 
 
 def _is_matrix(parameter: nn.Parameter) -> bool:
-    """Not a bias, a position embedding or a depthwise filter."""
+    """Biases, position embeddings and depthwise filters do not count as matrices."""
     return parameter.ndim >= 2 and min(parameter.shape[:2]) > 1

@@ -55,7 +55,7 @@ class Stepper:
         return terms
 
     def views(self, step: int, progress: float) -> list[Tensor]:
-        """Each group of views, and then a teacher's features of their images."""
+        """Return each group of views, and then any teacher's features of their images."""
         setup, config = self.setup, self.setup.config
         rng = np.random.default_rng([config.seed, _VIEW_STREAM, step])
         images = setup.encoder.to_unit(setup.loader.batch(step))

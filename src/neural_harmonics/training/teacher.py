@@ -62,7 +62,7 @@ class Targets:
 
 
 class Teacher:
-    """It sees whole images, scaled in its own way, and as many as its share of the budget allows.
+    """A frozen model that embeds as many whole images as its share of the budget allows.
 
     That is a share of the time if the budget is in minutes, and otherwise of the operations.
     """
@@ -151,7 +151,7 @@ class Teacher:
         return Targets.of(rows[:done], torch.from_numpy(features))
 
     def _batches(self, rows: Rows, size: int) -> Iterator[Pixels]:
-        """From the files, since the cached images may have lost detail that the teacher can use."""
+        """Read the files, since the cache may have lost detail that the teacher can use."""
         images = self._images
         with ThreadPoolExecutor(THREADS) as pool:
             for start in range(0, len(rows), size * _BATCHES_PER_FETCH):

@@ -15,7 +15,7 @@ _LEAST_TRAINING_SHARE = 0.25
 
 
 class Timetable:
-    """Without `minutes` it limits nothing, so that the speed of the machine changes no result.
+    """Shares out the minutes. Without any, the speed of the machine changes no result.
 
     Attributes:
         seconds: The whole budget.

@@ -50,7 +50,7 @@ _FAMILIES = (
 
 
 def backbone_config(name: str) -> BackboneConfig:
-    """For a value of `--backbone`."""
+    """Return the config of the network that `--backbone` names."""
     if name in _OWN:
         return _OWN[name](name)
     if name == CUSTOM:

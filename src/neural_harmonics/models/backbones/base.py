@@ -140,7 +140,7 @@ class Levellable(nn.Module, ABC):
 
     @abstractmethod
     def summarise(self, images: Tensor) -> Tensor:
-        """Shape (N, d). The first columns are the features of the network before levelling."""
+        """Return summaries (N, d), whose first columns are the features before levelling."""
 
 
 def _expect_levelling(network: Levellable, state: dict[str, Tensor], prefix: str, *_: Any) -> None:

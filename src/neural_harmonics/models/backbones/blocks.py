@@ -6,7 +6,7 @@ from torch import nn
 
 
 def transformer_blocks(network: nn.Module) -> list[nn.Module]:
-    """In order: the innermost members of a list of layers that attend. A convnet has none."""
+    """Return the innermost listed layers that attend, in order. A convnet has none."""
     members = [
         member
         for module in network.modules()

@@ -104,7 +104,7 @@ class TwinNet(Levellable):
 
 
 class TwinStem(WhiteningStem):
-    """It also evens out the patches' contrast. `twins` gives each channel's mirror image.
+    """Whitens patches and evens out their contrast. `twins` gives each channel's mirror image.
 
     If it `keeps_colour`, it spares the flat filters, which measure a patch's mean. Otherwise a
     colour fades wherever there is texture.
@@ -136,7 +136,7 @@ class TwinStem(WhiteningStem):
         self.twins.copy_(torch.where(is_odd, own.roll(len(own) // 2), own))
 
     def components(self, moments: Tensor) -> tuple[Tensor, Tensor]:
-        """Those of the patches together with their mirror images, so each is even or odd."""
+        """The patches' mirror images count too, so each component is even or odd."""
         identity = torch.eye(len(moments)).to(moments)
         mirror = identity.unflatten(1, self.filters.shape[1:]).flip(3).flatten(1)
         moments = (moments + mirror @ moments @ mirror) / 2

@@ -117,7 +117,7 @@ def _stored_options(run: Path) -> dict[str, object]:
 def _restarted_options(
     run: Path, configured: dict[str, object], given: dict[str, object]
 ) -> dict[str, object]:
-    """For a run that stopped before its first checkpoint, and so has nothing to lose."""
+    """A run that stopped before its first checkpoint has nothing to lose, and starts again."""
     is_changed = bool(_changes(configured, given))
     settings = "these options alone" if is_changed else "its own settings"
     logger.info(f"The run in {run} has no checkpoint, and starts afresh with {settings}.")
@@ -153,7 +153,7 @@ def _changes(stored: Mapping[str, object], given: Mapping[str, object]) -> str:
 
 
 def _settings(options: TrainOptions) -> dict[str, object]:
-    """Each setting under its own name, and in one spelling."""
+    """Give each setting a name of its own and one spelling, so that they can be compared."""
     values = asdict(options)
     values["method"] = method_name(options.method)
     values["loss"] = METHODS.get(values["method"], Method).with_implied(options.loss)

@@ -41,7 +41,7 @@ _MINUTES_WORTH_COMPILING = 30
 
 
 def machine_speed(options: TrainOptions, device: torch.device) -> Speed:
-    """It is measured only if the budget may be in minutes."""
+    """The speed is measured only if the budget may be in minutes."""
     bfloat16 = options.precision != "float32" and has_bfloat16(device)
     if options.steps or options.epochs:
         return Speed(nominal_flops(device, bfloat16))
@@ -49,7 +49,7 @@ def machine_speed(options: TrainOptions, device: torch.device) -> Speed:
 
 
 def affordable_work(options: TrainOptions, flops: float) -> float:
-    """The student's operations. Only a budget in minutes depends on the speed of the machine."""
+    """Return the operations that the student can afford. Only a budget in minutes limits them."""
     share = 1 - recipe.TEACHER_SHARE if options.teacher else 1
     return share * 60 * options.minutes * flops if options.minutes else math.inf
 
@@ -68,7 +68,7 @@ def _mirrors(options: TrainOptions) -> bool:
 
 
 def largest_size(options: TrainOptions, device: torch.device, work: float, images: int) -> int:
-    """Of the default image sizes."""
+    """Return the largest image size that is chosen by default."""
     worth_detail = max(recipe.WORK_WORTH_DETAIL * images, recipe.WORK_WORTH_A_FULL_BATCH)
     is_default = device.type == "cpu" and not (options.backbone or options.init)
     if is_default and options.minutes and work >= worth_detail:

@@ -17,7 +17,7 @@ _DECAY_AT_MEDIAN = 10.0
 
 
 class SampleOutputs(NamedTuple):
-    """Each has shape (3, n, d), like the sample's images."""
+    """Each layer's outputs have shape (3, n, d), like the sample's images."""
 
     backbone: NDArray[np.float32]
     projector: NDArray[np.float32]

@@ -78,13 +78,13 @@ class Sample:
 
 
 def sample_size(config: ResolvedConfig, timetable: Timetable) -> int:
-    """Tied to the size of a step, so that a check costs a few steps whatever the network."""
+    """The sample grows with a step, so that a check costs a few steps whatever the network."""
     usual = min(max(2 * config.views * config.batch_size, _FEWEST_IMAGES), _MOST_IMAGES)
     return int(min(usual, max(timetable.images(_TIME_FOR_A_CHECK) / 3, _FEWEST_IN_HASTE)))
 
 
 def draw_rows(labels: Texts, count: int, rng: np.random.Generator) -> Rows:
-    """At random, except that labelled rows, which may be scarce, have first claim on half."""
+    """Draw at random, but give labelled rows, which may be scarce, first claim on half."""
     order = rng.permutation(len(labels))
     scarce = order[[labels[row] is not None for row in order]][: count // 2]
     return np.concatenate([scarce, order[~np.isin(order, scarce)]])[:count]
