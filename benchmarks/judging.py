@@ -14,7 +14,6 @@ import neural_harmonics as nh
 from neural_harmonics.data.cache import ImageCache
 from neural_harmonics.data.decoding import DecodeSpec
 from neural_harmonics.data.opening import open_contents
-from neural_harmonics.features.extraction import FeatureExtractor
 from neural_harmonics.hardware import tuned_for_throughput
 from neural_harmonics.logs import silenced
 
@@ -63,7 +62,7 @@ class Course:
 
         def embed(pixels: np.ndarray) -> np.ndarray:
             parts = np.array_split(pixels, len(pixels) // 256 + 1)
-            return np.concatenate([FeatureExtractor(encoder).embed_batch(part) for part in parts])
+            return np.concatenate([encoder.extractor().embed_batch(part) for part in parts])
 
         with tuned_for_throughput(encoder.device):
             return seconds, self.accuracy(embed)
