@@ -7,6 +7,7 @@ encoder-format-2 has a published model that `probe --out` stored, and encoder-fo
 encoder-format-4 remembers tiles of 16 px and joined bands, and its classifier, of format 3, 8 px.
 encoder-format-5 has a levelled twin network, and encoder-format-6 one whose stem keeps colour.
 checkpoint-format-2 is a stopped run that holds the features of its teacher, which is gone.
+classifier-format-4 has a classifier of numbered classes, fitted to tiles of 16-bit images.
 agreement-format-1 is a run that `adapt --against` made and `rank` then judged.
 """
 
@@ -105,11 +106,35 @@ def test_a_classifier_keeps_its_tags_its_novelty_and_its_report(tmp_path):
     assert all(part in page for part in ("gets every tag right", "Its worst mistakes"))
 
 
+def test_a_classifier_keeps_its_fingerprint_its_numbers_and_its_score():
+    stored = STORED / "classifier-format-4"
+    classifier, expected = nh.Classifier.load(stored / "run"), np.load(stored / "expected.npz")
+    assert classifier.classes_.tolist() == [2, 10]
+    found = classifier.predict_proba(expected["scene"])
+    np.testing.assert_allclose(found, expected["probabilities"], atol=1e-3)
+    assert classifier.evaluation_.accuracy.low == pytest.approx(expected["low"])
+
+
+@pytest.mark.parametrize(
+    "file", sorted(STORED.glob("*/run/classifier.*")), ids=lambda p: p.parts[-3]
+)
+def test_every_classifier_is_saved_again_with_its_score(file, tmp_path):
+    stored = nh.Classifier.load(file.parent)
+    again = nh.Classifier.load(stored.save(tmp_path))
+    np.testing.assert_array_equal(again.head.weights, stored.head.weights)
+    assert (again.evaluation_, again.encoder_.reading) == (
+        stored.evaluation_,
+        stored.encoder_.reading,
+    )
+    assert "<h1>" in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
 def test_an_encoder_and_its_classifier_each_keep_their_tiles_and_bands(tmp_path):
     stored = shutil.copytree(STORED / "encoder-format-4", tmp_path / "stored")
     run, scene, expected = stored / "run", stored / "scene", np.load(stored / "expected.npz")
     features = nh.embed(run, scene, tmp_path / "features.npz")
     np.testing.assert_allclose(features, expected["backbone"], atol=1e-3)
+    np.testing.assert_allclose(nh.load(run).embed(scene), expected["backbone"], atol=1e-3)
     found = nh.predict(run, scene)
     assert found["ids"] == expected["ids"].tolist()
     np.testing.assert_allclose(found["probabilities"], expected["probabilities"], atol=1e-3)

@@ -1,24 +1,20 @@
 """Whatever stops `train`, its folder holds the old run or the new one, and that one is whole."""
 
-import errno
-import os
 import shutil
 import signal
 import tempfile
-from contextlib import contextmanager, suppress
 from itertools import count
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from faults import Killed, contents, failing
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch import nn
 
 import neural_harmonics as nh
 from neural_harmonics.runs.files import PROBE_FILES, has_successor
 from neural_harmonics.runs.folder import RunFolder
-from neural_harmonics.runs.replacing import settle
 from neural_harmonics.training.monitor.monitor import Monitor
 
 pytestmark = pytest.mark.usefixtures("no_report", "quick_finish")
@@ -30,22 +26,8 @@ OPTIONS = {"steps": 2, "batch_size": 8, "projector": [], "views": 2, "device": "
 SAVED = {"config.yaml", "untrained.safetensors", "encoder.safetensors"}
 
 
-class Killed(BaseException):
-    pass
-
-
 def train(run=None, **options):
     return nh.train(IMAGES, run, backbone=BACKBONE, **OPTIONS | options)
-
-
-def contents(run, hidden=False):
-    settle(run)
-    files = {path.relative_to(run).as_posix(): path for path in run.rglob("*") if path.is_file()}
-    return {
-        name: path.read_bytes()
-        for name, path in files.items()
-        if name != ".lock" and (hidden or not name.startswith("."))
-    }
 
 
 def saved(files):
@@ -84,32 +66,6 @@ def stop(during):
         return run
 
     return stopped
-
-
-@contextmanager
-def failing(run, number, fault):
-    """Fail the change to `run` of that number. After a kill, no cleaning up happens either."""
-    changes = []
-
-    def watch(owner, name):
-        def watched(path, *arguments, **settings):
-            is_change = name != "open" or "r" not in (*arguments, "r")[0]
-            is_idle = name in ("unlink", "rmtree") and not os.path.lexists(path)
-            if is_change and not is_idle and Path(path).is_relative_to(run):
-                changes.append(path)
-                if len(changes) == number or (fault is Killed and len(changes) > number):
-                    raise fault(errno.ENOSPC, os.strerror(errno.ENOSPC))
-            return original(path, *arguments, **settings)
-
-        original = getattr(owner, name)
-        patch.setattr(owner, name, watched)
-
-    with pytest.MonkeyPatch.context() as patch:
-        for name in ("open", "replace", "rename", "unlink", "rmdir"):
-            watch(Path, name)
-        watch(shutil, "rmtree")
-        with suppress(Killed, OSError, nh.HarmonicsError):
-            yield changes
 
 
 @pytest.mark.parametrize("fault", [OSError, Killed])

@@ -75,7 +75,7 @@ def probe(
     if sgd_epochs:
         scores["sgd"] = _sgd_scores(found, sgd_epochs, of_fit.seed)
     if home := folder or encoder.run:
-        Classifier(run).keep(found, scores).save(home, overwrite=overwrite)
+        Classifier(run).keep(found, scores).save(home, overwrite=overwrite and bool(folder))
     else:
         logger.info("No classifier was saved. To keep one for predict, add --out RUN.")
     if table:

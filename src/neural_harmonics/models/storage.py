@@ -105,6 +105,11 @@ class EncoderState(NamedTuple):
         return self.build(encoder.run, module)
 
 
+def stored_preprocessing(run: Path) -> Preprocessing:
+    header, _ = read_tensors(run / ENCODER_FILE, "pt", _FORMAT, names=())
+    return Preprocessing.from_json(header["preprocessing"])
+
+
 def run_of(encoder: Encoder) -> Path:
     """For work that needs the other files of the encoder's run."""
     if encoder.run is None:

@@ -33,7 +33,7 @@ from neural_harmonics.models.storage import EncoderState, run_of, weights_digest
 from neural_harmonics.options import convert, keywords
 from neural_harmonics.pipeline.fitting import Fit, FitOptions, divide_fit_options
 from neural_harmonics.pipeline.opening import open_encoder
-from neural_harmonics.pipeline.storing import claim_run, is_home, store_classifier, store_run
+from neural_harmonics.pipeline.storing import claim_run, holds, is_home, store_classifier, store_run
 from neural_harmonics.runs.files import (
     CLASSIFIER_FILE,
     MISTAKES_FILE,
@@ -141,7 +141,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         }
         if scores := self._records.get(PROBE_FILE):
             files[PROBE_FILE] = scores | {"encoder_digest": digest}
-        if is_home(path, encoder):
+        if is_home(path, encoder) and (not overwrite or holds(path, encoder)):
             store_classifier(path, encoder, files)
         else:
             store_run(claim_run(path, overwrite), self.encoder_, files)
@@ -198,7 +198,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
         records = {PROBE_FILE: dict(scores or scores_of(fit.assessment))}
         with warn_on_failure("Choosing the report's pictures"):
             records[MISTAKES_FILE] = gallery_of_mistakes(fit.assessment, fit.parts[-1])
-        self._hold(fit.encoder, fit.head, fit.parts[0].fingerprint, records)
+        encoder = fit.encoder.with_precision(fit.encoder.precision)  # Saving gives this copy a run.
+        self._hold(encoder, fit.head, fit.parts[0].fingerprint, records)
         return self
 
     def encoder_for_use(self) -> Encoder:
@@ -223,7 +224,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
         self.evaluation_ = Evaluation.from_json(score) if score else None
 
     def _outputs(self, images: Data) -> Matrix:
-        return self.head.outputs(self.encoder_for_use().embed(Dataset.of(images)))
+        features = self.encoder_for_use().embed(Dataset.of(images))
+        return self.head.outputs(features)
 
 
 def default_unless(encoder: EncoderLike | None) -> EncoderLike:

@@ -14,7 +14,7 @@ from neural_harmonics.logs import logger, warn_on_failure
 from neural_harmonics.models.backbones.levelled import LevelledNet
 from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.models.opening import EncoderLike
-from neural_harmonics.models.storage import save_encoder, weights_digest
+from neural_harmonics.models.storage import save_encoder, stored_preprocessing, weights_digest
 from neural_harmonics.runs.files import (
     ADAPTATION_FILE,
     AGREEMENT_FILE,
@@ -56,6 +56,13 @@ def is_home(out: PathLike, encoder: EncoderLike | None) -> bool:
     return len(paths) == 2 and all(map(Path.exists, paths)) and paths[0].samefile(paths[1])
 
 
+def holds(run: Path, encoder: Encoder) -> bool:
+    """Whether the run's file is still this encoder. Either may have changed since it was loaded."""
+    stored, own = stored_preprocessing(run), encoder.preprocessing
+    is_alike = replace(stored, reading=own.reading).to_json() == own.to_json()
+    return is_alike and stored_digest(run) == weights_digest(encoder)
+
+
 def store_run(folder: RunFolder, encoder: Encoder, files: Files) -> None:
     """Write a whole new run, which becomes the encoder's. A replaced classifier is kept."""
     run, kept = folder.path, None
@@ -89,10 +96,10 @@ def store_classifier(run: Path, encoder: Encoder, files: Files) -> None:
     with RunFolder(run, overwrite=False, resume=None).updated(
         [*PROBE_FILES, REPORT_FILE]
     ) as staged:
-        if stored_digest(run) != weights_digest(encoder):
+        if not holds(run, encoder):
             raise HarmonicsError(
-                f"{run} holds other weights than this encoder has now, so the classifier would not "
-                "work there. Save it in another folder."
+                f"{run} holds other weights or sizes than this encoder has, so the classifier "
+                "would not work there. Save it in another folder."
             )
         _write(staged, files)
         kept, page = _keep_classifier(run, staged), None

@@ -1,0 +1,4 @@
+format: 1
+init: compact
+backbone: compact
+image_size: 16
