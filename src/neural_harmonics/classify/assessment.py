@@ -52,7 +52,7 @@ class Assessment:
             features, target, task.labels[:count], task.groups[:count], seed, is_balanced
         )
         fitted = Validated.of(learner, task.has_test_set)
-        head = Head(target, learner.mean, learner.std, fitted.weights)
+        head = learner.head(fitted.weights)
         rows, outputs, folds = fitted.rows, fitted.outputs, fitted.folds
         scored_on: ScoredOn = "held-out labels" if folds is None else "cross-validation"
         if tests is not None:

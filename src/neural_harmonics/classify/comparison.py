@@ -9,7 +9,6 @@ import numpy as np
 from neural_harmonics.array_types import Floats, Matrix
 from neural_harmonics.classify.assessment import Assessment
 from neural_harmonics.classify.learners import Learner, has_few_labels
-from neural_harmonics.classify.linear import logits_of
 from neural_harmonics.classify.probes import (
     Accuracies,
     FewLabels,
@@ -162,7 +161,7 @@ def _measure(assessment: Assessment, features: FeatureSet, seed: int, is_own: bo
         only = splits[0]
         learner = Learner(only.train, target, only.train_labels, only.groups, seed)
         weights = learner.fit(np.arange(len(only.train)))["regression"]
-        outputs = target.activate(logits_of(weights, learner.standardise(only.test)))
+        outputs = learner.head(weights).outputs(only.test)
     if target.kind != "classes":
         return _Measured(outputs, target.measure(outputs, answers), None, {})
 

@@ -42,7 +42,10 @@ class Head:
 
     def outputs(self, features: Floats) -> Matrix:
         """Probabilities, or for a number its one column."""
-        return self.target.activate(logits_of(self.weights, (features - self.mean) / self.std))
+        # The weights take the standardising, which would otherwise copy all the features.
+        slopes = (self.weights[:-1] / self.std[:, None]).astype(np.float32)
+        bias = self.weights[-1] - self.mean.astype(np.float64) @ slopes
+        return self.target.activate(logits_of(np.vstack([slopes, bias]), features))
 
     def novelties(self, features: Floats) -> Matrix:
         if self.novelty is None:

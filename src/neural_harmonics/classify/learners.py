@@ -11,6 +11,7 @@ from sklearn.linear_model import RidgeCV
 from sklearn.preprocessing import normalize
 
 from neural_harmonics.array_types import Floats
+from neural_harmonics.classify.head import Head
 from neural_harmonics.classify.linear import (
     Answers,
     LogisticSolver,
@@ -47,12 +48,8 @@ class Pool:
 
     def __init__(self, features: Floats) -> None:
         self.mean, self.std = scaling(features)
-        self.features = self.standardise(features)
-
-    def standardise(self, features: Floats) -> Floats:
-        centred = features - self.mean
-        centred /= self.std
-        return centred
+        self.features = features - self.mean
+        self.features /= self.std
 
     def reordered(self, order: Rows) -> Self:
         """Put the rows in another order, which is far quicker than making a new pool."""
@@ -92,12 +89,12 @@ class Learner:
         self.target, self.answers, self.groups, self.seed = target, answers, groups, seed
         self._pool = pool = features if isinstance(features, Pool) else Pool(features)
         self.features, self.mean, self.std = pool.features, pool.mean, pool.std
-        self.standardise = pool.standardise
         self.has_few_labels = has_few_labels(len(answers), target)
         has_unlabelled = len(self.features) - len(answers) >= _FEWEST_UNLABELLED
         self.can_complete = (
             target.kind == "classes" and self.has_few_labels and has_unlabelled and not is_balanced
         )
+        self.usual_method: Method = "completion" if self.can_complete else "regression"
         self._is_balanced = is_balanced
 
     def fit(self, rows: Rows) -> dict[Method, Weights]:
@@ -106,6 +103,10 @@ class Learner:
         if self.can_complete:
             fitted["completion"] = self._complete(rows, fitted["regression"])
         return fitted
+
+    def head(self, weights: Weights) -> Head:
+        """Make the layer that applies fitted weights to the features of any images."""
+        return Head(self.target, self.mean, self.std, weights)
 
     def _regress(self, rows: Rows) -> Weights:
         is_whole = len(rows) == len(self.features)

@@ -11,7 +11,6 @@ from sklearn.preprocessing import normalize
 
 from neural_harmonics.array_types import Floats, Matrix, slices
 from neural_harmonics.classify.learners import Learner, Pool
-from neural_harmonics.classify.linear import logits_of
 from neural_harmonics.classify.splits import Rows
 from neural_harmonics.classify.targets import Classes
 from neural_harmonics.classify.validation import Validated
@@ -78,10 +77,7 @@ def herd(features: Floats | Pool, known: Rows, count: int, doubts: Matrix | None
 
 
 def doubts_of(features: Floats, labels: Texts, seed: int) -> Matrix | None:
-    """Return one minus each image's margin between its two likeliest classes.
-
-    The result is None unless the labels are classes that recur.
-    """
+    """Fit a classifier and return its doubts, or None unless the labels are classes that recur."""
     given = [label for label in labels if label]
     names, answers = np.unique(given, return_inverse=True)
     if not 2 <= len(names) <= len(given) / 2 or any(isinstance(x, TagList) for x in given):
@@ -90,8 +86,13 @@ def doubts_of(features: Floats, labels: Texts, seed: int) -> Matrix | None:
     target = Classes(names.tolist())
     learner = Learner(features[order], target, answers, np.arange(len(given)), seed)
     weights = Validated.of(learner, has_test_set=True).weights
-    ranked = np.sort(target.activate(logits_of(weights, learner.standardise(features))), axis=1)
-    return 1 - (ranked[:, -1] - ranked[:, -2])
+    return doubts_in(learner.head(weights).outputs(features))
+
+
+def doubts_in(probabilities: Matrix) -> Matrix:
+    """Return one minus each image's margin between its two likeliest classes."""
+    second, first = np.partition(probabilities, -2, axis=1)[:, -2:].T
+    return 1 - (first - second)
 
 
 def _typical_gap(directions: Floats, graph: LabelGraph) -> float:

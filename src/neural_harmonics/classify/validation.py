@@ -58,7 +58,7 @@ class Validated:
         everything, target = np.arange(len(learner.answers)), learner.target
         count, repeats = _FOLDS_AND_REPEATS[len(everything) <= _MOST_SCARCE]
         fitted, strata = learner.fit(everything), strata_of(learner.answers)
-        method: Method = "completion" if learner.can_complete else "regression"
+        method = learner.usual_method
         count = min(count, len(np.unique(learner.groups)))
         # With one group to a class, every fold would lack the class that it is asked for.
         if count < 3 or not len(hold_out(strata, HELD_OUT_SHARE, 0, learner.groups)[1]):

@@ -12,11 +12,17 @@ import numpy as np
 
 from neural_harmonics.array_types import Indices
 from neural_harmonics.data.formats.common import ReadOptions
-from neural_harmonics.data.labels.given import Column, label_values, names_tables, with_columns
+from neural_harmonics.data.labels.given import (
+    Column,
+    label_values,
+    names_tables,
+    texts_of,
+    with_columns,
+)
 from neural_harmonics.data.labels.joining import Labelled, Tables, open_labelled, table_paths
 from neural_harmonics.data.opening import Images, require_found
 from neural_harmonics.data.options import COLUMN_OPTIONS, NO_OPTIONS, DataOptions
-from neural_harmonics.data.sources.base import Source
+from neural_harmonics.data.sources.base import Source, Texts
 from neural_harmonics.data.sources.contents import Contents
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.logs import logger
@@ -119,6 +125,10 @@ class Dataset:
     def label_values(self) -> dict[str, float]:
         return {} if (column := self._label_column) is None else label_values(column)
 
+    def given_groups(self, contents: Contents) -> Texts:
+        """Each image's group, if `groups` was given. Otherwise it is empty."""
+        return () if self._groups is None else texts_of(self._groups, contents, "groups")
+
     def tested_on(self, test: "Data | None") -> Self:
         """The same data with a separate test set, which the same tables may label."""
         if test is None:
@@ -185,11 +195,15 @@ class Dataset:
 Data = Images | Dataset
 
 
+def draw(count: int, most: int, seed: int) -> Indices:
+    """Draw `most` of `count` rows in a random order. All commands do so, and share the cache."""
+    return np.random.default_rng(seed).permutation(count)[:most]
+
+
 def sample(source: Source, most: int, seed: int, first: Sequence[int] = ()) -> Indices:
-    """A random `most` rows, and the `first` too. All commands draw alike, to share the cache."""
+    """Draw `most` rows, add the `first`, and put them all in the source's order."""
     if len(source.ids) > most > 0:
         logger.info(
             f"Reading a random {most:,} of the {len(source.ids):,} images, as --max-images says."
         )
-    drawn = np.random.default_rng(seed).permutation(len(source.ids))[:most]
-    return np.union1d(drawn, np.array(first, np.intp))
+    return np.union1d(draw(len(source.ids), most, seed), np.array(first, np.intp))

@@ -22,7 +22,7 @@ from neural_harmonics.data.sources.base import Source, Texts, labels_if_readable
 from neural_harmonics.data.sources.contents import Contents
 from neural_harmonics.errors import HarmonicsError, counted, require
 from neural_harmonics.features.auditing import Audit
-from neural_harmonics.features.findings import directions
+from neural_harmonics.features.findings import likeness
 from neural_harmonics.features.suggesting import suggest_among
 from neural_harmonics.files import PathLike
 
@@ -114,8 +114,7 @@ class Features:
             count: How many to list.
         """
         require(count >= 1, "count", count, "1 or more")
-        scale = scaling(self.values)
-        cosines = directions(self.values, scale) @ directions(self._query(like), scale)[0]
+        cosines = likeness(self.values, self._query(like), scaling(self.values))
         return [
             Match(self.ids[row], min(1.0, float(cosines[row])), self.labels[row])
             for row in np.argsort(-cosines, kind="stable")[:count].tolist()

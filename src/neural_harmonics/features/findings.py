@@ -12,7 +12,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.stats import median_abs_deviation
 from sklearn.preprocessing import normalize
 
-from neural_harmonics.array_types import Floats, Indices, Matrix
+from neural_harmonics.array_types import Floats, Indices, Matrix, slices
 from neural_harmonics.classify.doubts import doubt_labels
 from neural_harmonics.classify.linear import scaling
 from neural_harmonics.classify.novelty import outlier_scores, spacings_of
@@ -27,6 +27,7 @@ _NEIGHBOURS = 8
 _DEVIATIONS = 4
 _FEWEST_LABELS, _FEWEST_IN_A_CLASS = 20, 3
 _SURE_DOUBT = 0.8
+_ROWS_AT_ONCE = 2048
 
 
 @dataclass(frozen=True)
@@ -120,6 +121,12 @@ def directions(features: Floats, scale: tuple[Floats, Floats] | None = None) -> 
     centred = features - mean
     centred /= std
     return normalize(centred, copy=False)
+
+
+def likeness(features: Floats, query: Floats, scale: tuple[Floats, Floats]) -> Floats:
+    """Return the cosine between each row and the one row of `query`, once both are standardised."""
+    direction, parts = directions(query, scale)[0], slices(len(features), _ROWS_AT_ONCE)
+    return np.concatenate([directions(features[part], scale) @ direction for part in parts])
 
 
 def _neighbours(features: Floats) -> tuple[Matrix, Indices]:

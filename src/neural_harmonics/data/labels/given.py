@@ -43,9 +43,9 @@ def with_columns(
 ) -> Contents:
     """Give the images these labels and groups in place of their own."""
     whole = contents.whole()
-    texts = whole.labels() if labels is None else _column(labels, contents, "labels")
+    texts = whole.labels() if labels is None else texts_of(labels, contents, "labels")
     texts = texts if labels is None else without_marks(texts, no_label)
-    owners = whole.groups() if groups is None else _column(groups, contents, "groups")
+    owners = whole.groups() if groups is None else texts_of(groups, contents, "groups")
     for image_id, label, group in zip(whole.ids, texts, owners, strict=True):
         if groups is not None and label and not group:
             raise HarmonicsError(f"{image_id} has a label and no group. Give it one.")
@@ -68,7 +68,7 @@ def label_values(labels: Column) -> dict[str, float]:
     return named if all(isinstance(value, int | float) for value in named.values()) else {}
 
 
-def _column(given: Column, contents: Contents, kind: str) -> Texts:
+def texts_of(given: Column, contents: Contents, kind: str) -> Texts:
     ids = contents.whole().ids
     if isinstance(given, Mapping):
         by_id = {str(key): value for key, value in given.items()}

@@ -156,7 +156,7 @@ class PathTable:
 
     def chosen(self, images: Sequence[Image | None]) -> set[Image]:
         marks = zip(images, self.cells("chosen"), strict=True)
-        return {i for i, mark in marks if i is not None and mark.casefold() not in ("", RANDOM)}
+        return {i for i, mark in marks if i is not None and is_chosen(mark)}
 
     def _require_one_spelling(self, labels: set[str]) -> None:
         spellings: dict[str, str] = {}
@@ -172,6 +172,11 @@ def plain_label(label: str) -> str:
     """Labels that are the same in this form are slips, and not two classes."""
     visible = "".join(c for c in label.casefold() if c.isspace() or c.isprintable())
     return re.sub(r"(?<=\d)[.,]0+$", "", " ".join(visible.split()))
+
+
+def is_chosen(reason: str) -> bool:
+    """Whether a cell of the column chosen_as says that its image was not drawn at random."""
+    return reason.casefold() not in ("", RANDOM)
 
 
 def is_spreadsheet_error(cell: str) -> bool:

@@ -1,0 +1,70 @@
+"""From a classifier and a data set to a prediction for each image, and the files that hold them."""
+
+import logging
+from pathlib import Path
+from typing import TypedDict
+
+import numpy as np
+
+from neural_harmonics.array_types import Floats, Matrix
+from neural_harmonics.classify.novelty import UNUSUAL
+from neural_harmonics.data.dataset import Dataset
+from neural_harmonics.display.mapping import MapWriter
+from neural_harmonics.display.predictions import write_predictions
+from neural_harmonics.files import PathLike
+from neural_harmonics.logs import logger
+from neural_harmonics.pipeline.classifier import Classifier
+
+
+class Predictions(TypedDict, total=False):
+    ids: list[str]
+    labels: list[str]
+    confidences: Floats
+    classes: list[str]
+    probabilities: Floats
+    values: Matrix
+    novelty: Matrix
+
+
+def predict_all(
+    classifier: Classifier,
+    dataset: Dataset,
+    path: Path | None,
+    map: PathLike | None = None,
+    overwrite: bool = False,
+) -> Predictions:
+    """Classify every split. The table replaces `path`, and `overwrite` is for the map."""
+    encoder, opened = classifier.encoder_for_use().open(dataset)
+    opened.contents.require_apart(path)
+    extractor, head = encoder.extractor(), classifier.head
+    maps = None if map is None else MapWriter.plan(map, opened.contents, extractor, overwrite)
+    found = extractor.extract(opened.contents.whole(), thumbnails=maps.thumbnails if maps else None)
+
+    target, outputs, novelty = head.target, head.outputs(found.values), head.novelties(found.plain)
+    if path:
+        write_predictions(path, target, {"id": found.ids}, outputs, novelty=novelty)
+    if maps:
+        maps.write(found, target, outputs)
+    _log_novelty(novelty)
+    if target.kind == "number":
+        return {"ids": found.ids, "values": target.decide(outputs), "novelty": novelty}
+    return {
+        "ids": found.ids,
+        "labels": target.spell(target.decide(outputs)),
+        "confidences": target.confidences(outputs).astype(np.float32),
+        "classes": target.names,
+        "probabilities": outputs.astype(np.float32),
+        "novelty": novelty,
+    }
+
+
+def _log_novelty(novelty: Matrix) -> None:
+    if np.isnan(novelty).any():
+        logger.info("This classifier is too old to tell novel images. Fit it again for that.")
+        return
+    unusual, expected = int((novelty > UNUSUAL).sum()), (1 - UNUSUAL) * len(novelty)
+    logger.log(
+        logging.WARNING if unusual > 3 * expected + 2 else logging.INFO,
+        f"{unusual:,} of the {len(novelty):,} images are unlike the run's own, with a novelty "
+        f"above {UNUSUAL}. Of images like its own, about {1 - UNUSUAL:.0%} would be.",
+    )
