@@ -1,6 +1,6 @@
 # Zensical builds the manual from this file. `make docs` fails on a broken link.
 site_name: neural-harmonics
-site_description: Self-supervised image encoders, by Laplacian spectral embedding
+site_description: Image classifiers from a few labels, and encoders from none
 
 use_directory_urls: false
 
@@ -32,34 +32,22 @@ markdown_extensions:
   - pymdownx.superfences
 
 nav:
-  - Start:
-      - Overview: index.md
-      - tutorial.md
-      - published.md
-      - adapting.md
-      - classifying.md
-      - labelling.md
-      - auditing.md
-  - Data:
+  - From images to a classifier:
+      - index.md
       - images.md
-      - layouts.md
-      - scenes.md
       - labels.md
-  - Training:
+      - classifier.md
+      - encoders.md
+      - features.md
+      - deploying.md
+  - Training and research:
       - training.md
       - long-runs.md
-      - weights.md
-  - Results:
-      - checking.md
-      - ranking.md
-      - using.md
-      - runs.md
-  - Going further:
       - paper.md
       - benchmarks.md
       - extending.md
-      - architecture.md
   - Reference:
       - reference/commands.md
       - reference/python.md
+      - reference/files.md
       - reference/estimators.md

@@ -1,10 +1,13 @@
 import re
 import runpy
+import shlex
+import shutil
 from pathlib import Path
 
 import pytest
 
 import neural_harmonics as nh
+from neural_harmonics.cli import main
 
 ROOT = Path(__file__).parents[1]
 PRINTED = {
@@ -25,6 +28,38 @@ def test_an_example_runs(script, capsys, tmp_path, monkeypatch):
     assert re.search(PRINTED[script.name], capsys.readouterr().out)
 
 
+@pytest.fixture
+def users_folder(vit_folder, save_image, rng, tmp_path, monkeypatch, no_report):
+    """Light and dark images, twelve labels, and a tiny model under the default encoder's name."""
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(vit_folder, "facebook/dinov2-small")
+    names = [f"images/{number}.png" for number in range(64)]
+    for number, name in enumerate([*names, "new-images/a.png", "new-images/b.png"]):
+        noise = rng.integers(0, 60, (32, 32, 3), dtype="uint8")
+        save_image(tmp_path / name, noise + 190 * (number % 2))
+    rows = [f"{number}.png,{('dark', 'light')[number % 2]}\n" for number in range(12)]
+    Path("labels.csv").write_text("".join(["path,label\n", *rows]), encoding="utf-8")
+
+
+@pytest.mark.usefixtures("users_folder")
+@pytest.mark.parametrize("page", ["README.md", "docs/index.md"])
+def test_the_first_python_that_a_user_reads_runs_as_written(page, capsys):
+    blocks = re.findall(r"(?s)```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"))
+    exec("".join(blocks), {})
+    printed = capsys.readouterr().out
+    assert "The classifier is right on 100.0% of images" in printed
+    assert "['dark' 'light']\n" in printed
+
+
+@pytest.mark.usefixtures("users_folder")
+def test_the_readmes_first_commands_run_as_written():
+    page = (ROOT / "README.md").read_text(encoding="utf-8")
+    for line in re.search(r"(?s)```sh\n(harmonics .*?)```", page)[1].splitlines():
+        assert main(shlex.split(line, comments=True)[1:]) == 0
+    rows = Path("classes.csv").read_text(encoding="utf-8").splitlines()[1:]
+    assert [row.split(",")[:2] for row in rows] == [["a.png", "dark"], ["b.png", "light"]]
+
+
 @pytest.mark.parametrize("page", sorted(ROOT.glob("*.md")), ids=lambda path: path.name)
 def test_links_outside_the_manual_lead_somewhere(page):
     """`make docs` checks those in the manual."""
@@ -41,9 +76,9 @@ def test_the_reference_lists_every_public_name():
     )
 
 
-@pytest.mark.parametrize("page", ["architecture.md", "extending.md"])
+@pytest.mark.parametrize("page", ["CONTRIBUTING.md", "docs/extending.md"])
 def test_the_pages_about_the_code_name_real_files_and_definitions(page):
-    text, source = (ROOT / "docs" / page).read_text(encoding="utf-8"), Path(nh.__file__).parent
+    text, source = (ROOT / page).read_text(encoding="utf-8"), Path(nh.__file__).parent
     for path in re.findall(r"`(\w+/[\w/.]*)`", text):
         assert (source / path).exists() or (ROOT / path).exists(), path
     for name, path in re.findall(r"`(\w+)`,? in\s`([\w/]+\.py)`", text):

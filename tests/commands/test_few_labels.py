@@ -209,7 +209,7 @@ def test_the_manuals_snippet_agrees_with_predict(
         == 0
     )
     Image.fromarray(stripes["images"][-1]).save("photo.png")
-    manual = (Path(__file__).parents[2] / "docs" / "weights.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[2] / "docs" / "deploying.md").read_text(encoding="utf-8")
     (snippet,) = [
         x for x in re.findall(r"(?s)```python\n(.*?)```", manual) if "classifier.onnx" in x
     ]

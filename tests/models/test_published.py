@@ -204,8 +204,8 @@ def test_sharp_edges_do_not_widen_the_range_of_deep_images(timm_folder, rng):
 
 
 def test_the_manuals_resizing_gives_an_onnx_export_the_same_features(timm_folder, photos, tmp_path):
-    page = (Path(__file__).parents[2] / "docs" / "weights.md").read_text(encoding="utf-8")
-    exec(re.search(r"(?s)```python\n(def prepare.*?)```", page)[1], snippet := {"Image": Image})
+    page = (Path(__file__).parents[2] / "docs" / "deploying.md").read_text(encoding="utf-8")
+    exec(re.search(r"(?s)def prepare.*?\n\n", page)[0], snippet := {"Image": Image})
     session = onnxruntime.InferenceSession(
         nh.export(timm_folder, tmp_path / "m.onnx", format="onnx")
     )
