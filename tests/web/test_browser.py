@@ -1,12 +1,12 @@
 """The real command, driven in Chromium."""
 
+import os
 import signal
 import socket
-import subprocess
 import sys
-from functools import partial
 from urllib.parse import urlsplit
 
+import forked
 import pandas
 import pytest
 from playwright.sync_api import expect
@@ -20,17 +20,18 @@ expect.set_options(timeout=PATIENCE)
 
 
 @pytest.fixture
-def start(browser, folder, tmp_path):
+def start(browser, fresh_interpreters, folder, tmp_path):
     servers, faults = [], []
 
-    def start(encoder, width=1280):
-        flags = "--labels", tmp_path / "labels.csv", "--browser", "false"
-        command = [sys.executable, "-m", "neural_harmonics", "label", encoder, folder, *flags]
-        # A shell's background job ignores Ctrl-C, and would pass that on.
-        heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
-        server = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, preexec_fn=heed)
-        servers.append(server)
-        address = server.stdout.readline().strip()
+    def start(encoder, width=1280, is_new_interpreter=False):
+        words = "label", encoder, folder, "--labels", tmp_path / "labels.csv", "--browser", "false"
+        printed, output = fresh_interpreters.Pipe(duplex=False)
+        call = [*map(str, words)], output, is_new_interpreter
+        servers.append(server := fresh_interpreters.Process(target=forked.command, args=call))
+        with output:
+            server.start()
+        with open(printed.fileno(), closefd=False) as lines:
+            address = lines.readline().strip()
         page = browser.new_page(viewport={"width": width, "height": 800})
         page.on("pageerror", lambda error: faults.append(error))
         page.on("request", lambda sent: sent.url.startswith(address) or faults.append(sent.url))
@@ -40,7 +41,7 @@ def start(browser, folder, tmp_path):
     yield start
     for server in servers:
         server.kill()
-        server.communicate()
+        server.join()
     assert faults == []
 
 
@@ -92,14 +93,14 @@ def test_by_keyboard_then_again_after_a_kill(start, run, folder, tmp_path):
             socket.create_connection(("127.0.0.2", urlsplit(page.url).port))
 
     server.kill()
-    server.wait()
+    server.join()
     page.keyboard.press("1")
     expect(page.locator("#failure")).to_contain_text("cannot be reached")
     expect_labelled(page, 5)
     require_right(tmp_path / "labels.csv", 5)
     page.close()
 
-    server, page = start(run)
+    server, page = start(run, is_new_interpreter=True)
     for count in range(6, 10):
         press_label(page, count)
     expect(page.locator("#accuracy")).to_contain_text("from 9 labels")
@@ -109,8 +110,9 @@ def test_by_keyboard_then_again_after_a_kill(start, run, folder, tmp_path):
     require_right(tmp_path / "labels.csv", 9)
     require_right(tmp_path / "labels-predictions.csv", 90)
     assert set(nh.predict(run, folder)["labels"]) == set(SPELLED.values())
-    server.send_signal(signal.SIGINT)
-    assert server.wait(60) == 0
+    os.kill(server.pid, signal.SIGINT)
+    server.join(60)
+    assert server.exitcode == 0
 
 
 def test_by_mouse_on_a_phone_with_a_published_model(start, timm_folder, folder, tmp_path):

@@ -12,7 +12,6 @@ import neural_harmonics as nh
 from neural_harmonics.data.labels.editing import LabelFile
 from neural_harmonics.data.opening import open_contents
 from neural_harmonics.data.options import NO_OPTIONS
-from neural_harmonics.web.images import Images
 from neural_harmonics.web.server import create_app
 from neural_harmonics.web.session import Session
 
@@ -32,11 +31,11 @@ class Tab:
         return self.post("labels", changes=changes, reason="browsed")
 
     def until(self, holds):
-        for _ in range(1200):
+        for _ in range(6000):
             if holds(state := self.get("state").json):
                 return state
             assert not state["failure"]
-            time.sleep(0.05)
+            time.sleep(0.01)
         raise TimeoutError(state)
 
 
@@ -44,13 +43,11 @@ class Tab:
 def serve(trained, tmp_path):
     sessions = []
 
-    def serve(data, encoder=None, most=60):
-        dataset, encoder = open_contents(data), encoder or nh.load(trained)
-        images = Images(dataset, encoder)
-        file = LabelFile(tmp_path / "t.csv", dataset, NO_OPTIONS)
-        sessions.append(session := Session(images, file, list, most, 0))
+    def serve(data, encoder=None, **options):
+        dataset = nh.Dataset(data, tmp_path / "t.csv", **options)
+        sessions.append(session := Session(encoder or nh.load(trained), dataset, 60, 0))
         session.advisor.start()
-        tab = Tab(create_app(session, "token", {"data": "<b>", "table": "t"}).test_client())
+        tab = Tab(create_app(session, "token").test_client())
         tab.until(lambda state: state["has_findings"])
         return tab
 
@@ -148,11 +145,11 @@ def test_a_full_disk_loses_nothing_and_confirms_nothing(tab, saved, monkeypatch,
     assert saved() == {0: "a", 2: "b"}
 
 
-@pytest.mark.parametrize("name", ["", " ", "CAT", "a|b", "a\0", "#N/A", "x" * 101])
-def test_a_name_that_would_not_be_read_back_is_refused(tab, saved, name):
+def test_a_name_that_would_not_be_read_back_is_refused(tab, saved):
     tab.label({0: "cat"})
-    assert tab.label({1: name}).status_code == 422
-    assert saved() == {0: "cat"}
+    for name in ["", " ", "CAT", "a|b", "a\0", "#N/A", "x" * 101]:
+        assert tab.label({1: name}).status_code == 422, name
+        assert saved() == {0: "cat"}
 
 
 def test_predictions_fill_in_the_rest_and_never_reach_the_table(tab, saved):
@@ -211,3 +208,8 @@ def test_classes_keep_the_tables_order_and_only_images_with_a_group_are_offered(
     assert [each["name"] for each in state["classes"]] == ["b", "a"]
     assert {image["index"] for image in state["random"]} == set(range(10, 15))
     assert "has no group" in tab.label({0: "a"}).json["error"]
+
+
+def test_groups_that_are_given_from_python_hold_on_the_page(serve, pixels):
+    tab = serve(pixels, groups={str(row): f"p{row % 2}" for row in range(4)})
+    assert {image["index"] for image in tab.get("state").json["random"]} == {0, 1, 2, 3}

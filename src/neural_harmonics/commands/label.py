@@ -1,40 +1,24 @@
 """`harmonics label`."""
 
-import logging
 import os
-import secrets
-import socket
-import threading
-import webbrowser
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
-from functools import cache
-from itertools import count
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
 from filelock import FileLock, Timeout
-from threadpoolctl import threadpool_limits
-from waitress.server import create_server
 
-from neural_harmonics.commands.predict import predict
-from neural_harmonics.data.dataset import Data, Dataset
+from neural_harmonics.data.dataset import Data
 from neural_harmonics.data.formats.common import ReadOptions
-from neural_harmonics.data.labels.editing import LabelFile
 from neural_harmonics.data.options import DataOptions
 from neural_harmonics.errors import HarmonicsError, counted, require
 from neural_harmonics.files import PathLike, cache_root, digest_of
 from neural_harmonics.logs import logger
 from neural_harmonics.models.opening import EncoderLike, EncoderOptions
 from neural_harmonics.options import convert, validate_arguments
-from neural_harmonics.pipeline.classifier import Classifier
 from neural_harmonics.pipeline.opening import divide_options, open_encoder
-from neural_harmonics.runs.files import REPLACED_FOLDER
-from neural_harmonics.web.images import Images
-from neural_harmonics.web.server import HOST, create_app
+from neural_harmonics.web.server import listening, serve
 from neural_harmonics.web.session import Session
-
-_REQUEST_THREADS = 8
 
 
 @validate_arguments
@@ -70,34 +54,11 @@ def label(
     require(max_images >= 1, "max_images", max_images, "1 or more")
     require(seed >= 0, "seed", seed, "0 or more")
     table, opens_page = Path(labels).expanduser(), convert("browser", browser, bool)
-    with _alone_with(table), _listening(port) as listener:
-        labelled, of_encoder = divide_options(data, table, options)
-        encoder = open_encoder(run, of_encoder)
-        stated = labelled.stated(encoder.reading)
-        require(not stated.label_pattern, "label_pattern", stated.label_pattern, "left out")
-        # The page reads the table itself, so the images are listed without it or its patterns.
-        encoder, opened = encoder.open(labelled.without_tables(), is_quiet=True)
-        file = LabelFile(table, dataset := opened.contents, stated)
-        logger.info(f"{dataset.describe()[0]} {table} has {counted(len(file.labels), 'label')}.")
-        if 0 < (grouped := len(file.values["group"])) < len(dataset.whole().ids):
-            logger.warning(f"Only the {counted(grouped, 'image')} with a group can be labelled.")
-        encoder = encoder.settled_on(dataset.whole())
-
-        classifier = Classifier(encoder, target="classes", max_images=max_images, seed=seed)
-        save = _saver(classifier, encoder.run, labelled)
-        session = Session(
-            Images(dataset, encoder), file, save, max_images, seed, stated.group_pattern
-        )
-        token = secrets.token_urlsafe(16)
-        app = create_app(session, token, {"data": dataset.name, "table": str(table)})
-        logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # A page of images is a queue.
-        server = create_server(app, sockets=[listener], threads=_REQUEST_THREADS)
-        # The limit is global, and threads that set and restore it would undo each other's.
-        with threadpool_limits(1, "blas"), closing(session), closing(server):
-            session.advisor.start()
-            _announce(listener.getsockname()[1], token, opens_page)
-            server.run()  # It returns at Ctrl-C.
-        logger.info(f"{table} has {counted(len(file.labels), 'label')}.")
+    with _alone_with(table), listening(port) as listener:
+        dataset, of_encoder = divide_options(data, table, options)
+        session = Session(open_encoder(run, of_encoder), dataset, max_images, seed)
+        serve(session, listener, opens_page)
+        logger.info(f"{table} has {counted(len(session.editor.now.labels), 'label')}.")
 
 
 @contextmanager
@@ -111,46 +72,3 @@ def _alone_with(table: Path) -> Iterator[None]:
         ) from None
     with held:
         yield
-
-
-def _listening(port: int) -> socket.socket:
-    try:
-        return socket.create_server((HOST, port))
-    except OSError as error:
-        cause = os.strerror(error.errno or 0)
-        raise HarmonicsError(
-            f"Cannot listen on port {port}: {cause}. Choose another --port."
-        ) from error
-
-
-def _announce(port: int, token: str, opens_page: bool) -> None:
-    print(address := f"http://{HOST}:{port}/{token}/", flush=True)
-    logger.info(
-        "Open that address, and press Ctrl-C here when you are done. From another machine, first "
-        f"run: ssh -L {port}:{HOST}:{port} USER@THIS-MACHINE"
-    )
-    # Over SSH, Python would start a text browser in the terminal.
-    if opens_page and "SSH_CONNECTION" not in os.environ:
-        threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
-
-
-def _saver(classifier: Classifier, home: Path | None, labelled: Dataset) -> Callable[[], list[str]]:
-    """The page's button, which does what `fit` and `predict` do."""
-    (table,) = labelled.tables
-
-    @cache
-    def unused(ending: str, suffix: str) -> Path:
-        """One sitting replaces only its own files."""
-        names = (f"{table.stem}-{ending}{f'-{n}' * (n > 1)}{suffix}" for n in count(1))
-        return next(path for path in map(table.with_name, names) if not path.exists())
-
-    def save() -> list[str]:
-        folder, out = home or unused("run", ""), unused("predictions", ".csv")
-        classifier.fit(Dataset(labelled)).save(folder, overwrite=True)  # It reads the table anew.
-        predict(classifier, labelled.without_tables(), out, overwrite=True)
-        places = f"The classifier is in {folder}, and its predictions are in {out}."
-        if (folder / REPLACED_FOLDER).exists():
-            places += f" Earlier classifiers are kept in {folder / REPLACED_FOLDER}."
-        return [str(classifier.evaluation_).splitlines()[0], places]
-
-    return save

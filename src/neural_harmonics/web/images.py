@@ -19,6 +19,10 @@ from neural_harmonics.display.pictures import as_rgb
 from neural_harmonics.models.encoder import Encoder
 
 
+class NoSuchImageError(Exception):
+    """The number is out of range, or its image has not been read."""
+
+
 class Images:
     """They are numbered through all the splits in turn. A file of several frames is its first.
 
@@ -27,7 +31,7 @@ class Images:
     """
 
     def __init__(self, dataset: Contents, encoder: Encoder) -> None:
-        self.dataset, self._extractor = dataset, encoder.extractor()
+        self.name, self._extractor = dataset.name, encoder.extractor()
         self._spec = replace(self._extractor.spec, fit="pad", transform=None)
         self._whole, self._parts = dataset.whole(), list(dataset.splits.values())
         self._starts = dataset.starts()
@@ -59,9 +63,14 @@ class Images:
         self.digests[read] = np.asarray(found.index.digests)[firsts]
         self.is_read[read] = True
 
+    def require_read(self, image: int) -> int:
+        if not (0 <= image < len(self.ids) and self.is_read[image]):
+            raise NoSuchImageError("there is none with that number")
+        return image
+
     def picture(self, image: int, side: int) -> bytes:
-        """A JPEG of the whole image, which is never enlarged."""
-        part = bisect_right(self._starts, image) - 1
+        """Return a JPEG of the whole image, which is never enlarged."""
+        part = bisect_right(self._starts, self.require_read(image)) - 1
         with self._fetching:
             (stored,) = self._parts[part].fetch([image - self._starts[part]])
         header = read_headers(stored, self._spec.reading, self._spec.channels)[0][0]

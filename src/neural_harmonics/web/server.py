@@ -1,16 +1,27 @@
 """The labelling page's routes and guards. Flask routes, and Waitress serves."""
 
+import logging
+import os
 import secrets
-from typing import Any
+import socket
+import threading
+import webbrowser
+from contextlib import closing
 
 from flask import Blueprint, Flask, Response, abort, jsonify, render_template, request
+from threadpoolctl import threadpool_limits
+from waitress.server import create_server
 from werkzeug.exceptions import HTTPException
 
 from neural_harmonics.data.formats.common import UnreadableError
 from neural_harmonics.data.labels.table import RANDOM
 from neural_harmonics.errors import HarmonicsError
+from neural_harmonics.logs import logger
 from neural_harmonics.options import validate
-from neural_harmonics.web.session import ConflictError, Filters, NoSuchImageError, Session
+from neural_harmonics.web.editing import ConflictError
+from neural_harmonics.web.images import NoSuchImageError
+from neural_harmonics.web.session import Session
+from neural_harmonics.web.views import Filters, Page, State, Views
 
 HOST = "127.0.0.1"
 
@@ -18,7 +29,7 @@ HOST = "127.0.0.1"
 _HOST_NAMES = (HOST, "localhost", "::1")
 _REASONS = ("typical", "doubtful", "browsed", "confirmed", RANDOM)
 _SIDES = {"small": 192, "large": 1024}
-_MOST_BYTES = 2_000_000
+_MOST_BYTES, _REQUEST_THREADS = 2_000_000, 8
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; base-uri 'none'; "
     "form-action 'none'; frame-ancestors 'none'",
@@ -28,11 +39,44 @@ _HEADERS = {
 }
 
 
-def create_app(session: Session, token: str, names: dict[str, str]) -> Flask:
+def listening(port: int) -> socket.socket:
+    try:
+        return socket.create_server((HOST, port))
+    except OSError as error:
+        cause = os.strerror(error.errno or 0)
+        raise HarmonicsError(
+            f"Cannot listen on port {port}: {cause}. Choose another --port."
+        ) from error
+
+
+def serve(session: Session, listener: socket.socket, opens_page: bool) -> None:
+    """Answer the page until Ctrl-C, and then close the session."""
+    token = secrets.token_urlsafe(16)
+    logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # A page of images is a queue.
+    server = create_server(create_app(session, token), sockets=[listener], threads=_REQUEST_THREADS)
+    # The limit is global, and threads that set and restore it would undo each other's.
+    with threadpool_limits(1, "blas"), closing(session), closing(server):
+        session.advisor.start()
+        _announce(listener.getsockname()[1], token, opens_page)
+        server.run()
+
+
+def _announce(port: int, token: str, opens_page: bool) -> None:
+    print(address := f"http://{HOST}:{port}/{token}/", flush=True)
+    logger.info(
+        "Open that address, and press Ctrl-C here when you are done. From another machine, first "
+        f"run: ssh -L {port}:{HOST}:{port} USER@THIS-MACHINE"
+    )
+    # Over SSH, Python would start a text browser in the terminal.
+    if opens_page and "SSH_CONNECTION" not in os.environ:
+        threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
+
+
+def create_app(session: Session, token: str) -> Flask:
     """Every address starts with the token. A cookie would reach other servers on this machine."""
     app = Flask(__name__, static_url_path=f"/{token}/static")
     app.config["MAX_CONTENT_LENGTH"] = _MOST_BYTES
-    app.register_blueprint(_routes(session, names), url_prefix=f"/{token}")
+    app.register_blueprint(_routes(session), url_prefix=f"/{token}")
 
     @app.before_request
     def guard() -> None:
@@ -68,64 +112,64 @@ def create_app(session: Session, token: str, names: dict[str, str]) -> Flask:
     return app
 
 
-def _routes(session: Session, names: dict[str, str]) -> Blueprint:
-    routes = Blueprint("label", __name__)
-    routes.get("/state")(session.state)
-    routes.get("/map")(session.map)
-    routes.get("/findings")(session.findings)
+def _routes(session: Session) -> Blueprint:
+    routes, views, editor = Blueprint("label", __name__), Views(session), session.editor
+    routes.get("/state")(views.state)
+    routes.get("/map")(views.map)
+    routes.get("/findings")(views.findings)
 
     @routes.get("/")
     def page() -> str:
-        return render_template("label.html", **names)
+        return render_template("label.html", data=session.images.name, table=str(editor.file.path))
 
     @routes.get("/images")
-    def images() -> dict[str, Any]:
+    def images() -> Page:
         try:
             filters = Filters(**validate(Filters, request.args.to_dict(), "filter"))
         except HarmonicsError as error:
             abort(400, str(error))
-        return session.browse(filters)
+        return views.browse(filters)
 
     @routes.get("/images/<int:image>/<any(small, large):size>")
     def picture(image: int, size: str) -> Response:
-        content = session.images.picture(session.require_read(image), _SIDES[size])
+        content = session.images.picture(image, _SIDES[size])
         return Response(
             content, mimetype="image/jpeg", headers={"Cache-Control": "private, max-age=600"}
         )
 
     @routes.post("/labels")
-    def labels() -> dict[str, Any]:
+    def labels() -> State:
         match request.get_json():
             case {"changes": [*changes], "reason": str(reason)} if reason in _REASONS:
-                session.label([*map(_change, changes)], reason)
+                editor.label([*map(_change, changes)], reason)
             case _:
                 abort(400)
-        return session.state()
+        return views.state()
 
     @routes.post("/skip")
-    def skip() -> dict[str, Any]:
+    def skip() -> State:
         match request.get_json():
             case {"index": int(image), "skipped": bool(is_skipped)}:
-                session.skip(image, is_skipped)
+                editor.skip(image, is_skipped)
             case _:
                 abort(400)
-        return session.state()
+        return views.state()
 
     @routes.post("/classes")
-    def classes() -> dict[str, Any]:
+    def classes() -> State:
         match request.get_json():
             case {"name": str(name), "was": str(old)}:
-                session.rename(old, name)
+                editor.rename(old, name)
             case {"name": str(name)}:
-                session.add_class(name)
+                editor.add_class(name)
             case _:
                 abort(400)
-        return session.state()
+        return views.state()
 
     @routes.post("/save")
-    def save() -> dict[str, Any]:
-        session.save()
-        return session.state()
+    def save() -> State:
+        session.saver.start(editor.sync())
+        return views.state()
 
     return routes
 

@@ -1,0 +1,71 @@
+"""The page's Save, which does what `fit` and `predict` do."""
+
+import threading
+from itertools import count
+from pathlib import Path
+from typing import Literal, NotRequired, TypedDict
+
+from neural_harmonics.data.dataset import Dataset
+from neural_harmonics.errors import HarmonicsError
+from neural_harmonics.logs import logger
+from neural_harmonics.pipeline.classifier import Classifier
+from neural_harmonics.pipeline.predicting import predict_all
+from neural_harmonics.runs.files import REPLACED_FOLDER
+from neural_harmonics.web.editing import Snapshot
+
+
+class Saving(TypedDict):
+    """How the last Save stands. `version` is that of the labels that were saved."""
+
+    state: Literal["idle", "saving", "saved", "failed"]
+    lines: list[str]
+    version: NotRequired[int]
+
+
+class Saver:
+    """The classifier goes in the encoder's `run`. A published model gets one beside the table."""
+
+    def __init__(self, classifier: Classifier, dataset: Dataset, run: Path | None) -> None:
+        self._classifier, self._dataset, self._run = classifier, dataset, run
+        self._predictions: Path | None = None
+        self._lock, self._thread = threading.Lock(), threading.Thread()
+        self.status: Saving = {"state": "idle", "lines": []}
+
+    def start(self, now: Snapshot) -> None:
+        """Save in the background, unless that is under way."""
+        if len({*now.labels.values()}) < 2:
+            raise HarmonicsError("A classifier needs labels of two classes or more.")
+        with self._lock:
+            if self.status["state"] != "saving":
+                self.status = {"state": "saving", "lines": []}
+                self._thread = threading.Thread(target=self._work, args=[now.version], daemon=True)
+                self._thread.start()
+
+    def wait(self) -> None:
+        if self._thread.is_alive():
+            self._thread.join()
+
+    def save(self) -> list[str]:
+        """Return sentences that give the score and the files. Only our own files are replaced."""
+        run = self._run = self._run or self._unused("run")
+        table = self._predictions = self._predictions or self._unused("predictions", ".csv")
+        # A new Dataset reads the table of labels again.
+        self._classifier.fit(Dataset(self._dataset)).save(run, overwrite=True)
+        predict_all(self._classifier, self._dataset.without_tables(), table)
+        places = f"The classifier is in {run}, and its predictions are in {table}."
+        if (run / REPLACED_FOLDER).exists():
+            places += f" Earlier classifiers are kept in {run / REPLACED_FOLDER}."
+        return [str(self._classifier.evaluation_).splitlines()[0], places]
+
+    def _work(self, version: int) -> None:
+        try:
+            self.status = {"state": "saved", "lines": self.save(), "version": version}
+        except Exception as error:  # The page must say so.
+            is_known = isinstance(error, HarmonicsError | OSError)
+            self.status = {"state": "failed", "lines": [str(error) if is_known else repr(error)]}
+            logger.error(self.status["lines"][0], exc_info=not is_known)
+
+    def _unused(self, ending: str, suffix: str = "") -> Path:
+        (table,) = self._dataset.tables
+        names = (f"{table.stem}-{ending}{f'-{n}' * (n > 1)}{suffix}" for n in count(1))
+        return next(path for path in map(table.with_name, names) if not path.exists())
