@@ -31,7 +31,7 @@ def fit(
 ) -> Classifier:
     """Fit a classifier to a few labels, score it with an interval, and save it.
 
-    The labels are completed over the images that have none. The first line that it prints is the
+    The labels are completed over the images that have none. The first line of the result is the
     accuracy to quote.
 
     Args:

@@ -35,7 +35,8 @@ class DataOptions:
         path_column: The column that names the images or holds them, by name or position.
         label_column: The column of labels, by name or position.
         label_pattern: A regular expression for the label in an image's path, such as "cat|dog".
-        no_label: What marks an image with no label, in an array of labels. By default −1.
+        no_label: What marks an image with no label, in an array of labels. By default −1, and
+            none keeps −1 as a class.
         group_column: The column of patients, slides or the like, by name or position.
         group_pattern: A regular expression for the group in an image's path, such as "P[0-9]+".
         sheet: The sheet to read, in a workbook that has several.

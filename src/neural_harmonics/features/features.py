@@ -107,7 +107,7 @@ class Features:
         return Audit.of(self, self._for_each_image([split or None for split in splits]))
 
     def search(self, like: PathLike | NDArray[Any], count: int = 10) -> list[Match]:
-        """List the images that are most like one image, the likest first.
+        """List the images that are most like one image, the most similar first.
 
         Args:
             like: An image file, or else one of `ids`, or an array (H, W) or (H, W, C).

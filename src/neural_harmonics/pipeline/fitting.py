@@ -33,7 +33,7 @@ class FitOptions:
     Args:
         target: What a label is: classes, tags or number. By default classes, unless the labels are
             clearly lists of tags.
-        decimal: The decimal mark of numbers, . or , if the labels leave it in doubt.
+        decimal: The decimal mark, a point or a comma, if the labels leave it in doubt.
         balanced: Decide as if every class were equally common, which finds more of a rare one.
         max_images: Use the unlabelled images among a random sample of at most this many.
         seed: Fixes that sample, and which labels are held out.
