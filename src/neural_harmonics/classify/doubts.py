@@ -8,7 +8,7 @@ from scipy.special import log_softmax
 from sklearn.preprocessing import normalize
 
 from neural_harmonics.array_types import Floats, Matrix
-from neural_harmonics.classify.linear import LogisticSolver, predict, scaling
+from neural_harmonics.classify.linear import LogisticSolver, predict, standardised
 from neural_harmonics.classify.splits import Labels
 from neural_harmonics.spectral.label_completion import inverse_temperature
 
@@ -45,8 +45,7 @@ def doubt_labels(features: Floats, labels: Labels) -> Doubts:
 
 
 def _kernel_features(features: Floats) -> Floats:
-    mean, std = scaling(features)
-    points = normalize((features - mean) / std)
+    points = normalize(standardised(features))
     rows = np.random.default_rng(0).permutation(len(points))[:_LANDMARKS]
     kernel = np.exp(_CONCENTRATION * (points @ points[rows].T - 1))
     mapped = _whitened(kernel, kernel[rows], _JITTER)

@@ -19,6 +19,7 @@ from neural_harmonics.classify.linear import (
     fit_linear,
     logits_of,
     scaling,
+    standardised,
 )
 from neural_harmonics.classify.splits import Labels, Rows
 from neural_harmonics.classify.targets import Target
@@ -48,8 +49,7 @@ class Pool:
 
     def __init__(self, features: Floats) -> None:
         self.mean, self.std = scaling(features)
-        self.features = features - self.mean
-        self.features /= self.std
+        self.features = standardised(features, (self.mean, self.std))
 
     def reordered(self, order: Rows) -> Self:
         """Put the rows in another order, which is far quicker than making a new pool."""

@@ -100,9 +100,8 @@ class LogisticSolver:
             run = threads.map if len(blocks) > 1 else map
             found = run(partial(_loss_and_slopes, weights(rotated).astype(np.float32)), blocks)
             loss, slope, of_bias = reduce(lambda sums, terms: (*map(add, sums, terms),), found)
-            gradient = (
-                np.vstack([(slope @ basis).T + penalty * rotated[:-1], of_bias]) * step / rows
-            )
+            of_weights = (slope @ basis).T + penalty * rotated[:-1]
+            gradient = np.vstack([of_weights, of_bias]) * step / rows
             ridge = penalty / 2 * np.square(rotated[:-1]).sum() / rows
             return loss / rows + ridge, gradient.ravel()
 
@@ -126,6 +125,14 @@ def scaling(features: Floats) -> tuple[Floats, Floats]:
     std = np.sqrt(squares / len(features)).astype(np.float32)
     # A feature that barely varies is noise, and standardising must not blow it up.
     return mean, np.maximum(std, _SMALLEST_RELATIVE_STD * std.mean() + 1e-12)
+
+
+def standardised(features: Floats, scale: tuple[Floats, Floats] | None = None) -> Floats:
+    """Return a standardised copy. `scale` is a mean and a deviation, by default the rows' own."""
+    mean, std = scale or scaling(features)
+    centred = features - mean
+    centred /= std
+    return centred
 
 
 def fit_linear(

@@ -4,12 +4,11 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 from sklearn.preprocessing import normalize
 
 from neural_harmonics.array_types import Floats, Indices, Matrix
 from neural_harmonics.classify.splits import Labels
+from neural_harmonics.spectral.graphs import joined_sets
 from neural_harmonics.spectral.neighbours import NeighbourIndex
 
 _CANDIDATES = 10
@@ -35,8 +34,7 @@ def near_copies(features: NDArray[Any], thumbnails: NDArray[np.floating], strata
     is_near = _stands_out(gaps, np.median(gaps[:, width:], 1), nearest, _NEAR_IN_PIXELS)
     is_near[:, :width] |= _stands_out(distances, distances[:, -1], by_features, _NEAR_IN_FEATURES)
     rows, places = np.nonzero((correlations > _SURE) | ((correlations > _POSSIBLE) & is_near))
-    links = coo_array((np.ones(len(rows)), (rows, nearest[rows, places])), shape=(count, count))
-    sets = connected_components(links, directed=False)[1]
+    sets = joined_sets(count, np.column_stack([rows, nearest[rows, places]]))
     # Where most of a class looks alike, as on a production line, that look is the class.
     _, cells, sizes = np.unique(
         np.column_stack([sets, strata]), axis=0, return_inverse=True, return_counts=True

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
+
+from neural_harmonics.spectral.graphs import joined_sets
 
 Labels = NDArray[np.intp]
 Rows = NDArray[np.intp]
@@ -48,9 +48,7 @@ def linked(*columns: Sequence[Hashable | None]) -> Labels:
     for column in columns:
         first: dict[Hashable, int] = {}
         links += [(row, first.setdefault(v, row)) for row, v in enumerate(column) if v is not None]
-    count, ends = len(columns[0]), np.array(links, dtype=np.intp).reshape(-1, 2).T
-    graph = coo_array((np.ones(len(links)), tuple(ends)), shape=(count, count))
-    return connected_components(graph, directed=False)[1].astype(np.intp)
+    return joined_sets(len(columns[0]), np.array(links, np.intp).reshape(-1, 2))
 
 
 def _shuffled_classes(labels: Labels, seed: int) -> list[Rows]:

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils.extmath import randomized_svd
 
-from neural_harmonics.array_types import Indices, Matrix
+from neural_harmonics.array_types import Indices, Matrix, slices
 from neural_harmonics.completion.entries import Entries, rows_of, with_values
 
 _VALUES_AT_ONCE = 2**22
@@ -100,8 +100,8 @@ class Factors:
         weighted = self.columns * precisions
         is_dense = entries.nnz > _DENSITY_FOR_BLAS * math.prod(entries.shape)
         height = max(1, _VALUES_AT_ONCE // max((rank + 1) ** 2, is_dense * entries.shape[1]))
-        for start in range(0, entries.shape[0], height):
-            block = entries[start : start + height]
+        for part in slices(entries.shape[0], height):
+            block = entries[part]
             mask = with_values(block, np.ones(block.nnz))
             mask = mask.toarray() if is_dense else mask
             grams = _unpacked(mask @ moments)[:, :rank]
@@ -155,7 +155,7 @@ def products(
 ) -> Matrix:
     """The model's value at each (row, column)."""
     values, count = np.empty(len(rows)), max(1, _VALUES_AT_ONCE // 16 // row_factors.shape[1])
-    for part in (slice(start, start + count) for start in range(0, len(rows), count)):
+    for part in slices(len(rows), count):
         values[part] = np.einsum("ij,ij->i", row_factors[rows[part]], column_factors[columns[part]])
     return values
 

@@ -1,6 +1,7 @@
 """What a data set holds, found by reading all of it."""
 
 from collections import Counter, defaultdict, deque
+from itertools import chain
 from typing import TypedDict
 
 from neural_harmonics.data.decoding import DecodeSpec
@@ -8,7 +9,7 @@ from neural_harmonics.data.formats.common import ReadOptions
 from neural_harmonics.data.index import ImageIndex
 from neural_harmonics.data.labels.tags import are_tags, tag_sets
 from neural_harmonics.data.scan import scan_headers, scan_pixels
-from neural_harmonics.data.sources.base import labels_if_readable
+from neural_harmonics.data.sources.base import labels_if_readable, spans
 from neural_harmonics.data.sources.contents import Contents
 
 _FORMAT = 1
@@ -52,17 +53,15 @@ def summarise_dataset(dataset: Contents, reading: ReadOptions) -> tuple[DatasetS
     spec = DecodeSpec(_THUMBNAIL, headers.channels, reading=reading)
     deque(scan_pixels(source, spec, index, "Checking"), maxlen=0)
 
-    split_of = dataset.row_splits()
+    ids, split_of = index.ids(source), dataset.row_splits()
     copies = defaultdict(list)
-    for image_id, row, digest in zip(index.ids(source), index.rows, index.digests, strict=True):
-        copies[digest].append((image_id, row))
+    for image, digest in enumerate(index.digests):
+        copies[digest].append(image)
     duplicates = [same for same in copies.values() if len(same) > 1]
-    classes = Counter(labels[row] for row in index.rows)
+    duplicate_rows = [[index.rows[image] for image in same] for same in duplicates]
     known = [label for row in index.rows if (label := labels[row])]
-    if has_tags := are_tags(known):
-        classes = Counter({None: classes[None]}) + Counter(
-            t for tags in tag_sets(known) for t in tags
-        )
+    has_tags = are_tags(known)
+    classes = Counter(chain.from_iterable(tag_sets(known)) if has_tags else known)
     summary: DatasetSummary = {
         "format": _FORMAT,
         "understood": dataset.describe(),
@@ -76,17 +75,13 @@ def summarise_dataset(dataset: Contents, reading: ReadOptions) -> tuple[DatasetS
         "transparent": headers.count(lambda h: h.flattened)[True],
         "no_data_values": index.missing_values,
         "passed_over": dict(index.passed_over),
-        "unlabelled": classes[None],
+        "unlabelled": len(index.rows) - len(known),
         "has_tags": has_tags,
-        "classes": {name: classes[name] for name in sorted(n for n in classes if n is not None)},
+        "classes": dict(sorted(classes.items())),
         "groups": len({groups[row] for row in index.rows} - {None}),
-        "duplicates": [[image_id for image_id, _ in same] for same in duplicates],
-        "duplicates_across_splits": sum(
-            len({split_of[row] for _, row in same}) > 1 for same in duplicates
-        ),
-        "duplicates_across_classes": sum(
-            len({labels[row] for _, row in same} - {None}) > 1 for same in duplicates
-        ),
+        "duplicates": [[ids[image] for image in same] for same in duplicates],
+        "duplicates_across_splits": sum(spans(rows, split_of) for rows in duplicate_rows),
+        "duplicates_across_classes": sum(spans(rows, labels) for rows in duplicate_rows),
         "unreadable": [{"id": source.ids[row], "reason": why} for row, why in index.skipped],
         "left_out": sorted(name for names in dataset.left_out.values() for name in names),
         "unmatched_labels": list(dataset.unmatched),

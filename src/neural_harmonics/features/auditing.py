@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Self, TypedDict
 import numpy as np
 import pyarrow as pa
 
-from neural_harmonics.data.sources.base import Texts
+from neural_harmonics.data.sources.base import Texts, spans
 from neural_harmonics.errors import counted
-from neural_harmonics.features.findings import Findings, LabelFindings, spans
+from neural_harmonics.features.findings import Findings, LabelFindings
 from neural_harmonics.logs import timed
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from sklearn.preprocessing import normalize
 from torch import Tensor
 from torch.nn import functional
 
-from neural_harmonics.array_types import Indices
+from neural_harmonics.array_types import Indices, slices
 from neural_harmonics.data.decoding import LUMA
 from neural_harmonics.spectral.neighbours import NeighbourIndex
 
@@ -36,12 +36,10 @@ def near_copy_pairs(thumbnails: NDArray[Any], rows: Indices, by_features: Indice
     bands = thumbnails.shape[1]
     # JPEG keeps the luma, and blurs the colours.
     weights = torch.tensor(LUMA) if bands == 3 else torch.full([bands], 1 / bands)
-    coarse, grey = (
-        torch.empty(len(rows), bands, 8, 8),
-        torch.empty(len(rows), 1, *thumbnails.shape[2:]),
-    )
-    for start in range(0, len(rows), _AT_ONCE):
-        images = torch.from_numpy(thumbnails[rows[part := slice(start, start + _AT_ONCE)]]).float()
+    coarse = torch.empty(len(rows), bands, 8, 8)
+    grey = torch.empty(len(rows), 1, *thumbnails.shape[2:])
+    for part in slices(len(rows), _AT_ONCE):
+        images = torch.from_numpy(thumbnails[rows[part]]).float()
         coarse[part] = functional.adaptive_avg_pool2d(images, 8)
         grey[part, 0] = torch.einsum("nchw,c->nhw", images, weights)
     nearest = np.hstack([by_features[:, :_CANDIDATES], _alike_in_pixels(coarse)])
@@ -49,7 +47,7 @@ def near_copy_pairs(thumbnails: NDArray[Any], rows: Indices, by_features: Indice
     pairs = np.unique(np.sort(pairs[pairs[:, 0] != pairs[:, 1]]), axis=0)
     colours = coarse.mean((2, 3)).numpy()
     pairs = pairs[np.abs(colours[pairs[:, 0]] - colours[pairs[:, 1]]).max(1) < _MOST_TINT]
-    found = [_agreement(grey, part) for part in torch.from_numpy(pairs).split(_AT_ONCE)]
+    found = [_agreement(grey, some) for some in torch.from_numpy(pairs).split(_AT_ONCE)]
     return pairs[torch.cat(found).numpy() > _LEAST_AGREEMENT]
 
 

@@ -1,24 +1,22 @@
 """What an audit finds in a set of images: near copies, outliers and doubtful labels."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 from scipy.stats import median_abs_deviation
 from sklearn.preprocessing import normalize
 
 from neural_harmonics.array_types import Floats, Indices, Matrix, slices
 from neural_harmonics.classify.doubts import doubt_labels
-from neural_harmonics.classify.linear import scaling
+from neural_harmonics.classify.linear import standardised
 from neural_harmonics.classify.novelty import outlier_scores, spacings_of
 from neural_harmonics.data.labels.tags import are_tags
 from neural_harmonics.data.sources.base import Texts
 from neural_harmonics.features.copies import near_copy_pairs
+from neural_harmonics.spectral.graphs import joined_sets
 from neural_harmonics.spectral.neighbours import nearest_others, search_axes
 
 # With fewer, a handful of strangers in the set would vouch for each other.
@@ -56,9 +54,8 @@ class Findings:
             pairs = near_copy_pairs(thumbnails, firsts, nearest)
             # The floor keeps the median above 0, even if most of the features are equal.
             scores = outlier_scores(distances, nearest, spacings_of(distances)).clip(1e-12)
-        edges = coo_array((np.ones(len(pairs)), tuple(pairs.T)), (len(firsts),) * 2)
         sets = defaultdict(list)
-        for row, number in enumerate(connected_components(edges, directed=False)[1][nodes]):
+        for row, number in enumerate(joined_sets(len(firsts), pairs)[nodes]):
             sets[number].append(row)
         copies = sorted((rows for rows in sets.values() if len(rows) > 1), key=len, reverse=True)
         return cls(copies, (scores / np.median(scores))[nodes], firsts[nearest][nodes])
@@ -110,17 +107,9 @@ class LabelFindings:
         return cls(doubts, likely, suspects[np.argsort(-doubts[suspects], kind="stable")].tolist())
 
 
-def spans(rows: Sequence[int], column: Texts) -> bool:
-    """Whether these images lie in several splits, or have several labels."""
-    return len({column[row] for row in rows} - {None}) > 1
-
-
 def directions(features: Floats, scale: tuple[Floats, Floats] | None = None) -> Floats:
     """Standardise the rows and scale them to length 1, so that dot products are cosines."""
-    mean, std = scale or scaling(features)
-    centred = features - mean
-    centred /= std
-    return normalize(centred, copy=False)
+    return normalize(standardised(features, scale), copy=False)
 
 
 def likeness(features: Floats, query: Floats, scale: tuple[Floats, Floats]) -> Floats:
@@ -130,8 +119,7 @@ def likeness(features: Floats, query: Floats, scale: tuple[Floats, Floats]) -> F
 
 
 def _neighbours(features: Floats) -> tuple[Matrix, Indices]:
-    mean, std = scaling(features)
-    points = (features - mean) / std
+    points = standardised(features)
     if (axes := search_axes(points)) is None:
         return nearest_others(points, _NEIGHBOURS)
     rows = nearest_others(points @ axes, _NEIGHBOURS)[1]

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from neural_harmonics.array_types import slices
 from neural_harmonics.data.sources.base import Texts
 from neural_harmonics.files import atomic_write
 from neural_harmonics.tables.writing import write_delimited
@@ -33,8 +34,8 @@ def write_embeddings(
         if suffix == ".npy":
             np.save(file, embeddings)
         elif suffix == ".npz":
-            arrays: dict[str, Any] = {f"{name}s": _text_array(texts[name]) for name in texts}
-            np.savez(file, embeddings=embeddings, **arrays)
+            arrays = {f"{name}s": _text_array(texts[name]) for name in texts}
+            np.savez(file, embeddings=embeddings, **arrays)  # type: ignore[arg-type]
         else:
             _write_parquet(file, texts, embeddings)
 
@@ -67,11 +68,8 @@ def _write_parquet(
     schema = pa.schema(
         {**dict.fromkeys(texts, pa.string()), "embedding": pa.list_(pa.float32(), width)}
     )
-    rows = max(1, _VALUES_PER_ROW_GROUP // width)
     with pq.ParquetWriter(file, schema) as writer:
-        for start in range(0, len(embeddings), rows):
-            part = slice(start, start + rows)
+        for part in slices(len(embeddings), max(1, _VALUES_PER_ROW_GROUP // width)):
             vectors = pa.FixedSizeListArray.from_arrays(embeddings[part].ravel(), width)
-            writer.write(
-                pa.table([*(column[part] for column in texts.values()), vectors], schema=schema)
-            )
+            columns = [column[part] for column in texts.values()]
+            writer.write(pa.table([*columns, vectors], schema=schema))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from neural_harmonics.array_types import Matrix
+from neural_harmonics.array_types import Matrix, slices
 from neural_harmonics.errors import HarmonicsError
 
 MOST_COLUMNS = 16_384
@@ -34,8 +34,7 @@ class Cloud:
         self._x = checked_array(x, "rows", "columns")
         self.rows, self.width = self._x.shape
         require_narrow(min(self._x.shape))
-        self.unit = largest_value(self._x) or 1.0
-        self._divisor = self.unit
+        self._divisor = largest_value(self._x) or 1.0
         if self.rows < self.width:
             # Turning the rows into n coordinates changes no length or angle.
             self._x, self._divisor = np.linalg.qr(np.vstack([*self._blocks()]).T).R.T, 1.0
@@ -110,9 +109,8 @@ def require_narrow(width: int) -> None:
         )
 
 
-def row_slices(x: NDArray[Any]) -> Iterator[slice]:
-    height = max(1, _VALUES_AT_ONCE // x[0].size)
-    return (slice(start, start + height) for start in range(0, len(x), height))
+def row_slices(x: NDArray[Any]) -> list[slice]:
+    return slices(len(x), max(1, _VALUES_AT_ONCE // x[0].size))
 
 
 def largest_value(x: NDArray[Any]) -> float:

@@ -1,6 +1,5 @@
 """Spectral embeddings that can place new points, as scikit-learn estimators."""
 
-import math
 import warnings
 from abc import ABC, abstractmethod
 from typing import Any, Literal, Self
@@ -10,7 +9,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from neural_harmonics.array_types import Matrix
+from neural_harmonics.array_types import Matrix, slices
 from neural_harmonics.errors import HarmonicsError, abbreviate, require
 from neural_harmonics.spectral.eigensolver import lowest_eigenpairs, with_fixed_signs
 from neural_harmonics.spectral.graphs import (
@@ -22,6 +21,7 @@ from neural_harmonics.spectral.graphs import (
     fingerprints,
     require_count,
 )
+from neural_harmonics.spectral.heat import require_time
 from neural_harmonics.spectral.laplacians import rescaled, symmetric_form
 
 # Nyström's formula divides by 1 − λ. Nearer 0 than this, neighbours say nothing of a point.
@@ -37,6 +37,7 @@ class _GraphEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
     radius: float | None
     affinity: Affinity | Literal["precomputed"]
     bandwidth: float | None
+    t: float
     random_state: Any
 
     @abstractmethod
@@ -48,6 +49,7 @@ class _GraphEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
     def fit(self, X: Any, y: Any = None) -> Self:
         """Embed the rows of `X`, of shape (n, d), or (n, n) if the affinity is precomputed."""
         require_count("n_components", self.n_components)
+        require_time(self.t)
         exponent = self._density_exponent()
         X = self._validated(X, reset=True, ensure_min_samples=2)
         if self.affinity == "precomputed":
@@ -95,9 +97,8 @@ class _GraphEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
             return self._extended(checked_weights(X))
         nodes = np.array([self._nodes.get(key, -1) for key in fingerprints(X)])
         coordinates, new = self._coordinates[nodes], np.flatnonzero(nodes < 0)
-        for start in range(0, len(new), _ROWS_AT_ONCE):
-            rows = new[start : start + _ROWS_AT_ONCE]
-            coordinates[rows] = self._extended(self._graph.edges_of(X[rows]))
+        for part in slices(len(new), _ROWS_AT_ONCE):
+            coordinates[new[part]] = self._extended(self._graph.edges_of(X[new[part]]))
         return coordinates
 
     def _extended(self, edges: Graph) -> Matrix:
@@ -181,7 +182,6 @@ class LaplacianEigenmaps(_GraphEmbedding):
         return 0.0
 
     def _column_scales(self, eigenvalues: Matrix) -> Matrix:
-        require(0 <= self.t < math.inf, "t", self.t, "0 or more")
         return np.exp(-self.t * eigenvalues / 2)
 
 
@@ -217,6 +217,5 @@ class DiffusionMap(_GraphEmbedding):
         return self.alpha
 
     def _column_scales(self, eigenvalues: Matrix) -> Matrix:
-        require(0 <= self.t < math.inf, "t", self.t, "0 or more")
         # The sign of a negative base would only flip the column, and a fractional t has none.
         return np.abs(1 - eigenvalues) ** self.t

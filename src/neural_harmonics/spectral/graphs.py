@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeAlias, get_args
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 from sklearn.utils import check_array
 
 from neural_harmonics.array_types import Indices, Matrix
@@ -127,6 +128,12 @@ def augmentation_graph(images: int, views: int) -> Graph:
     require_count("images", images)
     require_count("views", views)
     return sparse.csr_array(sparse.kron(sparse.eye_array(images), np.ones((views, views))))
+
+
+def joined_sets(count: int, pairs: Indices) -> Indices:
+    """Number the sets that `count` nodes fall into, once the two nodes of each pair are joined."""
+    edges = sparse.coo_array((np.ones(len(pairs)), tuple(pairs.T)), (count, count))
+    return connected_components(edges, directed=False)[1].astype(np.intp)
 
 
 def checked_weights(weights: Any) -> Graph:

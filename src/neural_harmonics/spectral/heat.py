@@ -42,7 +42,7 @@ def heat_operator(
     if rank is not None:
         left, right = _factors(weights, t, kind, rank)
         return aslinearoperator(left) @ aslinearoperator(right.T)
-    _require_time(t)
+    require_time(t)
     exponent = -t * laplacian(weights, kind)
 
     def flow(x: Matrix) -> Matrix:
@@ -58,7 +58,7 @@ def heat_operator(
 
 def _factors(weights: Any, t: float, kind: Kind, rank: int | None) -> tuple[Matrix, Matrix]:
     """Return A and B such that exp(−tL) = ABᵀ."""
-    _require_time(t)
+    require_time(t)
     symmetric, masses = symmetric_form(checked_graph(weights), kind)
     if rank is None:
         values, vectors = np.linalg.eigh(symmetric.toarray())
@@ -72,5 +72,5 @@ def _factors(weights: Any, t: float, kind: Kind, rank: int | None) -> tuple[Matr
     return vectors / roots * np.exp(-t * values.clip(0)), vectors * roots
 
 
-def _require_time(t: float) -> None:
+def require_time(t: float) -> None:
     require(0 <= t < math.inf, "t", t, "0 or more")

@@ -66,10 +66,8 @@ class NeighbourIndex:
 
         def search(block: Matrix) -> tuple[Matrix, Indices, Mask]:
             rows, squares = cells.shortlist(block, listed + 1)
-            rows, unlisted = (
-                rows[:, :-1],
-                squares[:, -1] - 2 * cells.rounding(squared_lengths(block)),
-            )
+            rows = rows[:, :-1]
+            unlisted = squares[:, -1] - 2 * cells.rounding(squared_lengths(block))
             gaps = points[rows]
             gaps -= block[:, None]
             exact = np.where(rows < 0, np.inf, np.einsum("ijk,ijk->ij", gaps, gaps))
@@ -90,9 +88,8 @@ class NeighbourIndex:
 
     @cached_property
     def _exact(self) -> NearestNeighbors:
-        return NearestNeighbors(algorithm="kd_tree" if self._is_narrow else "brute").fit(
-            self._points
-        )
+        algorithm = "kd_tree" if self._is_narrow else "brute"
+        return NearestNeighbors(algorithm=algorithm).fit(self._points)
 
     @cached_property
     def _cells(self) -> Cells:

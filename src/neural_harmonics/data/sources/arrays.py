@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from neural_harmonics.array_types import slices
 from neural_harmonics.data.formats.opening import RawImage
 from neural_harmonics.data.labels.tags import as_labels
 from neural_harmonics.data.options import DataOptions
@@ -45,9 +46,9 @@ class ArraySource(Source):
 
     def images(self) -> Iterator[NDArray[Any]]:
         each = math.prod(self.pixels.shape[1:]) * self.pixels.dtype.itemsize
-        for start in range(0, len(self.ids), step := 1 + _BYTES_AT_ONCE // each):
+        for part in slices(len(self.ids), 1 + _BYTES_AT_ONCE // each):
             with _reading(self.name):
-                block = self.pixels[start : start + step]
+                block = self.pixels[part]
             yield from map(np.atleast_3d, block)
 
     def fetch(self, rows: Sequence[int]) -> list[RawImage]:

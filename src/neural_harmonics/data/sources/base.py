@@ -116,6 +116,11 @@ def labels_if_readable(source: Source) -> Texts:
         return [None] * len(source.ids)
 
 
+def spans(rows: Iterable[int], column: Texts) -> bool:
+    """Whether these rows have several values in `column`, such as two splits or two labels."""
+    return len({column[row] for row in rows} - {None}) > 1
+
+
 def is_too_many(unusable: int, total: int) -> bool:
     return unusable == total or unusable > max(_TOLERATED_COUNT, TOLERATED_SHARE * total)
 
