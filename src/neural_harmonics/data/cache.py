@@ -1,6 +1,7 @@
 """Decoding each image once, into a memory-mapped file that is rebuilt when its source changes."""
 
 import json
+import mmap
 import os
 import shutil
 import tempfile
@@ -17,6 +18,7 @@ from filelock import FileLock, Timeout
 from rich.filesize import decimal
 from xxhash import xxh3_64
 
+from neural_harmonics.array_types import Indices
 from neural_harmonics.data.decoding import DecodeSpec, are_compatible, decode, read_headers
 from neural_harmonics.data.fingerprint import Fingerprint
 from neural_harmonics.data.formats.common import EIGHT_BIT, Header, Pixels, ReadOptions
@@ -54,6 +56,14 @@ class CachedImages:
     @property
     def ids(self) -> Sequence[str]:
         return self.index.ids(self.source)
+
+    def read_once(self, rows: Indices) -> Pixels:
+        """Copy some images, and do not keep their part of the file in this process's memory."""
+        pixels = self.pixels[rows]
+        mapped = getattr(getattr(self.pixels, "base", None), "base", None)
+        if isinstance(mapped, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+            mapped.madvise(mmap.MADV_DONTNEED)
+        return pixels
 
 
 class ImageCache:

@@ -28,11 +28,6 @@ class Interval:
     def width(self) -> float:
         return self.high - self.low
 
-    @property
-    def sign(self) -> int:
-        """1 or −1 if the whole interval lies on that side of zero, and otherwise 0."""
-        return (self.low > 0) - (self.high < 0)
-
 
 def standard_error(values: Matrix, groups: Indices) -> float:
     """That of the mean of `values`, which is what resampling whole groups would give."""

@@ -79,7 +79,7 @@ class Summaries:
             counter = bar.add_task("Embedding images and views", total=len(rows))
             for name, share in shares.items():
                 for part in np.split(share, range(size, len(share), size)):
-                    pixels = images.pixels[rows[part]]
+                    pixels = images.read_once(rows[part])
                     batch = encoder.to_unit(torch.from_numpy(pixels))
                     views = kinds[name](batch, 1, side, rng)[0].cpu().numpy()
                     of_images[part] = torch.from_numpy(extractor.summarise(pixels, cache))

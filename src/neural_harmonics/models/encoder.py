@@ -136,6 +136,10 @@ class Encoder(nn.Module):
         """The width of the projector's output."""
         return self.widths[-1]
 
+    def __repr__(self) -> str:
+        network, size = self.backbone_config.name, self.preprocessing.size
+        return f"<Encoder: {network} at {size} px, with {self.num_features:,} features>"
+
     # What follows is for the rest of this package, and is no part of the public surface.
 
     @property

@@ -1,11 +1,13 @@
 """Adapting an encoder to a sample of a data set."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
+from neural_harmonics.array_types import Floats
 from neural_harmonics.augment.presets import MILD, Augmentation
 from neural_harmonics.augment.views import ViewMaker
 from neural_harmonics.classify.selection import Labelled
@@ -39,6 +41,14 @@ from neural_harmonics.training.monitor.sample import (
 )
 
 _IMAGES_SHOWN, _PICTURES_AT_ONCE = 320, 32
+
+
+class Seen(NamedTuple):
+    """One image's digest, its features, and those before any levelling."""
+
+    digest: int
+    values: Floats
+    plain: Floats
 
 
 class TooFewImagesError(HarmonicsError):
@@ -115,6 +125,19 @@ class Adapted:
         if chosen.strength:
             return f"Adapted {name}, with {chosen.strength} levelling over {chosen.views} views."
         return f"Adapting was not shown to help, so {name} is used as it is."
+
+    def seen(self) -> dict[str, Seen]:
+        """The sample's files, by their ids, so that a classifier need not decode them again."""
+        summaries, index = self.adaptation.summaries.of_images, self.images.index
+        values = (summaries @ self.adaptation.chosen.matrix).numpy()
+        plain = summaries[:, : self.encoder.num_features].numpy().copy()
+        places = {index.digests[row]: place for place, row in enumerate(self.rows.tolist())}
+        frames = Counter(index.rows)
+        return {
+            self.images.source.ids[row]: Seen(digest, values[places[digest]], plain[places[digest]])
+            for row, digest in zip(index.rows, index.digests, strict=True)
+            if frames[row] == 1 and digest in places
+        }
 
     def gallery(self) -> Record:
         encoder, shown = self.encoder, self.rows[:_IMAGES_SHOWN]

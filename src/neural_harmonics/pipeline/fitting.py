@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from operator import itemgetter
 from typing import Annotated, Self
 
 import numpy as np
@@ -15,13 +16,13 @@ from neural_harmonics.classify.targets import Kind, read_target
 from neural_harmonics.classify.task import examples_of, labelled_part, make_task
 from neural_harmonics.data.dataset import Data, Dataset, Labels, sample
 from neural_harmonics.data.sources.base import Source, Subset
-from neural_harmonics.errors import HarmonicsError, abbreviate, require
+from neural_harmonics.errors import HarmonicsError, abbreviate, counted, require
 from neural_harmonics.features.features import Features
 from neural_harmonics.logs import logger, silenced, timed
 from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.models.opening import EncoderOptions
 from neural_harmonics.options import Range, keywords, require_ranges, validate
-from neural_harmonics.pipeline.adapting import Adapted, TooFewImagesError
+from neural_harmonics.pipeline.adapting import Adapted, Seen, TooFewImagesError
 from neural_harmonics.pipeline.opening import divide_options
 from neural_harmonics.tables.numbers import Mark
 
@@ -82,8 +83,7 @@ class Fit:
             labels = [label or "" for source in sources for label in source.labels()]
             read_target(labels, len(sources[0].ids), options.target, options.decimal)
         encoder = encoder.settled_on(training)
-        if adapts:
-            encoder = _adapted(encoder, dataset, options.seed)
+        encoder, seen = _adapted(encoder, dataset, options.seed) if adapts else (encoder, {})
 
         extractor = encoder.extractor()
         others = {name: other.extractor() for name, other in (beside or {}).items()}
@@ -101,7 +101,7 @@ class Fit:
         if (kind := task.target.kind) != "number":
             logger.info(f"The {kind} are: {abbreviate(task.target.names, 20)}.")
         wanted = options.max_images if len(own) <= MOST_FEW_LABELS else 0
-        features, plain = _with_unlabelled(parts, training, wanted, options.seed)
+        features, plain = _with_unlabelled(parts, training, wanted, options.seed, seen)
 
         with timed("Fitting the classifier"):
             if not testing:
@@ -130,29 +130,37 @@ def divide_fit_options(
     return dataset.tested_on(test), of_encoders, of_fit
 
 
-def _adapted(model: Encoder, dataset: Dataset, seed: int) -> Encoder:
+def _adapted(model: Encoder, dataset: Dataset, seed: int) -> tuple[Encoder, dict[str, Seen]]:
     try:
         adapted = Adapted.of(model, dataset, seed)
     except TooFewImagesError:
         logger.info(f"The images are too few to adapt {model.name} to, so it is used as it is.")
-        return model
+        return model, {}
     logger.info(adapted.outcome)
-    return adapted.encoder
+    return adapted.encoder, adapted.seen()
 
 
 def _with_unlabelled(
-    parts: list[Features], source: Source, most: int, seed: int
+    parts: list[Features], source: Source, most: int, seed: int, seen: Mapping[str, Seen]
 ) -> tuple[Floats, Floats]:
     """The features and the plain ones of the training images, and then of a sample of others."""
     own, labels = parts[0], source.labels()
-    if not (rows := [row for row in sample(source, most, seed).tolist() if not labels[row]]):
+    rows = [row for row in sample(source, most, seed).tolist() if not labels[row]]
+    images = [(row, seen[source.ids[row]]) for row in rows if source.ids[row] in seen]
+    if rest := [row for row in rows if source.ids[row] not in seen]:
+        try:
+            found = own.extractor.extract(Subset.of_rows(source, rest))
+        except HarmonicsError as error:  # The labelled images make a classifier without them.
+            logger.warning(f"{counted(len(rest), 'image')} with no label went unused. {error}")
+        else:
+            each = map(Seen, found.index.digests, found.values, found.plain)
+            images += zip((rest[row] for row in found.index.rows), each, strict=True)
+    known, kept = {digest for part in parts for digest in part.index.digests}, []
+    for _, image in sorted(images, key=itemgetter(0)):
+        if image.digest not in known:  # A copy would be its own original's only neighbour.
+            known.add(image.digest)
+            kept.append(image)
+    if not kept:
         return own.values, own.plain
-    try:
-        found = own.extractor.extract(Subset.of_rows(source, rows))
-    except HarmonicsError as error:  # The labelled images make a classifier without them.
-        logger.warning(f"The images that have no label are not used. {error}")
-        return own.values, own.plain
-    digests, firsts = np.unique(found.index.digests, return_index=True)
-    is_new = ~np.isin(digests, np.concatenate([part.index.digests for part in parts]))
-    kept = np.sort(firsts[is_new])
-    return np.vstack([own.values, found.values[kept]]), np.vstack([own.plain, found.plain[kept]])
+    _, values, plain = zip(*kept, strict=True)
+    return np.vstack([own.values, *values]), np.vstack([own.plain, *plain])

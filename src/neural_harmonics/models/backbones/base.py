@@ -94,7 +94,7 @@ class BackboneConfig(ABC):
         """The same network with another number of inputs, for a published one."""
         raise HarmonicsError(f"{self.name} cannot take images of {channels} bands.")
 
-    def intermediates(self, network: nn.Module, images: Tensor) -> tuple[Tensor, list[Tensor]]:
+    def intermediates(self, network: nn.Module, images: Tensor) -> tuple[Tensor, Sequence[Tensor]]:
         """The network's output, and its maps or tokens at each depth, if it can give them."""
         return network(images), []
 

@@ -2,7 +2,7 @@
 
 import inspect
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from types import ModuleType
@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from neural_harmonics.data.sources.lazy import LazySequence
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.logs import shows_bars
 from neural_harmonics.models.backbones.base import BackboneConfig, BackboneTraits
@@ -46,14 +47,16 @@ class TransformersConfig(BackboneConfig):
         shape.pop("is_bgr", None)
         return replace(self, shape=shape)
 
-    def intermediates(self, network: Any, images: Tensor) -> tuple[Tensor, list[Tensor]]:
+    def intermediates(self, network: Any, images: Tensor) -> tuple[Tensor, Sequence[Tensor]]:
         output = network.run(images, output_hidden_states=True)
-        # A few tokens are far longer than the rest, and would be all that a mean shows.
-        maps = [
-            functional.layer_norm(state, state.shape[-1:]) if state.ndim == 3 else state
-            for state in output.hidden_states or ()
-        ]
-        return network.features_of(output), maps
+        states = output.hidden_states or ()
+
+        def normalised(depth: int) -> Tensor:
+            """A few tokens are far longer than the rest, and would be all that a mean shows."""
+            state = states[depth]
+            return functional.layer_norm(state, state.shape[-1:]) if state.ndim == 3 else state
+
+        return network.features_of(output), LazySequence(len(states), normalised)
 
     @property
     def format(self) -> int:

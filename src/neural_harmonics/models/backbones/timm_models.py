@@ -43,7 +43,7 @@ class TimmConfig(BackboneConfig):
         published = timm.models.get_pretrained_cfg(self.name)
         return (published.mean, published.std) if published else ((), ())
 
-    def intermediates(self, network: Any, images: Tensor) -> tuple[Tensor, list[Tensor]]:
+    def intermediates(self, network: Any, images: Tensor) -> tuple[Tensor, Sequence[Tensor]]:
         if not hasattr(network, "forward_intermediates"):
             return super().intermediates(network, images)
         last, maps = network.forward_intermediates(images, norm=True)
