@@ -190,7 +190,7 @@ def test_blank_images_are_novel(run, rng, capsys, no_report):
     nh.probe(run, {"images": images[:200], "labels": labels[:200]})
     assert nh.predict(run, images[200:])["novelty"].mean() == pytest.approx(0.5, abs=0.1)
     assert nh.predict(run, np.zeros((9, 16, 16, 3), np.uint8))["novelty"].min() > 0.95
-    assert "9 of the 9 images are unlike" in capsys.readouterr().err
+    assert "novelty above 0.95: 9 of 9." in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("is_adapted", [False, True])

@@ -86,7 +86,7 @@ def labelled_part(source: Source) -> Source:
     if all(has_label):
         return source
     logger.info(
-        f"{sum(has_label):,} of the {len(source.ids):,} images in {source.name} have a label."
+        f"{source.name} has a label for {sum(has_label):,} of its {len(source.ids):,} images."
     )
     return Subset.of(source.name, [(source, has_label)])
 

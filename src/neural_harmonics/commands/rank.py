@@ -60,7 +60,7 @@ def rank(
     *opened, judge = (reading_like(each, everyone) for each in everyone)
     _require_a_fair_judge(judge, opened)
 
-    judge, theirs = judge.open(dataset)
+    judge, theirs = judge.open(dataset, uses_labels=False)
     whole = theirs.contents.for_training()
     rows = sample_for_agreement(len(whole.ids))
     part = Subset.of_rows(whole, rows)

@@ -47,7 +47,7 @@ def search(
     """
     require(count >= 1, "count", count, "1 or more")
     dataset, of_encoder = divide_options(data, None, options)
-    encoder, opened = open_encoder(run, of_encoder).open(dataset)
+    encoder, opened = open_encoder(run, of_encoder).open(dataset, uses_labels=False)
     if isinstance(like, str | os.PathLike) and not Path(like).expanduser().is_file():
         require_id(os.fspath(like), opened.contents.whole())  # Before the slow work.
     matches = settled_features(encoder, dataset).search(like, count)

@@ -163,10 +163,10 @@ class Dataset:
             self._opened[key] = self._opened[again] = found
         return self._opened[key]
 
-    def announce(self, contents: Contents) -> None:
+    def announce(self, contents: Contents, with_labels: bool = True) -> None:
         if not self._is_announced:
             self._is_announced = True
-            contents.announce()
+            contents.announce(with_labels)
 
     @property
     def _label_column(self) -> Column | None:

@@ -31,7 +31,7 @@ def export_timm(encoder: Encoder, folder: Path, overwrite: bool) -> str:
     """Return a line on how to use it."""
     config, weights = encoder.backbone_config, cpu_copies(encoder.backbone.state_dict())
     if isinstance(config, LevelledConfig):
-        raise HarmonicsError(f"timm cannot build a levelled {config.name}. Use --format onnx.")
+        raise HarmonicsError(f"timm cannot build an adapted {config.name}. Use --format onnx.")
     has_small_stem = isinstance(config, TimmConfig) and config.small_stem
     if not isinstance(config, TimmConfig) or (has_small_stem and "conv1.weight" not in weights):
         raise HarmonicsError(

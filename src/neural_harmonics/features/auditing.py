@@ -110,5 +110,8 @@ def sentences(counts: AuditCounts) -> list[str]:
         copies += f" Sets that span classes: {across:,}."
     lines = [copies, f"Outliers: {counts['outliers']:,} of the {counts['images']:,} images."]
     if counts["doubtful_labels"] is None:
-        return [*lines, "Labels were not judged. That takes 20 or more, in two classes of three."]
+        return [
+            *lines,
+            "Labels were not judged. That takes 20, in classes of three images or more.",
+        ]
     return [*lines, f"Doubtful labels: {counts['doubtful_labels']:,} of {counts['labelled']:,}."]

@@ -155,14 +155,16 @@ class Encoder(nn.Module):
     def is_published(self) -> bool:
         return False
 
-    def open(self, dataset: Dataset, is_quiet: bool = False) -> tuple[Self, Labelled]:
+    def open(
+        self, dataset: Dataset, is_quiet: bool = False, uses_labels: bool = True
+    ) -> tuple[Self, Labelled]:
         """List the data as this encoder reads it, and give an encoder that remembers how.
 
         What the data set states wins. Even when it `is_quiet`, nothing is left out without a word.
         """
         opened = dataset.open(self.reading, self.preprocessing.reading)
         if not is_quiet or any(opened.contents.left_out.values()):
-            dataset.announce(opened.contents)
+            dataset.announce(opened.contents, uses_labels and not is_quiet)
         decoding = dataset.decoding(self.preprocessing.reading)
         encoder = self.with_preprocessing(replace(self.preprocessing, reading=decoding))
         encoder.reading = opened.contents.reading

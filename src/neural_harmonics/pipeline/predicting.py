@@ -34,7 +34,7 @@ def predict_all(
     overwrite: bool = False,
 ) -> Predictions:
     """Classify every split. The table replaces `path`, and `overwrite` is for the map."""
-    encoder, opened = classifier.encoder_for_use().open(dataset)
+    encoder, opened = classifier.encoder_for_use().open(dataset, uses_labels=False)
     opened.contents.require_apart(path)
     extractor, head = encoder.extractor(), classifier.head
     maps = None if map is None else MapWriter.plan(map, opened.contents, extractor, overwrite)
@@ -65,6 +65,6 @@ def _log_novelty(novelty: Matrix) -> None:
     unusual, expected = int((novelty > UNUSUAL).sum()), (1 - UNUSUAL) * len(novelty)
     logger.log(
         logging.WARNING if unusual > 3 * expected + 2 else logging.INFO,
-        f"{unusual:,} of the {len(novelty):,} images are unlike the run's own, with a novelty "
-        f"above {UNUSUAL}. Of images like its own, about {1 - UNUSUAL:.0%} would be.",
+        f"Images that are unlike the run's own, with a novelty above {UNUSUAL}: {unusual:,} of "
+        f"{len(novelty):,}. Of images like its own, about {1 - UNUSUAL:.0%} would be.",
     )

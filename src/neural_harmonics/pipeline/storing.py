@@ -136,16 +136,18 @@ def _write_adaptation(folder: Path, encoder: Encoder, adaptation: Record) -> Non
 def _keep_classifier(run: Path, staged: Path) -> Path | None:
     """Copy the old classifier aside with its scores, and with its encoder if that is going too."""
 
-    def is_changed(name: str) -> bool:
-        are_there = (run / name).exists() and (staged / name).exists()
-        return are_there and not filecmp.cmp(run / name, staged / name, shallow=False)
+    def is_lost(name: str) -> bool:
+        old, new = run / name, staged / name
+        return old.exists() and not (new.exists() and filecmp.cmp(old, new, shallow=False))
 
-    if not is_changed(CLASSIFIER_FILE):
+    if not is_lost(CLASSIFIER_FILE):
         return None
+    names = [name for name in PROBE_FILES if (run / name).exists()]
+    if (staged / ENCODER_FILE).exists() and is_lost(ENCODER_FILE):
+        names += filter(is_lost, [ENCODER_FILE, UNTRAINED_FILE, ADAPTATION_FILE, CONFIG_FILE])
     places = (Path(REPLACED_FOLDER, str(number)) for number in count(1))
     place = next(place for place in places if not (run / place).exists())
-    for name in [*PROBE_FILES, *filter(is_changed, [ENCODER_FILE])]:
-        if (run / name).exists():
-            with atomic_write(staged / place / name) as scratch:
-                shutil.copyfile(run / name, scratch)
+    for name in names:
+        with atomic_write(staged / place / name) as scratch:
+            shutil.copyfile(run / name, scratch)
     return run / place

@@ -56,9 +56,11 @@ class Contents:
         last = [f"Left out: {'; '.join(left_out)}."] if left_out else []
         return [f"{self.name} has {held}, {split}.", self.origin, *last]
 
-    def announce(self) -> None:
+    def announce(self, with_labels: bool = True) -> None:
         """Say in a line how the data was understood, and warn of any other reading."""
-        logger.info(" ".join(self.describe()))
+        logger.info(
+            " ".join(line for line in self.describe() if with_labels or line != self.origin)
+        )
         for doubt in self.doubts:
             logger.warning(doubt)
 
