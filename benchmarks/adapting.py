@@ -37,10 +37,7 @@ def accuracies(
     encoder: object, parts: tuple[Part, Part], draws: list[np.ndarray], **options: object
 ) -> list[float]:
     pool, tests = parts
-    of_pool, of_tests = (
-        nh.embed(encoder, part.folder, part.folder.with_suffix(".npy"), overwrite=True, **options)
-        for part in parts
-    )
+    of_pool, of_tests = (nh.embed(encoder, part.folder, **options) for part in parts)
     models = (tuned_regression(of_pool, rows, pool.labels) for rows in draws)
     return [100 * model.score(of_tests, tests.labels) for model in models]
 
@@ -62,8 +59,8 @@ def accuracy(model: str, data: str, out: Path, size: int | None) -> None:
     nh.adapt(model, pool.folder, out / "adapted", **settings)
     unaided, aided, choices = accuracies(out / "adapted", parts, draws), [], []
     for rows in draws:
-        table = pool.write_labels(rows, out / "labels.csv")
-        nh.adapt(model, pool.folder, out / "aided", labels=table, **settings)
+        labels = {f"{row:05}.png": pool.labels[row] for row in rows}
+        nh.adapt(model, pool.folder, out / "aided", labels=labels, **settings)
         aided += accuracies(out / "aided", parts, [rows])
         choices.append(choice_of(out / "aided"))
     frozen = accuracies(model, parts, draws, image_size=size)

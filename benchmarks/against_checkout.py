@@ -1,23 +1,17 @@
-"""This checkout beside another one: whether they train the same weights, and which is faster.
+"""Whether this checkout and another one train the same weights, byte for byte.
 
     git worktree add ../other COMMIT
-    python benchmarks/against_checkout.py weights ../other DATA
-    python benchmarks/against_checkout.py speed ../other DATA
+    python benchmarks/against_checkout.py ../other DATA
 
 Both are driven through the command alone, in this environment, so any two commits can be compared.
 """
 
 import argparse
-import json
 import os
 import shlex
-import statistics
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
 THIS = Path(__file__).parents[1]
@@ -66,45 +60,10 @@ def compare_weights(other: Path, data: str, scratch: Path) -> None:
     sys.exit(differ)
 
 
-def steps_per_second(checkout: Path, data: str, run: Path, options: str) -> float:
-    harmonics(checkout, "train", data, "--out", str(run), "--overwrite", *options.split())
-    lines = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
-    first, last = lines[4], lines[-1]
-    return (last["step"] - first["step"]) / (last["seconds"] - first["seconds"])
-
-
-def milliseconds(checkout: Path, words: str) -> float:
-    start = time.perf_counter()
-    harmonics(checkout, *words.split())
-    return 1000 * (time.perf_counter() - start)
-
-
-def compare_speed(other: Path, data: str, scratch: Path) -> None:
-    measures: dict[str, tuple[int, Callable[[Path], float]]] = {
-        f"`{words}`, ms": (21, partial(milliseconds, words=words))
-        for words in ("--help", "train --help")
-    }
-    # The second is so small a step that any cost of the loop itself would show.
-    for options in ("--steps 20 --image-size 32", "--steps 300 --image-size 16 --batch-size 4"):
-        measure = partial(steps_per_second, data=data, run=scratch, options=options)
-        measures[f"`train {options}`, steps a second"] = (5, measure)
-    print("| Median and range | This checkout | The other |\n|---|---|---|")
-    for name, (rounds, measure) in measures.items():
-        # They take turns, so that a machine whose speed drifts treats them alike.
-        turns = [(measure(THIS), measure(other)) for _ in range(rounds)]
-        cells = [
-            f"{statistics.median(values):.3g} ({min(values):.3g}–{max(values):.3g})"
-            for values in zip(*turns, strict=True)
-        ]
-        print(f"| {name} | {' | '.join(cells)} |", flush=True)
-
-
 if __name__ == "__main__":
-    comparisons = {"weights": compare_weights, "speed": compare_speed}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("comparison", choices=comparisons)
     parser.add_argument("other", type=Path, help="the root of the other checkout")
     parser.add_argument("data", help="a few hundred colour images, in any form that train takes")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        comparisons[given.comparison](given.other, given.data, Path(folder))
+        compare_weights(given.other, given.data, Path(folder))

@@ -9,6 +9,7 @@ A pair counts as found if both images are in one group. Any other pair in a grou
 
 import argparse
 import csv
+import os
 import shutil
 import tempfile
 import time
@@ -121,7 +122,7 @@ def labels(file: Path) -> None:
 def scaling(run: str, cifar: Path) -> None:
     source = open_contents(cifar).for_training()
     pixels, classes = ImageCache(source).decode(DecodeSpec(32, 3)).pixels, source.labels()
-    encoder = nh.load(run)  # An open encoder has no cache.
+    encoder = nh.load(run)
     for count in (500, 5000, 50_000):
         with tempfile.TemporaryDirectory() as scratch:
             start = time.perf_counter()
@@ -136,6 +137,7 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path, nargs="?")
     parser.add_argument("--image-size", type=int)
     given = parser.parse_args()
+    os.environ["HARMONICS_FEATURES_GB"] = "0"  # The feature cache would answer for the network.
     if given.job == "copies":
         copies(given.source, given.folder, given.image_size)
     elif given.job == "labels":

@@ -27,7 +27,6 @@ from sklearn.preprocessing import normalize
 from threadpoolctl import threadpool_limits
 
 import neural_harmonics as nh
-from neural_harmonics.data.opening import open_contents
 from neural_harmonics.logs import silenced
 from neural_harmonics.runs.files import METRICS_FILE, read_records
 
@@ -51,9 +50,9 @@ def with_few_labels(labels: np.ndarray, whole: list[Split]) -> Iterator[Split]:
 def accuracies(run: Path, data: list[str]) -> tuple[float, float]:
     """kNN's with every label, and a logistic regression's with a few."""
     with silenced():
-        parts = [nh.load(run).embed(each) for each in data]
+        parts = [nh.load(run).features(each) for each in data]
     features = normalize(np.concatenate(parts))
-    labels = np.concatenate([open_contents(each).whole().labels() for each in data])
+    labels = np.concatenate([part.labels for part in parts])
     whole = splits(labels, len(parts[0]))
     knn = cross_val_score(KNeighborsClassifier(NEIGHBOURS), features, labels, cv=whole)
     with threadpool_limits(1):

@@ -7,6 +7,7 @@ few images among the others, so it serves only to compare the rows.
 """
 
 import argparse
+import os
 import time
 from statistics import median
 
@@ -32,6 +33,7 @@ def main() -> None:
         parser.add_argument(name)
     parser.add_argument("--sizes", type=int, nargs="+", required=True)
     given = parser.parse_args()
+    os.environ["HARMONICS_FEATURES_GB"] = "0"  # The feature cache would answer for the network.
     encoders = {"Student": (student := nh.load(given.run))}
     for size in given.sizes:
         encoders[f"Teacher, {size} px"] = nh.load(given.teacher, image_size=size, fit="stretch")

@@ -9,10 +9,10 @@
 """
 
 import argparse
-import csv
 import json
 import logging
 from collections import defaultdict
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +23,7 @@ from sklearn.metrics import roc_auc_score
 import neural_harmonics as nh
 from neural_harmonics.classify.assessment import Assessment
 from neural_harmonics.classify.suggesting import doubts_of, herd
-from neural_harmonics.classify.task import Example, FeatureSets, make_task
+from neural_harmonics.classify.task import Example, make_task
 from neural_harmonics.display.charts import figure
 from neural_harmonics.logs import logger
 
@@ -32,10 +32,6 @@ RIVAL_DRAWS, OUR_DRAWS = 10, 3
 # `suggest` is deterministic, so each of our draws shows it another sample of the pool.
 SHARE_SEEN = 0.9
 USERS_PER_SET = 70
-
-
-def features_of(encoder: object, part: Part) -> np.ndarray:
-    return nh.embed(encoder, part.folder, part.folder.with_suffix(".npy"), overwrite=True)
 
 
 def encoder_for(pool: Part, out: Path, run: Path | None) -> Path:
@@ -49,16 +45,14 @@ def path(parts: tuple[Part, Part], out: Path, given: argparse.Namespace) -> None
     encoder, ours, theirs = encoder_for(pool, out, given.run), defaultdict(list), defaultdict(list)
     for seed in range(OUR_DRAWS):
         sample = {"seed": seed, "max_images": round(SHARE_SEEN * len(pool.labels))}
-        # The choice is greedy, so the first rows of a long sheet are the short sheet.
-        sheet, table = out / "sheet.csv", out / "labels.csv"
-        nh.suggest(encoder, pool.folder, sheet, count=max(given.counts), overwrite=True, **sample)
-        header, *rows = csv.reader(sheet.read_text().splitlines())
-        rows = [[name, pool.labels[int(Path(name).stem)], *rest] for name, _, *rest in rows]
+        # The choice is greedy, so the start of a long list is the short list.
+        ids = nh.suggest(encoder, pool.folder, count=max(given.counts), **sample)
         for count in given.counts:
-            table.write_text("\n".join(map(",".join, [header, *rows[:count]])))
-            nh.probe(encoder, pool.folder, labels=table, **sample)
-            ours[count].append(np.mean(nh.predict(encoder, tests.folder)["labels"] == tests.labels))
-    frozen, unseen = (features_of(MODEL, part) for part in parts)
+            labels = {name: pool.labels[int(Path(name).stem)] for name in ids[:count]}
+            classifier = nh.Classifier(encoder, **sample).fit(pool.folder, labels)
+            ours[count].append(classifier.score(tests.folder, tests.labels))
+    classifier.save(encoder)
+    frozen, unseen = (nh.embed(MODEL, part.folder) for part in parts)
     for count in given.counts:
         for seed in range(RIVAL_DRAWS):
             rows = np.random.default_rng(seed).permutation(len(frozen))[:count]
@@ -80,11 +74,11 @@ def plot(folder: Path) -> None:
         for axes, file in zip(drawn.subplots(1, len(results), sharey=True), results, strict=True):
             found = json.loads(file.read_text())
             curves = {
-                "adapt, suggest and probe": found["ours"],
+                "adapt, suggest and fit": found["ours"],
                 "Frozen DINOv2, random labels, logistic regression": found["theirs"],
             }
             if (own := file.with_name("own.json")).exists():
-                curves["train, suggest and probe"] = json.loads(own.read_text())["ours"]
+                curves["train, suggest and fit"] = json.loads(own.read_text())["ours"]
             for name, curve in curves.items():
                 counts, values = [*map(int, curve)], 100 * np.array([*curve.values()])
                 means, spreads = values.mean(1), values.std(1, ddof=1)
@@ -102,7 +96,7 @@ def plot(folder: Path) -> None:
 def intervals(parts: tuple[Part, Part], out: Path, given: argparse.Namespace) -> None:
     """Each user has 1,000 of the pool's images. All the others give the true accuracy."""
     encoder = encoder_for(parts[0], out, given.run)
-    features = np.vstack([features_of(encoder, part) for part in parts])
+    features = np.vstack([nh.embed(encoder, part.folder) for part in parts])
     labels = np.concatenate([part.labels for part in parts])
     files = [file for part in parts for file in sorted(part.folder.iterdir())]
     pixels = np.stack([Image.open(file).convert("RGB").resize((32, 32)) for file in files])
@@ -121,12 +115,13 @@ def intervals(parts: tuple[Part, Part], out: Path, given: argparse.Namespace) ->
         task = make_task(
             [Example(x, is_chosen=how != "random") for x in labels[own[rows]]], None, 0
         )
-        seen = {"encoder": features[own[rows]], "pixels": pixels[own[rows]].transpose(0, 3, 1, 2)}
-        found = Assessment.of(task, FeatureSets(seen), features[np.delete(own, rows)], user)
-        predicted = task.target.spell(found.classifier.outputs(features[others]).argmax(1))
+        thumbnails = pixels[own[rows]].transpose(0, 3, 1, 2)
+        task = task.with_near_copies(features[own[rows]], thumbnails, user)
+        found = Assessment.of(task, features[[*own[rows], *np.delete(own, rows)]], None, user)
+        predicted = task.target.spell(found.head.outputs(features[others]).argmax(1))
         record = {"how": how, "count": count, "truth": np.mean(predicted == labels[others])}
         with (out.parent / "intervals.jsonl").open("a") as file:
-            print(json.dumps(record | found.summary["accuracy"]), file=file)
+            print(json.dumps(record | asdict(found.evaluation.accuracy)), file=file)
 
 
 def summarise_intervals(folder: Path) -> None:

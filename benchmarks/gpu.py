@@ -85,6 +85,7 @@ def epoch(job: Job, contender: str) -> None:
 
 def embed(job: Job) -> None:
     """Random weights take as long as published ones."""
+    os.environ["HARMONICS_FEATURES_GB"] = "0"  # The feature cache would answer for the network.
     name = "test_vit" if job.small else "vit_small_patch16_224"
     pixels = decoded(job.split("test"))[0]
     with tempfile.TemporaryDirectory() as folder:

@@ -14,7 +14,6 @@ import neural_harmonics as nh
 from neural_harmonics.data.cache import ImageCache
 from neural_harmonics.data.decoding import DecodeSpec
 from neural_harmonics.data.opening import open_contents
-from neural_harmonics.hardware import tuned_for_throughput
 from neural_harmonics.logs import silenced
 
 SIZE, NEIGHBOURS, HELD_OUT_SHARE = 32, 10, 0.2
@@ -59,10 +58,4 @@ class Course:
             start = time.perf_counter()
             encoder = train(self.seen, out or scratch, overwrite=True, **options)
             seconds = time.perf_counter() - start
-
-        def embed(pixels: np.ndarray) -> np.ndarray:
-            parts = np.array_split(pixels, len(pixels) // 256 + 1)
-            return np.concatenate([encoder.extractor().embed_batch(part) for part in parts])
-
-        with tuned_for_throughput(encoder.device):
-            return seconds, self.accuracy(embed)
+        return seconds, self.accuracy(encoder.embed)

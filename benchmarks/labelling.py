@@ -18,7 +18,6 @@ from urllib.request import Request, urlopen
 import numpy as np
 
 import neural_harmonics as nh
-from neural_harmonics.data.opening import open_contents
 
 LABELS, SECONDS_A_LABEL = 60, 1.0
 
@@ -64,8 +63,7 @@ if __name__ == "__main__":
     parser.add_argument("data")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        nh.embed(given.run, given.data, Path(scratch, "features.npy"))
-        truth = open_contents(given.data).whole().labels()
+        truth = nh.load(given.run).features(given.data).labels
         flags = "--labels", Path(scratch, "labels.csv"), "--browser", "false", "--quiet"
         command = [sys.executable, "-m", "neural_harmonics", "label", given.run, given.data, *flags]
         start = time.perf_counter()

@@ -2,7 +2,7 @@
 
 import gzip
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,11 +25,6 @@ class Part(NamedTuple):
 
     folder: Path
     labels: np.ndarray
-
-    def write_labels(self, rows: Iterable[int], path: Path) -> Path:
-        lines = (f"{row:05}.png,{self.labels[row]}\n" for row in rows)
-        path.write_text("path,label\n" + "".join(lines))
-        return path
 
 
 def lay_out(data: str, folder: Path, is_uneven: bool = False) -> tuple[Part, Part]:

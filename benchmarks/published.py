@@ -2,8 +2,6 @@
 
     python benchmarks/published.py agreement PHOTOS
     python benchmarks/published.py speed PHOTOS
-    python benchmarks/published.py runtimes PHOTOS
-    python benchmarks/published.py own DATA --run RUN
 
 PHOTOS is a folder of JPEG files. Opening a model is never timed, and contenders take turns.
 """
@@ -19,24 +17,14 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import onnx
-import onnxruntime
 import timm
 import torch
 import transformers
-from neural_harmonics.features.precision import CheckedForward
-from onnxruntime.quantization import QuantType, quantize_dynamic
 from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
 import neural_harmonics as nh
-from neural_harmonics.data.decoding import decode
-from neural_harmonics.data.opening import open_contents
-from neural_harmonics.distributed import SINGLE_PROCESS
-from neural_harmonics.features.cache import FeatureCache
-from neural_harmonics.features.extraction import FeatureExtractor
-from neural_harmonics.hardware import tuned_for_throughput
 from neural_harmonics.logs import logger
 
 DINO = "facebook/dinov2-small"
@@ -87,26 +75,22 @@ def race(contenders: dict[str, Callable[[], object]], images: int) -> None:
 
 def bare(encoder: nh.Encoder, images: int, batch: int) -> Callable[[], None]:
     """The network alone, on one ready batch, at the precision that `embed` gives it."""
-    size, forward = encoder.preprocessing.size, CheckedForward(encoder, "backbone", None)
-    ready = torch.rand(batch, 3, size, size)
+    size, runtime = encoder.preprocessing.size, encoder.extractor().runtime
+    ready = np.random.default_rng(0).random((batch, 3, size, size), np.float32)
 
     def work() -> None:
-        with tuned_for_throughput(encoder.device):
+        with runtime.running():
             for part in range(0, images, batch):
-                forward(ready[: images - part])
+                runtime.summarise(ready[: images - part], are_views=True)
 
     return work
 
 
-def through_the_cache(encoder: nh.Encoder, data: object, scratch: Path, is_warm: bool) -> None:
-    """What `embed` does once the model is open."""
+def through_the_cache(encoder: nh.Encoder, paths: list[Path], scratch: Path, is_warm: bool) -> None:
     os.environ["HARMONICS_CACHE"] = (
         str(scratch / "warm") if is_warm else tempfile.mkdtemp(dir=scratch)
     )
-    source = open_contents(data).whole()
-    with FeatureCache() as cache:
-        extractor = FeatureExtractor(encoder.for_images(source), cache=cache)
-        extractor.extract_to_disk(source, scratch, SINGLE_PROCESS)
+    encoder.embed(paths)
 
 
 def agreement(paths: list[Path]) -> None:
@@ -128,64 +112,16 @@ def speed(paths: list[Path], scratch: Path) -> None:
     race(contenders, len(paths))
 
 
-def own(data: str, run: Path, scratch: Path) -> None:
-    encoder, source = nh.load(run, device="cpu"), open_contents(data).whole()
-    spec, images = encoder.preprocessing.decode_spec(), len(source.ids)
-    decoded = np.stack([decode(image, spec)[0].pixels for image in source.images()])
-    contenders = {
-        "embed, from files": partial(through_the_cache, encoder, data, scratch, False),
-        "embed, from an array": partial(encoder.embed, decoded),
-        "The bare network": bare(encoder, images, 256 * 32 * 32 // encoder.preprocessing.size**2),
-    }
-    race(contenders, images)
-
-
-def runtimes(paths: list[Path], scratch: Path) -> None:
-    """Other ways to run the network alone, and how far each moves the features."""
-    encoder = nh.load(DINO, device="cpu")
-    spec, plain = (
-        encoder.preprocessing.decode_spec(),
-        nh.export(encoder, scratch / "plain.onnx", format="onnx"),
-    )
-    pixels = np.stack([decode(path, spec)[0].pixels for path in paths])
-    batches = encoder.to_unit(torch.from_numpy(pixels)).split(BATCH)
-    graph = onnx.load(plain)
-    del graph.graph.value_info[:]  # The quantiser infers the shapes again, and trips on these.
-    settings = {"op_types_to_quantize": ["MatMul"], "per_channel": True, "reduce_range": True}
-    quantize_dynamic(graph, scratch / "int8.onnx", weight_type=QuantType.QInt8, **settings)
-
-    def in_onnx(file: Path) -> Callable[[Tensor], np.ndarray]:
-        session = onnxruntime.InferenceSession(file)
-        return lambda images: session.run(None, {"images": images.numpy()})[0]
-
-    def run(forward: Callable[[Tensor], object]) -> np.ndarray:
-        with tuned_for_throughput(encoder.device):
-            return np.concatenate([forward(batch) for batch in batches])
-
-    forwards = {
-        "torch, float32": CheckedForward(encoder, "backbone", "float32"),
-        "onnxruntime, float32": in_onnx(plain),
-        "onnxruntime, int8": in_onnx(scratch / "int8.onnx"),
-    }
-    found = {name: run(forward) for name, forward in forwards.items()}
-    for name, features in found.items():
-        print(f"{name}: least cosine {least_cosine(features, found['torch, float32']):.4f}")
-    race({name: partial(run, forward) for name, forward in forwards.items()}, len(paths))
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("measure", choices=["agreement", "speed", "runtimes", "own"])
+    parser.add_argument("measure", choices=["agreement", "speed"])
     parser.add_argument("data")
-    parser.add_argument("--run", type=Path)
     parser.add_argument("--images", type=int, help="time only this many of the photographs")
     given = parser.parse_args()
     logger.setLevel(logging.WARNING)
     photos = sorted(Path(given.data).rglob("*.jpg"))[: given.images]
     with tempfile.TemporaryDirectory() as folder:
-        {
-            "agreement": partial(agreement, photos),
-            "speed": partial(speed, photos, Path(folder)),
-            "runtimes": partial(runtimes, photos, Path(folder)),
-            "own": partial(own, given.data, given.run, Path(folder)),
-        }[given.measure]()
+        if given.measure == "agreement":
+            agreement(photos)
+        else:
+            speed(photos, Path(folder))

@@ -8,7 +8,6 @@ those at half and at twice the learning rate. Runs are scored on a part of the t
 
 import argparse
 import logging
-import tempfile
 
 import numpy as np
 
@@ -16,7 +15,6 @@ import neural_harmonics as nh
 from neural_harmonics.classify.linear import fit_linear, predict, scaling
 from neural_harmonics.data.opening import open_contents
 from neural_harmonics.data.sources.base import Subset
-from neural_harmonics.features.extraction import FeatureExtractor
 from neural_harmonics.logs import logger
 from neural_harmonics.paper.scales import SMALL
 
@@ -25,10 +23,9 @@ RATE, PROBED = 0.06, 10_000
 
 
 def validation_accuracy(data: str, **options: object) -> float:
-    with tempfile.TemporaryDirectory() as run:
-        encoder = nh.train(data, run, **{**SMALL, **options})
+    encoder = nh.train(data, **{**SMALL, **options})
     source = Subset.of_rows(open_contents(data).for_training(), range(PROBED))
-    features = FeatureExtractor(encoder).extract(source).features
+    features = encoder.extractor().extract(source).values
     labels = np.unique(source.labels(), return_inverse=True)[1]
     mean, std = scaling(features[::2])
     standard = (features - mean) / std

@@ -65,10 +65,7 @@ class Zoo:
         return not (self.out / f"{name}.npz").exists()
 
     def keep(self, name: str, encoder: str | Path, **options: object) -> None:
-        features, *views = (
-            nh.embed(encoder, images, self.out / "last.npy", overwrite=True, **options)
-            for images in (self.pool, *self.views)
-        )
+        features, *views = (nh.embed(encoder, x, **options) for x in (self.pool, *self.views))
         np.savez(self.out / f"{name}.npz", features=features, views=views)
         print(name, flush=True)
 
