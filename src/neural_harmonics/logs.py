@@ -50,13 +50,13 @@ def quiet_thread() -> Iterator[None]:
 
 
 @contextmanager
-def log_level(level: int) -> Iterator[None]:
-    before = logger.level
-    logger.setLevel(level)
+def log_level(level: int, log: logging.Logger = logger) -> Iterator[None]:
+    before = log.level
+    log.setLevel(level)
     try:
         yield
     finally:
-        logger.setLevel(before)
+        log.setLevel(before)
 
 
 def silenced(is_silent: bool = True) -> AbstractContextManager[None]:

@@ -112,13 +112,11 @@ def _is_positional(parameter: Parameter) -> bool:
 
 
 def _spelling(parameter: Parameter) -> str:
-    if _is_positional(parameter):
-        return (
-            "ENCODER"
-            if parameter.annotation == "EncoderLike"
-            else parameter.name.removesuffix("s").upper()
-        )
-    return "--" + parameter.name.replace("_", "-")
+    if not _is_positional(parameter):
+        return "--" + parameter.name.replace("_", "-")
+    if parameter.annotation == "EncoderLike":
+        return "ENCODER"
+    return parameter.name.removesuffix("s").upper()
 
 
 def _metavar(parameter: Parameter) -> str:

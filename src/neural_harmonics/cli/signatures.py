@@ -46,9 +46,8 @@ def read_signature(command: str) -> Signature:
             parameters[each.name] = _parameter(
                 each.name, each.annotation, each.default, descriptions
             )
-    summary, _, details = function.docstring.parse("google", warnings=False)[0].value.partition(
-        "\n\n"
-    )
+    opening = function.docstring.parse("google", warnings=False)[0].value
+    summary, _, details = opening.partition("\n\n")
     return Signature(summary, details, list(parameters.values()))
 
 

@@ -29,9 +29,8 @@ def report(
     histories = [RunHistory.read(folder) for folder in folders]
     require(bool(histories), "runs", runs, "one or more folders")
     if len(histories) == 1:
-        path = output_path(
-            out or histories[0].folder / REPORT_FILE, [".html"], overwrite or not out
-        )
+        own_report = histories[0].folder / REPORT_FILE
+        path = output_path(out or own_report, [".html"], overwrite or not out)
         write_report(path, histories[0])
     else:
         path = output_path(out or "comparison.html", [".html"], overwrite)

@@ -50,11 +50,12 @@ def write_audit_page(path: Path, audit: Audit) -> None:
         }
         for row, picture in zip(shown, pictures, strict=True)
     }
+    counts = audit.counts()
     write_page(
         path,
         "audit.html",
         name=found.source.name,
-        summary=(counts := audit.counts()),
+        summary=counts,
         sentences=sentences(counts),
         images=images,
         sets=[(rows[:_MOST_IN_A_SET], len(rows), spanned(rows)) for rows in sets],

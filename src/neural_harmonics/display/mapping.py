@@ -69,9 +69,8 @@ class MapWriter:
             names = [f"{number}-{name}" for number, name in enumerate(names, 1)]
         for scene, name in zip(scenes, names, strict=True):
             file = path if len(scenes) == 1 else path.with_name(f"{path.stem}-{name}{path.suffix}")
-            for each in (
-                [file] if file.suffix.lower() == ".png" else [file, file.with_suffix(".png")]
-            ):
+            is_picture = file.suffix.lower() == ".png"
+            for each in [file] if is_picture else [file, file.with_suffix(".png")]:
                 dataset.require_apart(each, "--map")
                 scene.files.append(output_path(each, MAP_SUFFIXES, overwrite, "--map"))
         return cls(scenes, extractor)

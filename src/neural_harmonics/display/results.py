@@ -1,6 +1,6 @@
 """The results of `diagnose`, `rank`, `complete` and `report`, in words for a terminal."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, TypedDict
 
 from rich import box
@@ -44,18 +44,29 @@ _LEAST_GAIN = 0.05
 _FEW_CELLS = 200
 
 
+def print_rows(rows: Sequence[Sequence[str]], names: int = 1) -> None:
+    """Print a table, header first. Its first `names` columns hold text, and the rest numbers."""
+    if not rows:
+        return
+    table = Table(box=box.SIMPLE_HEAD)
+    for place, title in enumerate(rows[0]):
+        table.add_column(title, justify="left" if place < names else "right", overflow="fold")
+    for row in rows[1:]:
+        table.add_row(*row)
+    Console(markup=False, emoji=False, highlight=False).print(table)
+
+
 def print_diagnoses(diagnoses: list[Diagnosis]) -> None:
-    out, table = Console(markup=False, emoji=False, highlight=False), Table("", box=box.SIMPLE_HEAD)
     for found in diagnoses:
-        table.add_column(found["file"], justify="right", overflow="fold")
         print(f"{found['file']}: {found['verdict']}. {found['reason']}")
         if unusual := [f"{row['id']} ({row['leverage']:.1f}×)" for row in found["unusual"][:5]]:
             print(f"  Most unusual, by leverage over the mean: {abbreviate(unusual)}")
+    rows = [["", *(found["file"] for found in diagnoses)]]
     for key, title in _TITLES.items():
-        table.add_row(title, *(_shown(found[key]) for found in diagnoses))
+        rows.append([title, *(_shown(found[key]) for found in diagnoses)])
     if is_ranked := "agreement" in diagnoses[0]:
-        table.add_row("Agreement", *(_agreement(found["agreement"]) for found in diagnoses))
-    out.print(table)
+        rows.append(["Agreement", *(_agreement(found["agreement"]) for found in diagnoses)])
+    print_rows(rows)
     if len({found["rows"] for found in diagnoses}) > 1:
         print("The files differ in rows, and coherence and rank grow with those.")
     print(_ON_AGREEMENT if is_ranked else _LIMITS)
@@ -68,14 +79,12 @@ class Ranked(TypedDict):
 
 
 def print_ranking(ranking: list[Ranked]) -> None:
-    table, best = Table(box=box.SIMPLE_HEAD), ranking[0]
-    table.add_column("Encoder", overflow="fold")
-    table.add_column("Agreement", justify="right")
-    table.add_column("Behind the best", justify="right")
+    best = ranking[0]
+    rows = [["Encoder", "Agreement", "Behind the best"]]
     for each in ranking:
         gap = f"{best['agreement'] - each['agreement']:.3f} ± {each['error']:.3f}"
-        table.add_row(each["encoder"], _agreement(each["agreement"]), "" if each is best else gap)
-    Console(markup=False, emoji=False, highlight=False).print(table)
+        rows.append([each["encoder"], _agreement(each["agreement"]), "" if each is best else gap])
+    print_rows(rows)
     print(_ON_AGREEMENT)
 
 
@@ -95,11 +104,10 @@ def print_completion(result: "Completion") -> None:
     if error is None or baseline is None:
         print("There are too few numbers to hold any out, so the error is unknown.")
     else:
+        caveat = " From so few cells these are rough." if result["held_out"] < _FEW_CELLS else ""
         print(
             f"Error on {result['held_out']:,} held-out cells, in standard deviations of a column: "
-            f"{error:.2f}. Column means give {baseline:.2f}."
-            + " From so few cells these are rough."
-            * (result["held_out"] < _FEW_CELLS)
+            f"{error:.2f}. Column means give {baseline:.2f}.{caveat}"
         )
         if error > (1 - _LEAST_GAIN) * baseline:
             print(
@@ -110,13 +118,10 @@ def print_completion(result: "Completion") -> None:
             f"{len(guesses):,} of the filled cells are little more than guesses: "
             f"{abbreviate(guesses)}."
         )
-    empty = {
-        "lines": abbreviate(result["empty_lines"]),
-        "columns": abbreviate(result["empty_columns"]),
-    }
-    for kind, names in empty.items():
-        if names:
-            print(f"These {kind} have no number, and stay empty: {names}.")
+    if lines := result["empty_lines"]:
+        print(f"These lines have no number, and stay empty: {abbreviate(lines)}.")
+    if columns := result["empty_columns"]:
+        print(f"These columns have no number, and stay empty: {abbreviate(columns)}.")
     if unfilled := [f"{name} ({count:,})" for name, count in result["unfilled"].items()]:
         print(f"Gaps stay in the columns that are not read as numbers: {abbreviate(unfilled)}.")
 

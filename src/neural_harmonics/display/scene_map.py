@@ -64,14 +64,13 @@ class SceneMap:
                 drawn.colorbar(shown, ax=over, label="value")
             plain.locator_params(nbins=4)
             plain.set_title("The scene")
-            over.set(
-                xlim=extent[:2], ylim=extent[2:], title=f"Predicted for each tile of {grid.tile} px"
-            )
+            over.set_title(f"Predicted for each tile of {grid.tile} px")
+            over.set(xlim=extent[:2], ylim=extent[2:])
             drawn.savefig(scratch, format="png", dpi=130, bbox_inches="tight")
 
     def write_geotiff(self, path: Path, georeference: Sequence[Any]) -> None:
         """It has the scene's own size, so that the scene's coordinates hold for it unchanged."""
-        settings: dict[str, Any] = {}
+        palette = None
         tags = [*georeference, (_GDAL_NO_DATA, "s", 0, "0" if self.classes else "nan", True)]
         if self.classes:
             kind = np.min_scalar_type(len(self.classes))
@@ -81,11 +80,8 @@ class SceneMap:
             items = (
                 f'<Item name="CLASS_{n}">{escape(c)}</Item>' for n, c in enumerate(self.classes, 1)
             )
-            names = f"<GDALMetadata>{''.join(items)}</GDALMetadata>".encode(
-                "ascii", "xmlcharrefreplace"
-            )
-            tags.append((_GDAL_METADATA, "s", 0, names, True))
-            settings = {"photometric": "palette", "colormap": palette}
+            names = f"<GDALMetadata>{''.join(items)}</GDALMetadata>"
+            tags.append((_GDAL_METADATA, "s", 0, names.encode("ascii", "xmlcharrefreplace"), True))
         else:
             cells = self._cells(self.values.astype(np.float32), np.nan)
         height, width, tile = self.grid
@@ -105,7 +101,8 @@ class SceneMap:
                 compression="zlib",
                 extratags=tags,
                 metadata=None,
-                **settings,
+                photometric="palette" if self.classes else None,
+                colormap=palette,
             )
 
     def _cells(self, values: NDArray[Any], blank: float) -> NDArray[Any]:
@@ -128,10 +125,9 @@ class SceneMap:
         """A class has one colour in every scene, unless there are too many for that."""
         if len(self.classes) <= len(_PALETTE):
             return list(_PALETTE[: len(self.classes)])
-        commonest = dict(
-            zip(dict(Counter(self.values.tolist()).most_common()), _PALETTE, strict=False)
-        )
-        return [commonest.get(number, GREY) for number in range(len(self.classes))]
+        commonest = [number for number, _ in Counter(self.values.tolist()).most_common()]
+        colours = dict(zip(commonest, _PALETTE, strict=False))
+        return [colours.get(number, GREY) for number in range(len(self.classes))]
 
     def _legend(self) -> tuple[dict[str, str], list[str]]:
         """The colour of each class that occurs, and its share of the tiles."""

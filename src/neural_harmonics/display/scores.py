@@ -2,11 +2,9 @@
 
 from collections.abc import Mapping
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
-
 from neural_harmonics.classify.evaluation import Evaluation
+from neural_harmonics.display.results import print_rows
+from neural_harmonics.metrics.intervals import Interval
 from neural_harmonics.runs.files import Record as Scores
 
 _PROBES = {"linear": "Linear", "knn": "kNN"}
@@ -27,16 +25,10 @@ def rival_of(scores: Scores) -> str | None:
     return "untrained" if scores["baselines"].get("untrained", {}).get("unadapted") else None
 
 
-def spelled(interval: Mapping[str, float], is_share: bool = True) -> str:
-    """As in 91.2 (84.0 to 96.1), where a share is in per cent."""
+def _spelled(interval: Mapping[str, float], is_share: bool) -> str:
+    """Write an interval as in 91.2 (84.0 to 96.1). A share is given in per cent."""
     numbers = interval["value"], interval["low"], interval["high"]
     return "{} ({} to {})".format(*(f"{100 * x:.1f}" if is_share else f"{x:.4g}" for x in numbers))
-
-
-def _lead_and_noise(interval: Mapping[str, float]) -> tuple[float, float]:
-    """A lead, and the reach of its interval towards zero."""
-    lead = interval["value"]
-    return lead, lead - interval["low"] if lead > 0 else interval["high"] - lead
 
 
 def regression_rows(scores: Scores) -> list[list[str]]:
@@ -48,8 +40,8 @@ def regression_rows(scores: Scores) -> list[list[str]]:
     return [["Regression alone, on", title, "The encoder's lead"]] + [
         [
             column_title(scores, name),
-            spelled(found[key], is_share),
-            spelled(found["lead"], is_share) if "lead" in found else "",
+            _spelled(found[key], is_share),
+            _spelled(found["lead"], is_share) if "lead" in found else "",
         ]
         for name, found in regressions.items()
     ]
@@ -67,48 +59,39 @@ def advice(scores: Scores) -> str:
     rival = column_title(scores, key)
     if regression_rows(scores):
         found = scores["classifier"]["regressions"][key]
-        lead, noise = _lead_and_noise(found["lead"])
+        lead, is_error = Interval(**found["lead"]), "error" in found
     elif "linear" in scores:
-        found, (lead, noise) = {}, _lead_and_noise(scores["baselines"][key]["lead"]["linear"])
+        lead, is_error = Interval(**scores["baselines"][key]["lead"]["linear"]), False
     else:
         return f"The labels are too few to compare this encoder with {rival}."
-    gap, side = f"{100 * abs(lead):.1f} ± {100 * noise:.1f} points", "above"
-    if "error" in found:
-        gap, side = f"{abs(lead):.4g} ± {noise:.4g}", "nearer the truth than"
-    if abs(lead) <= noise:
+    gap, side = _in_points(lead), "above"
+    if is_error:
+        gap, side = f"{abs(lead.value):.4g} ± {lead.margin:.4g}", "nearer the truth than"
+    if abs(lead.value) <= lead.margin:
         return (
             f"Neither is clearly better: this encoder and {rival} differ by {gap}. "
             "Use the faster, or test on more images."
         )
-    if lead > 0:
+    if lead.value > 0:
         return f"Use this encoder: it is {gap} {side} {rival}."
     return f"Use {rival}: it is {gap} {side} this encoder. Give it to fit as --encoder."
+
+
+def _in_points(lead: Interval) -> str:
+    return f"{100 * abs(lead.value):.1f} ± {100 * lead.margin:.1f} points"
 
 
 def print_evaluation(score: Scores) -> None:
     evaluation = Evaluation.from_json(score)
     print(evaluation)
-    _print_rows(evaluation.class_rows())
-
-
-def _print_rows(rows: list[list[str]]) -> None:
-    if not rows:
-        return
-    table = Table(box=box.SIMPLE_HEAD)
-    for place, title in enumerate(rows[0]):
-        table.add_column(title, justify="right" if place else "left", overflow="fold")
-    for row in rows[1:]:
-        table.add_row(*row)
-    Console(markup=False, emoji=False, highlight=False).print(table)
+    print_rows(evaluation.class_rows())
 
 
 def print_scores(scores: Scores) -> None:
     print_evaluation(scores["classifier"])
-    _print_rows(regression_rows(scores))
-    if (
-        regression_rows(scores)
-        and scores["classifier"]["regressions"]["pixels"]["lead"]["high"] < 0
-    ):
+    rows = regression_rows(scores)
+    print_rows(rows)
+    if rows and scores["classifier"]["regressions"]["pixels"]["lead"]["high"] < 0:
         print(
             "Raw pixels do clearly better than this encoder, so its features hide what you label."
         )
@@ -122,43 +105,36 @@ def print_scores(scores: Scores) -> None:
 
 def _print_table(scores: Scores) -> None:
     columns = {"encoder": scores, **scores["baselines"]}
-    table = Table("Probe", "Labels", box=box.SIMPLE_HEAD)
-    for name in columns:
-        title = column_title(scores, name).rstrip("/").rpartition("/")[2]  # Without its owner.
-        table.add_column(title, justify="right", overflow="fold")
+    # A published model's name is shown without its owner.
+    titles = [column_title(scores, name).rstrip("/").rpartition("/")[2] for name in columns]
+    with_all = {"top1": f"all {scores['train_images']:,}", "balanced": "all, balanced"}
+    rows = [["Probe", "Labels", *titles]]
     for probe, title in _PROBES.items():
+        if len(rows) > 1:
+            rows.append([])
         for level, few in enumerate(scores["few_labels"]):
             draws = [column["few_labels"][level][probe] for column in columns.values()]
             cells = [f"{100 * draw['top1']:.1f} ± {100 * draw['std']:.1f}" for draw in draws]
-            table.add_row(title, f"{few['per_class']} a class", *cells)
-        for key, label in [
-            ("top1", f"all {scores['train_images']:,}"),
-            ("balanced", "all, balanced"),
-        ]:
+            rows.append([title, f"{few['per_class']} a class", *cells])
+        for key, label in with_all.items():
             cells = [f"{100 * column[probe][key]:.1f}      " for column in columns.values()]
-            table.add_row(title, label, *cells)
-        table.add_section()
+            rows.append([title, label, *cells])
 
-    out = Console(markup=False, highlight=False)
-    out.print(
+    print(
         f"Accuracy (%) on {scores['test_images']:,} test images of {len(scores['classes'])} "
-        f"classes. Guessing the commonest gives {100 * scores['majority']:.1f}.",
-        soft_wrap=True,
+        f"classes. Guessing the commonest gives {100 * scores['majority']:.1f}."
     )
-    out.print(table)
+    print_rows(rows, names=2)
     for probe, title in _PROBES.items():
         leads = {name: each["lead"][probe] for name, each in scores["baselines"].items()}
         best = min(leads, key=lambda name: leads[name]["value"])
-        lead, noise = _lead_and_noise(leads[best])
+        lead = Interval(**leads[best])
         baseline = column_title(scores, best)
         if baseline != scores["baselines"][best].get("name"):
             baseline = baseline.lower()
-        doubt = ", which is within the noise" if abs(lead) <= noise else ""
-        out.print(
-            f"{title}, all labels: {100 * abs(lead):.1f} ± {100 * noise:.1f} points "
-            f"{'below' if lead < 0 else 'above'} the best baseline ({baseline}){doubt}.",
-            soft_wrap=True,
-        )
+        gap = f"{_in_points(lead)} {'below' if lead.value < 0 else 'above'}"
+        doubt = ", which is within the noise" if abs(lead.value) <= lead.margin else ""
+        print(f"{title}, all labels: {gap} the best baseline ({baseline}){doubt}.")
 
 
 def print_demo(scores: Scores) -> None:

@@ -13,6 +13,7 @@ from neural_harmonics.classify.head import Head
 from neural_harmonics.errors import HarmonicsError, missing_extra
 from neural_harmonics.exporting.checking import description, require_same_features, trial_images
 from neural_harmonics.files import HEADER_KEY, write_bytes
+from neural_harmonics.logs import log_level
 from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.tables.writing import output_path
 
@@ -68,10 +69,8 @@ def export_onnx(
 
 def _traced(module: nn.Module, images: Tensor, outputs: list[str]) -> torch.onnx.ONNXProgram:
     log = logging.getLogger("torch.onnx")
-    level = log.level
-    log.setLevel(logging.ERROR)
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with log_level(logging.ERROR, log), warnings.catch_warnings(action="ignore"):
             program = torch.onnx.export(
                 module,
                 (images,),
@@ -84,7 +83,5 @@ def _traced(module: nn.Module, images: Tensor, outputs: list[str]) -> torch.onnx
     except torch.onnx.OnnxExporterError as error:
         reason = str(error.__cause__ or error).strip().partition("\n")[0]
         raise HarmonicsError(f"torch cannot write this backbone as ONNX: {reason}") from error
-    finally:
-        log.setLevel(level)
     assert program is not None
     return program

@@ -4,7 +4,6 @@ import json
 import shutil
 import tempfile
 from pathlib import Path
-from typing import Any
 
 import safetensors.torch
 import timm
@@ -70,7 +69,7 @@ def export_timm(encoder: Encoder, folder: Path, overwrite: bool) -> str:
     )
 
 
-def _hub_config(encoder: Encoder, config: TimmConfig, enlargement: int) -> dict[str, Any]:
+def _hub_config(encoder: Encoder, config: TimmConfig, enlargement: int) -> dict[str, object]:
     how = encoder.preprocessing
     side, is_enlarged = how.size * enlargement, enlargement > 1
     resize = how.transform or EvalTransform(1.0, "nearest" if is_enlarged else "bilinear", "round")

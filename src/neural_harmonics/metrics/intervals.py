@@ -28,6 +28,11 @@ class Interval:
     def width(self) -> float:
         return self.high - self.low
 
+    @property
+    def margin(self) -> float:
+        """How far the interval reaches from the value towards zero."""
+        return self.value - self.low if self.value > 0 else self.high - self.value
+
 
 def standard_error(values: Matrix, groups: Indices) -> float:
     """That of the mean of `values`, which is what resampling whole groups would give."""
@@ -62,9 +67,9 @@ def mean_interval(values: Matrix, groups: Indices) -> Interval:
     if len(np.unique(groups)) < 2:
         groups = np.arange(len(values))
     mean, freedom = float(values.mean()), len(np.unique(groups)) - 1
-    reach = (
-        float(stats.t.ppf(1 - _TAIL, freedom) * standard_error(values, groups)) if freedom else 0
-    )
+    if not freedom:
+        return Interval(mean, mean, mean)
+    reach = float(stats.t.ppf(1 - _TAIL, freedom) * standard_error(values, groups))
     return Interval(mean, mean - reach, mean + reach)
 
 

@@ -39,8 +39,7 @@ class _Change(NamedTuple):
     def direction(self) -> int:
         """1 or −1 if the change is beyond sampling noise, and otherwise 0."""
         lead = self.lead or lead_between(self.after, self.before, self.trials)
-        reach = lead.value - lead.low if lead.value > 0 else lead.high - lead.value
-        noise = math.hypot(reach, _STANDARD_ERRORS * self.other_error)
+        noise = math.hypot(lead.margin, _STANDARD_ERRORS * self.other_error)
         return (lead.value > noise) - (lead.value < -noise)
 
     def __str__(self) -> str:
