@@ -150,10 +150,6 @@ def _numbers(path: Path, rows: Rows, place: int, names: list[str], mark: Mark) -
     return np.array(numbers)
 
 
-def _cell(row: Row, place: int) -> str:
-    return row.cells[place] if place < len(row.cells) else ""
-
-
 def _is_numeric(cells: Sequence[str]) -> bool:
     """A column in which a third are numbers is a damaged column of numbers, and not text."""
     known = [cell for cell in cells if not is_missing(cell)]
@@ -206,13 +202,13 @@ def _without_summaries(rows: Rows) -> Rows:
 
 
 def _is_header(path: Path, first: Row, rest: Rows, numeric: list[int], titled: bool) -> bool:
-    cells = [_cell(first, place) for place in numeric]
+    cells = [first.cell(place) for place in numeric]
     if not all(is_number(cell) or is_missing(cell) for cell in cells):
         return True
     steps = _steps(cells)
     rises = len(steps) >= 2 and min(steps) > 0
     # Years, wavelengths and positions name columns, and rise as the rows of data seldom do.
-    others = [_steps([_cell(row, place) for place in numeric]) for row in rest[:20]]
+    others = [_steps([row.cell(place) for place in numeric]) for row in rest[:20]]
     stands_out = rises and 2 * sum(min(other, default=0) > 0 for other in others) < len(others)
     if stands_out and len(set(steps)) == 1 and all(c.strip().isdigit() for c in cells if c):
         return True

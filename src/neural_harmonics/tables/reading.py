@@ -63,9 +63,8 @@ def read_sheet(path: Path, title: str | None = None, needs_numbers: bool = False
             return _read_workbook(path, title, needs_numbers)
     if suffix == ".parquet":
         with unless_damaged(path, "is not Parquet"):
-            return Sheet(
-                path, *_split_off_blanks(path, _parquet(path)), keys=_keys(pq.read_schema(path))
-            )
+            rows, blank_rows = _split_off_blanks(path, _parquet(path))
+            return Sheet(path, rows, blank_rows, keys=_keys(pq.read_schema(path)))
     text, _ = decoded(content := path.read_bytes(), path)
     if needs_numbers:  # Such a table may be huge, and is never edited.
         content = b""
@@ -246,8 +245,6 @@ def cell_text(value: Any) -> str:
     """A typed cell as a spreadsheet shows it, so that 1.0 and "1" name one class."""
     if value is None or value != value:
         return ""
-    if isinstance(value, float | Decimal):
-        return StoredNumber(
-            int(value) if isinstance(value, float) and value.is_integer() else value
-        )
-    return str(value)
+    if isinstance(value, float) and value.is_integer():
+        return StoredNumber(int(value))
+    return StoredNumber(value) if isinstance(value, float | Decimal) else str(value)

@@ -22,6 +22,10 @@ class Row(NamedTuple):
     line: int
     cells: list[str]
 
+    def cell(self, place: int | None) -> str:
+        """Return the cell at `place`, or a blank if the row has none there."""
+        return self.cells[place] if place is not None and place < len(self.cells) else ""
+
 
 @dataclass(frozen=True, eq=False)
 class Rows(Sequence[Row]):
@@ -75,9 +79,8 @@ class Rows(Sequence[Row]):
         cells = self.packed_column(place).to_pylist()
         if not len(self.is_stored):
             return cells
-        return _typed(
-            cells, self.is_stored.take(self.starts + place, mode="clip") & (self.widths > place)
-        )
+        is_stored = self.is_stored.take(self.starts + place, mode="clip") & (self.widths > place)
+        return _typed(cells, is_stored)
 
 
 def _typed(cells: list[str], is_stored: NDArray[np.bool_]) -> list[str]:

@@ -99,11 +99,9 @@ class OpenedImages(NamedTuple):
 def depth_of(dtype: np.dtype[Any]) -> str:
     if dtype.kind == "f":
         return "float"
-    return (
-        "1-bit"
-        if dtype.kind == "b"
-        else f"{8 * dtype.itemsize}-bit{' signed' * (dtype.kind == 'i')}"
-    )
+    if dtype.kind == "b":
+        return "1-bit"
+    return f"{8 * dtype.itemsize}-bit{' signed' * (dtype.kind == 'i')}"
 
 
 class Stack(NamedTuple):

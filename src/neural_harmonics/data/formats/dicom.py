@@ -1,6 +1,7 @@
 """DICOM as a viewer shows it: rescaled, windowed, and with white for high values."""
 
 from collections.abc import Iterator
+from itertools import product
 from typing import BinaryIO
 
 import numpy as np
@@ -62,10 +63,9 @@ def _as_of_frame(dataset: Dataset, index: int) -> Dataset:
         *dataset.get("SharedFunctionalGroupsSequence", []),
         *dataset.get("PerFrameFunctionalGroupsSequence", [])[index : index + 1],
     ]
-    for macro in (
-        item for group in groups for name in _FRAME_MACROS for item in group.get(name, [])
-    ):
-        dataset.update(macro)
+    for group, name in product(groups, _FRAME_MACROS):
+        for macro in group.get(name, []):
+            dataset.update(macro)
     # An element that is present but empty means the same as none.
     for name in ("RescaleSlope", "RescaleIntercept", "WindowCenter", "WindowWidth"):
         if name in dataset and dataset[name].is_empty:

@@ -66,9 +66,9 @@ def opened(
 
             with reopen() as file:
                 images = _open_file(file, reopen, reading, wanted)
-                yield _within_limits(
-                    as_bands(images) if reading.stack == "bands" else images, reading
-                )
+                if reading.stack == "bands":
+                    images = as_bands(images)
+                yield _within_limits(images, reading)
     except (UnreadableError, HarmonicsError):
         raise
     except MemoryError as error:

@@ -30,9 +30,8 @@ class PageWindows:
         self._rows = key.tilelength or min(key.rowsperstrip, self._height)
         self._columns = key.tilewidth or self._width
         size = self._rows * self._columns * self._samples * key.dtype.itemsize
-        self._segment = lru_cache(max(self._planes * len(pages), _BYTES_KEPT // size))(
-            self._read_segment
-        )
+        most_kept = max(self._planes * len(pages), _BYTES_KEPT // size)
+        self._segment = lru_cache(most_kept)(self._read_segment)
 
     @property
     def pixels_at_once(self) -> int:
@@ -65,12 +64,10 @@ class PageWindows:
         ):
             segment = self._segment(page, (plane * down + y // rows) * across + x // columns)
             if segment is not None:  # A sparse file leaves out those with no data.
-                part = segment[
-                    max(top - y, 0) : top + height - y, max(left - x, 0) : left + width - x
-                ]
-                result[max(y - top, 0) :, max(x - left, 0) :][: part.shape[0], : part.shape[1]] = (
-                    part
-                )
+                strip = segment[max(top - y, 0) : top + height - y]
+                part = strip[:, max(left - x, 0) : left + width - x]
+                place = result[max(y - top, 0) :, max(x - left, 0) :]
+                place[: part.shape[0], : part.shape[1]] = part
 
     def _read_segment(self, page: int, index: int) -> Pixels | None:
         offset, count = (column[index] for column in self._places[page])

@@ -106,10 +106,8 @@ class LabelFile:
         self._body += added
         for image, change in changes.items():
             first, earlier = self._made.get(image, (change, set()))
-            self._made[image] = (
-                change._replace(reason=first.reason),
-                earlier | {self.labels.get(image)},
-            )
+            earlier = earlier | {self.labels.get(image)}
+            self._made[image] = change._replace(reason=first.reason), earlier
             if image not in self.labels:
                 self.values["chosen"].setdefault(image, change.reason)
             self.labels.pop(image, None)
@@ -125,24 +123,23 @@ class LabelFile:
         self._save(text)
         for image in [image for image, label in self.labels.items() if label == old]:
             first, earlier = self._made.get(image, (Change(new), set()))
-            self._made[image], self.labels[image] = (
-                (first._replace(label=new), earlier | {old}),
-                new,
-            )
+            self._made[image] = first._replace(label=new), earlier | {old}
+            self.labels[image] = new
 
     def _load(self) -> None:
         table = PathTable(self.path, self._options, may_be_empty=True)
         self._require_editable(table)
         places = match_rows(table, self._sources, self._dataset.doubts) if table.rows else []
         roles: tuple[Role, ...] = ("label", "group", "split")
-        values = {role: self._by_number(table.by_image(role, places)) for role in roles}
+        by_place = {role: table.by_image(role, places) for role in roles}
+        values = {role: self._by_number(by_place[role]) for role in roles}
         marks = zip(places, table.cells("chosen"), strict=True)
         values["chosen"] = self._by_number({place: mark for place, mark in marks if place and mark})
         assert table.sheet
         self._text, self.values = TextTable.of(table.sheet), defaultdict(dict, values)
         self._columns, self._width = table.columns, len(table.names)
         self._headers, self._body = table.header_lines, [row.line for row in table.rows]
-        self.names = list(dict.fromkeys(table.by_image("label", places).values()))
+        self.names = list(dict.fromkeys(by_place["label"].values()))
         self._rows_of = defaultdict(list)
         for row, place in zip(self._body, places, strict=True):
             if place and place[1] >= 0:

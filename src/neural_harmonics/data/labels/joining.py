@@ -122,10 +122,8 @@ def open_labelled(
             dataset = replace(dataset, doubts=[*dataset.doubts, doubt])
     if options.label_pattern or options.group_pattern:
         splits = {split: _by_patterns(source, options) for split, source in dataset.splits.items()}
-        dataset, testing = (
-            replace(dataset, splits=splits),
-            testing and _by_patterns(testing, options),
-        )
+        dataset = replace(dataset, splits=splits)
+        testing = testing and _by_patterns(testing, options)
     if options.label_pattern:
         dataset = with_origin(dataset, "The labels come from --label-pattern.")
     return Labelled(dataset, testing)
@@ -179,9 +177,8 @@ def apply_tables(
         source = sources[index]
         labels, marks = values_by_row(classes, index, source), values_by_row(chosen, index, source)
         labels = [*source.labels()] if keeps_its_own and not any(labels) else labels
-        return Relabelled.of(
-            source, labels, values_by_row(groups, index, source), [*map(bool, marks)]
-        )
+        owners = values_by_row(groups, index, source)
+        return Relabelled.of(source, labels, owners, [*map(bool, marks)])
 
     labels_others = bool(classes) and len(sources) > 1
     lists_only = not any(table.has_labels for table in tables)
@@ -221,13 +218,10 @@ def with_origin(data: Contents, origin: str) -> Contents:
 
 
 def _by_patterns(source: Source, options: DataOptions) -> Source:
-    labels = (
-        matched(options.label_pattern, source.ids) if options.label_pattern else source.labels()
-    )
-    groups = (
-        matched(options.group_pattern, source.ids) if options.group_pattern else source.groups()
-    )
-    for image_id, label, group in zip(source.ids, labels, groups, strict=True):
+    ids = source.ids
+    labels = matched(options.label_pattern, ids) if options.label_pattern else source.labels()
+    groups = matched(options.group_pattern, ids) if options.group_pattern else source.groups()
+    for image_id, label, group in zip(ids, labels, groups, strict=True):
         if options.group_pattern and label and not group:
             raise HarmonicsError(
                 f"--group-pattern {options.group_pattern} does not match {image_id}. Every "

@@ -62,16 +62,13 @@ class PathMatcher:
                 and (row := source.row_of(~scene, *tile[1:])) is not None
             ]
         if upload := _UPLOAD.search(written):
-            return self._ending_index("uploaded", 1).get(
-                _spelled((unquote(upload[1]),), "uploaded"), []
-            )
+            wanted = _spelled((unquote(upload[1]),), "uploaded")
+            return self._ending_index("uploaded", 1).get(wanted, [])
         if local := _LOCAL_FILE.search(written):
             return self._find_file(unquote(local[1]))
-        return (
-            self._find_file(unquote(urlsplit(written).path))
-            if re.match(r"\w+://[^[]*$", written)
-            else []
-        )
+        if re.match(r"\w+://[^[]*$", written):
+            return self._find_file(unquote(urlsplit(written).path))
+        return []
 
     def name(self, place: Place) -> str:
         source = self._sources[place[0]]

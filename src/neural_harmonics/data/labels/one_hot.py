@@ -48,7 +48,7 @@ class OneHot:
         return as_labels(lists)
 
     def _cells(self, column: int) -> list[str]:
-        return ["".join(row.cells[column : column + 1]).strip().lower() for row in self._rows]
+        return [row.cell(column).strip().lower() for row in self._rows]
 
     def _holds_flags(self, column: int) -> bool:
         """A column that is nearly all flags has a slip in it, and must not be passed over."""

@@ -30,9 +30,8 @@ def read_records(path: Path) -> list[Row]:
             content = json.loads(text)
         if isinstance(content, dict) and content.keys() >= {"images", "annotations", "categories"}:
             content = _from_coco(content)
-        if not (
-            isinstance(content, list) and content and all(isinstance(r, dict) for r in content)
-        ):
+        are_records = isinstance(content, list) and all(isinstance(r, dict) for r in content)
+        if not (are_records and content):
             raise HarmonicsError(
                 f"{path} is neither COCO's JSON nor a list of records, one for each image. "
                 "Export the labels as one of those, or as CSV."

@@ -86,7 +86,7 @@ class PathTable:
         labels = self.cells("label")
         fewest = max(_FEWEST_GROUPS, 2 * len({*labels}))
         for column in self._unused * ("group" not in self.columns):
-            cells = ("".join(row.cells[column : column + 1]).strip() for row in self.rows)
+            cells = (row.cell(column).strip() for row in self.rows)
             pairs = [pair for pair in zip(cells, labels, strict=True) if all(pair)]
             sizes = Counter(cell for cell, _ in pairs)
             repeats = len(sizes) >= fewest and len(pairs) >= 1.2 * len(sizes)
@@ -101,12 +101,12 @@ class PathTable:
             return self._one_hot.labels
         column = self.columns.get(role)
         cells = []
-        for line, row in self.rows:
-            cell = row[column] if column is not None and column < len(row) else ""
+        for row in self.rows:
+            cell = row.cell(column)
             cell = cell if isinstance(cell, TagList) else cell.strip()
             if "\n" in cell or "\r" in cell:
                 raise HarmonicsError(
-                    f"The {role} on line {line} of {self.path} runs over several lines. "
+                    f"The {role} on line {row.line} of {self.path} runs over several lines. "
                     "Check its quotation marks."
                 )
             cells.append("" if is_spreadsheet_error(cell) else unguarded(cell))

@@ -123,15 +123,12 @@ def open_named_arrays(
         sources[split] = open_array(
             images, f"{name}[{key}]", files, labels, split, options.no_label
         )
-    origin = f"The labels come from {abbreviate([*label_keys.values()])}."
-    if not label_keys:
-        others = [key for key in arrays if key not in image_keys.values()]
-        origin = (
-            f"If {others[0]} holds labels, pass it as --label-column."
-            if others
-            else "It has no labels."
-        )
-    return Contents(name, sources, origin)
+    if label_keys:
+        keys = abbreviate([*label_keys.values()])
+        return Contents(name, sources, f"The labels come from {keys}.")
+    if others := [key for key in arrays if key not in image_keys.values()]:
+        return Contents(name, sources, f"If {others[0]} holds labels, pass it as --label-column.")
+    return Contents(name, sources)
 
 
 def open_array_file(path: Path, options: DataOptions) -> Contents:
@@ -151,7 +148,8 @@ def open_hdf5(name: str, paths: Sequence[Path], options: DataOptions) -> Content
     arrays: dict[str, h5py.Dataset] = {}
     for path in paths:
         with unless_damaged(path, "is not HDF5"):
-            (file := h5py.File(path, "r", locking=False)).visit((keys := list[str]()).append)
+            file, keys = h5py.File(path, "r", locking=False), list[str]()
+            file.visit(keys.append)
             split = split_word(path.stem) if len(paths) > 1 else None
             for key in (key for key in keys if isinstance(file[key], h5py.Dataset)):
                 own = f"{split}/{key}" if split and not _split_and_role(key)[0] else f"{key}"

@@ -99,9 +99,8 @@ def likely_pattern(names: Sequence[str]) -> str | None:
     for stem in map(stem_of, names):
         if match := _USUAL_BAND.search(stem):
             images[stem[: match.end(1)]].append(match[2])
-    for (separator, *bands), count in Counter((k[-1], *b) for k, b in images.items()).most_common(
-        1
-    ):
+    kinds = Counter((prefix[-1], *bands) for prefix, bands in images.items())
+    for (separator, *bands), count in kinds.most_common(1):
         if len(bands) > 1 and 2 * count * len(bands) > len(names):
             order = ["red", "green", "blue", *map(str.lower, bands)]
             choices = "|".join(sorted(bands, key=lambda band: order.index(band.lower())))

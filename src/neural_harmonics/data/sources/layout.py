@@ -86,11 +86,8 @@ class Layout:
                 }
         if is_split and not found:
             raise HarmonicsError("No folder has a name like train or test. Leave out --splits.")
-        return (
-            found
-            if is_split or 2 * sum(map(self._within.__getitem__, found)) > self._within[()]
-            else {}
-        )
+        hold_most = 2 * sum(self._within[folder] for folder in found) > self._within[()]
+        return found if is_split or hold_most else {}
 
     def _root_of(self, folder: Folder) -> Folder:
         return next((folder[:n] for n in range(len(folder) + 1) if folder[:n] in self._splits), ())

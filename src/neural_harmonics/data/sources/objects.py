@@ -117,11 +117,9 @@ class ObjectSource(Source):
         first, middle, last = pixels.shape
         are_bands_last = last <= 4 < first or (first == middle != last)
         are_bands_first = first <= 4 < last or (first != middle == last)
-        return (
-            np.moveaxis(pixels, 0, 2)
-            if are_bands_first or (is_tensor and not are_bands_last)
-            else pixels
-        )
+        if are_bands_first or (is_tensor and not are_bands_last):
+            return np.moveaxis(pixels, 0, 2)
+        return pixels
 
 
 def is_dataset_object(data: object) -> bool:
@@ -164,20 +162,11 @@ def _open_hugging_face(
     data = data.with_format(None)
     if image in pictures:  # Our readers keep 16 bits, and decode on several threads.
         data = data.cast_column(image, type(data.features[image])(decode=False))
-    items, options = (
-        data.select_columns([image] if image else [*kinds]),
-        DataOptions(path_column=image, no_label=options.no_label),
-    )
+    items = data.select_columns([image] if image else [*kinds])
+    options = DataOptions(path_column=image, no_label=options.no_label)
+    names = data.features[label].names if label in classes else ()
     labels = list(data[label]) if label else [None] * len(ids)
-    return ObjectSource(
-        name,
-        ids,
-        (),
-        items,
-        options,
-        data.features[label].names if label in classes else (),
-        labels,
-    )
+    return ObjectSource(name, ids, (), items, options, names, labels)
 
 
 def _are_bytes(pixels: Pixels) -> bool:

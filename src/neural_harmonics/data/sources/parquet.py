@@ -48,9 +48,8 @@ class ParquetSource(Source):
     def images(self) -> Iterator[bytes]:
         for path in self.files:
             with _opened(path) as table:
-                for batch in table.iter_batches(
-                    256, columns=[_image_column(table, path, self.options)]
-                ):
+                column = _image_column(table, path, self.options)
+                for batch in table.iter_batches(256, columns=[column]):
                     yield from map(_encoded, batch[0].to_pylist())
 
     def fetch(self, rows: Sequence[int]) -> list[RawImage]:
@@ -129,10 +128,10 @@ def open_parquet(
         for split, rows in counts.items()
         if any(rows.values())
     }
-    unknown = "No column is known to hold labels, and --label-column names one."
-    return Contents(
-        name, sources, f'The labels come from the column "{column}".' if column else unknown
-    )
+    origin = "No column is known to hold labels, and --label-column names one."
+    if column:
+        origin = f'The labels come from the column "{column}".'
+    return Contents(name, sources, origin)
 
 
 def _ids(counts: dict[str, int]) -> Sequence[str]:

@@ -51,10 +51,8 @@ class Grid(NamedTuple):
     def window(self, number: int) -> Window:
         row, column = divmod(number, self.shape[1])
         height, width = min(self.tile, self.height), min(self.tile, self.width)
-        top, left = (
-            min(row * self.tile, self.height - height),
-            min(column * self.tile, self.width - width),
-        )
+        top = min(row * self.tile, self.height - height)
+        left = min(column * self.tile, self.width - width)
         return Window(top, left, height, width)
 
     def number(self, top: int, left: int) -> int | None:
@@ -146,9 +144,8 @@ class TileSource(Source):
                 return scenes.ids[scene]
             return "{}@{},{}".format(scenes.ids[scene], *grid.window(row - starts[scene]))
 
-        return cls(
-            scenes.name, LazySequence(starts[-1], id_of), scenes.files, scenes, grids, starts
-        )
+        ids = LazySequence(starts[-1], id_of)
+        return cls(scenes.name, ids, scenes.files, scenes, grids, starts)
 
     def images(self) -> Iterator[RawImage]:
         for stored, grid in zip(self.scenes.images(), self.grids, strict=True):
@@ -179,8 +176,10 @@ class TileSource(Source):
         return [value for value, n in zip(of_scenes, counts, strict=True) for _ in range(n)]
 
     def row_of(self, scene: int, top: int, left: int) -> int | None:
-        grid = self.grids[scene]
-        number = grid.number(top, left) if grid else None if top or left else 0
+        """Return the row of the scene's tile that has this corner, if there is one."""
+        if (grid := self.grids[scene]) is None:
+            return None if top or left else self.starts[scene]
+        number = grid.number(top, left)
         return None if number is None else self.starts[scene] + number
 
 
