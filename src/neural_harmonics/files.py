@@ -97,7 +97,7 @@ def replace_bytes(path: Path, content: bytes) -> tuple[int, ...]:
 
 
 def stamp_of(path: Path) -> tuple[int, ...]:
-    """What changes whenever a file is saved. It is empty if there is no file."""
+    """Return numbers that change whenever a file is saved, or nothing if there is no file."""
     try:
         status = path.stat()
     except FileNotFoundError:
@@ -135,5 +135,5 @@ def require_not_replaced(out: Path, inputs: Iterable[object], flag: str = "--out
 
 
 def escaped_name(name: str) -> str:
-    """A file's name as text that can be stored, though its bytes may not be UTF-8."""
+    """Return a file's name as text that can be stored, even if its bytes are not UTF-8."""
     return name if name.isascii() else os.fsencode(name).decode("utf-8", "backslashreplace")

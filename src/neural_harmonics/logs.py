@@ -41,7 +41,7 @@ logger.addFilter(
 
 @contextmanager
 def quiet_thread() -> Iterator[None]:
-    """As `silenced`, but for this thread alone, and errors still get through."""
+    """Silence this thread's messages, apart from errors. Other threads are not affected."""
     before, _thread.is_quiet = vars(_thread).get("is_quiet"), True
     try:
         yield
@@ -65,7 +65,7 @@ def silenced(is_silent: bool = True) -> AbstractContextManager[None]:
 
 @contextmanager
 def warnings_to_log() -> Iterator[None]:
-    """An estimator warns, as scikit-learn's do. A command logs the same words."""
+    """Log the warnings of the block, so that an estimator's warnings read as a command's."""
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
         yield
     for warning in caught or ():
@@ -74,7 +74,7 @@ def warnings_to_log() -> Iterator[None]:
 
 @contextmanager
 def warn_on_failure(activity: str) -> Iterator[None]:
-    """For work that only describes a result, such as a report, and must not cost the user it.
+    """Turn a failure into a warning, for work that only describes a result, such as a report.
 
     Never use it round a stage that changes the result. With HARMONICS_STRICT set, as it is in the
     tests, it catches nothing.
@@ -104,7 +104,7 @@ def shows_bars() -> bool:
 
 
 def progress_bar() -> Progress:
-    """A bar for a known number of items, shown only while it runs."""
+    """Make a bar for a known number of items. It is shown only while it runs."""
     return Progress(
         "{task.description}",
         BarColumn(),

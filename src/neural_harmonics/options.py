@@ -70,7 +70,7 @@ def require_ranges(settings: Any) -> None:
 
 
 class _LimitedComposer(Composer):
-    """A few bytes of aliases can stand for gigabytes, and deep nesting overflows the stack."""
+    """Limits aliases, which can stand for gigabytes, and nesting, which overflows the stack."""
 
     aliases = 0
 
@@ -83,7 +83,7 @@ class _LimitedComposer(Composer):
 
 
 def read_yaml(source: str | bytes) -> Any:
-    """YAML 1.2. The older YAML 1.1 reads 010 as 8 and 1:30 as 90."""
+    """Parse YAML 1.2. The older YAML 1.1 would read 010 as 8, and 1:30 as 90."""
     if len(source) > MOST_YAML_BYTES:
         raise MarkedYAMLError(problem=f"it is over the limit of {MOST_YAML_BYTES:,} bytes")
     yaml = YAML(typ="safe", pure=True)
@@ -96,7 +96,7 @@ set_loader(PARSER_MODE, read_yaml, exceptions=(YAMLError,))
 
 
 def keywords(owner: Callable[..., Any]) -> dict[str, inspect.Parameter]:
-    """The parameters of `owner` that are settings: those with a default."""
+    """Return the parameters of `owner` that are settings, which are those with a default."""
     parameters = inspect.signature(owner, eval_str=True).parameters
     return {name: p for name, p in parameters.items() if p.default is not p.empty}
 

@@ -96,7 +96,7 @@ def doubts_in(probabilities: Matrix) -> Matrix:
 
 
 def _typical_gap(directions: Floats, graph: LabelGraph) -> float:
-    """The median of 1 − cosine over the graph's edges, from a sample of them."""
+    """Estimate the median of 1 − cosine over the graph's edges, from a sample of them."""
     edges = graph.weights.tocoo()
     step = 1 + edges.nnz // 5000
     ends = directions[edges.row[::step]], directions[edges.col[::step]]

@@ -77,7 +77,7 @@ COMMANDS = {name: command for task in TASKS.values() for name, command in task.i
 
 
 def program() -> int:
-    """`main`, in a process that does nothing else."""
+    """Run `main` in a process that does nothing else, so that its collector can be tuned."""
     # Importing torch makes millions of lasting objects. Searching them for cycles takes seconds.
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     try:
@@ -159,7 +159,7 @@ def _run(name: str, arguments: Sequence[str]) -> None:
 
 
 def _escaped(value: Any) -> Any:
-    """A result with every text in it made safe to print."""
+    """Copy a result, with every text in it made safe to print."""
     if isinstance(value, dict):
         return {_escaped(key): _escaped(item) for key, item in value.items()}
     if isinstance(value, list):

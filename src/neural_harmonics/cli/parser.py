@@ -27,7 +27,7 @@ _METAVARS = {
 
 
 class _Formatter(DefaultHelpFormatter):
-    """Help as it is written, without Python's types."""
+    """Shows the help as it is written, without Python's types."""
 
     def _get_help_string(self, action: argparse.Action) -> str:
         return action.help or ""
@@ -37,7 +37,7 @@ class _Formatter(DefaultHelpFormatter):
 
 
 class Parser(ArgumentParser):
-    """Values stay text here, so that flags, keywords and config files are all checked alike.
+    """A command's parser. Values stay text, so flags, keywords and files are all checked alike.
 
     `required` names parameters that are optional only in Python.
     """

@@ -19,7 +19,7 @@ _SOURCE_ROOT = Path(__file__).parents[2]
 
 
 class Parameter(NamedTuple):
-    """`annotation` is source text. `default` is None unless it is a literal."""
+    """A function's parameter. `annotation` is source text, and `default` a literal or None."""
 
     name: str
     annotation: str
@@ -53,7 +53,7 @@ def read_signature(command: str) -> Signature:
 
 @cache
 def _public_names() -> dict[str, str]:
-    """The full path of each public name, as the package's stub imports it."""
+    """Return the full path of each public name, as the package's stub imports it."""
     return _visit("neural_harmonics", _SOURCE_ROOT / "neural_harmonics" / "__init__.pyi").imports
 
 

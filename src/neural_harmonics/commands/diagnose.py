@@ -55,7 +55,7 @@ def diagnose(
 
 
 def _several(files: Any) -> list[PathLike | ArrayLike]:
-    """A list of rows of numbers is one array, and any other collection holds several sources."""
+    """List the sources in `files`. A list of rows of numbers is one array, and not several."""
     is_array = getattr(files, "ndim", 0) > 1 or not isinstance(files, Iterable)
     if is_array or isinstance(files, str | os.PathLike):
         return [files]
@@ -75,7 +75,7 @@ class _Against:
             self._reference = Reference(self._vectors.values[self._rows])
 
     def agreement(self, vectors: Vectors) -> float | None:
-        """The reference itself has none, since it would always come first."""
+        """Measure agreement. The reference itself gets None, since it would always come first."""
         values = vectors.values[vectors.rows_like(self._vectors, self._name)[self._rows]]
         if np.array_equal(values, self._vectors.values[self._rows]):
             return None

@@ -108,7 +108,7 @@ def eigenmap(
 
 
 def _warn_if_among_images(plot: Path, vectors: Vectors) -> None:
-    """The ids that `embed` wrote show where the images are."""
+    """Warn if the plot lies among the images. The ids that `embed` wrote show where they are."""
     for first in vectors.texts.get("id", ())[:1]:
         for folder in plot.absolute().parents:
             if Path(first).suffix and not Path(first).is_absolute() and isfile(folder / first):  # noqa: PTH113
@@ -140,7 +140,7 @@ def _points(table: str, vectors: Vectors, distance: str) -> Matrix:
 
 
 def _warn_of_codes(points: Matrix, names: Sequence[str]) -> None:
-    """A lone column of a few whole numbers, among measurements, is often the class."""
+    """Warn of a lone column of a few whole numbers among measurements. It is often the class."""
     is_whole = (points == points.round()).all(0) if names else np.zeros(0)
     if is_whole.sum() == 1 < len(names) - 1:
         column = int(is_whole.argmax())

@@ -57,7 +57,7 @@ def side_information_share(
 def cluster_share(
     n: float, *, smallest_cluster: float, side_rank: float, side_coherence: float, c0: float
 ) -> float:
-    """The same for a matrix of clusters, where μr = n / n_min."""
+    """The share that suffices with side information for clusters, where μr = n / n_min."""
     _require_sizes(c0, n=n, smallest_cluster=smallest_cluster)
     require(smallest_cluster <= n, "smallest_cluster", smallest_cluster, "at most n")
     return side_information_share(

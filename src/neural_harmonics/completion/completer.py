@@ -108,7 +108,7 @@ class MatrixCompleter(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         return self.fit(sparse.coo_array((np.asarray(values), places), shape=shape))
 
     def transform(self, X: Any) -> Matrix:
-        """A dense copy of `X` with its gaps filled. Each row is completed from itself alone."""
+        """Return a dense copy of `X` with its gaps filled. Each row is completed by itself."""
         entries = self._new_rows(X)
         rows = self._factors.rows(self._standardised(entries), self.shrinkage_)
         completed = rows @ (self._factors.columns.T * self._scales)
@@ -117,7 +117,7 @@ class MatrixCompleter(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         return completed
 
     def predict_cells(self, rows: ArrayLike, columns: ArrayLike) -> Matrix:
-        """The model's values at these cells of the fitted matrix, without forming the rest."""
+        """Return the model's values at these cells of the fitted matrix, and form no others."""
         check_is_fitted(self, "n_components_")
         down, across = np.broadcast_arrays(
             checked_indices("rows", rows, len(self._rows)),

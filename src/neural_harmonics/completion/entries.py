@@ -16,12 +16,12 @@ AS_GIVEN = {"accept_sparse": ["coo", "csr", "csc"], "dtype": "numeric", "ensure_
 
 
 def unmasked(matrix: Any) -> Any:
-    """Validation would drop a masked array's mask, and keep whatever lies under it."""
+    """Put NaN in a masked array's gaps. Validation would keep whatever lies under the mask."""
     return np.ma.filled(matrix.astype(float), np.nan) if np.ma.isMaskedArray(matrix) else matrix
 
 
 def observed(matrix: Any) -> Entries:
-    """The cells of an array that are not NaN, or those that a sparse matrix stores."""
+    """Return the cells of an array that are not NaN, or those that a sparse matrix stores."""
     if sparse.issparse(matrix):
         stored = matrix.tocoo()
         return from_triples(stored.row, stored.col, stored.data, stored.shape)
@@ -57,7 +57,7 @@ def subset(entries: Entries, keep: NDArray[np.bool_]) -> Entries:
 
 
 def column_means(entries: Entries, values: Matrix) -> Matrix:
-    """The mean of `values` over each column's cells, and 0 where it has none."""
+    """Average `values` over each column's cells. A column with none gives 0."""
     width = entries.shape[1]
     counts = np.bincount(entries.indices, minlength=width)
     return np.bincount(entries.indices, values, width) / counts.clip(1)

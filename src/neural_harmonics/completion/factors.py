@@ -48,14 +48,14 @@ class Factors:
         return self.columns.shape[1] - 1
 
     def rows(self, entries: Entries, shrinkage: float = 1.0) -> Matrix:
-        """Shape (n, r + 1): each row's z, and last a 1."""
+        """Return each row's factors z, followed by a 1, in an array of shape (n, r + 1)."""
         solved = [
             np.linalg.solve(a, b[..., None]) for *_, a, b in self._equations(entries, shrinkage)
         ]
         return _with_ones(np.concatenate(solved)[..., 0])
 
     def variances(self, entries: Entries, shrinkage: float) -> Matrix:
-        """Shape (n, m): how unsure the model is of each cell, apart from its noise."""
+        """Return how unsure the model is of each of the (n, m) cells, apart from its noise."""
         moments = _moments(self.columns, self.doubts).reshape(len(self.columns), -1)
         return np.vstack(
             [
@@ -94,7 +94,7 @@ class Factors:
     def _equations(
         self, entries: Entries, shrinkage: float
     ) -> Iterator[tuple[Entries, Any, Matrix, Matrix]]:
-        """For blocks of rows: their cells, their mask, and A and b, where z has mean A⁻¹b."""
+        """Yield each block of rows, its mask, and the A and b for which z has the mean A⁻¹b."""
         rank, precisions = self.rank, 1 / (shrinkage * self.noise[:, None])
         moments = _packed(_moments(self.columns, self.doubts)) * precisions
         weighted = self.columns * precisions
@@ -111,7 +111,7 @@ class Factors:
     def _posteriors(
         self, entries: Entries, shrinkage: float
     ) -> Iterator[tuple[Entries, Any, Matrix, Matrix]]:
-        """For blocks of rows: their cells, their mask, and the mean and second moment of (z, 1)."""
+        """Yield each block of rows, its mask, and the mean and second moment of (z, 1)."""
         for block, mask, precisions, targets in self._equations(entries, shrinkage):
             doubts = np.linalg.inv(precisions)
             means = _with_ones(_times(doubts, targets))
@@ -153,7 +153,7 @@ class Factors:
 def products(
     row_factors: Matrix, column_factors: Matrix, rows: Indices, columns: Indices
 ) -> Matrix:
-    """The model's value at each (row, column)."""
+    """Return the model's value at each pair of a row and a column."""
     values, count = np.empty(len(rows)), max(1, _VALUES_AT_ONCE // 16 // row_factors.shape[1])
     for part in slices(len(rows), count):
         values[part] = np.einsum("ij,ij->i", row_factors[rows[part]], column_factors[columns[part]])
@@ -161,7 +161,7 @@ def products(
 
 
 def _standard_basis(moments: Matrix, columns: Matrix) -> Matrix:
-    """The change of basis that centres and whitens z, and puts the strongest factors first.
+    """Find the change of basis that centres and whitens z, with the strongest factors first.
 
     It leaves every prediction alone, and saves the many sweeps that would get there slowly.
     """
@@ -191,7 +191,7 @@ def _times(matrices: NDArray[Any], vectors: Matrix) -> Matrix:
 
 
 def _packed(symmetric: Matrix) -> Matrix:
-    """The upper triangles alone, which halves the work of summing them."""
+    """Keep only the upper triangles, which halves the work of summing them."""
     size = symmetric.shape[1]
     rows, columns = np.triu_indices(size)
     return symmetric.reshape(len(symmetric), -1).take(rows * size + columns, axis=1)

@@ -19,7 +19,7 @@ _SEARCH_TOLERANCE, _FINAL_TOLERANCE = 2e-2, 2e-3
 
 
 class Choice(NamedTuple):
-    """The model, refitted to every cell, and the held-out error of it and of column means."""
+    """The model, refitted to every cell, with its held-out error and that of column means."""
 
     factors: Factors
     shrinkage: float

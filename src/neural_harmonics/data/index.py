@@ -21,7 +21,7 @@ _COLUMNS = ("rows", "digests", "depths", "peaks")
 
 @dataclass
 class ImageIndex:
-    """The first four fields have an entry for each usable image.
+    """What decoding found. The first four fields have an entry for each usable image.
 
     Attributes:
         rows: The image's row in the source. A file of several images gives its row several times.
@@ -77,7 +77,7 @@ class ImageIndex:
         self.notices = Counter(self.notices) + Counter(later.notices)
 
     def remarks(self) -> list[str]:
-        """What the user should hear, beyond the files that were skipped."""
+        """Return sentences on what the user should know, apart from the skipped files."""
         passed = [f"Passed over: {kind} ({count:,})." for kind, count in self.passed_over.items()]
         return passed + [f"{n:,} of the images {notice}." for notice, n in self.notices.items()]
 
@@ -86,11 +86,11 @@ class ImageIndex:
         return len(source.ids) == 1 or np.array_equal(self.rows, np.arange(len(source.ids)))
 
     def frame(self, image: int) -> int:
-        """The position of an image within its file."""
+        """Return the position of an image within its file."""
         return image - bisect_left(self.rows, self.rows[image])
 
     def ids(self, source: Source) -> Sequence[str]:
-        """An id for each image: its file's, with #0, #1, … where the file holds several."""
+        """Return each image's id. It is its file's, with #0, #1, … if the file holds several."""
 
         def id_of(image: int) -> str:
             row = self.rows[image]
@@ -100,7 +100,7 @@ class ImageIndex:
         return LazySequence(len(self.rows), id_of)
 
     def write(self, file: BinaryIO) -> None:
-        """A line of JSON, then the bytes of each column."""
+        """Write a line of JSON, and then the bytes of each column."""
         facts = {name: value for name, value in vars(self).items() if name not in _COLUMNS}
         file.write(json.dumps([len(self.rows), facts]).encode() + b"\n")
         for name in _COLUMNS:

@@ -32,7 +32,7 @@ class EvalTransform:
     offset: Literal["floor", "round"]
 
     def box(self, width: int, height: int, size: int, fit: Fit) -> Box:
-        """The part of the image that they keep, in its own pixels."""
+        """Return the part of an image that this transform keeps, in the image's own pixels."""
         side = int(size / self.crop_pct + 1e-6)
 
         def kept(length: int) -> tuple[float, float]:
@@ -45,7 +45,7 @@ class EvalTransform:
 
 
 def require_worth_enlarging(size: int, side: int) -> None:
-    """`side` is that of the images. Published models go up to 600 px, which is always allowed."""
+    """Refuse a `size` far above the images' `side`. Published models' sizes are always allowed."""
     if size > max(_ALWAYS_ALLOWED, _MOST_ENLARGED * side):
         raise HarmonicsError(
             f"The images are about {side} px, and above {_ALWAYS_ALLOWED} px the limit is "

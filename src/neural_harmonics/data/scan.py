@@ -107,7 +107,7 @@ def scan_pixels(
 def still_fail(
     source: Source, failed: list[tuple[int, str]], read: Callable[[RawImage], object]
 ) -> bool:
-    """A failure may have been the machine's, such as a shortage of memory, and not the file's."""
+    """Whether these rows fail again. The first failure may have been a shortage of memory."""
     if not failed:
         return True
     again = Subset.of_rows(source, (row for row, _ in failed))

@@ -34,7 +34,7 @@ class StreamedPixels:
             return np.stack(list(pool.map(self._decode, chosen, stored)), dtype=self.dtype)
 
     def shuffled(self, rng: np.random.Generator) -> NDArray[np.intp]:
-        """A random order in which the source can be read quickly."""
+        """Draw a random order in which the source can be read quickly."""
         order = rng.permutation(len(self))
         keys = self._source.block_order(rng)
         if keys is None:

@@ -45,7 +45,7 @@ class DatasetSummary(TypedDict):
 
 
 def summarise_dataset(dataset: Contents, reading: ReadOptions) -> tuple[DatasetSummary, ImageIndex]:
-    """Never fails for what the files hold: that is what it reports."""
+    """Read every image, and describe the set. Bad files are reported, and raise no error."""
     source = dataset.whole()
     labels, groups = labels_if_readable(source), source.groups()
     headers = scan_headers(source, reading)

@@ -45,14 +45,14 @@ _STYLE: Any = {
 
 @contextmanager
 def figure(width: float, height: float, layout: Any = "constrained") -> Iterator[Figure]:
-    """A figure, in inches, to be drawn and saved inside the block. It needs no display."""
+    """Make a figure, sized in inches, to draw and save inside the block. It needs no display."""
     with matplotlib.style.context(_STYLE, after_reset=True), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # The font lacks some of users' scripts.
         yield Figure((width, height), layout=layout)
 
 
 def draw_points(axes: Axes, points: NDArray[Any], classes: Sequence[str | None]) -> dict[str, str]:
-    """Scatter (n, 2), and return the colours of the commonest classes. The rest are grey."""
+    """Plot the points, and return the colours of the commonest classes. The rest are grey."""
     counts = Counter(filter(None, classes))
     shown = sorted(dict(counts.most_common(len(COLOURS))), key=lambda c: (c.isdigit() * len(c), c))
     legend = dict(zip(shown, COLOURS, strict=False))
@@ -72,7 +72,7 @@ def draw_eigenvalues(axes: Axes, eigenvalues: NDArray[Any]) -> None:
 
 
 def draw_legend(axes: Axes, colours: Mapping[str, Any], notes: Sequence[str] = ()) -> None:
-    """To the right of the axes, for users' names in any script."""
+    """Draw a legend to the right of the axes. The names may be in any script."""
     names = [name[:_LONGEST_NAME] + "…" * (len(name) > _LONGEST_NAME) for name in colours]
     fonts, names = _legible(names)
     names = [name + note for name, note in zip_longest(names, notes, fillvalue="")]
@@ -82,7 +82,7 @@ def draw_legend(axes: Axes, colours: Mapping[str, Any], notes: Sequence[str] = (
 
 
 def _legible(names: list[str]) -> tuple[list[str], list[str]]:
-    """Fonts that have the names' letters. A name that none has gets a number, and a notice."""
+    """Return fonts that have the names' letters, and the names. An illegible one is numbered."""
     fonts, lacking = [], {ord(letter) for name in names for letter in name}
     known = sorted(font_manager.fontManager.ttflist, key=lambda font: font.name != _USUAL_FONT)
     for font in known:

@@ -31,7 +31,7 @@ def draw_contact_sheet(
     reading: ReadOptions,
     augmentation: Augmentation | Transform,
 ) -> None:
-    """The images are drawn at random from the `rows` of `source`."""
+    """Draw a random few of the `rows` of `source`, each beside two of its views."""
     rng = np.random.default_rng(0)
     cache = ImageCache(Subset.of_rows(source, rng.permutation(rows)[:_IMAGES_SHOWN].tolist()))
     headers = cache.scan_headers(reading)
@@ -47,7 +47,7 @@ def draw_contact_sheet(
 
 
 def _write_sheet(path: Path, sets: NDArray[np.uint8]) -> None:
-    """`sets` has shape (N, 3, H, W, 3): each image, then two views of it."""
+    """Lay out `sets`, of shape (N, 3, H, W, 3), which has each image and two views of it."""
     rows, columns = -(-len(sets) // _SETS_IN_A_ROW), min(len(sets), _SETS_IN_A_ROW)
     width, height = 3 * (_TILE + 2) + _GAP, _TILE + _GAP
     sheet = Image.new("RGB", (columns * width + _GAP, rows * height + _GAP + _CAPTION), "white")

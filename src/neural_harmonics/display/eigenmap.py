@@ -19,7 +19,7 @@ from neural_harmonics.files import atomic_write
 def write_eigenmap_plot(
     path: Path, coordinates: Matrix, eigenvalues: Matrix, texts: Mapping[str, Sequence[str]]
 ) -> None:
-    """The first two coordinates, coloured by `label` or else by a text column with few values."""
+    """Plot the first two coordinates, coloured by `label` or by a column with few values."""
     most = min(2 * len(COLOURS), len(coordinates) // 2)
     few = (cells for cells in texts.values() if 2 <= len(set(cells)) <= most)
     is_flat = coordinates.shape[1] == 1

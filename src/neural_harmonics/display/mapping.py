@@ -32,7 +32,7 @@ _LONGEST_SIDE, _MOST_THUMBNAIL_PIXELS = 1200, 50_000_000
 
 @dataclass(frozen=True)
 class _Scene:
-    """`first` is the row of its first tile among those of all the splits."""
+    """A scene to map. `first` is the row of its first tile among those of all the splits."""
 
     source: TileSource
     number: int
@@ -76,7 +76,7 @@ class MapWriter:
         return cls(scenes, extractor)
 
     def thumbnails(self, pixels: Pixels) -> NDArray[Any]:
-        """They are made as the tiles are embedded, so that no scene is read twice."""
+        """Make thumbnails of tiles while they are embedded, so that no scene is read twice."""
         runtime = self.extractor.runtime
         return as_rgb(runtime.to_unit(pixels, self._side), runtime.preprocessing)
 

@@ -11,7 +11,7 @@ _MOST_SHOWN = 24
 
 
 def gallery_of_mistakes(assessment: Assessment, scored: Features) -> Record:
-    """`scored` holds the last images of the task, among which are all that were scored."""
+    """Collect the worst mistakes. `scored` has the task's last images, and so all those scored."""
     task, rows, outputs = assessment.task, assessment.rows, assessment.outputs
     target = task.target
     errors = target.measure(outputs, task.labels[rows])

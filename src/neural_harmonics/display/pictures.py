@@ -24,7 +24,7 @@ _DEVIATIONS_SHOWN, _DARKEST_SHOWN = 3, 0.5
 
 
 def as_rgb(images: Tensor | Floats, preprocessing: Preprocessing) -> NDArray[np.uint8]:
-    """From (..., C, H, W) in [0, 1] to (..., H, W, 3). Many bands show as three, evenly spaced."""
+    """Turn (..., C, H, W) in [0, 1] into (..., H, W, 3). Of many bands, three are shown."""
     values = torch.as_tensor(images).movedim(-3, -1).float().cpu().numpy()
     channels = values.shape[-1]
     if list(preprocessing.ranges) != [EIGHT_BIT]:
@@ -41,7 +41,7 @@ def as_rgb(images: Tensor | Floats, preprocessing: Preprocessing) -> NDArray[np.
 
 
 def as_webp(pixels: NDArray[np.uint8], side: int = LARGEST_PICTURE) -> str:
-    """Small, and in base64, for a page."""
+    """Encode a picture for a page, as WebP in base64, with no side longer than `side`."""
     picture, file = Image.fromarray(pixels), io.BytesIO()
     picture.thumbnail((side, side))
     picture.save(file, "WEBP", quality=92, method=1)

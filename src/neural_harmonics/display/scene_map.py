@@ -69,7 +69,7 @@ class SceneMap:
             drawn.savefig(scratch, format="png", dpi=130, bbox_inches="tight")
 
     def write_geotiff(self, path: Path, georeference: Sequence[Any]) -> None:
-        """It has the scene's own size, so that the scene's coordinates hold for it unchanged."""
+        """Write a GeoTIFF of the scene's own size, so that the scene's coordinates still hold."""
         palette = None
         tags = [*georeference, (_GDAL_NO_DATA, "s", 0, "0" if self.classes else "nan", True)]
         if self.classes:
@@ -122,7 +122,7 @@ class SceneMap:
         return canvas
 
     def _colours(self) -> list[str]:
-        """A class has one colour in every scene, unless there are too many for that."""
+        """Give each class a colour. It is the same in every scene, unless there are too many."""
         if len(self.classes) <= len(_PALETTE):
             return list(_PALETTE[: len(self.classes)])
         commonest = [number for number, _ in Counter(self.values.tolist()).most_common()]
@@ -130,7 +130,7 @@ class SceneMap:
         return [colours.get(number, GREY) for number in range(len(self.classes))]
 
     def _legend(self) -> tuple[dict[str, str], list[str]]:
-        """The colour of each class that occurs, and its share of the tiles."""
+        """Return the colour of each class that occurs, and its share of the tiles."""
         colours, counts = {}, Counter[str]()
         for name, colour, count in zip(
             self.classes, self._colours(), np.bincount(self.values), strict=False

@@ -11,7 +11,7 @@ _PROBES = {"linear": "Linear", "knn": "kNN"}
 
 
 def column_title(scores: Scores, key: str) -> str:
-    """A network that began from trained weights is not "untrained" at step 0."""
+    """Name a baseline. A network that began from trained weights is not called "untrained"."""
     baseline = scores["baselines"].get(key, {})
     if key == "untrained" and "name" in baseline and not baseline.get("unadapted"):
         return "Before training"
@@ -19,7 +19,7 @@ def column_title(scores: Scores, key: str) -> str:
 
 
 def rival_of(scores: Scores) -> str | None:
-    """The baseline that the user could take in the encoder's place, if there is one."""
+    """Name the baseline that the user could take in the encoder's place, if there is one."""
     if "against" in scores["baselines"]:
         return "against"
     return "untrained" if scores["baselines"].get("untrained", {}).get("unadapted") else None
@@ -32,7 +32,7 @@ def _spelled(interval: Mapping[str, float], is_share: bool) -> str:
 
 
 def regression_rows(scores: Scores) -> list[list[str]]:
-    """The encoder and its baselines on the classifier's own folds, below a header."""
+    """Tabulate the encoder and its baselines on the classifier's own folds, header first."""
     if not (regressions := scores.get("classifier", {}).get("regressions")):
         return []
     is_share = "accuracy" in regressions["encoder"]
@@ -48,12 +48,12 @@ def regression_rows(scores: Scores) -> list[list[str]]:
 
 
 def has_probes(scores: Scores) -> bool:
-    """The table of probes is for one split. Over folds, that of regressions takes its place."""
+    """Whether to show the table of probes. It is for one split, and folds have another table."""
     return "linear" in scores and not regression_rows(scores)
 
 
 def advice(scores: Scores) -> str:
-    """Which of the two encoders to use, by regression on all the labels."""
+    """Say which of the two encoders to use, judged by regression on all the labels."""
     if (key := rival_of(scores)) is None:
         return "To compare it with a published model, add --against facebook/dinov2-small."
     rival = column_title(scores, key)

@@ -42,7 +42,7 @@ class _Classifying(nn.Module):
 def export_onnx(
     encoder: Encoder, path: Path, overwrite: bool, classifier: Head | None = None
 ) -> str:
-    """Return a line on how to use it."""
+    """Write the ONNX file, and return a line on how to use it."""
     if not all(map(find_spec, _PACKAGES)):
         raise missing_extra("ONNX export", "onnx", " ".join(_PACKAGES))
     import onnxruntime

@@ -27,7 +27,7 @@ _STOCK_STRIDE = 4
 
 
 def export_timm(encoder: Encoder, folder: Path, overwrite: bool) -> str:
-    """Return a line on how to use it."""
+    """Write timm's folder, and return a line on how to use it."""
     config, weights = encoder.backbone_config, cpu_copies(encoder.backbone.state_dict())
     if isinstance(config, LevelledConfig):
         raise HarmonicsError(f"timm cannot build an adapted {config.name}. Use --format onnx.")

@@ -53,7 +53,7 @@ class Vectors:
         return self.texts["id"][row] if "id" in self.texts else self._place(row)
 
     def rows_like(self, other: "Vectors", file: PathLike) -> NDArray[np.intp]:
-        """For each row of `other`, which `file` holds, the row here that is of the same item."""
+        """For each row of `other`, which was read from `file`, find the same item's row here."""
         if len(self.values) != len(other.values):
             raise HarmonicsError(
                 f"It has {len(self.values):,} rows, and {file} has {len(other.values):,}. "
@@ -88,12 +88,12 @@ class Vectors:
 
 
 def name_of(source: PathLike | ArrayLike, otherwise: str = "the array") -> str:
-    """What messages call a file or an array."""
+    """Return the name by which messages call a file or an array."""
     return os.fspath(source) if isinstance(source, str | os.PathLike) else otherwise
 
 
 def read_vectors(source: PathLike | ArrayLike, options: Mapping[str, object]) -> Vectors:
-    """`options` are those of a table. In other files, `columns` names the array to take."""
+    """Read a file or an array. `options` are a table's, but `columns` may also name an array."""
     if not isinstance(source, str | os.PathLike):
         return _checked(Vectors(_as_array(source)), "the input", options)
     path, wanted = Path(source).expanduser(), options.get("columns")
@@ -110,7 +110,7 @@ def read_vectors(source: PathLike | ArrayLike, options: Mapping[str, object]) ->
 
 
 def _as_array(source: ArrayLike) -> NDArray[Any]:
-    """None, and a masked cell, are missing."""
+    """Convert to an array, in which None and masked cells become NaN."""
     try:
         if np.ma.isMaskedArray(source):
             return np.ma.filled(np.ma.asarray(source, float), np.nan)
@@ -167,7 +167,7 @@ def _safetensors(path: Path, wanted: object) -> Vectors:
 
 
 def _parquet(path: Path, wanted: object) -> Vectors | None:
-    """A column of lists, or None if this is a plain table."""
+    """Read a column of lists, or return None if this is a plain table."""
     with pq.ParquetFile(path) as file:
         schema = file.schema_arrow
         if not (lists := [column.name for column in schema if hasattr(column.type, "value_field")]):
@@ -206,7 +206,7 @@ def _as_texts(values: Iterable[object]) -> Sequence[str]:
 
 
 def _spooled(blocks: Iterable[NDArray[Any]]) -> NDArray[Any]:
-    """The blocks, one under another, mapped from a temporary file."""
+    """Stack the blocks in a temporary file, and return a map of it."""
     with tempfile.TemporaryFile() as file:
         for block in blocks:
             block = block if block.dtype == np.float64 else block.astype(np.float32)

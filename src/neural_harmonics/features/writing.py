@@ -24,7 +24,7 @@ _VALUES_PER_ROW_GROUP = 2**20
 def write_embeddings(
     path: Path, embeddings: NDArray[np.float32], ids: Sequence[str], labels: Texts
 ) -> None:
-    """`embeddings` may be mapped from a file: every format reads it a part at a time."""
+    """Write embeddings with their ids. They are read in parts, so they may be mapped from disk."""
     texts: dict[str, Texts] = {"id": ids, "label": labels} if any(labels) else {"id": ids}
     suffix = path.suffix.lower()
     if suffix == ".csv":

@@ -25,7 +25,7 @@ class Axes(NamedTuple):
 
 
 class Cloud:
-    """Rows (n, d), of which one pass is made for their moments and one more for each other need.
+    """Rows of shape (n, d), which are read in blocks. Their moments are computed only once.
 
     Lengths are in units of the largest value, so that no square overflows.
     """
@@ -49,7 +49,7 @@ class Cloud:
         return _axes(self._moments[1], _LEAST_SPREAD * self.raw.values.max(initial=0))
 
     def axes(self, centre: bool) -> Axes:
-        """Those of the centred or the raw rows, of which there must be some."""
+        """Return the axes of the centred or the raw rows, and refuse rows that have none."""
         if not len((axes := self.centred if centre else self.raw).values):
             fault = "the same" if len(self.raw.values) else "zero"
             raise HarmonicsError(f"Every row is {fault}, so this measure has no value.")
@@ -63,7 +63,7 @@ class Cloud:
         return np.concatenate([*squares])
 
     def squared_cosines(self) -> float:
-        """The sum over all ordered pairs of rows, each row with itself included."""
+        """Sum the squared cosines of all ordered pairs of rows, each with itself included."""
         gram = np.zeros((self._x.shape[1],) * 2)
         for block in self._blocks():
             if not (lengths := np.linalg.norm(block, axis=1, keepdims=True)).all():
@@ -74,7 +74,7 @@ class Cloud:
 
     @cached_property
     def _moments(self) -> tuple[Matrix, Matrix]:
-        """The mean, and the centred Gram matrix."""
+        """The mean of the rows, and their centred Gram matrix."""
         # Sums are taken about a first guess at the mean, which keeps the digits of a small spread.
         first = next(self._blocks())
         guess = first[0] + (first - first[0]).mean(0)
@@ -114,7 +114,7 @@ def row_slices(x: NDArray[Any]) -> list[slice]:
 
 
 def largest_value(x: NDArray[Any]) -> float:
-    """The largest size of any value, all of which must be finite."""
+    """Return the largest magnitude in `x`, and refuse a value that is not finite."""
     largest = 0.0
     for rows in row_slices(x):
         extremes = float(x[rows].min()), float(x[rows].max())

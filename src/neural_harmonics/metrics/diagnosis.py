@@ -23,7 +23,7 @@ _OUTLIER_RATIO, _MOST_COPIES, _ROWS_COMPARED = 10, 0.25, 10_000
 
 
 class UnusualRow(TypedDict):
-    """`leverage` is a multiple of the mean leverage."""
+    """A row that stands out. Its `leverage` is a multiple of the mean leverage."""
 
     row: int
     leverage: float
@@ -31,7 +31,10 @@ class UnusualRow(TypedDict):
 
 
 class Measures(TypedDict):
-    """A measure that has no finite value is None, as is the reference's own `agreement`."""
+    """The measures of one array.
+
+    A measure that has no finite value is None, as is the reference's own `agreement`.
+    """
 
     verdict: str
     reason: str
@@ -58,7 +61,7 @@ class Diagnosis(Measures):
 
 
 def diagnosis(x: NDArray[Any], name: Callable[[int], str]) -> tuple[Measures, NDArray[np.float64]]:
-    """The measures, and each row's leverage over the mean. `name` gives a row's id."""
+    """Return the measures, and each row's leverage over the mean. `name` gives a row's id."""
     cloud = Cloud(x)
 
     def measured(measure: Callable[..., float], **settings: bool) -> float | None:

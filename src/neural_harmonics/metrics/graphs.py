@@ -57,7 +57,7 @@ class Reference:
         self._places = normalize(graph_spectrum(sample).vectors)
 
     def scores(self, features: ArrayLike) -> Matrix:
-        """The agreement of each row of the sample."""
+        """Return the agreement of each row of the sample."""
         array = checked_array(features, "rows", "columns")
         wanted = f"the reference's {self._count:,}"
         require(len(array) == self._count, "The number of rows", len(array), wanted)
@@ -71,7 +71,7 @@ class Reference:
 
 
 def sample_for_agreement(count: int) -> Indices:
-    """In random order, since that of the rows often follows the classes, and would break ties."""
+    """Draw the rows to compare. They are shuffled, or the order of classes would break ties."""
     return np.random.default_rng(0).permutation(count)[:_MOST_ROWS]
 
 

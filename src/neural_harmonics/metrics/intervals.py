@@ -35,7 +35,7 @@ class Interval:
 
 
 def standard_error(values: Matrix, groups: Indices) -> float:
-    """That of the mean of `values`, which is what resampling whole groups would give."""
+    """Return the standard error of the mean of `values`, as if whole groups were resampled."""
     if (count := len(np.unique(groups))) < 2:
         return np.inf
     sums = np.bincount(groups, values - values.mean())
@@ -63,7 +63,7 @@ def binomial_interval(share: float, trials: float) -> Interval:
 
 
 def mean_interval(values: Matrix, groups: Indices) -> Interval:
-    """Student's interval. One group says nothing of the spread, so each image then stands alone."""
+    """Return Student's interval. If there is only one group, each image counts as its own."""
     if len(np.unique(groups)) < 2:
         groups = np.arange(len(values))
     mean, freedom = float(values.mean()), len(np.unique(groups)) - 1
@@ -85,7 +85,7 @@ def lead_interval(ours: Matrix, theirs: Matrix, groups: Indices) -> Interval:
 
 
 def lead_between(ours: float, theirs: float, count: int) -> Interval:
-    """The same, where only the two shares of `count` images are known, and not which were right.
+    """Estimate `lead_interval` from only the two shares of `count` images that were right.
 
     It takes their mistakes to be unrelated. Related ones would give a narrower interval.
     """

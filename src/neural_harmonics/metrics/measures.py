@@ -49,7 +49,7 @@ def leverages(
 def coherence(
     x: ArrayLike | Cloud, *, rank: int | None = None, tol: float | None = None, centre: bool = False
 ) -> float:
-    """The largest leverage over the mean one, from 1 to n/r. Its arguments are `leverages`'.
+    """The largest leverage over the mean one, from 1 to n/r. It takes what `leverages` takes.
 
     Example:
         >>> round(coherence(np.eye(12, 3)), 6)
@@ -60,7 +60,7 @@ def coherence(
 
 
 def stable_rank(x: ArrayLike | Cloud, *, centre: bool = False) -> float:
-    """Σσ² / σ₁²."""
+    """The sum of the squared singular values over the largest of them, Σσ² / σ₁²."""
     values = _cloud(x).axes(centre).values
     return float(np.square(values / values[0]).sum())
 

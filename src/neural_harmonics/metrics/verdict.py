@@ -25,7 +25,7 @@ class Verdict(NamedTuple):
 
 
 class _Change(NamedTuple):
-    """A share of some trials, before training and now."""
+    """How often something was right out of some trials, before training and now."""
 
     subject: str
     before: float
@@ -48,7 +48,7 @@ class _Change(NamedTuple):
 
 
 class _Agreement(NamedTuple):
-    """With a published model, for the network at the start and now."""
+    """A network's agreement with a published model, at the start and now."""
 
     record: Check
 
@@ -191,7 +191,7 @@ def _probe_changes(probe: Check | None) -> Iterator[_Change]:
 
 
 def _class_changes(first: Check, last: Check, probe: Check | None) -> Iterator[_Change]:
-    """The more trusted first."""
+    """Yield each change that labels measure, the most trusted first."""
     yield from _probe_changes(probe)
     if probe and "untrained" in probe["baselines"] and "few_labels" in probe:
         pairs = zip(probe["baselines"]["untrained"]["few_labels"], probe["few_labels"], strict=True)

@@ -33,7 +33,7 @@ class Spectrum(NamedTuple):
 def lowest_eigenpairs(
     laplacian: Graph, masses: Matrix, count: int, rng: np.random.Generator
 ) -> Spectrum:
-    """The `count` lowest pairs after the trivial one, whose vector is √masses.
+    """Find the `count` lowest eigenpairs after the trivial one, whose vector is √masses.
 
     With c components the first c − 1 eigenvalues are 0. Their vectors set each component, largest
     first, against all those after it.
@@ -105,7 +105,7 @@ def _connected(
 def _leading(
     apply: Callable[[Matrix], Matrix], trivial: Matrix, count: int, rng: np.random.Generator
 ) -> Matrix:
-    """A basis that holds the `count` leading eigenvectors of `apply` apart from `trivial`."""
+    """Find a basis that holds the `count` leading eigenvectors of `apply`, besides `trivial`."""
 
     def lanczos(known: Matrix, wanted: int, tolerance: float) -> tuple[Matrix, Matrix]:
         size, known = len(known), np.asfortranarray(known)

@@ -124,7 +124,7 @@ def neighbour_graph(
 
 
 def augmentation_graph(images: int, views: int) -> Graph:
-    """Blocks of ones that join the views of each image. View v of image i is row i · views + v."""
+    """Join the views of each image by a block of ones. View v of image i is row i · views + v."""
     require_count("images", images)
     require_count("views", views)
     return sparse.csr_array(sparse.kron(sparse.eye_array(images), np.ones((views, views))))
@@ -137,7 +137,7 @@ def joined_sets(count: int, pairs: Indices) -> Indices:
 
 
 def checked_weights(weights: Any) -> Graph:
-    """A sparse copy of a user's weights, which may be rectangular."""
+    """Check a user's weights, which may be rectangular, and return a sparse copy."""
     array = check_array(weights, accept_sparse="csr", dtype=np.float64)
     graph = sparse.csr_array(array, copy=True)
     if graph.nnz and graph.data.min() < 0:

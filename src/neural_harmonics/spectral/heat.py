@@ -38,7 +38,7 @@ def heat_kernel(
 def heat_operator(
     weights: Any, t: float, *, kind: Kind = "random_walk", rank: int | None = None
 ) -> LinearOperator:
-    """As `heat_kernel`, but for any size: `heat_operator(W, t) @ x` forms no dense kernel."""
+    """Return `heat_kernel` as an operator, for a graph of any size. Apply it with `@`."""
     if rank is not None:
         left, right = _factors(weights, t, kind, rank)
         return aslinearoperator(left) @ aslinearoperator(right.T)

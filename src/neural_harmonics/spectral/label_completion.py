@@ -183,13 +183,13 @@ class LabelCompleter(ClassifierMixin, BaseEstimator):
         return self
 
     def predict_proba(self, X: Any) -> Matrix:
-        """The probability of each of `classes_`, from each row's neighbours in the graph."""
+        """Return the probability of each of `classes_`, from each row's neighbours."""
         check_is_fitted(self, "transduction_")
         X = validate_data(self, X, dtype=[np.float64, np.float32], reset=False)
         return np.vstack([self._extended(X[part]) for part in slices(len(X), _ROWS_AT_ONCE)])
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """The likeliest class of each row."""
+        """Return the likeliest class of each row."""
         likeliest = self.predict_proba(X).argmax(1)
         return self.classes_[likeliest]
 

@@ -27,7 +27,7 @@ def laplacian(weights: Any, kind: Kind = "random_walk") -> Graph:
 
 
 def symmetric_form(graph: Graph, kind: Kind) -> tuple[Graph, Matrix]:
-    """A symmetric matrix with that Laplacian's spectrum, and masses m with √m in its kernel."""
+    """Return a symmetric matrix S with the Laplacian's spectrum, and masses m with S√m = 0."""
     if kind not in get_args(Kind):
         raise unknown("Laplacian", kind, get_args(Kind))
     degrees = graph.sum(1)

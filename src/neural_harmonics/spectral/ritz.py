@@ -49,7 +49,7 @@ class Harmonics:
 
 
 def _covariances(centred: Matrix) -> tuple[Matrix, Matrix]:
-    """S, the covariance of all views, and A, that between different views of one thing."""
+    """Return S, the covariance of all views, and A, that between two views of one thing."""
     views, count, width = centred.shape
     stacked, sums = centred.reshape(views * count, width), centred.sum(0)
     own = stacked.T @ stacked

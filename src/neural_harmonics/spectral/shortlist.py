@@ -121,7 +121,7 @@ class Cells:
         return limits, (askers, self._rows[chosen[askers, slots], members], scores.ravel()[at])
 
     def _squares_to_boxes(self, places: Floats) -> Floats:
-        """The squared distances from the boxes to the queries, of shape (cells, queries)."""
+        """Return the squared distances from boxes to queries, of shape (cells, queries)."""
         total = np.zeros((len(self._low), len(places)), np.float32)
         for place, low, high in zip(places.T.copy(), self._low.T, self._high.T, strict=True):
             total += np.square(place - place.clip(low[:, None], high[:, None]))

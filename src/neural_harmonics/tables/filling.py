@@ -64,7 +64,7 @@ def suffixes_for(source: Path) -> list[str]:
 
 
 def like_the_known(known: Matrix, completed: Matrix) -> Matrix:
-    """A column that has two values, or whole numbers, or none below zero, stays so."""
+    """Keep each column to its kind: two values, whole numbers, or no value below zero."""
     result = completed.copy()
     for given, filled in zip(known.T, result.T, strict=True):
         if len(seen := given[~np.isnan(given)]) < _FEWEST_TO_SHOW_A_KIND:

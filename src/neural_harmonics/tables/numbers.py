@@ -39,7 +39,7 @@ def is_number(cell: str) -> bool:
 
 
 def number(cell: str, mark: Mark) -> float | None:
-    """The cell's value: NaN if it is missing, and None if it is no number with this mark."""
+    """Read a cell as a number. Return NaN if it is missing, and None if it is no number."""
     if isinstance(cell, StoredNumber):
         return float(cell)
     if _PATTERNS[mark].fullmatch(text := cell.strip()):
@@ -48,7 +48,7 @@ def number(cell: str, mark: Mark) -> float | None:
 
 
 def decimal_mark(path: Path, cells: Iterable[tuple[int, str]], delimiter: str) -> Mark:
-    """The one mark that fits every cell. Each cell comes after the number of its line."""
+    """Find the one mark that fits every cell. `cells` holds pairs of a line and a cell."""
     proofs: dict[Mark, str] = {}
     doubt = None
     for line, cell in cells:

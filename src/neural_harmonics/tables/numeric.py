@@ -72,7 +72,7 @@ class NumericTable:
     mark: Mark
 
     def texts(self) -> dict[str, list[str]]:
-        """The other columns that hold anything, under distinct names."""
+        """Return the columns that are not used as numbers and are not empty, by distinct names."""
         texts: dict[str, list[str]] = {}
         for place in sorted(set(range(len(self.names))) - set(self.used)):
             if any(cells := self.rows.column(place)):
@@ -117,7 +117,7 @@ def read_numeric(path: Path, given: Mapping[str, object]) -> NumericTable:
 
 
 def _plain(rows: Rows, place: int) -> Matrix | None:
-    """The column's values, if a program wrote them all as plain numbers. Those are read in bulk."""
+    """Read a whole column at once, or return None unless all its cells are plain numbers."""
     cells = rows.packed_column(place)
     cells = pc.if_else(pc.equal(cells, ""), "nan", cells)
     with suppress(pa.ArrowInvalid):
@@ -128,7 +128,7 @@ def _plain(rows: Rows, place: int) -> Matrix | None:
 
 
 def _telling_cells(rows: Rows, place: int, is_plain: bool) -> Iterable[tuple[int, str]]:
-    """The cells, with their lines, that can show the decimal mark."""
+    """Return the cells that can show the decimal mark, each after the number of its line."""
     if len(rows.is_stored) or not is_plain:
         return zip(rows.lines.tolist(), rows.column(place), strict=True)
     doubtful = pc.match_substring_regex(cells := rows.packed_column(place), _THOUSANDS)
@@ -157,7 +157,7 @@ def _is_numeric(cells: Sequence[str]) -> bool:
 
 
 def _split_header(sheet: Sheet, has_header: bool | None) -> tuple[Row | None, Rows]:
-    """Titles are passed over, as is a header that is repeated among the data."""
+    """Return the header, if any, and the data. Titles and repeats of the header are left out."""
     if has_header is False:
         return None, sheet.rows
     sample = sheet.rows[1:][-_ROWS_SAMPLED:]

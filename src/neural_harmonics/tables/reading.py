@@ -53,7 +53,7 @@ class Sheet:
 
 
 def read_sheet(path: Path, title: str | None = None, needs_numbers: bool = False) -> Sheet:
-    """In a workbook, `title` names the sheet. It is needed only if several could be meant."""
+    """Read a table as text. `title` names a workbook's sheet, if several could be meant."""
     suffix = path.suffix.lower()
     require_table(path, TABLE_SUFFIXES)
     if title is not None and suffix != ".xlsx":
@@ -84,7 +84,7 @@ def require_table(path: Path, suffixes: Sequence[str]) -> None:
 
 
 def decoded(content: bytes, file: object) -> tuple[str, str]:
-    """The text and its encoding, which is UTF-8 unless a byte-order mark says UTF-16."""
+    """Return the text and its encoding, which is UTF-8 unless a byte-order mark says UTF-16."""
     try:
         text, encoding = webencodings.decode(content, "utf-8", errors="strict")
     except UnicodeDecodeError as error:
@@ -93,7 +93,7 @@ def decoded(content: bytes, file: object) -> tuple[str, str]:
 
 
 def lines_of(text: str) -> Iterator[str]:
-    """Each line with its ending. `str.splitlines` would also split at a form feed and the like."""
+    """Yield each line with its ending. `str.splitlines` would also split at a form feed."""
     return map(re.Match.group, re.finditer(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", text))
 
 
@@ -102,7 +102,7 @@ def usual_delimiter(path: Path) -> str:
 
 
 def plain_name(header: str) -> str:
-    """A column's name without case, spaces or punctuation: "File Name" is "filename"."""
+    """Strip a column's name of case, spaces and punctuation: "File Name" becomes "filename"."""
     return re.sub(r"[\W_]", "", header.casefold())
 
 
@@ -119,7 +119,7 @@ def require_no_overflow(sheet: Sheet, header: Row, rows: Iterable[Row]) -> None:
 def _split_off_blanks(
     path: Path, rows: Iterable[Row], is_typed: bool = True
 ) -> tuple[Rows, list[Row]]:
-    """The rows that hold something, and the blank ones."""
+    """Separate the rows that hold something from the blank ones, within the limits on size."""
     blank: list[Row] = []
 
     def filled() -> Iterator[Row]:
@@ -158,7 +158,7 @@ def _delimited(path: Path, text: str, delimiter: str) -> Iterator[Row]:
 
 
 def _delimiter_of(path: Path, text: str) -> str:
-    """The one that gives most rows one width. csv.Sniffer would split at decimal commas."""
+    """Pick the delimiter that gives most rows one width. csv.Sniffer splits decimal commas."""
 
     def even_rows(delimiter: str) -> int:
         widths: Counter[int] = Counter()
@@ -242,7 +242,7 @@ def _keys(schema: pa.Schema) -> list[int]:
 
 
 def cell_text(value: Any) -> str:
-    """A typed cell as a spreadsheet shows it, so that 1.0 and "1" name one class."""
+    """Write a typed cell as a spreadsheet shows it, so that 1.0 and "1" name one class."""
     if value is None or value != value:
         return ""
     if isinstance(value, float) and value.is_integer():

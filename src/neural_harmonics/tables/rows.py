@@ -29,7 +29,7 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Rows(Sequence[Row]):
-    """A slice or a mask gives other `Rows`, which share the cells.
+    """The rows of a table. Indexing by a slice or a mask gives `Rows` that share the cells.
 
     Attributes:
         cells: The cells of every row, one after another.
@@ -71,7 +71,7 @@ class Rows(Sequence[Row]):
         return Row(int(line), _typed(self.cells[places].to_pylist(), self.is_stored[places]))
 
     def packed_column(self, place: int) -> pa.StringArray:
-        """One column's cells. A row that is too short gives a blank."""
+        """Return one column's cells. A row that is too short gives a blank."""
         at = pa.array(self.starts + place, mask=self.widths <= place)
         return pc.fill_null(self.cells.take(at), "")
 

@@ -13,7 +13,7 @@ from neural_harmonics.tables.writing import guarded
 
 @dataclass
 class TextTable:
-    """Columns count from 0.
+    """A CSV or TSV file, held as the text of each row. Columns count from 0.
 
     Attributes:
         records: Each row's own text and line ending, by the line that it starts on.
@@ -57,7 +57,7 @@ class TextTable:
         return cell[1:-1].replace('""', '"').strip() if cell.startswith('"') else cell
 
     def put(self, line: int, column: int, text: str) -> None:
-        """A line after the last one is added, and a short one is made longer."""
+        """Write a cell. A line after the last one is added, and a short line is made longer."""
         cells = self._cells(line)
         cells += [""] * (column + 1 - len(cells))
         cells[column] = self._quoted(text)
@@ -74,7 +74,7 @@ class TextTable:
         return self.mark + "".join(self.records.values()).encode(self.encoding, "backslashreplace")
 
     def _cells(self, line: int) -> list[str]:
-        """The cells as they are written, with their spaces and quotation marks."""
+        """Return a line's cells as they are written, with their spaces and quotation marks."""
         record, end = self.records.get(line, "").rstrip("\r\n"), re.escape(self.delimiter)
         return re.findall(rf'( *"(?:[^"]|"")*"|[^{end}]*){end}', record + self.delimiter)
 

@@ -83,7 +83,7 @@ class Workbook:
 
     @classmethod
     def new(cls, rows: Sequence[Sequence[str]], longest: Sequence[int]) -> Self:
-        """The first row is the header. `longest` says how much text each column must show."""
+        """Make a workbook of `rows`, header first. `longest` has each column's longest length."""
         import openpyxl
 
         sheet = (book := openpyxl.Workbook()).active
@@ -147,7 +147,7 @@ class Workbook:
         return self._parts.to_bytes()
 
     def _drawing(self) -> str:
-        """The name of the part that holds the sheet's pictures, which is made if there is none."""
+        """Name the part that holds the sheet's pictures, and make it if there is none."""
         if not _children(self._sheet, "drawing"):
             kind = "application/vnd.openxmlformats-officedocument.drawing+xml"
             empty = f"<wsDr {_DRAWING}/>".encode()
@@ -166,13 +166,13 @@ class _Parts:
         self._opened: dict[str, Element] = {}
 
     def xml(self, name: str) -> Element:
-        """A part's root element. Changes to it are saved."""
+        """Return a part's root element. Changes to it are saved."""
         if name not in self._opened:
             self._opened[name] = _parse(_ESCAPED_SPACE.sub(_HIDDEN, self._files[name]))
         return self._opened[name]
 
     def target(self, owner: str, wanted: str) -> str:
-        """The name of the part that `owner` links to. `wanted` is the link's id or its kind."""
+        """Name the part that `owner` links to. `wanted` is the link's id or its kind."""
         (target,) = (
             link.getAttribute("Target")
             for link in _children(self._links(owner), "Relationship")

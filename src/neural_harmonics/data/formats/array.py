@@ -23,7 +23,7 @@ _MOST_COLOURS = 4
 
 
 def open_pixels(pixels: Pixels, reading: ReadOptions, wanted: Wanted) -> OpenedImages:
-    """The last axis holds bands, unless `reading` says that this is a volume."""
+    """Open an array as an image. Its last axis holds bands, unless `reading` says otherwise."""
     first, middle, last = pixels.shape
     is_cube = first == middle == last > _MOST_COLOURS
     if is_cube and reading.stack is None and wanted.channels != last:

@@ -112,7 +112,7 @@ class Stack(NamedTuple):
 
     @classmethod
     def plan(cls, shape: tuple[int, ...], axes: str, stack: str | None) -> "Stack":
-        """`axes` are tifffile's: Y and X; S, C and E are bands; Q and I are unknown."""
+        """Plan by tifffile's `axes`. Y and X are sides, S, C and E are bands, Q and I unknown."""
         band_axes = "SCE"
         others = [i for i, axis in enumerate(axes) if axis not in "YX"]
         is_colour = any(axes[i] in band_axes and shape[i] > 1 for i in others)

@@ -58,7 +58,7 @@ def open_dicom(file: BinaryIO) -> OpenedImages:
 
 
 def _as_of_frame(dataset: Dataset, index: int) -> Dataset:
-    """An enhanced file keeps its rescale and window in groups, shared or for each frame."""
+    """Copy a frame's rescale and window out of the groups in which an enhanced file keeps them."""
     groups = [
         *dataset.get("SharedFunctionalGroupsSequence", []),
         *dataset.get("PerFrameFunctionalGroupsSequence", [])[index : index + 1],
@@ -99,7 +99,7 @@ def _as_shown(stored: Pixels, dataset: Dataset) -> Pixels:
 
 
 def _windowed(values: Pixels, dataset: Dataset) -> Pixels:
-    """From 0 to 1, by the first window, as PS3.3 C.11.2.1.2 and C.11.2.1.3 say."""
+    """Map values to 0–1 by the first window, as PS3.3 C.11.2.1.2 and C.11.2.1.3 say."""
     centre, width = (float(np.ravel(x)[0]) for x in (dataset.WindowCenter, dataset.WindowWidth))
     function = dataset.get("VOILUTFunction") or "LINEAR"
     if function == "SIGMOID":
@@ -111,7 +111,7 @@ def _windowed(values: Pixels, dataset: Dataset) -> Pixels:
 
 
 def _looked_up(values: Pixels, dataset: Dataset) -> Pixels:
-    """From 0 to 1, by the first table, as PS3.3 C.11.2.1.1 says."""
+    """Map values to 0–1 by the first lookup table, as PS3.3 C.11.2.1.1 says."""
     lut = dataset.VOILUTSequence[0]
     entries, first, bits = lut.LUTDescriptor
     table = lut.LUTData
@@ -123,7 +123,7 @@ def _looked_up(values: Pixels, dataset: Dataset) -> Pixels:
 
 
 def _is_padding(stored: Pixels, dataset: Dataset) -> Pixels:
-    """What lies outside the scanned field, as PS3.3 C.7.5.1.1.2 says."""
+    """Mark the pixels that lie outside the scanned field, as PS3.3 C.7.5.1.1.2 says."""
     for kind in ("", "Float", "DoubleFloat"):
         if (value := dataset.get(f"{kind}PixelPaddingValue")) is not None:
             limit = dataset.get(f"{kind}PixelPaddingRangeLimit")

@@ -39,6 +39,6 @@ def decode_frame(stream: bytes, runner: Any) -> bytearray:
 
 
 def register() -> None:
-    """It is tried last, so whatever pydicom could decode before is unchanged."""
+    """Add this plugin to pydicom, which tries it only after its own decoders."""
     for syntax in DECODER_DEPENDENCIES:
         get_decoder(syntax).add_plugin("neural_harmonics", (__name__, decode_frame.__name__))

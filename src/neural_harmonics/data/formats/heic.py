@@ -17,7 +17,7 @@ from neural_harmonics.data.formats.common import (
 
 
 def open_heic(file: BinaryIO, reading: ReadOptions) -> OpenedImages:
-    """The primary image, which the library turns upright."""
+    """Open the file's primary image, which the library turns upright."""
     image = pillow_heif.open_heif(file)
     is_flattened = image.has_alpha and reading.alpha == "white"
 

@@ -52,7 +52,7 @@ def is_dicom(start: bytes) -> bool:
 def opened(
     stored: RawImage, reading: ReadOptions, wanted: Wanted = _WHOLE
 ) -> Iterator[OpenedImages]:
-    """Whatever goes wrong with the file, inside the block too, becomes an `UnreadableError`."""
+    """Open an image. Any fault of the file, in the block too, becomes an `UnreadableError`."""
     try:
         if isinstance(stored, np.ndarray):
             yield _within_limits(open_pixels(stored, reading, wanted), reading)

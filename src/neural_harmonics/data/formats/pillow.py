@@ -31,7 +31,7 @@ _LIFTING_THE_LIMIT = threading.Lock()
 def open_picture(
     file: BinaryIO, start: bytes, reading: ReadOptions, size: int | None
 ) -> OpenedImages:
-    """`start` is the file's first bytes, and `size` the side that the pixels are needed at."""
+    """Open a picture. `start` is the file's first bytes, and `size` the side that is needed."""
     image = _open(file)
     is_deep_png = image.format == "PNG" and start[_PNG_BIT_DEPTH] == 16
     is_grey = image.mode in _GREY_MODES

@@ -123,7 +123,7 @@ class _Series:
         yield from self._stack.images(self._series.asarray(maxworkers=1))
 
     def _reader(self) -> Callable[[Window], Pixels] | None:
-        """From a window to stored values (N, H, W, C), if the file's layout allows that."""
+        """Return a function from a window to its values (N, H, W, C), if the layout allows."""
         series, pages = self._series, list(self._series.pages)
         is_plain = self._axes == series.axes and self._page.imagedepth == 1
         if not is_plain or len(pages) * self._page.size != series.size:
@@ -141,7 +141,7 @@ class _Series:
         return read
 
     def _own_planes(self) -> list[list[Any]] | None:
-        """Each file of an OME set describes them all. An image belongs to its first plane's."""
+        """In an OME set of files, return the planes of the images that begin in this file."""
         series, tiff = self._series, self._series.parent
         if series.kind != "ome" or all(page and page.parent is tiff for page in series.pages):
             return None
@@ -165,7 +165,7 @@ class _Series:
             yield np.dstack([np.moveaxis(array, (rows, columns), (0, 1)) for array in arrays])
 
     def _alpha(self) -> tuple[bool, str]:
-        """Whether the last band is alpha, and any notice. Writers tag any fourth band as that."""
+        """Say whether the last band is alpha, with any notice. Its tag alone is unreliable."""
         channels, extra, wanted = self._stack.shape[3], self._page.extrasamples, self._wanted
         if not channels == _COLOURS[self._space] + 1 <= 4:
             return False, ""
@@ -181,7 +181,7 @@ class _Series:
         return True, _TAKEN_AS_ALPHA * is_data
 
     def _last_band_is_data(self) -> bool:
-        """Alpha is mostly clear or opaque. A sensor's band is those only where it saturates."""
+        """Whether the last band looks like a sensor's. Alpha is mostly clear or opaque."""
         if self._own_planes() is not None or (read := self._reader()) is None:
             return False
         height, width = self._stack.shape[1:3]
@@ -217,14 +217,14 @@ class _Series:
 
 
 def _repeats_the_image(series: TiffPageSeries) -> bool:
-    """Thumbnails, masks and the smaller levels of a pyramid do."""
+    """Whether a series is a thumbnail, a mask or a smaller level of a pyramid."""
     is_of_a_scanner = series.kind in ("svs", "ndpi", "qpi", "scn", "bif", "philips")
     is_extra = is_of_a_scanner and series.name.lower() in _NOT_THE_SLIDE
     return is_extra or series.keyframe.is_reduced or series.keyframe.is_mask
 
 
 def _no_data(page: Any) -> Any:
-    """GDAL's mark, if the page's type can hold it. tifffile gives 0 for one that it cannot cast."""
+    """Return GDAL's mark for no data, if the page's type can hold it. tifffile would give 0."""
     if _GDAL_NO_DATA not in page.tags:
         return None
     try:
@@ -237,7 +237,7 @@ def _no_data(page: Any) -> Any:
 
 
 def _require_whole(tiff: TiffFile) -> None:
-    """tifffile only logs a cut file, and returns the pages or strips that are left."""
+    """Refuse a file that was cut short. tifffile only logs that, and returns what is left."""
     if not len(tiff.pages):
         raise UnreadableError("it is truncated or holds no image")
     handle, last = tiff.filehandle, tiff.pages[-1]

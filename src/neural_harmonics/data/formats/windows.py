@@ -14,7 +14,7 @@ _BYTES_KEPT = 200_000_000
 
 
 class PageWindows:
-    """It keeps no file open, and several threads may call it at once.
+    """Reads windows of some pages. It keeps no file open, and several threads may call it.
 
     `pages` are tifffile's, and share a shape.
     """
@@ -35,11 +35,11 @@ class PageWindows:
 
     @property
     def pixels_at_once(self) -> int:
-        """The least that must be decoded to give one pixel."""
+        """The number of pixels that must be decoded to read any one of them."""
         return 1 if self._is_raw else self._rows * self._columns
 
     def __call__(self, window: Window) -> Pixels:
-        """Of shape (pages, planes, height, width, samples)."""
+        """Return the window's values, of shape (pages, planes, height, width, samples)."""
         shape = len(self._places), self._planes, window.height, window.width, self._samples
         result = np.full(shape, self._key.nodata, self._key.dtype)
         for page, plane in np.ndindex(shape[:2]):

@@ -44,7 +44,10 @@ _UP_TO_A_FILE_NAME = re.compile(rf"(.+?(?:{_SUFFIXES}))\s+(.*)", re.IGNORECASE)
 def find_columns(
     path: Path, rows: Sequence[Row], options: DataOptions, may_be_empty: bool
 ) -> tuple[Row, list[Row], dict[Role, int]]:
-    """The header, the rows below it, and the place of each role. No header gives one of numbers."""
+    """Return the header, the rows below it, and the column of each role.
+
+    A table with no header is given one that numbers its columns.
+    """
     given = {
         "path": options.path_column,
         "label": options.label_column,
@@ -93,7 +96,7 @@ def _roles(row: Row, taken: set[int]) -> dict[Role, int]:
 
 
 def _score(row: Row, named: dict[Role, str]) -> int:
-    """How many roles `row` would name as a header. One without paths names none."""
+    """Count the roles that `row` would name as a header. Without a column of paths, it is 0."""
     plain = set(map(plain_name, row.cells))
     roles = {*_roles(row, set()), *(role for role in named if plain_name(named[role]) in plain)}
     return len(roles) if "path" in roles else 0
@@ -112,7 +115,7 @@ def _place(name: str, header: Sequence[str]) -> int:
 
 
 def _prefer_file_names(columns: dict[Role, int], header: Row, first: Row) -> None:
-    """An id that counts rows could match files named by number, and be wrong for each."""
+    """Take the paths from a column of file names, since a column called id may only count rows."""
     cells = first.cells[: len(header.cells)]
     named = [column for column, cell in enumerate(cells) if _FILE_NAME.search(cell)]
     is_vague = plain_name(header.cells[columns["path"]]) in ("id", "name")
@@ -125,6 +128,6 @@ def _is_comment(cell: str) -> bool:
 
 
 def _split_at_spaces(line: str) -> list[str]:
-    """A file's name may have spaces of its own."""
+    """Split a line into cells at its spaces, apart from those in a leading file name."""
     match = _UP_TO_A_FILE_NAME.fullmatch(line.strip())
     return [match[1], *match[2].split()] if match else line.split()

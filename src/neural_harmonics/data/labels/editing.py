@@ -22,14 +22,14 @@ _ADDED_COLUMNS: dict[Role, str] = {"path": "path", "label": "label", "chosen": C
 
 
 class Change(NamedTuple):
-    """`label` is None to remove one. `reason` says how the image came to be labelled."""
+    """A new label, or None to remove one. `reason` says how the image came to be labelled."""
 
     label: str | None
     reason: str = ""
 
 
 class LabelFile:
-    """Only the cells that change are written anew. Every other cell keeps its own text.
+    """A table of labels that is being edited. Every cell that does not change keeps its text.
 
     Images are numbered through all the splits in turn. It is not safe for several threads.
 
@@ -86,7 +86,7 @@ class LabelFile:
             self.restored += len(lost)
 
     def write(self, changes: Mapping[int, Change]) -> None:
-        """When this returns, the labels are on the disk. If it raises, nothing has changed."""
+        """Save these labels to the disk. If this raises an error, nothing has changed."""
         text, columns, width = self._with_our_columns()
         rows_of, added = {}, []
         for image, (label, reason) in changes.items():
@@ -115,7 +115,7 @@ class LabelFile:
                 self.labels[image] = change.label
 
     def rename(self, old: str, new: str) -> None:
-        """In every row, including those of whole scenes and of images that are not in the data."""
+        """Rename a label in every row, even those of whole scenes or of absent images."""
         text, place = self._text.copy(), self._columns["label"]
         for row in self._body:
             if unicodedata.normalize("NFC", unguarded(text.get(row, place))) == old:
@@ -171,7 +171,7 @@ class LabelFile:
         }
 
     def _with_our_columns(self) -> tuple[TextTable, dict[Role, int], int]:
-        """A copy of the table that has all our columns, their places, and its width."""
+        """Return a copy of the table with all our columns, their places, and its width."""
         text, columns = self._text.copy(), dict(self._columns)
         missing = [role for role in _ADDED_COLUMNS if role not in columns]
         for place, role in enumerate(missing, self._width):

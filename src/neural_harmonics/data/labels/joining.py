@@ -66,7 +66,7 @@ class Labelled:
     test: Source | None = None
 
     def split(self) -> tuple[Source, Source | None]:
-        """What a classifier is fitted to, and what it is tested on if the data says."""
+        """Return the images to fit a classifier to, and the test set if there is one."""
         training, testing = self.contents.for_training(), self.test
         if testing and testing.files and _places(testing) == _places(training):
             raise HarmonicsError(
@@ -102,7 +102,7 @@ def open_labelled(
     reading: ReadOptions = _USUAL_READING,
     test: Images | None = None,
 ) -> Labelled:
-    """The options that name columns are for `labels` if it is given, and otherwise for DATA."""
+    """Open DATA with its labels. Options for columns describe `labels` if given, or else DATA."""
     own = options if labels is None else options.without_columns()
     dataset = open_contents(data, own, reading)
     testing = None if test is None else open_contents(test, own, reading).for_testing()
@@ -135,7 +135,7 @@ def table_paths(labels: Tables | None) -> list[Path]:
 
 
 def matched(pattern: str, ids: Sequence[str]) -> Texts:
-    """What the pattern's groups match in each id or, if it has none, what it all matches."""
+    """Return what the pattern's groups match in each id, or the whole match if it has none."""
     matches = map(re.compile(pattern).search, ids)
     return [match and "/".join(filter(None, match.groups() or [match[0]])) for match in matches]
 
@@ -199,7 +199,7 @@ def apply_tables(
 
 
 def listed_ids(table: PathTable, data: Contents) -> set[str]:
-    """The images that have a label in the table, or that `suggest` has put there."""
+    """Return the ids that have a label in the table, or that `suggest` has put there."""
     sources = list(data.splits.values())
     with silenced():
         rows = zip(
@@ -213,7 +213,7 @@ def listed_ids(table: PathTable, data: Contents) -> set[str]:
 
 
 def with_origin(data: Contents, origin: str) -> Contents:
-    """Doubts about the folders' classes no longer matter."""
+    """Say where the labels now come from, and drop the doubts about the folders' classes."""
     return replace(data, origin=origin, doubts=[d for d in data.doubts if "--class-depth" not in d])
 
 
@@ -231,7 +231,7 @@ def _by_patterns(source: Source, options: DataOptions) -> Source:
 
 
 def _offer_folders_as_groups(source: Source) -> None:
-    """Many more folders than classes, each with several labelled images, are often patients."""
+    """Warn if the labelled images lie in many more folders than classes, as patients' do."""
     labels = source.labels()
     folders = Counter(image_id.rpartition("/")[0] for image_id in compress(source.ids, labels))
     are_many = len(folders) >= max(_FEWEST_FOLDERS, 2 * len({*labels}))
@@ -243,7 +243,7 @@ def _offer_folders_as_groups(source: Source) -> None:
 
 
 def _split_again(splits: dict[str, Source], given: Sequence[Texts], name: str) -> dict[str, Source]:
-    """An image that the table gives no split keeps its own, or else trains."""
+    """Divide the images by the table's splits. One with none keeps its own, or else trains."""
     chosen = [
         [split or own.lower() or "train" for split in column]
         for own, column in zip(splits, given, strict=True)

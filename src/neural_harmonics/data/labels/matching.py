@@ -131,7 +131,7 @@ def match_rows(
 def _settled(
     table: PathTable, sources: Sequence[Source], found: list[list[Place]]
 ) -> list[list[Place]]:
-    """Splits often number their images alike. Then the table may show which of them it means."""
+    """Narrow the paths that match in several splits, where the table shows which it means."""
     if all(len(places) < 2 for places in found):
         return found
     # A source's name ends with its split.
@@ -151,7 +151,7 @@ def _settled(
 
 
 def _require_same_tiles(table: PathTable, sources: Sequence[Source], finder: PathMatcher) -> None:
-    """A label for a tile of another size would be put on other pixels."""
+    """Refuse labels for tiles of another size, which would be put on other pixels."""
     tiles = {path: tile for path in table.cells("path") if (tile := parse_tile_id(path))}
     sides = {grid.tile for s in sources if isinstance(s, TileSource) for grid in s.grids if grid}
     if not (tiles and sides):
@@ -171,7 +171,7 @@ def _require_same_tiles(table: PathTable, sources: Sequence[Source], finder: Pat
 
 
 def values_by_row(values: Mapping[Place, Value], index: int, source: Source) -> list[Value | None]:
-    """For each row of a source, its own value or else its scene's."""
+    """Return, for each row of a source, its own value or else its scene's."""
     own = [values.get((index, row)) for row in range(len(source.ids))]
     if not isinstance(source, TileSource):
         return own

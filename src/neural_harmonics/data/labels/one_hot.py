@@ -15,7 +15,7 @@ _FLAGS_FOR_EACH_SLIP = 9
 
 
 class OneHot:
-    """`columns` are those of `candidates` that hold only flags."""
+    """Labels from columns of flags. `columns` are those of `candidates` that hold only flags."""
 
     def __init__(
         self, path: Path, names: Sequence[str], rows: Sequence[Row], candidates: Sequence[int]
@@ -25,7 +25,7 @@ class OneHot:
 
     @cached_property
     def labels(self) -> list[str]:
-        """Classes if each row that is filled in has exactly one 1, and otherwise tags."""
+        """The labels are classes if each row that is filled in has one 1, and otherwise tags."""
         if self._slip:
             raise HarmonicsError(self._slip)
         names = [unicodedata.normalize("NFC", self._names[column]) for column in self.columns]
@@ -51,7 +51,7 @@ class OneHot:
         return [row.cell(column).strip().lower() for row in self._rows]
 
     def _holds_flags(self, column: int) -> bool:
-        """A column that is nearly all flags has a slip in it, and must not be passed over."""
+        """Whether a column holds only flags. If it nearly does, note the slip for `labels`."""
         cells = self._cells(column)
         slips = [i for i, cell in enumerate(cells) if cell and cell not in _FLAGS]
         flags = sum(cell in _FLAGS for cell in cells)

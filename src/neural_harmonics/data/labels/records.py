@@ -20,7 +20,7 @@ _HALF_A_CHARACTER = re.compile(r"[\ud800-\udfff]")
 
 
 def read_records(path: Path) -> list[Row]:
-    """The first row is the header. The others are numbered from 1, as the lines of .jsonl are."""
+    """Read a JSON file as rows. The header is line 0, and the records are numbered from 1."""
     require_table(path, JSON_SUFFIXES)
     with unless_damaged(path, "is not JSON"):
         text, _ = decoded(path.read_bytes(), path)
@@ -48,7 +48,7 @@ def read_records(path: Path) -> list[Row]:
 
 
 def _from_coco(coco: Mapping[str, list[Mapping[str, object]]]) -> list[dict[str, object]]:
-    """An image's label is the categories of its annotations. With none, it is unlabelled."""
+    """Label each image with its annotations' categories. An image with none has no label."""
     names = {category["id"]: str(category["name"]) for category in coco["categories"]}
     found = defaultdict(set)
     for annotation in coco["annotations"]:
@@ -60,7 +60,7 @@ def _from_coco(coco: Mapping[str, list[Mapping[str, object]]]) -> list[dict[str,
 
 
 def _cells(values: list[Any]) -> list[str] | None:
-    """A column's text, or None if it holds boxes or the like."""
+    """Return a column's text, or None if it holds boxes or the like."""
     # Label Studio wraps several choices, and gives a single one bare.
     values = [v["choices"] if isinstance(v, dict) and "choices" in v else v for v in values]
     lists = [None if v is None else v if isinstance(v, list) else [v] for v in values]

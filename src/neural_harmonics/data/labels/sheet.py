@@ -20,7 +20,7 @@ _REASONS = ("typical", "doubtful", RANDOM)
 
 
 class LabelSheet:
-    """Make it before the work, since it refuses an `out` that cannot be written without a loss.
+    """The sheet to write. Make it before the work, since it may refuse to replace `out`.
 
     If `out` is the same kind of file as `labels`, it is that file with rows added. Otherwise it is
     a new table, which starts with the text of the earlier rows.
@@ -87,7 +87,7 @@ class LabelSheet:
         output_path(self.path, _SUFFIXES, self._overwrite)
 
     def _as_saved(self, table: PathTable) -> TextTable | Workbook | None:
-        """The user's own file, if it is of the right kind and has a header."""
+        """Open the user's own file for editing, if it is of the right kind and has a header."""
         is_alike = table.path.suffix.lower() == self.path.suffix.lower()
         if not (is_alike and table.sheet and table.header_lines):
             return None
@@ -104,7 +104,7 @@ class LabelSheet:
         return Workbook.new(rows, [*longest, len(CHOSEN_COLUMN)])
 
     def _require_nothing_lost(self) -> None:
-        """Whatever a person has put in `out` must also be in `labels`."""
+        """Refuse to replace `out` if a person has put anything in it that `labels` lacks."""
         old, new = self._read_out(), self.table
         remedy = "To add to it, pass it as --labels. Otherwise choose another --out."
         if lost := _labels(old) - _labels(new):
@@ -135,7 +135,7 @@ class LabelSheet:
 
 
 def _rows_of(table: PathTable) -> list[list[str]]:
-    """The header and the rows, up to the last column that holds anything."""
+    """Return the header and the rows, up to the last column that holds anything."""
     roles = {column: role for role, column in table.columns.items() if table.header_line < 0}
     names = [roles.get(column, name) for column, name in enumerate(table.names)]
     rows = [names, *(row.cells for row in table.rows)]
@@ -149,7 +149,7 @@ def _labels(table: PathTable | None) -> set[tuple[str, str]]:
 
 
 def _entries(table: PathTable | None) -> set[tuple[str, str]]:
-    """Each cell that is no label and that `suggest` did not write, with its row's path."""
+    """Return each cell that is no label and that `suggest` did not write, with its row's path."""
     if not table:
         return set()
     paths = dict(zip((row.line for row in table.rows), table.cells("path"), strict=True))

@@ -33,7 +33,7 @@ _FEWEST_GROUPS, _LEAST_PURITY = 10, 0.95
 
 
 class PathTable:
-    """Cells are text throughout: 007 keeps its zeros, and NA is a name like any other."""
+    """A table of images. Its cells stay text, so 007 keeps its zeros, and NA is only a name."""
 
     def __init__(
         self, path: Path, options: DataOptions = NO_OPTIONS, may_be_empty: bool = False
@@ -82,7 +82,7 @@ class PathTable:
         return f"The labels come from {self.path}." if self.has_labels else "It has no labels."
 
     def likely_group(self) -> str | None:
-        """An unused column that repeats as patients do: it has many values, each of one class."""
+        """Name an unused column that may mark patients: it has many values, each of one class."""
         labels = self.cells("label")
         fewest = max(_FEWEST_GROUPS, 2 * len({*labels}))
         for column in self._unused * ("group" not in self.columns):
@@ -96,7 +96,7 @@ class PathTable:
         return None
 
     def cells(self, role: Role) -> list[str]:
-        """The column that has `role`, or blanks if none has."""
+        """Return the column that has `role`, or blanks if none has."""
         if role == "label" and self.has_labels and role not in self.columns:
             return self._one_hot.labels
         column = self.columns.get(role)
@@ -116,7 +116,7 @@ class PathTable:
         return [cell.replace("\\", "/") for cell in cells] if role == "path" else cells
 
     def by_image(self, role: Role, images: Sequence[Image | None]) -> dict[Image, str]:
-        """The value of each image that has one. `images` says which image each row names."""
+        """Return the value of each image that has one. `images` has the image of each row."""
         values: dict[Image, str] = {}
         lines: dict[Image, int] = {}
         cells = (
@@ -144,7 +144,7 @@ class PathTable:
         return values
 
     def groups(self, images: Sequence[Image | None]) -> dict[Image, str]:
-        """Each image's group. A labelled image needs one, since a blank might hide a patient."""
+        """Return each image's group. A labelled one needs it, since a blank may hide a patient."""
         groups = self.by_image("group", images)
         for row, image, label in zip(self.rows, images, self.cells("label"), strict=True):
             if groups and label and image is not None and image not in groups:
@@ -169,7 +169,7 @@ class PathTable:
 
 
 def plain_label(label: str) -> str:
-    """Labels that are the same in this form are slips, and not two classes."""
+    """Strip a label of its case and spacing. Labels that then agree are one class, misspelt."""
     visible = "".join(c for c in label.casefold() if c.isspace() or c.isprintable())
     return re.sub(r"(?<=\d)[.,]0+$", "", " ".join(visible.split()))
 

@@ -29,14 +29,14 @@ class TagList(str):
 
 
 def as_labels(lists: Sequence[Sequence[str] | None]) -> list[str]:
-    """Classes if each list has exactly one name, and otherwise tags. None is no label."""
+    """Make classes if each list has exactly one name, and otherwise tags. None is no label."""
     if all(names is None or len(names) == 1 for names in lists):
         return [names[0] if names else "" for names in lists]
     return ["" if names is None else TagList(names) for names in lists]
 
 
 def are_tags(labels: Iterable[str]) -> bool:
-    """Whether that is beyond doubt: bars or semicolons join names that recur in other ways."""
+    """Whether the labels are surely tags, as when bars or semicolons join names that recur."""
     labels = list(labels)
     if any(isinstance(label, TagList) for label in labels):
         return True

@@ -29,7 +29,7 @@ _ZIPS_KEPT_OPEN = 32
 
 @dataclass(frozen=True, slots=True)
 class Member(Indirect):
-    """`place` is its offset in a tar file, or its entry in a zip file, which `open_zip` opens."""
+    """A file inside an archive. `place` is its offset in a tar file, or its entry in a zip."""
 
     archive: Path
     place: int | zipfile.ZipInfo
@@ -55,10 +55,10 @@ class Member(Indirect):
 
 
 class ArchiveListing(Listing):
-    """A member's name is its path in the archive, after the archive's own in any folder."""
+    """The files inside some archives. Each is named as if its archive were a folder."""
 
     def __init__(self, root: Path, archives: dict[str, Path]) -> None:
-        """`archives` are by name, which is empty where `root` is the archive itself."""
+        """`archives` maps names to paths. The name is empty if `root` is the archive itself."""
         self._members: dict[str, Member] = {}
         self._archives = archives
         open_zip = lru_cache(_ZIPS_KEPT_OPEN)(zipfile.ZipFile)
@@ -82,7 +82,7 @@ class ArchiveListing(Listing):
             return self._members[name].read(size)
 
     def folder_of(self, name: str) -> Folder:
-        """An archive counts as a folder, but a numbered shard only as its split, if it has one."""
+        """Count an archive as a folder. A numbered shard counts only as the split it names."""
         parts = list(super().folder_of(name))
         for depth in range(len(parts)):
             if "/".join(parts[: depth + 1]) in self._archives:

@@ -38,7 +38,7 @@ _BYTES_AT_ONCE = 2**25
 
 @dataclass
 class ArraySource(Source):
-    """`pixels` is an array or, from HDF5, something that is indexed like one."""
+    """The images of one array. `pixels` may also be an HDF5 dataset, which stays on disk."""
 
     pixels: Any
     read_labels: Callable[[], ArrayLike] | None
@@ -64,7 +64,7 @@ class ArraySource(Source):
 
 
 def array_labels(labels: NDArray[Any], count: int, name: str) -> Texts:
-    """One label for each of `count` images, from a column of labels or a table of 0 and 1."""
+    """Return a label for each of `count` images, from a column or a table of 0 and 1."""
     if labels.shape[:1] == (count,) and labels.size == count:
         return [label_text(label) for label in labels.ravel().tolist()]
     if labels.ndim == 2 and len(labels) == count and np.isin(labels, (0, 1)).all():
@@ -140,7 +140,7 @@ def open_array_file(path: Path, options: DataOptions) -> Contents:
 
 
 def open_hdf5(name: str, paths: Sequence[Path], options: DataOptions) -> Contents:
-    """Several files are read as one, in which each array has its file's split."""
+    """Open several HDF5 files as one. An array takes the split that its file's name gives."""
     try:
         import h5py
     except ImportError as error:

@@ -30,7 +30,7 @@ _NAMES_SAMPLED = 10_000
 
 @dataclass(frozen=True, slots=True)
 class JoinedBands(Indirect):
-    """A band that is coarser than the others, as Sentinel-2 has them, is enlarged."""
+    """One image, from a file for each band. Coarse bands, such as Sentinel-2's, are enlarged."""
 
     parts: Sequence[RawImage]
     missing: Sequence[str]
@@ -70,7 +70,7 @@ class JoinedBands(Indirect):
 
 
 def group_bands(names: Sequence[str], pattern: str) -> tuple[list[str], dict[str, dict[str, str]]]:
-    """The bands in order, and for each image's id the file of each band."""
+    """Return the bands in order and, for each image's id, the file of each band."""
     expression, images = re.compile(pattern), defaultdict[str, dict[str, str]](dict)
     for name in names:
         if matches := [match for match in expression.finditer(name) if match[0]]:
@@ -94,7 +94,7 @@ def group_bands(names: Sequence[str], pattern: str) -> tuple[list[str], dict[str
 
 
 def likely_pattern(names: Sequence[str]) -> str | None:
-    """A pattern to offer, if most of the names differ only in what looks like a band."""
+    """Propose a --band-pattern, if most of the names differ only in what looks like a band."""
     names, images = names[:_NAMES_SAMPLED], defaultdict[str, list[str]](list)
     for stem in map(stem_of, names):
         if match := _USUAL_BAND.search(stem):

@@ -47,20 +47,20 @@ class Source(ABC):
 
     @abstractmethod
     def labels(self) -> Texts:
-        """The name of each image's class."""
+        """Return the name of each image's class."""
 
     def fetch(self, rows: Sequence[int]) -> list[RawImage]:
-        """Some of `images`, in any order. Sources that training reads do this without a pass."""
+        """Return the images at `rows`. This makes a whole pass, which subclasses can avoid."""
         wanted = set(rows)
         found = {row: image for row, image in enumerate(self.images()) if row in wanted}
         return [found[row] for row in rows]
 
     def block_order(self, rng: np.random.Generator) -> NDArray[np.intp] | None:
-        """If rows are stored in blocks, a random sort key for each that keeps blocks together."""
+        """Return a random sort key for each row that keeps blocks together, if there are any."""
         return None
 
     def groups(self) -> Texts:
-        """The patient, slide or scene that each image belongs to."""
+        """Return the patient, slide or scene that each image belongs to."""
         return [None] * len(self.ids)
 
     def chosen(self) -> Sequence[bool]:
@@ -70,7 +70,7 @@ class Source(ABC):
 
 @dataclass
 class Subset(Source):
-    """The rows of some sources that their masks keep, in order."""
+    """Some rows of one or more sources, in order. Each part is a source and a mask of its rows."""
 
     parts: Sequence[tuple[Source, Sequence[bool]]]
 
@@ -108,7 +108,7 @@ class Subset(Source):
 
 
 def labels_if_readable(source: Source) -> Texts:
-    """For work that needs no labels, so that those that cannot be read are only warned of."""
+    """Return the labels, for work that can do without them. If they are bad, only warn."""
     try:
         return [label or None for label in source.labels()]
     except ValueError as error:
@@ -128,14 +128,14 @@ def is_too_many(unusable: int, total: int) -> bool:
 def choose_column(
     owner: str, columns: Sequence[str], stated: str | None, usual: Iterable[str]
 ) -> str | None:
-    """The column that an option names, or else the first of the usual names that is there."""
+    """Return the column that an option names, or else the first of the usual names that exists."""
     if stated is not None and stated not in columns:
         raise HarmonicsError(f"{owner}: {unknown('column', stated, columns)}")
     return stated or next((name for name in usual if name in columns), None)
 
 
 def label_text(value: object) -> str | None:
-    """Classes match by name, so 1, 1.0 and b"1" must all become "1"."""
+    """Write a label as text. Classes match by name, so 1, 1.0 and b"1" all become "1"."""
     if value is None or value != value:
         return None
     if isinstance(value, float) and value.is_integer():
@@ -144,7 +144,7 @@ def label_text(value: object) -> str | None:
 
 
 def without_marks(labels: Texts, no_label: str | None) -> Texts:
-    """An array has no blank cells, so −1 marks an image with no label, as in scikit-learn."""
+    """Turn the mark for no label into None. By default it is −1, as in scikit-learn."""
     if no_label is None and {*labels} == {"-1", "1"}:  # One class alone would be no use.
         return labels
     return [None if label == (no_label or "-1") else label or None for label in labels]

@@ -80,11 +80,11 @@ class Contents:
                 )
 
     def starts(self) -> list[int]:
-        """The first row of each split in `whole`, and then the number of rows."""
+        """Return the first row of each split in `whole`, and then the number of rows."""
         return [0, *accumulate(len(source.ids) for source in self.splits.values())]
 
     def row_splits(self) -> list[str]:
-        """The split of each row of `whole`."""
+        """Return the split of each row of `whole`."""
         return [name for name, source in self.splits.items() for _ in range(len(source.ids))]
 
     def whole(self) -> Source:
@@ -99,7 +99,7 @@ class Contents:
         return self._choose(HELD_OUT_NAMES)
 
     def held_out(self) -> Source | None:
-        """The test split that goes with `for_training`. One that has labels comes first."""
+        """Return the test split that goes with `for_training`, and prefer one with labels."""
         found = [*filter(None, (self._find([name]) for name in HELD_OUT_NAMES))]
         if not found or len(self.splits) == 1:
             return None

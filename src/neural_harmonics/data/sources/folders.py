@@ -38,7 +38,7 @@ _MOST_TABLES_OFFERED = 8
 
 @dataclass
 class FileSource(Source):
-    """Images that have paths. Each function takes an id."""
+    """Images that have paths. `stored`, `path` and `class_of` each take an image's id."""
 
     stored: Callable[[str], RawImage]
     path: Callable[[str], Path]
@@ -59,7 +59,7 @@ class FileSource(Source):
 
 
 def open_listing(listing: Listing, names: Sequence[str], options: DataOptions) -> Contents:
-    """`names` are the listing's files that were not excluded. Some must be images."""
+    """Open the files in `names`, which are those not excluded. Some of them must be images."""
     images, root = _readable(listing, names), listing.root
     others = sorted(set(names) - set(images))
     unused = [name for name in others if suffix_of(name) != _CLASS_SUFFIX]
@@ -102,7 +102,7 @@ def open_listing(listing: Listing, names: Sequence[str], options: DataOptions) -
 
 
 def excluded(names: Sequence[str], globs: str | list[str] | None) -> set[str]:
-    """A glob may match a whole path, or any run of its parts."""
+    """Return the names that the globs match. A glob may match a path or any run of its parts."""
     found: set[str] = set()
     for glob in [globs] if isinstance(globs, str) else globs or ():
         core = glob.replace("\\", "/").removeprefix("./").strip("/")
@@ -120,7 +120,7 @@ def by_file_type(names: Sequence[str]) -> str:
 
 
 def _readable(listing: Listing, names: Sequence[str]) -> list[str]:
-    """Stop if many images are of a kind that cannot be read, and have no copy that can."""
+    """Return the readable images. Refuse a set in which many have no readable copy."""
     images = listing.images(names)
     rare = [name for name in names if suffix_of(name) in FOREIGN_SUFFIXES | HEIC_SUFFIXES]
     if not rare:
@@ -145,7 +145,7 @@ def _readable(listing: Listing, names: Sequence[str]) -> list[str]:
 def _classes(
     listing: Listing, layout: Layout, others: Sequence[str]
 ) -> tuple[Callable[[str], str | None], str]:
-    """An image's class from its id, and a sentence on where that comes from."""
+    """Return a function from an image's id to its class, and a sentence on the classes' origin."""
     if sidecars := {stem_of(name): name for name in others if suffix_of(name) == _CLASS_SUFFIX}:
 
         def read(name: str) -> str | None:
@@ -179,7 +179,7 @@ def _classes(
 
 
 def _may_hold_labels(name: str) -> bool:
-    """Most text and JSON files hold something else, so their names must speak for them."""
+    """Whether a file may be a table of labels. Text and JSON files need a name that says so."""
     file = name.rpartition("/")[2]
     is_named = bool(split_word(file) or _TABLE_WORDS.search(file))
     return is_named or suffix_of(file) not in (".txt", ".json")

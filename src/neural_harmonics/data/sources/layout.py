@@ -30,7 +30,7 @@ _HOLDERS = {
 
 
 class Layout:
-    """`folders` has each image's folder.
+    """The split and the class of each folder. `folders` holds the folder of every image.
 
     Attributes:
         doubts: Sentences on other readings that the folders allow.
@@ -58,7 +58,7 @@ class Layout:
         return self._classes[folder]
 
     def folder_of(self, split: str) -> Folder | None:
-        """The split's folder, if it has just one."""
+        """Return the split's folder, if it has just one."""
         roots = [root for root, name in self._splits.items() if name == split]
         return roots[0] if len(roots) == 1 else None
 
@@ -93,7 +93,7 @@ class Layout:
         return next((folder[:n] for n in range(len(folder) + 1) if folder[:n] in self._splits), ())
 
     def _find_bases(self) -> dict[Folder, Folder]:
-        """For DATA and each split, the folder that its classes are in, below any lone folders."""
+        """For DATA and each split, find the folder that holds its classes, past any wrappers."""
         # A split may have one class alone, as where only good parts are trained on.
         known = {n for root in self._splits if len(names := self._named(root)) > 1 for n in names}
         bases = {}

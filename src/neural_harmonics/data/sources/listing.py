@@ -28,7 +28,7 @@ _MARKS_OF_A_RUN = {"config.yaml", "untrained.safetensors"}
 
 
 class Listing:
-    """Files by name: their sorted paths from `root`, with forward slashes and odd bytes escaped."""
+    """The files under `root`. A file's name is its path from there, with forward slashes."""
 
     def __init__(self, root: Path, names: Sequence[str]) -> None:
         self.root = root
@@ -42,7 +42,7 @@ class Listing:
         return self.root / self._real.get(name, name)
 
     def files(self, names: Sequence[str]) -> Sequence[Path]:
-        """The real files that hold these."""
+        """Return the files on disk that hold these names."""
         return LazySequence(len(names), lambda row: self.path(names[row]))
 
     def start_of(self, name: str, size: int) -> bytes:
@@ -56,7 +56,7 @@ class Listing:
         return tuple(name.split("/")[:-1])
 
     def images(self, names: Sequence[str]) -> list[str]:
-        """Those of `names` that are images. A few .npy files among pictures are something else."""
+        """Pick out the images. Files of .npy count only if they outnumber the pictures."""
         pictures, arrays = [], []
         for name in names:
             suffix = suffix_of(name)
@@ -72,7 +72,7 @@ class Listing:
 
 
 def suffix_of(name: str) -> str:
-    """In lower case, and with both parts of one like .nii.gz."""
+    """Return a name's suffix in lower case, with both parts of one such as .nii.gz."""
     stem, suffix = posixpath.splitext(name.lower())
     return posixpath.splitext(stem)[1] + suffix if suffix in (".gz", ".bz2", ".xz") else suffix
 
@@ -86,7 +86,7 @@ def is_clutter(name: str) -> bool:
 
 
 def list_files(root: Path) -> Listing:
-    """Runs and the cache are passed over, so that our own pictures are never taken for data."""
+    """List a folder's files. Runs and the cache are passed over, since they are not data."""
     found, odd = [], []
     visited = {cache_root().resolve()} - {root.resolve()}
     pending = deque([(root, "")])

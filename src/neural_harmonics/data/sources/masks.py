@@ -23,7 +23,7 @@ _FEW_VALUES, _NEARLY_ALL = 32, 0.9
 
 
 def find_masks(listing: Listing, images: Sequence[str]) -> set[str]:
-    """The name alone is not enough, since a class may be called mask."""
+    """Pick out the masks. A name alone does not settle it, since a class may be called mask."""
     kinds: dict[str, list[str]] = defaultdict(list)
     for name in images:
         if _MASK_WORD.search(name.lower()) and (kind := _kind(name)):
@@ -48,7 +48,7 @@ def find_masks(listing: Listing, images: Sequence[str]) -> set[str]:
 
 
 def _kind(name: str) -> str | None:
-    """The last folder or word of a path that speaks of masks."""
+    """Return the word or the folder of a path that suggests masks, if there is one."""
     *folders, file = stem_of(name).split("/")
     for part in [*words_of(file), *reversed(folders)]:
         if any(map(_MASK_WORD.fullmatch, [*words_of(part), part.lower()])):
@@ -68,7 +68,7 @@ def _are_flat(listing: Listing, names: Sequence[str]) -> bool:
 
 
 def _is_flat(pixels: Pixels) -> bool:
-    """It has few values or large even areas or, if JPEG has blurred it, two extremes."""
+    """Whether an image has few values, large even areas or, after JPEG's blur, two extremes."""
     rows = pixels[:: 1 + len(pixels) // 64].astype(np.float32)
     margin = np.ptp(rows) / 8
     is_extreme = (rows <= rows.min() + margin) | (rows >= rows.max() - margin)

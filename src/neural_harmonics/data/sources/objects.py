@@ -32,7 +32,7 @@ _ITEMS_SAMPLED = 16
 
 @dataclass
 class ObjectSource(Source):
-    """An item is an image, a tuple of an image and a label, or a mapping with such columns.
+    """A data set whose items are images, pairs of an image and a label, or mappings.
 
     Attributes:
         names: Those of the classes, if the labels are their numbers.

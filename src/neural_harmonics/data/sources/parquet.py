@@ -41,7 +41,7 @@ class _RowGroup(NamedTuple):
 
 @dataclass
 class ParquetSource(Source):
-    """A row group is the least that can be read, so random access keeps some in memory."""
+    """Images in Parquet files. A row group is read whole, so `fetch` keeps a few in memory."""
 
     options: DataOptions
 
@@ -149,7 +149,7 @@ def _encoded(cell: dict[str, bytes] | bytes | None) -> bytes:
 
 
 def _split_of(name: str) -> str:
-    """The part of the path that names the split, without its numbers."""
+    """Return the part of a path that names its split, without any numbers."""
     *folders, file = stem_of(name).split("/")
     shard = _SHARD.match(file)
     for part in (shard[1] if shard else file, *folders):
@@ -190,7 +190,7 @@ def _image_column(table: pq.ParquetFile, path: Path, options: DataOptions) -> st
 def _label_column(
     table: pq.ParquetFile, path: Path, options: DataOptions
 ) -> tuple[str | None, dict[int, str | None]]:
-    """The column, and any names of its numbers."""
+    """Return the column of labels and, if its classes are numbered, their names."""
     schema = table.schema_arrow
     metadata = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
     features = metadata.get("info", {}).get("features", {})
@@ -203,7 +203,7 @@ def _label_column(
 
 
 def _read_labels(path: Path, options: DataOptions) -> list[Any]:
-    """For each row a name, a list of names, or None."""
+    """Return a name, a list of names or None for each row."""
     with _opened(path) as table:
         column, names = _label_column(table, path, options)
         if column is None:

@@ -34,7 +34,10 @@ class PathListSource(FileSource):
 
 
 def open_path_list(path: Path, options: DataOptions) -> Contents:
-    """Relative paths start from the table's folder, or above it. A blank split means train."""
+    """Open the images that a table lists.
+
+    Relative paths start from the table's folder, or from one above it. A blank split means train.
+    """
     table = PathTable(path, options)
     splits = {} if options.splits is False else table.by_image("split", _ids(table))
     listed = list(dict.fromkeys(filter(None, _ids(table))))

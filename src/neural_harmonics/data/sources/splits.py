@@ -18,12 +18,12 @@ _SPLIT = re.compile(f"{_NOUN}({'|'.join(SPLIT_NAMES)}){_NOUN}")
 
 
 def words_of(name: str) -> list[str]:
-    """Both seg_train2 and SegTrain are seg and train."""
+    """Split a name into lower-case words. Both seg_train2 and SegTrain give seg and train."""
     return [word.lower() for word in _WORD.findall(name)]
 
 
 def split_word(name: str) -> str | None:
-    """The split that a name speaks of. "contest" speaks of none, and nor does "train_test"."""
+    """Return the split that a name mentions. "contest" and "train_test" both give None."""
     found = [match[1] for word in words_of(name) if (match := _SPLIT.fullmatch(word))]
     if {*found} & {*TRAIN_NAMES} and {*found} & {"test", "testing"}:
         return None
@@ -31,7 +31,7 @@ def split_word(name: str) -> str | None:
 
 
 def name_splits(names: Collection[str]) -> dict[str, str]:
-    """Each name's split. trainA and trainB are one, but train_extra is not part of train."""
+    """Map each name to its split. trainA and trainB share one, but train and train_extra do not."""
     exact = {name.lower() for name in names}
     words = {name: split_word(name) for name in names}
     return {name: word if word and word not in exact else name for name, word in words.items()}

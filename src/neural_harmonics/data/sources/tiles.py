@@ -56,13 +56,13 @@ class Grid(NamedTuple):
         return Window(top, left, height, width)
 
     def number(self, top: int, left: int) -> int | None:
-        """That of the tile with this corner, if there is one."""
+        """Return the number of the tile that has this corner, if there is one."""
         number = -(-top // self.tile) * self.shape[1] - (-left // self.tile)
         return number if number < self.size and self.window(number)[:2] == (top, left) else None
 
 
 class Scene:
-    """It is opened for the first of its tiles, and is freed with the last."""
+    """A large image that its tiles share. It is opened for the first and freed with the last."""
 
     def __init__(self, stored: RawImage) -> None:
         self._stored, self._lock = stored, threading.Lock()
@@ -117,7 +117,7 @@ class Tile(Indirect):
 
 @dataclass
 class TileSource(Source):
-    """An image that is no larger than a tile, or cannot be read, has no grid, and stays as it is.
+    """The tiles of a source's images. A small or unreadable image has no grid, and stays whole.
 
     Attributes:
         starts: The first row of each scene, and then the number of rows.
@@ -184,7 +184,7 @@ class TileSource(Source):
 
 
 def parse_tile_id(image_id: str) -> tuple[str, int, int] | None:
-    """The scene, the top and the left."""
+    """Return the scene, the top and the left that a tile's id names, or None for another id."""
     match = _TILE_ID.fullmatch(image_id)
     return (match[1], int(match[2]), int(match[3])) if match else None
 
