@@ -20,7 +20,7 @@ from neural_harmonics.data.cache import ImageCache
 from neural_harmonics.data.decoding import DecodeSpec
 from neural_harmonics.data.formats.common import ReadOptions
 from neural_harmonics.data.opening import open_contents
-from neural_harmonics.training.loader import decode_for_training, read_headers_for_training
+from neural_harmonics.training.loader import decode_for_training
 
 SIZE = 32
 
@@ -45,9 +45,7 @@ def prepare(root: Path) -> int:
 
     with mock.patch.object(scan, "decode", counted):
         cache = ImageCache(open_contents(root).for_training())
-        decode_for_training(
-            cache, DecodeSpec(SIZE, read_headers_for_training(cache, ReadOptions()).channels)
-        )
+        decode_for_training(cache, DecodeSpec(SIZE, cache.scan_headers(ReadOptions()).channels))
     return len(decoded)
 
 

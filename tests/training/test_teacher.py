@@ -20,7 +20,7 @@ from neural_harmonics.models.backbones.base import BackboneTraits
 from neural_harmonics.runs.files import read_config
 from neural_harmonics.training import teacher as teacher_module
 from neural_harmonics.training.checkpoint.resuming import Request
-from neural_harmonics.training.config.options import TrainOptions
+from neural_harmonics.training.config.options import CustomParts, TrainOptions
 from neural_harmonics.training.setup import Setup
 from neural_harmonics.training.stepper import Stepper
 from neural_harmonics.training.teacher import Targets
@@ -35,7 +35,7 @@ UNCHANGED = {"crop_area": 1, "horizontal_flip": 0, "jitter": 0, "grey": 0}
 
 def prepared(data, teacher, folder, **options):
     options = TrainOptions(teacher=str(teacher), **{**SHORT, **options})
-    return Setup(data, folder / "run", Request(options, {}))
+    return Setup(data, folder / "run", Request(options, {}), CustomParts())
 
 
 def centred(features):

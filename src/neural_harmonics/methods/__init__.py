@@ -54,6 +54,11 @@ def find_method(method: str | OwnMethod) -> type[Method]:
     return METHODS[name]
 
 
+def method_or_base(name: str) -> type[Method]:
+    """Find a built-in method, for its defaults. Any other name gets `Method`, which has none."""
+    return METHODS.get(method_name(name), Method)
+
+
 def method_name(typed: str) -> str:
     """Papers write Barlow-Twins and W-MSE."""
     return typed.lower().replace("-", "_").replace("w_mse", "wmse")

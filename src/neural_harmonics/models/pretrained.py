@@ -32,6 +32,7 @@ from neural_harmonics.models.initial_weights import InitialWeights, ModuleWeight
 from neural_harmonics.models.state_dicts import load_weights, read_weights
 
 _SMALLEST_SIZE, _LARGEST_SIZE = 64, 224
+_HUB_NAMES = "A Hugging Face name has the form owner/model."
 
 
 class _Pretrained(InitialWeights):
@@ -152,14 +153,8 @@ def published_weights(name: str) -> PublishedWeights:
         known = timm.list_pretrained()
         if not any(source in (model, model.partition(".")[0]) for model in known):
             close = " or ".join(get_close_matches(source, known))
-            raise HarmonicsError(
-                f"{name} is not a finished run, a file or a timm model. "
-                + (
-                    f"Did you mean {close}?"
-                    if close
-                    else "A Hugging Face name has the form owner/model."
-                )
-            )
+            hint = f"Did you mean {close}?" if close else _HUB_NAMES
+            raise HarmonicsError(f"{name} is not a finished run, a file or a timm model. {hint}")
         return _TimmWeights(source, {})
 
     config = read_model_file(source, "config.json")

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from neural_harmonics.array_types import Floats
+from neural_harmonics.array_types import Floats, slices
 from neural_harmonics.classify.splits import Labels, Rows
 from neural_harmonics.classify.task import Task, examples_of, labelled_part, make_task
 from neural_harmonics.data.cache import CachedImages, ImageCache
@@ -54,8 +54,8 @@ class LabelledImages:
         """Stored pixels and their labels. The `rows` are all for training, or all for testing."""
         first = len(self.parts[0].pixels)
         part, offset = (self.parts[0], 0) if rows[0] < first else (self.parts[1], first)
-        for batch in np.split(rows, range(batch_size, len(rows), batch_size)):
-            yield part.pixels[batch - offset], self.task.labels[batch]
+        for batch in slices(len(rows), batch_size):
+            yield part.pixels[rows[batch] - offset], self.task.labels[rows[batch]]
 
     def features(self, encoder: Encoder, rows: Rows) -> Floats:
         """The backbone's features of the middle of each image."""

@@ -121,14 +121,7 @@ def _sweep(experiment: str, folder: Path, options: SweepOptions) -> Record:
         logger.info(f"The images are about {side} px, so the recipe is {scale.recipe}.")
 
     sweep = Sweep(
-        options.data,
-        training,
-        testing,
-        folder,
-        scale,
-        methods,
-        options.config,
-        options.device,
+        options.data, training, testing, folder, scale, methods, options.config, options.device
     )
     # Seeds come last, so that a sweep that is stopped early has a run of everything.
     seeds, depths = range(options.seeds), _DEPTHS[experiment]

@@ -79,15 +79,7 @@ class Sweep:
     def estimate(self, cells: Sequence[Cell]) -> float:
         """Say and return the seconds that are left, from a step that is timed here and now."""
         for cell in cells:
-            options = TrainOptions.from_dict(self._options(cell))
-            find_method(self.methods[cell.method]).create(options.loss, BackboneTraits())
-            if (self._run(cell) / CHECKPOINT_FILE).exists():
-                with _in_a_sweep():
-                    saved = read_checkpoint(self._run(cell))
-                    continued_options(
-                        self._run(cell), saved.options, saved.asked, self._options(cell)
-                    )
-        self._warn_of_earlier_code(cells)
+            self._check(cell)
         left = [cell for cell in cells if not (self._run(cell) / _SCORES_FILE).exists()]
         seconds = len(left) * self._seconds_for(left[0]) if left else 0.0
         logger.info(
@@ -112,13 +104,21 @@ class Sweep:
                 records.append(cell._asdict() | {"method": "untrained"} | scores)
         return records
 
-    def _warn_of_earlier_code(self, cells: Sequence[Cell]) -> None:
-        for cell in cells:
-            if self._own_code(cell) and (self._run(cell) / CHECKPOINT_FILE).exists():
-                logger.warning(
-                    f"{self._run(cell)} is kept, and a run stores no code. "
-                    f"If {cell.method} has changed since, delete that folder."
-                )
+    def _check(self, cell: Cell) -> None:
+        """Refuse bad settings now, and those that differ from a run that has already begun."""
+        run, options = self._run(cell), self._options(cell)
+        loss = TrainOptions.from_dict(options).loss
+        find_method(self.methods[cell.method]).create(loss, BackboneTraits())
+        if not (run / CHECKPOINT_FILE).exists():
+            return
+        with _in_a_sweep():
+            saved = read_checkpoint(run)
+            continued_options(run, saved.options, saved.asked, options)
+        if self._own_code(cell):
+            logger.warning(
+                f"{run} is kept, and a run stores no code. "
+                f"If {cell.method} has changed since, delete that folder."
+            )
 
     def _effort(self, cell: Cell) -> Record:
         """What a fair comparison holds equal, as the run really had it."""

@@ -193,7 +193,7 @@ class Calibrator:
         affordable = _SHARE_FOR_HARMONICS * steps * config.views * config.batch_size / 2
         wanted = min(max(affordable, _FEWEST_PAIRS), self._most_pairs)
         rng, parts = np.random.default_rng([config.seed, _HARMONICS_STREAM]), []
-        for step in range(int(np.ceil(wanted / config.batch_size))):
+        for step in range(math.ceil(wanted / config.batch_size)):
             views = self.make_views(self._batch(step), 2, config.image_size, rng)
             parts.append(project(encoder, [views]).cpu())
         pairs = torch.cat(parts, 1).numpy()

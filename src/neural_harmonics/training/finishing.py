@@ -6,11 +6,7 @@ from pathlib import Path
 from neural_harmonics.display.page import conclude
 from neural_harmonics.logs import logger, timed, warn_on_failure
 from neural_harmonics.models.storage import save_encoder
-from neural_harmonics.runs.files import (
-    ENCODER_FILE,
-    GALLERY_FILE,
-    write_record,
-)
+from neural_harmonics.runs.files import ENCODER_FILE, GALLERY_FILE, write_record
 from neural_harmonics.runs.folder import RunFolder
 from neural_harmonics.runs.history import RunHistory
 from neural_harmonics.training.calibration import fit_batch_norm

@@ -58,16 +58,13 @@ class TermsBuffer:
 
     def read(self) -> list[dict[str, float]]:
         steps, self._on_device = self._on_device, []
-        rows = (
-            torch.stack([torch.stack([*terms.values()]) for terms in steps]).tolist()
-            if steps
-            else []
-        )
+        if not steps:
+            return list(self._read)
+        rows = torch.stack([torch.stack([*terms.values()]) for terms in steps]).tolist()
         for names, values in zip(steps, rows, strict=True):
             self._read.append(terms := dict(zip(names, values, strict=True)))
-            self._skipped_in_a_row = (
-                0 if math.isfinite(terms["loss"]) else self._skipped_in_a_row + 1
-            )
+            is_finite = math.isfinite(terms["loss"])
+            self._skipped_in_a_row = 0 if is_finite else self._skipped_in_a_row + 1
             if self._skipped_in_a_row == _MOST_SKIPPED_IN_A_ROW:
                 raise DivergedError(f"{_MOST_SKIPPED_IN_A_ROW} steps in a row were not finite.")
         return list(self._read)

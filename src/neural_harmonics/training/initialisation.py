@@ -42,16 +42,15 @@ def choose_initial_weights(
     if options.init is None:
         if module is not None:
             return ModuleWeights(module)
-        return RandomWeights(
-            default_backbone(options, device, work)
-            if options.backbone is None
-            else options.backbone
-        )
+        if options.backbone is not None:
+            return RandomWeights(options.backbone)
+        return RandomWeights(default_backbone(options, device, work))
     settle(path := Path(options.init).expanduser())
+    is_in_a_run = (path.parent / UNTRAINED_FILE).exists()
     weights: InitialWeights
     if (path / CONFIG_FILE).exists() and not (path / "config.json").exists():
         weights = _from_run(path / (ENCODER_FILE if is_finished(path) else CHECKPOINT_FILE), module)
-    elif path.name in (ENCODER_FILE, UNTRAINED_FILE, CHECKPOINT_FILE) and _is_in_a_run(path):
+    elif path.name in (ENCODER_FILE, UNTRAINED_FILE, CHECKPOINT_FILE) and is_in_a_run:
         weights = _from_run(path, module)
     elif path.is_file():
         if backbone is None:
@@ -91,7 +90,3 @@ def _from_run(path: Path, module: nn.Module | None) -> RunWeights:
     config = path.with_name(CONFIG_FILE)
     is_trained = not config.exists() or was_trained(read_config(config))
     return RunWeights(state.build(path.parent, module), is_trained)
-
-
-def _is_in_a_run(path: Path) -> bool:
-    return (path.parent / UNTRAINED_FILE).exists()

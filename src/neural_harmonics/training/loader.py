@@ -7,10 +7,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from neural_harmonics.array_types import slices
 from neural_harmonics.data.cache import CachedImages, ImageCache
 from neural_harmonics.data.decoding import DecodeSpec
-from neural_harmonics.data.formats.common import Pixels, ReadOptions
-from neural_harmonics.data.scan import HeaderStats, log_findings, require_few_skipped
+from neural_harmonics.data.formats.common import Pixels
+from neural_harmonics.data.scan import log_findings
 from neural_harmonics.data.streaming import StreamedPixels
 from neural_harmonics.distributed import SINGLE_PROCESS, Distributed
 from neural_harmonics.errors import HarmonicsError
@@ -22,13 +23,6 @@ _SHARE_OF_FREE_MEMORY = 0.25
 _BYTES_PER_UPLOAD = 2**28
 # The main process calibrates alone, and the batch of many processes might not fit on its device.
 LARGEST_ALONE = 1024
-
-
-def read_headers_for_training(cache: ImageCache, reading: ReadOptions) -> HeaderStats:
-    """A fault in the whole set is refused here, before any decoding."""
-    headers = cache.scan_headers(reading)
-    require_few_skipped(cache.source, headers.unreadable)
-    return headers
 
 
 @timed("Preparing the images")
@@ -118,9 +112,8 @@ class BatchLoader:
     def _upload(self) -> Tensor:
         dtype = torch.tensor(self.pixels[:1]).dtype
         resident = torch.empty(self.pixels.shape, dtype=dtype, device=self.device)
-        rows = max(1, _BYTES_PER_UPLOAD // self.pixels[:1].nbytes)
-        for start in range(0, len(resident), rows):
-            resident[start : start + rows] = torch.tensor(self.pixels[start : start + rows])
+        for rows in slices(len(resident), max(1, _BYTES_PER_UPLOAD // self.pixels[:1].nbytes)):
+            resident[rows] = torch.tensor(self.pixels[rows])
         return resident
 
 

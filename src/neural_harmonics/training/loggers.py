@@ -180,7 +180,7 @@ def log_config(setup: Setup) -> None:
     each = f", in each of {processes} processes" * (processes > 1)
     logger.info(
         f"Data      {images:,} images, {config.image_size} px, "
-        f"{channels} channel{'s' * (channels > 1)}{', streamed' * config.stream}\n"
+        f"{counted(channels, 'channel')}{', streamed' * config.stream}\n"
         f"Backbone  {encoder.backbone_config.name}{origin}, {encoder.num_features} features; "
         f"projector {list(config.projector)}\n"
         f"Method    {config.method}, {config.views} views of {config.batch_size} images a step\n"

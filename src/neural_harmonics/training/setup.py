@@ -14,6 +14,7 @@ from neural_harmonics.data.cache import ImageCache
 from neural_harmonics.data.dataset import READING_OPTIONS, Data, Dataset
 from neural_harmonics.data.decoding import DecodeSpec
 from neural_harmonics.data.formats.common import ReadOptions
+from neural_harmonics.data.scan import require_few_skipped
 from neural_harmonics.distributed import SINGLE_PROCESS, Distributed
 from neural_harmonics.errors import missing_extra, require
 from neural_harmonics.hardware import Speed, seed_torch
@@ -35,19 +36,10 @@ from neural_harmonics.training.config.defaults import (
     machine_speed,
     resolve_config,
 )
-from neural_harmonics.training.config.options import (
-    BUDGETS,
-    NO_CUSTOM_PARTS,
-    RUNTIME_OPTIONS,
-    CustomParts,
-)
+from neural_harmonics.training.config.options import BUDGETS, RUNTIME_OPTIONS, CustomParts
 from neural_harmonics.training.config.resolved import ResolvedConfig
 from neural_harmonics.training.initialisation import choose_initial_weights
-from neural_harmonics.training.loader import (
-    BatchLoader,
-    decode_for_training,
-    read_headers_for_training,
-)
+from neural_harmonics.training.loader import BatchLoader, decode_for_training
 from neural_harmonics.training.teacher import Targets, Teacher
 from neural_harmonics.training.timetable import Timetable
 
@@ -68,7 +60,7 @@ class Setup:
         data: Data,
         run: Path | None,
         request: Request,
-        custom: CustomParts = NO_CUSTOM_PARTS,
+        custom: CustomParts,
         distributed: Distributed = SINGLE_PROCESS,
     ) -> None:
         options, checkpoint = request.options, request.checkpoint
@@ -123,7 +115,8 @@ class Setup:
         dataset.announce(contents := dataset.open().contents)
         contents.require_apart(self.run)
         cache = ImageCache(contents.for_training(), options.stream)
-        headers = read_headers_for_training(cache, options.reading)
+        headers = cache.scan_headers(options.reading)
+        require_few_skipped(cache.source, headers.unreadable)
         channels = init.channels(headers.channels)
         largest = largest_size(options, device, work, len(cache.source.ids))
         size = choose_image_size(options, init, headers.side, largest)

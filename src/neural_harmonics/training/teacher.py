@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from neural_harmonics.array_types import slices
 from neural_harmonics.classify.splits import Rows
 from neural_harmonics.data.cache import CachedImages
 from neural_harmonics.data.decoding import decode
@@ -154,11 +155,11 @@ class Teacher:
         """Read the files, since the cache may have lost detail that the teacher can use."""
         images = self._images
         with ThreadPoolExecutor(THREADS) as pool:
-            for start in range(0, len(rows), size * _BATCHES_PER_FETCH):
-                part = rows[start:][: size * _BATCHES_PER_FETCH].tolist()
+            for block in slices(len(rows), size * _BATCHES_PER_FETCH):
+                part = rows[block].tolist()
                 stored = images.source.fetch([images.index.rows[image] for image in part])
-                for at in range(0, len(part), size):
-                    yield np.stack([*pool.map(self._decode, part[at:][:size], stored[at:][:size])])
+                for batch in slices(len(part), size):
+                    yield np.stack([*pool.map(self._decode, part[batch], stored[batch])])
 
     def _decode(self, image: int, stored: RawImage) -> Pixels:
         try:

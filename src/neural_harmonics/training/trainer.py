@@ -9,12 +9,7 @@ from typing import NoReturn
 from neural_harmonics.logs import logger
 from neural_harmonics.losses.terms import Terms
 from neural_harmonics.models.storage import EncoderState, cpu_copies, save_encoder
-from neural_harmonics.runs.files import (
-    CHECKS_FILE,
-    METRICS_FILE,
-    UNTRAINED_FILE,
-    read_records,
-)
+from neural_harmonics.runs.files import CHECKS_FILE, METRICS_FILE, UNTRAINED_FILE, read_records
 from neural_harmonics.runs.folder import RunFolder
 from neural_harmonics.training.checkpoint.checkpointer import Checkpoint, Checkpointer, TrainState
 from neural_harmonics.training.failures import DivergedError

@@ -21,9 +21,9 @@ class FourierConv2d(nn.Conv2d):
     """A Conv2d that takes the short cut where it pays: training on a CPU."""
 
     def forward(self, maps: Tensor) -> Tensor:
-        return (
-            convolve(maps, self.weight) if pays_to_transform(self, maps) else super().forward(maps)
-        )
+        if pays_to_transform(self, maps):
+            return convolve(maps, self.weight)
+        return super().forward(maps)
 
 
 def pays_to_transform(layer: nn.Conv2d, maps: Tensor) -> bool:

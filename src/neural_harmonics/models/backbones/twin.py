@@ -73,10 +73,8 @@ class TwinNet(Levellable):
         keeps_colour: bool = False,
     ) -> None:
         super().__init__()
-        self.stem, self.blocks = (
-            TwinStem(channels, *stem, keeps_colour=keeps_colour),
-            nn.ModuleList(),
-        )
+        self.stem = TwinStem(channels, *stem, keeps_colour=keeps_colour)
+        self.blocks = nn.ModuleList()
         before = len(self.stem.filters)
         for width, kernel, stride, pool in layers:
             self.blocks.append(TwinBlock(before, width, kernel, stride, pool))

@@ -10,14 +10,11 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from neural_harmonics.augment.presets import resolve_augmentation
 from neural_harmonics.distributed import Distributed
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.logs import logger
-from neural_harmonics.methods import METHODS, method_name
-from neural_harmonics.methods.base import Method
+from neural_harmonics.methods import method_name, method_or_base
 from neural_harmonics.models.storage import EncoderState
-from neural_harmonics.options import CUSTOM
 from neural_harmonics.runs.files import CHECKPOINT_FILE, CONFIG_FILE, ENCODER_FILE
 from neural_harmonics.runs.folder import RunFolder
 from neural_harmonics.training.checkpoint.checkpointer import Checkpoint
@@ -84,11 +81,9 @@ def read_checkpoint(run: Path) -> Checkpoint:
             )
     else:
         checkpoint = Checkpoint(configured, {}, torch.empty(0), finished=True)
-    return (
-        replace(checkpoint, encoder=EncoderState.read(run / ENCODER_FILE))
-        if checkpoint.finished
-        else checkpoint
-    )
+    if checkpoint.finished:
+        return replace(checkpoint, encoder=EncoderState.read(run / ENCODER_FILE))
+    return checkpoint
 
 
 def continued_options(
@@ -156,9 +151,8 @@ def _settings(options: TrainOptions) -> dict[str, object]:
     """Give each setting a name of its own and one spelling, so that they can be compared."""
     values = asdict(options)
     values["method"] = method_name(options.method)
-    values["loss"] = METHODS.get(values["method"], Method).with_implied(options.loss)
-    if options.augment != CUSTOM:
-        values["augment"] = asdict(resolve_augmentation(options.augment))
+    values["loss"] = method_or_base(options.method).with_implied(options.loss)
+    values["augment"] = options.strengths()
     for group in ("loss", "augment"):
         if isinstance(values[group], dict):
             values |= {f"{group}.{name}": value for name, value in values.pop(group).items()}

@@ -149,9 +149,7 @@ def resolve_config(
     settled: dict[str, object] = {
         "method": method.name,
         "loss": method.settings,
-        "augment": CUSTOM
-        if options.augment == CUSTOM
-        else asdict(resolve_augmentation(options.augment)),
+        "augment": options.strengths(),
         "batch_size": batch_size,
         "device": str(device) if processes == 1 else device.type,
         "precision": "bfloat16" if bfloat16 else "float32",

@@ -5,8 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from neural_harmonics.files import PathLike
-from neural_harmonics.methods import METHODS, method_name
-from neural_harmonics.methods.base import Method
+from neural_harmonics.methods import method_name, method_or_base
 from neural_harmonics.options import convert, validate
 from neural_harmonics.runs.files import read_config
 from neural_harmonics.training.config.options import BUDGETS, TrainOptions
@@ -53,7 +52,7 @@ def _follow_implied_settings(
     options: Mapping[str, Any], from_file: Mapping[str, Any], given: object
 ) -> None:
     """A run's config holds the gamma of its own penalty, which does not suit another penalty."""
-    method = METHODS.get(method_name(options.get("method", TrainOptions.method)), Method)
+    method = method_or_base(options.get("method", TrainOptions.method))
     before, now = (method.implied_settings(each["loss"]) for each in (from_file, options))
     for name in before.keys() - convert("loss", given, dict[str, object]).keys():
         if options["loss"].get(name) == before[name] != now[name]:

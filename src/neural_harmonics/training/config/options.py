@@ -8,12 +8,13 @@ from torch import nn
 
 from neural_harmonics.augment.presets import resolve_augmentation
 from neural_harmonics.augment.views import Transform
+from neural_harmonics.data.dataset import READING_OPTIONS
 from neural_harmonics.data.formats.common import ReadOptions
 from neural_harmonics.data.options import DataOptions
 from neural_harmonics.data.resizing import IMAGE_SIZES
 from neural_harmonics.errors import HarmonicsError, require
 from neural_harmonics.methods.base import OwnMethod
-from neural_harmonics.options import CUSTOM, Range, keywords
+from neural_harmonics.options import CUSTOM, Range
 
 BUDGETS = ("epochs", "steps", "minutes")
 # These say where and how a run executes, and may change when it is resumed.
@@ -109,8 +110,11 @@ class TrainOptions(DataOptions, ReadOptions):
             fits = 1 <= min(widths) <= max(widths) <= _WIDEST and len(widths) <= _MOST_LAYERS
             limits = f"up to {_MOST_LAYERS} widths of 1 or more, and at most {_WIDEST:,}"
             require(fits, "projector", list(widths), limits)
-        if self.augment != CUSTOM:
-            resolve_augmentation(self.augment)
+        self.strengths()  # It refuses a bad augmentation.
+
+    def strengths(self) -> dict[str, float] | str:
+        """Spell out the augmentation as a run stores it, with a value for every strength."""
+        return CUSTOM if self.augment == CUSTOM else asdict(resolve_augmentation(self.augment))
 
     @property
     def reading(self) -> ReadOptions:
@@ -123,8 +127,8 @@ class TrainOptions(DataOptions, ReadOptions):
 
     def to_dict(self) -> dict[str, object]:
         """The options of reading are rarely changed, so config.yaml has them last."""
-        values, last = asdict(self), keywords(DataOptions) | keywords(ReadOptions)
-        return {name: value for name, value in values.items() if name not in last} | values
+        values = asdict(self)
+        return {name: values[name] for name in values if name not in READING_OPTIONS} | values
 
 
 class CustomParts(NamedTuple):
@@ -133,6 +137,3 @@ class CustomParts(NamedTuple):
     method: OwnMethod | None = None
     backbone: nn.Module | None = None
     transform: Transform | None = None
-
-
-NO_CUSTOM_PARTS = CustomParts()

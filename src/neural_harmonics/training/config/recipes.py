@@ -1,8 +1,7 @@
 """The paper's settings, which are solo-learn's for VICReg. docs/paper.md lists what differs."""
 
 from neural_harmonics.errors import unknown
-from neural_harmonics.methods import METHODS, method_name
-from neural_harmonics.methods.base import Method
+from neural_harmonics.methods import method_or_base
 
 _VIEWS = {
     "preset": "photos",
@@ -48,4 +47,4 @@ RECIPES: dict[str, dict[str, object]] = {
 def recipe_options(name: str, method: str) -> dict[str, object]:
     if name not in RECIPES:
         raise unknown("recipe", name, RECIPES)
-    return {**RECIPES[name], **METHODS.get(method_name(method), Method).recipes.get("paper", {})}
+    return {**RECIPES[name], **method_or_base(method).recipes.get("paper", {})}

@@ -1,5 +1,6 @@
 """The fixed images, and views of them, on which a run is watched."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass
 from typing import Self
@@ -46,10 +47,8 @@ class Sample:
         config: ResolvedConfig,
         count: int,
     ) -> Self:
-        rng, by_row = (
-            np.random.default_rng([config.seed, _SAMPLE_STREAM]),
-            labels_if_readable(cached.source),
-        )
+        rng = np.random.default_rng([config.seed, _SAMPLE_STREAM])
+        by_row = labels_if_readable(cached.source)
         rows = draw_rows([by_row[row] for row in cached.index.rows], count, rng)
         return cls.of_rows(
             encoder, cached, rows, make_views, config.image_size, config.batch_size, rng
@@ -67,7 +66,7 @@ class Sample:
         rng: np.random.Generator,
     ) -> Self:
         parts, ids = [], cached.ids
-        for part in np.array_split(rows, -(-len(rows) // batch_size)):
+        for part in np.array_split(rows, math.ceil(len(rows) / batch_size)):
             images = encoder.to_unit(torch.from_numpy(cached.pixels[part]))
             whole = functional.interpolate(images, size, mode="bilinear", antialias=True)
             parts.append(torch.cat([whole[None], make_views(images, 2, size, rng)]).half().cpu())
