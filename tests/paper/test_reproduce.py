@@ -80,6 +80,16 @@ def test_the_papers_scale_takes_its_recipe_and_its_probe(colours, tmp_path):
     assert all(line in stored for line in ("optimizer: lars", "variance: 50"))
 
 
+def test_a_sweep_reads_a_dataset_with_its_own_labels_and_options(pixels, tmp_path):
+    (config := tmp_path / "c.yaml").write_text("steps: 1\nimage_size: 8\nprojector: [8]")
+    labels = np.arange(len(pixels)) % 2
+    data = nh.Dataset(pixels // 8 + 200 * labels.astype(np.uint8)[:, None, None, None], labels)
+    options = {"config": config, "seeds": 1, "methods": "rqmin", "device": "cpu"}
+    result = nh.reproduce("table1", tmp_path, data=nh.Dataset(data, tile=8), **options)
+    assert result["rows"][0]["top1"]["mean"] == 1
+    assert result["runs"][0]["batch_size"] == 4 * len(pixels)
+
+
 def test_the_medium_scale_changes_only_the_network_and_the_epochs():
     medium, paper = (SCALES[s].options(None, METHODS["vicreg"], 3, 0) for s in ("medium", "paper"))
     assert medium == paper | {"backbone": "compact", "epochs": 20}

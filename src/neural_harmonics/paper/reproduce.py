@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from neural_harmonics.data.cache import ImageCache
-from neural_harmonics.data.labels.joining import open_labelled
+from neural_harmonics.data.dataset import READING_OPTIONS, Dataset
+from neural_harmonics.data.formats.common import ReadOptions
 from neural_harmonics.distributed import process_group
 from neural_harmonics.errors import HarmonicsError, unknown
 from neural_harmonics.files import PathLike, atomic_write, require_writable
@@ -20,7 +21,6 @@ from neural_harmonics.paper.scales import SCALES
 from neural_harmonics.paper.sweep import Cell, Sweep
 from neural_harmonics.runs.files import Record, write_record
 from neural_harmonics.training.config.merging import gather_options
-from neural_harmonics.training.config.options import TrainOptions
 
 _DEPTHS = {"table1": (3,), "figure2": (1, 2, 3)}
 _LARGEST_FOR_CIFAR = 64
@@ -109,19 +109,21 @@ def _sweep(experiment: str, folder: Path, options: SweepOptions) -> Record:
         if distributed.world_size > 1:
             raise HarmonicsError("reproduce runs on one process. Start it without torchrun.")
     methods = _by_name(options.methods or SweepOptions.methods)
-    settings = TrainOptions.from_dict(gather_options(options.config, {}))
-    opened = open_labelled(options.data, None, settings, settings.reading, options.test)
+    asked = gather_options(options.config, {})
+    reading = {name: value for name, value in asked.items() if name in READING_OPTIONS}
+    dataset = Dataset.of(options.data, None, **reading)
+    opened = dataset.tested_on(options.test).open()
     opened.contents.announce()
     training, testing = opened.split()
     scale = SCALES[options.scale]
     scale = scale._replace(sgd_epochs=options.sgd_epochs or scale.sgd_epochs)
     if options.scale == "paper":
-        side = ImageCache(training).scan_headers(settings.reading).side
+        side = ImageCache(training).scan_headers(dataset.decoding(ReadOptions())).side
         scale = scale if side <= _LARGEST_FOR_CIFAR else scale._replace(recipe="imagenet100")
         logger.info(f"The images are about {side} px, so the recipe is {scale.recipe}.")
 
     sweep = Sweep(
-        options.data, training, testing, folder, scale, methods, options.config, options.device
+        dataset, training, testing, folder, scale, methods, options.config, options.device
     )
     # Seeds come last, so that a sweep that is stopped early has a run of everything.
     seeds, depths = range(options.seeds), _DEPTHS[experiment]

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from neural_harmonics.commands.train import train
-from neural_harmonics.data.dataset import Data
+from neural_harmonics.data.dataset import Dataset
 from neural_harmonics.data.sources.base import Source
 from neural_harmonics.default_recipe import EARLY_SHARE
 from neural_harmonics.errors import HarmonicsError
@@ -66,7 +66,7 @@ class Cell(NamedTuple):
 class Sweep:
     """`methods` gives what `train` takes for each name: that name, or a user's own code."""
 
-    data: Data
+    data: Dataset
     training: Source
     testing: Source | None
     folder: Path
@@ -173,6 +173,7 @@ class Sweep:
     def _options(self, cell: Cell) -> dict[str, object]:
         method = find_method(self.methods[cell.method])
         options = self.scale.options(self.config, method, cell.depth, cell.seed)
+        options = self.data.without_tables().options | options
         return options | ({"device": self.device} if self.device else {})
 
     def _own_code(self, cell: Cell) -> OwnMethod | None:
