@@ -1,6 +1,10 @@
 """What `train` does on a CPU when it is given only images and a budget.
 
 docs/benchmarks.md says what each choice is worth. The loss's own defaults are with its method.
+
+These ideas gave no lasting gain at equal cost: edges between different images, weight averaging, a
+last phase that predicts clusters, small extra crops, eight views, a residual block, Muon on the
+projector, and halving or doubling gamma.
 """
 
 # The network. Each layer has a width, a kernel, a stride and a pooling factor.

@@ -48,7 +48,7 @@ class Distributed:
         return device
 
     def shard(self, count: int) -> slice:
-        """This process's share of `count` things."""
+        """Return this process's share of `count` things."""
         return slice(
             count * self.rank // self.world_size, count * (self.rank + 1) // self.world_size
         )
@@ -86,7 +86,7 @@ class Distributed:
                 )
 
     def all_reduce_max(self, *values: float) -> list[float]:
-        """The largest of each value among the processes. It does not wait for a GPU."""
+        """Return the largest of each value among the processes. It does not wait for a GPU."""
         if self.world_size == 1:
             return list(values)
         numbers = torch.tensor(values, dtype=torch.float64)

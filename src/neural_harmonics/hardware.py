@@ -46,7 +46,7 @@ def pick_device(name: str) -> torch.device:
 
 @cache
 def _best_device() -> str:
-    """It is cached so that a GPU is passed over with one notice."""
+    """Find the first usable GPU, or else the CPU. It is cached so that it warns only once."""
     for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0):
         if not (reason := _lack_of_kernels(index)):
             return f"cuda:{index}" if index else "cuda"
@@ -55,7 +55,10 @@ def _best_device() -> str:
 
 
 def _lack_of_kernels(index: int) -> str | None:
-    """Machine code runs on later GPUs of its own generation, and PTX on any later GPU."""
+    """Say why torch cannot run on this GPU, or return None if it can.
+
+    Machine code runs on later GPUs of its own generation, and PTX on any later GPU.
+    """
     major, minor = torch.cuda.get_device_capability(index)
     builds = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
     if not builds or any(  # AMD's GPUs have names of another form.
@@ -99,7 +102,7 @@ class Speed(NamedTuple):
 
     Attributes:
         flops: Operations a second, in a product of matrices.
-        slowness: The time that Python takes for a job, beside that on a Xeon of 2021.
+        slowness: The time that Python takes for a job, as a multiple of that on a 2021 Xeon.
     """
 
     flops: float
@@ -107,7 +110,7 @@ class Speed(NamedTuple):
 
     @classmethod
     def measure(cls, device: torch.device, bfloat16: bool) -> Self:
-        """It takes about 0.1 s. A GPU is not timed, since waking it would take far longer."""
+        """Time the machine for about 0.1 s. A GPU is not timed, since waking it takes longer."""
         slowness = median(repeat("[str(n) for n in range(20_000)]", number=1)) / _USUAL_SECONDS
         if device.type != "cpu":
             return cls(nominal_flops(device, bfloat16), slowness)
@@ -118,7 +121,7 @@ class Speed(NamedTuple):
 
 
 def nominal_flops(device: torch.device, bfloat16: bool) -> float:
-    """A rough training speed. Unlike a timing, it gives the same defaults every time."""
+    """Return a rough training speed. Unlike a timing, it gives the same defaults every time."""
     if device.type == "cuda":
         return 50e12 if bfloat16 else 5e12
     return (150e9 if bfloat16 else 40e9) * torch.get_num_threads() ** 0.8

@@ -49,14 +49,14 @@ def warp(views: Tensor, drawn: ViewParameters) -> Tensor:
 
 
 def blur_radius(strength: Augmentation, size: int) -> int:
-    """Three standard deviations, or as far as one reflection at the edge reaches."""
+    """Return three standard deviations, or as far as one reflection at the edge reaches."""
     return min(math.ceil(3 * strength.blur_sigma), size - 1)
 
 
 def _resampling(
     start: Tensor, length: Tensor, flip: Tensor, source: int, size: int, is_cubic: bool
 ) -> Tensor:
-    """Weights (..., size, source) of a filter that widens when it shrinks the image."""
+    """Return the weights (..., size, source) of a filter that widens when it shrinks the image."""
     start, length = start[..., None, None] * source, length[..., None, None] * source
     pixels = torch.arange(source, device=start.device) + 0.5
     along = (torch.arange(size, device=start.device)[:, None] + 0.5) / size
@@ -76,7 +76,7 @@ def _cubic(x: Tensor) -> Tensor:
 
 
 def _blurring(sigma: Tensor, radius: int, size: int) -> Tensor:
-    """Weights (..., size, size) of a Gaussian that reflects at the edges; σ = 0 is the identity."""
+    """Return a Gaussian's weights (..., size, size), reflected at the edges. σ may be 0."""
     offsets = torch.arange(-radius, radius + 1, device=sigma.device)
     kernel = (-0.5 * (offsets / sigma[..., None].clamp_min(1e-3)).square()).softmax(-1)
     pixels = torch.arange(size, device=sigma.device)

@@ -115,7 +115,7 @@ IGNORED = {
 
 
 def resolve_augmentation(augment: str | Mapping[str, Any]) -> Augmentation:
-    """From a preset's name, or a mapping of strengths that may name a `preset` to start from."""
+    """Read a preset's name, or a mapping of strengths that may name a `preset` to start from."""
     strengths = {"preset": augment} if isinstance(augment, str) else {**augment}
     preset = str(strengths.pop("preset", "photos"))
     if preset == CUSTOM:

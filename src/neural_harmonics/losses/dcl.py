@@ -38,7 +38,7 @@ def dclw(views: Tensor, *, temperature: float = 0.1, sigma: float = 0.5) -> Term
 
 
 def _decoupled(views: Tensor, temperature: float) -> tuple[Tensor, Tensor]:
-    """The cosine of each image's two views, and the repulsion among different images."""
+    """Return the cosine of each image's two views, and the repulsion among different images."""
     require(temperature > 0, "temperature", temperature, "above 0")
     batch, cosines = views.shape[1], pair_cosines(views)
     same_image = torch.eye(batch, dtype=torch.bool, device=views.device).repeat(2, 2)

@@ -60,5 +60,5 @@ def method_or_base(name: str) -> type[Method]:
 
 
 def method_name(typed: str) -> str:
-    """Papers write Barlow-Twins and W-MSE."""
+    """Bring a name to our spelling, since papers write Barlow-Twins and W-MSE."""
     return typed.lower().replace("-", "_").replace("w_mse", "wmse")

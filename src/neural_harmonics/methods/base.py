@@ -60,7 +60,7 @@ class Method(nn.Module):
     recipes: ClassVar[Mapping[str, Mapping[str, object]]] = {}
     # The share of Muon's usual rate that it takes by default, from random weights.
     muon_rate_share: ClassVar[float] = 1.0
-    # The side of the smallest images that the backbone gets, beside that of a view.
+    # The side of the smallest images that the backbone gets, as a share of a view's.
     smallest_scale = 1.0
     # Every setting, as the run's config stores it.
     settings: dict[str, object]
@@ -75,7 +75,7 @@ class Method(nn.Module):
         self.encoder = encoder
 
     def view_sizes(self, views: int, size: int) -> list[tuple[int, int]]:
-        """The number of views and their size, for each group of views that `forward` gets."""
+        """Return the number of views and their size, for each group that `forward` gets."""
         return [(views, size)]
 
     def forward(self, views: list[Tensor]) -> Outputs:
@@ -83,7 +83,7 @@ class Method(nn.Module):
         return {"views": project(self.encoder, views)}
 
     def loss(self, outputs: Outputs) -> Terms:
-        """The total and its terms. `outputs` are now in float32, and hold the whole batch."""
+        """Return the total and its terms. `outputs` are in float32, and hold the whole batch."""
         return self._evaluate(**outputs)
 
     def after_step(self, progress: float) -> None:
@@ -136,7 +136,7 @@ class Method(nn.Module):
 
     @classmethod
     def implied_settings(cls, settings: Mapping[str, object]) -> dict[str, object]:
-        """Defaults that depend on other settings. They fill those that are None."""
+        """Return the defaults that depend on other settings. They fill those that are None."""
         return {}
 
     @classmethod
@@ -155,7 +155,7 @@ class Method(nn.Module):
         return {name: implied.get(name) if v is None else v for name, v in settings.items()}
 
     def own_state(self) -> dict[str, Tensor]:
-        """The state dict without the encoder's part, which is stored apart."""
+        """Return the state dict without the encoder's part, which is stored apart."""
         return {k: v for k, v in self.state_dict().items() if not k.startswith("encoder.")}
 
     def load_own_state(self, state: Mapping[str, Tensor]) -> None:
@@ -182,6 +182,6 @@ OwnMethod = LossFunction | type[Method]
 
 
 def project(encoder: Encoder, views: list[Tensor]) -> Tensor:
-    """The projector's outputs (a, B, d) for all the groups of views, one group after another."""
+    """Return the projector's outputs (a, B, d) for all the groups of views, in order."""
     outputs = [encoder(x.flatten(0, 1), "projector").unflatten(0, x.shape[:2]) for x in views]
     return outputs[0] if len(outputs) == 1 else torch.cat(outputs)

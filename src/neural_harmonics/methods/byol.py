@@ -33,7 +33,7 @@ class BYOL(MomentumMethod):
         super().__init__(momentum=momentum, **loss_settings)
 
     def default_projector(self, backbone: BackboneTraits, batch_size: int) -> tuple[int, ...]:
-        """Two layers, as in its paper."""
+        """BYOL's projector has two layers, as in its paper."""
         return super().default_projector(backbone, batch_size)[1:]
 
     def setup(self, encoder: Encoder) -> None:

@@ -12,7 +12,7 @@ from neural_harmonics.models.encoder import Encoder
 
 
 def require_plain_forward(method: Method) -> None:
-    """The teacher's head shares the method's pass through the backbone, so it must know it."""
+    """Refuse a method with its own forward pass, which `distilling` would have to replace."""
     own = type(method)
     if own.forward is not Method.forward or own.view_sizes is not Method.view_sizes:
         raise HarmonicsError(
@@ -22,10 +22,11 @@ def require_plain_forward(method: Method) -> None:
 
 
 def distilling(method: Method, width: int, weight: float) -> Method:
-    """A copy of `method` that takes targets (B, width) after its views.
+    """Return a copy of `method` that takes targets (B, width) after its views.
 
     Each target has length 1, or is zero if the teacher has not seen its image. The cosine with it
     is largest when a view is as similar to every other image as the teacher finds its image to be.
+    When the teacher has seen few images, that works better than a KL divergence of similarities.
     """
     base: Any = type(method)
 

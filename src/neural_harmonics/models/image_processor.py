@@ -12,7 +12,7 @@ from neural_harmonics.data.resizing import EvalTransform, Fit, make_square
 from neural_harmonics.models.backbones.hugging_face import transformers_library
 from neural_harmonics.models.hub import translate_hub_errors
 
-# As a share of the test picture's deviation. A crop that is one pixel off differs by more.
+# This is a share of the test picture's deviation. A crop that is one pixel off differs by more.
 _MOST_DIFFERENCE = 0.02
 
 
@@ -36,7 +36,7 @@ class ImageProcessor:
         self.mean = [_rounded(value) for value in -black / gains.diagonal()]
 
     def resizing(self) -> tuple[int, Fit, EvalTransform | None]:
-        """The size that it gives, and how. There is no transform if ours cannot do the same."""
+        """Measure its size and resizing. The transform is None if ours cannot do the same."""
         size = min(self._shape)
         rows, columns = np.mgrid[:512, :1024]
         ramps = self._unit(np.dstack([rows / 2, columns / 4, 0 * rows]) // 1)

@@ -31,11 +31,11 @@ class InitialWeights(ABC):
     def build(self, size: int, channels: int) -> tuple[BackboneConfig, nn.Module]: ...
 
     def default_size(self, side: int) -> int | None:
-        """The image size that suits these weights, for images whose shorter side is `side`."""
+        """Return the size that suits these weights, for images whose shorter side is `side`."""
         return None
 
     def channels(self, found: int) -> int:
-        """The network's channel count, for images that have `found`."""
+        """Return the network's number of channels, for images that have `found` of them."""
         return found
 
     def preprocessing(self, images: CachedImages, size: int) -> Preprocessing:

@@ -6,13 +6,14 @@ Otherwise a few directions in which views of one image differ decide which image
 import torch
 from torch import Tensor
 
-# As a share of the mean variance. Lower floors cost accuracy when there are few labels.
+# The floor is a share of the mean variance. Lower floors cost accuracy when there are few labels.
+# So does whitening the result: it gains half a point of kNN, and loses four at ten labels a class.
 _FLOOR = 0.1
 # These keep the Laplacian well conditioned, even if the views are all alike.
 _LARGEST_SHARE, _LEAST_VARIANCE = 1e4, 1e-12
 # With fewer images than features, their views choose the rest.
 _WEIGHT_OF_VIEWS = 0.1
-# For the regression on a teacher's features, as a share of the mean variance.
+# The penalty of the regression on a teacher's features is this share of the mean variance.
 _RIDGE = 0.3
 
 
@@ -41,7 +42,7 @@ class Moments:
         self.count, self.views = self.count + len(of_images), self.views + len(of_views)
 
     def means(self) -> tuple[Tensor, Tensor, Tensor]:
-        """The images' mean (1, d) and covariance, and the graph's Laplacian in their basis."""
+        """Return the images' mean (1, d) and covariance, and the Laplacian in their basis."""
         total, squares, moves = (each.cpu() for each in self._sums)
         mean = total / self.count
         return mean, squares / self.count - mean.T @ mean, moves / self.views
@@ -81,7 +82,7 @@ def _floored(laplacian: Tensor, mean: Tensor, floor: float) -> Tensor:
 
 
 def _with_teacher(whitening: Tensor, mean: Tensor, covariance: Tensor, products: Tensor) -> Tensor:
-    """A root for which half of a similarity is the levelled one, and half the teacher's.
+    """Return the Cholesky root that makes a similarity half levelled and half the teacher's.
 
     The teacher's is that of its features, as a ridge regression on the summaries predicts them.
     """
@@ -95,7 +96,7 @@ def _with_teacher(whitening: Tensor, mean: Tensor, covariance: Tensor, products:
 
 
 def _widest_directions(spread: Tensor, width: int, included: Tensor) -> Tensor:
-    """An orthonormal basis that spans the columns of `included`, and then the most variance."""
+    """Return an orthonormal basis for the columns of `included`, and then the most variance."""
     first = torch.linalg.svd(included, full_matrices=False).U[:, :width]
     rest = spread / spread.trace().clamp_min(_LEAST_VARIANCE)
     rest = rest - first @ (first.T @ rest)

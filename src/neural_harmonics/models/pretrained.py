@@ -63,7 +63,7 @@ class PublishedWeights(_Pretrained):
 
     @abstractmethod
     def resizing(self) -> tuple[int, Fit, EvalTransform | None]:
-        """The makers' image size, and how they reach it. The transform is None if we cannot."""
+        """Return the makers' size and resizing. The transform is None if we cannot repeat it."""
 
 
 class _TimmWeights(PublishedWeights):
@@ -146,7 +146,7 @@ class FileWeights(_Pretrained):
 
 
 def published_weights(name: str) -> PublishedWeights:
-    """For a timm name, a Hugging Face repository, or a folder laid out like one."""
+    """Open a timm name, a Hugging Face repository, or a folder laid out like one."""
     source = name.removeprefix("hf-hub:").removeprefix("hf_hub:").removeprefix("local-dir:")
     folder = Path(source).expanduser()
     if "/" not in source and not folder.is_dir():
@@ -174,14 +174,14 @@ def published_weights(name: str) -> PublishedWeights:
 def with_channels(
     config: BackboneConfig, backbone: nn.Module, channels: int
 ) -> tuple[BackboneConfig, nn.Module]:
-    """A copy of a network for RGB, whose first filters are repeated across `channels` bands."""
+    """Copy a network for RGB, and repeat its first filters across `channels` bands."""
     widened = (config := config.for_channels(channels)).build()
     load_weights(widened, backbone.state_dict(), config.name)
     return config, widened
 
 
 def _exported_size(name: str, config: ModelFile) -> int | None:
-    """For a folder that `export` wrote."""
+    """Return the image size of a folder that `export` wrote, and None for any other."""
     if (about := config.get("neural_harmonics")) is None:
         return None
     is_enlarged = about["size"] != config["pretrained_cfg"]["input_size"][-1]

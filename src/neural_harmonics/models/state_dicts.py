@@ -28,7 +28,7 @@ _HARMLESS: list[Any] = [
 
 
 def read_weights(path: Path) -> dict[str, Tensor]:
-    """Names come without their wrappers' prefixes. No code in the file is run."""
+    """Read the tensors, and strip wrappers' prefixes from their names. It runs no code."""
     try:
         if path.suffix.lower() == ".safetensors":
             stored: Any = safetensors.torch.load_file(path)
@@ -60,7 +60,7 @@ def read_weights(path: Path) -> dict[str, Tensor]:
 
 
 def load_weights(backbone: nn.Module, weights: Mapping[str, Tensor], source: str) -> None:
-    """Heads in `weights` are left out. Any other difference is an error."""
+    """Copy `weights` into the backbone, without their heads. Any other difference is an error."""
     own, weights = _unwrapped(backbone.state_dict(), "The backbone"), _unwrapped(weights, source)
     remedy = "Check --backbone and --image-size."
     if not own.keys() & weights.keys():

@@ -70,7 +70,7 @@ def draw_figure2(path: Path, result: Record) -> None:
 
 
 def table1_text(result: Record) -> str:
-    """A Markdown table."""
+    """Lay out Table 1 in Markdown."""
     tops = [top for top in ("top1", "top5") if top in result["rows"][0]]
     names = ["Method", "Seeds", *(f"Top-{top[-1]} (%)" for top in tops), *_EFFORT.values()]
     lines = [names, ["---"] * len(names)]

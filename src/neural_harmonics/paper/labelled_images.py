@@ -51,14 +51,14 @@ class LabelledImages:
         return cls(parts, task, size)
 
     def batches(self, rows: Rows, batch_size: int) -> Iterator[tuple[Pixels, Labels]]:
-        """Stored pixels and their labels. The `rows` are all for training, or all for testing."""
+        """Yield stored pixels and labels. The `rows` are all for training, or all for testing."""
         first = len(self.parts[0].pixels)
         part, offset = (self.parts[0], 0) if rows[0] < first else (self.parts[1], first)
         for batch in slices(len(rows), batch_size):
             yield part.pixels[rows[batch] - offset], self.task.labels[rows[batch]]
 
     def features(self, encoder: Encoder, rows: Rows) -> Floats:
-        """The backbone's features of the middle of each image."""
+        """Return the backbone's features of the middle of each image."""
         extractor = encoder.extractor()
         with tuned_for_throughput(encoder.device):
             batches = (self.centres(pixels) for pixels, _ in self.batches(rows, _BATCH))

@@ -21,7 +21,7 @@ SMALL: dict[str, object] = {
 
 
 class Scale(NamedTuple):
-    """The paper's `recipe`, if any, with `changes`. Without `sgd_epochs` the probe is quick."""
+    """A scale lays `changes` over any `recipe`. Without `sgd_epochs`, it uses a quick probe."""
 
     recipe: str | None
     changes: Mapping[str, object]

@@ -40,7 +40,7 @@ class SgdProbe:
     seed: int = 0
 
     def score(self, images: LabelledImages) -> dict[Layer, dict[str, float]]:
-        """`top1` and, with more than five classes, `top5`, on the test images."""
+        """Fit the heads, and return their test `top1` and, with over five classes, `top5`."""
         device = self.encoder.device
         with fork_rng(device), tuned_for_throughput(device):
             heads, parts = self.fit(images), []

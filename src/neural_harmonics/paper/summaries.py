@@ -33,7 +33,7 @@ def depth_rows(records: Sequence[Record]) -> list[Record]:
 
 
 def proposition(records: Sequence[Record]) -> list[Record]:
-    """The evidence on the three parts of Proposition 4.3, for each method."""
+    """Gather the evidence on the three parts of Proposition 4.3, for each method."""
     found = []
     for method in dict.fromkeys(record["method"] for record in records):
         runs = [record for record in records if record["method"] == method]
@@ -50,7 +50,7 @@ def proposition(records: Sequence[Record]) -> list[Record]:
 
 
 def _spreads(scores: Sequence[Record]) -> Record:
-    """The deviation is that of a sample, and None from one seed."""
+    """Return each measure's mean and sample deviation. One seed gives no deviation."""
     columns = {name: [score[name] for score in scores] for name in _MEASURES if name in scores[0]}
     return {"seeds": len(scores)} | {
         name: {"mean": fmean(values), "std": stdev(values) if len(values) > 1 else None}

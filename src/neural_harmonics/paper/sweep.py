@@ -89,7 +89,7 @@ class Sweep:
         return seconds
 
     def results(self, cells: Sequence[Cell], untrained_of: Iterable[Cell] = ()) -> list[Record]:
-        """A record for each cell, and one more for the step 0 of each in `untrained_of`."""
+        """Train and score each cell. Those in `untrained_of` are also scored before training."""
         records = []
         for number, cell in enumerate(cells, 1):
             logger.info(f"Run {number} of {len(cells)}: {cell.name}")
@@ -121,7 +121,7 @@ class Sweep:
             )
 
     def _effort(self, cell: Cell) -> Record:
-        """What a fair comparison holds equal, as the run really had it."""
+        """Return the views, batch and steps that the run really had, which should be equal."""
         config = read_config(self._run(cell) / CONFIG_FILE)
         steps = read_records(self._run(cell) / METRICS_FILE)[-1]["step"]
         return {"views": config["views"], "batch_size": config["batch_size"], "steps": steps}
@@ -185,7 +185,7 @@ class Sweep:
 
 @contextmanager
 def _in_a_sweep() -> Iterator[None]:
-    """The advice of `train` names options that `reproduce` lacks."""
+    """Replace the advice of `train`, which names options that `reproduce` lacks."""
     try:
         yield
     except ResumeError as error:

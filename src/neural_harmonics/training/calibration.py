@@ -47,9 +47,10 @@ _SHARE_TO_ADAPT, _FEWEST_TO_ADAPT = 0.1, 256
 
 # The most that each stage takes of a budget in minutes.
 _TIME_FOR_BATCH_NORM, _TIME_FOR_HARMONICS, _TIME_TO_LEVEL, _TIME_TO_ADAPT = 0.01, 0.01, 0.05, 0.1
-# Then levelling plans for this many images for each summary, and reads on while there is time.
+# In a timed run, levelling plans this many images for each summary, and reads more if it can.
 _IMAGES_PER_SUMMARY = 6
-# Seconds, where `Speed.slowness` is 1. That of levelling is for 1,000 summaries, and is cubic.
+# The seconds that each solve takes where `Speed.slowness` is 1. The figure for levelling is for
+# 1,000 summaries, and grows as the cube of their number.
 _SOLVING_HARMONICS, _SOLVING_LEVELLING, _SOLVING_ADAPTATION = 0.3, 0.25, 8
 
 
@@ -65,7 +66,7 @@ class Calibrator:
     timetable: Timetable
 
     def whole_images(self, most: int = _BATCHES) -> list[Tensor]:
-        """The first batches, without augmentation."""
+        """Return the first few batches of images, without augmentation."""
         affordable = self.timetable.images(_TIME_FOR_BATCH_NORM) / self.config.batch_size
         steps = range(math.ceil(min(most, self.loader.steps_per_epoch, affordable)))
         return [self.encoder.resize(self._batch(step)) for step in steps]
@@ -82,7 +83,7 @@ class Calibrator:
     @timed("Levelling")
     @torch.no_grad()
     def level(self, steps: int, targets: Targets | None = None) -> None:
-        """Solve for the backbone's last layer, in a way that leaves the projector's outputs."""
+        """Solve for the backbone's last layer. The projector's outputs stay as they were."""
         if steps < _STEPS_WORTH_LEVELLING:
             return
         rng = np.random.default_rng([self.config.seed, _LEVELLING_STREAM])
@@ -146,7 +147,7 @@ class Calibrator:
             logger.info("No levelling was shown to help, so the features are as trained.")
 
     def closing_seconds(self) -> float:
-        """What a budget in minutes sets aside for `level` and `order_harmonics`."""
+        """Return the seconds that a timed run sets aside for `level` and `order_harmonics`."""
         if not self.config.minutes:
             return 0
         if self._levellable:
@@ -158,14 +159,14 @@ class Calibrator:
         return 2 * images * self.timetable.image_seconds + solving + self._harmonics_seconds
 
     def _may_level(self) -> bool:
-        """Whether there may be time for enough steps. One costs at least its forward pass."""
+        """Say whether enough steps may fit in the budget. Each costs at least a forward pass."""
         views = self.config.views * self.config.batch_size
         return self.timetable.images(1) >= _STEPS_WORTH_LEVELLING * views
 
     @cached_property
     @torch.no_grad()
     def _levelling_plan(self) -> tuple[float, float]:
-        """The images to read, and the seconds that solving will take."""
+        """Return how many images to read, and the seconds that solving will take."""
         encoder, backbone = self.encoder.eval(), cast(Levellable, self.encoder.backbone)
         width = backbone.summarise(encoder.standardise(encoder.resize(self._batch(0)[:1]))).shape[1]
         images = min(_IMAGES_PER_SUMMARY * width, self.timetable.images(_TIME_TO_LEVEL) / 2)
@@ -209,7 +210,7 @@ class Calibrator:
         return self.encoder.to_unit(self.loader.whole_batch(step))
 
     def _taught(self, step: int, targets: Targets) -> tuple[Tensor, Tensor]:
-        """A batch of the images that the teacher saw, and its features of them."""
+        """Return a batch of the images that the teacher saw, and its features of them."""
         size = min(self.config.batch_size, LARGEST_ALONE)
         rows = targets.rows.take(np.arange(size) + step * size, mode="wrap")
         return self.encoder.to_unit(self.loader.read(rows)), targets[rows]
@@ -222,7 +223,7 @@ class Calibrator:
 
     @property
     def _levellable(self) -> Levellable | None:
-        """With no projector the features are what the loss saw, and must stay so."""
+        """Return the backbone if it may be levelled. Features that the loss saw must not change."""
         backbone = self.encoder.backbone
         return backbone if isinstance(backbone, Levellable) and self.encoder.projector else None
 

@@ -20,7 +20,7 @@ from neural_harmonics.spectral.ritz import Harmonics
 from neural_harmonics.training.schedule import LearningRateSchedule
 
 Augment = Callable[[Matrix, np.random.Generator], Matrix]
-# From a count to that many pairs of views, of shape (2, count, d).
+# It draws the given number of pairs of views, as an array (2, count, d).
 Pairs = Callable[[int], Matrix]
 
 # The last outputs settle slowest, so spare ones are trained and then dropped.
@@ -95,7 +95,7 @@ class NeuralEigenmaps(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         return self
 
     def transform(self, X: Any) -> Matrix:
-        """The coordinates of each row, of shape (n, n_components)."""
+        """Return the coordinates of each row, of shape (n, n_components)."""
         check_is_fitted(self, "eigenvalues_")
         X = validate_data(self, X, dtype=np.float64, reset=False)
         return self._harmonics(self._outputs(X))[:, : self._n_features_out]
@@ -133,7 +133,7 @@ class NeuralEigenmaps(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
 
 
 def _edge_pairs(points: Matrix, n_neighbors: int, rng: np.random.Generator) -> Pairs:
-    """Edges, drawn in proportion to their weights."""
+    """Draw edges of the neighbour graph, in proportion to their weights."""
     points = np.unique(points, axis=0)
     require(len(points) > 1, "The number of distinct rows", len(points), "2 or more")
     edges = PointGraph(points, n_neighbors).weights.tocoo()

@@ -35,7 +35,7 @@ def level_and_store(setup: Setup, folder: RunFolder, steps: int, targets: Target
 
 @timed("The report")
 def report(run: Path | None, monitor: Monitor, is_finished: bool) -> None:
-    """Without a run's folder, the verdict is all that is told."""
+    """Write the run's report. If the run is not stored, only log its verdict."""
     if run is None:
         logger.info("Verdict: {}. {}".format(*monitor.verdict))
         return

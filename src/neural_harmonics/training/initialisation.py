@@ -69,7 +69,7 @@ def choose_initial_weights(
 
 
 def require_apart(origin: str | None, run: Path, use: str) -> None:
-    """A run's config names its origin, which must outlast it for the run to be repeated."""
+    """Refuse to replace the run's own `init` or `teacher`, since it could not then be repeated."""
     folders = run, run / SUCCESSOR_FOLDER
     cleared = [(folder / name).resolve() for folder in folders for name in (".", *RUN_FILES)]
     if origin and Path(origin).expanduser().resolve() in cleared:

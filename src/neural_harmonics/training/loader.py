@@ -71,7 +71,7 @@ class BatchLoader:
         self.favoured: NDArray[np.intp] = np.empty(0, np.intp)
 
     def batch(self, step: int) -> Tensor:
-        """This process's shard of the step's stored pixels (B, H, W, C)."""
+        """Return this process's shard of the step's stored pixels (B, H, W, C)."""
         if self._resident is not None:
             return self._resident[to_device(torch.from_numpy(self.rows(step)), self.device)]
         # The next batch comes off the disk while this one trains.
@@ -89,7 +89,7 @@ class BatchLoader:
         return rows[self._shard]
 
     def whole_batch(self, step: int) -> Tensor:
-        """Calibration reads these pixels, on the CPU, whatever the number of processes."""
+        """Return the step's pixels on the CPU, unsharded, for the main process to use alone."""
         return self.read(self._shuffled(step)[:LARGEST_ALONE])
 
     def read(self, rows: NDArray[np.intp]) -> Tensor:

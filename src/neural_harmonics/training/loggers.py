@@ -148,7 +148,7 @@ class ProgressBar:
         self._bar.start()
 
     def stop(self) -> None:
-        """No line follows, though the last steps may still be logged."""
+        """Remove the bar, and show no more progress, even if further steps are logged."""
         self._bar.stop()
         self._lines = _LINES_WITHOUT_A_TERMINAL
 

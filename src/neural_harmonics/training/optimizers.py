@@ -148,7 +148,7 @@ def _build(method: Method, config: ResolvedConfig, capturable: bool) -> list[tor
 def _by_decay(
     parameters: list[nn.Parameter], decay: float, **settings: Any
 ) -> list[dict[str, object]]:
-    """Biases and norms do not decay."""
+    """Divide the parameters into two groups, since biases and norms must not decay."""
     return [
         {"params": [p for p in parameters if p.ndim > 1], "weight_decay": decay, **settings},
         {"params": [p for p in parameters if p.ndim <= 1], "weight_decay": 0.0, **settings},

@@ -23,7 +23,7 @@ class Budget:
         return f"{self.amount:,g} {self.unit[:-1] if self.amount == 1 else self.unit}"
 
     def steps(self, steps_per_epoch: int) -> int | None:
-        """The number of steps, or None if the clock decides it."""
+        """Return the number of steps, or None if the clock decides it."""
         if self.unit == "minutes":
             return None
         return int(self.amount) * (steps_per_epoch if self.unit == "epochs" else 1)
@@ -36,9 +36,9 @@ class Budget:
         done: float = 0.0,
         step_seconds: float = 0.0,
     ) -> Iterator[float]:
-        """Yield the progress of each step that is left, when the share `done` is used.
+        """Yield the progress of each remaining step. The share `done` is already used.
 
-        If the clock decides, they take `seconds`. `step_seconds` is a first guess at one's time.
+        A timed run has `seconds` left, and `step_seconds` is a first guess at the time of a step.
         """
         if (steps := self.steps(steps_per_epoch)) is not None:
             return ((step + 0.5) / steps for step in range(steps_done, steps))
@@ -56,7 +56,7 @@ def timed_progress(seconds: float, step_seconds: float = 0.0) -> Iterator[float]
     while last + step_seconds < deadline:
         yield max(1e-4, (last + step_seconds / 2 - start) / (deadline - start))
         now = time.monotonic()
-        # One slow step, which writes a checkpoint or makes a check, predicts no other.
+        # A step that wrote a checkpoint or made a check is slow, so take the faster of two.
         step_seconds, latest, last = min(now - last, latest), now - last, now
 
 

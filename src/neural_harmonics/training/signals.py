@@ -6,7 +6,7 @@ from typing import Any, NoReturn, Self
 
 
 class StopRequest:
-    """`number` is that of the signal that asked, or 0."""
+    """While it is entered, it records a signal in `number`, which is 0 until one comes."""
 
     def __init__(self) -> None:
         self.number = 0
@@ -32,5 +32,5 @@ class StopRequest:
 
 
 def exit_by_signal(number: int) -> NoReturn:
-    """End as the signal would have."""
+    """Raise what the signal would have raised, had it not been held back."""
     raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)

@@ -48,7 +48,7 @@ class Stepper:
             self.method.load_own_state(checkpoint.method)
 
     def train_step(self, step: int, progress: float) -> Terms:
-        """Nothing in it waits for the device."""
+        """Take one step and return its loss terms, without waiting for the device."""
         terms = self.update(self.views(step, progress), progress)
         with torch.no_grad():
             self.method.after_step(progress)

@@ -32,7 +32,7 @@ from neural_harmonics.training.config.resolved import ResolvedConfig
 from neural_harmonics.training.timetable import Timetable
 
 _ORDER_STREAM = 6
-# The most keeps a checkpoint, which holds the features, to a few hundred megabytes.
+# A checkpoint holds the features, so the upper limit keeps it to a few hundred megabytes.
 _FEWEST_IMAGES, _MOST_IMAGES = 64, 2**17
 _TOO_FEW_TO_TEACH = 1000
 # Some sources read a whole block of rows to fetch one.
@@ -119,7 +119,7 @@ class Teacher:
         return self._work / max(measure_backbone(encoder.backbone, how.size, how.channels)[1], 1)
 
     def _reduced(self, encoder: Encoder) -> Encoder:
-        """The features of many images, seen small, teach more than better ones of a few."""
+        """Open the teacher at a smaller size. Many rough features teach more than a few good."""
         size = reduced_size(encoder, self._config.image_size)
         if size >= encoder.preprocessing.size:
             return encoder

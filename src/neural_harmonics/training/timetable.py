@@ -15,7 +15,7 @@ _LEAST_TRAINING_SHARE = 0.25
 
 
 class Timetable:
-    """Shares out the minutes. Without any, the speed of the machine changes no result.
+    """Divides a timed run's budget. In any other run, the machine's speed changes no result.
 
     Attributes:
         seconds: The whole budget.
@@ -29,11 +29,11 @@ class Timetable:
         self.slowness, self._report_at = speed.slowness, math.inf
 
     def images(self, share: float) -> float:
-        """How many images can be embedded in a share of the budget."""
+        """Return how many images can be embedded in a share of the budget."""
         return share * self.seconds / self.image_seconds
 
     def start_steps(self, spent: float, closing: float, done: float) -> float:
-        """Return the seconds for the steps that remain once the share `done` is taken.
+        """Return the seconds for the remaining steps, of which the share `done` are behind.
 
         `spent` is the time gone already, and `closing` is for the stages between steps and report.
         """
@@ -51,7 +51,7 @@ class Timetable:
         return (1 - done) * training
 
     def hurry(self) -> None:
-        """A run that is stopped should not fill the rest of its budget."""
+        """Leave no time for the last stages, so that a stopped run does not fill its budget."""
         self._report_at = time.monotonic()
 
     def seconds_to_report(self) -> float:

@@ -21,7 +21,7 @@ from neural_harmonics.training.setup import Setup
 from neural_harmonics.training.signals import StopRequest, exit_by_signal
 from neural_harmonics.training.stepper import Stepper
 
-# Stands for the progress once the budget is used up.
+# Real progress is at most 1, so this value says that the budget is used up.
 _DONE = 2.0
 
 

@@ -15,7 +15,7 @@ from neural_harmonics.options import CUSTOM
 
 
 class MuonSettings(NamedTuple):
-    """`companion_share` is the share of the rate that AdamW gets, for what Muon leaves to it."""
+    """AdamW trains the parameters that Muon does not, at `companion_share` of Muon's rate."""
 
     rate: float
     weight_decay: float
@@ -80,7 +80,7 @@ class BackboneConfig(ABC):
 
     @abstractmethod
     def build(self) -> nn.Module:
-        """A network with random weights."""
+        """Build the network, with random weights."""
 
     def for_images(self, size: int, channels: int) -> Self:
         """Fill in whatever depends on the images. A config made from a name needs this."""
@@ -91,15 +91,15 @@ class BackboneConfig(ABC):
         return self
 
     def for_channels(self, channels: int) -> Self:
-        """The same network with another number of inputs, for a published one."""
+        """Return the config of the same published network with another number of channels."""
         raise HarmonicsError(f"{self.name} cannot take images of {channels} bands.")
 
     def intermediates(self, network: nn.Module, images: Tensor) -> tuple[Tensor, Sequence[Tensor]]:
-        """The network's output, and its maps or tokens at each depth, if it can give them."""
+        """Return the network's output, and its maps or tokens at each depth if it gives them."""
         return network(images), []
 
     def published_statistics(self) -> tuple[Sequence[float], Sequence[float]]:
-        """The mean and deviation that published weights of this network expect, if any exist."""
+        """Return the mean and deviation that this network's published weights expect, if any."""
         return (), ()
 
     @property
@@ -121,7 +121,7 @@ class FittedLayer(nn.Module, ABC):
 
     @abstractmethod
     def fit(self, images: Tensor) -> None:
-        """`images` are standardised."""
+        """Measure the layer from some standardised images."""
 
 
 class Levellable(nn.Module, ABC):

@@ -19,7 +19,7 @@ def transformer_blocks(network: nn.Module) -> list[nn.Module]:
 
 
 def parameters_before(network: nn.Module, last_blocks: int) -> list[nn.Parameter]:
-    """All that precede the last blocks. The final norm comes after them."""
+    """Return the parameters that precede the last blocks. The final norm is not among them."""
     first = next(transformer_blocks(network)[-last_blocks:][0].parameters())
     return list(takewhile(lambda parameter: parameter is not first, network.parameters()))
 

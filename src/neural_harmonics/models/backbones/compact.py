@@ -43,7 +43,7 @@ class CompactConfig(BackboneConfig):
 
 
 def design_stack(size: int, channels: int, layers: list[list[int]], stem_width: int = 48) -> Stack:
-    """The arguments of a `CompactNet` that brings an image down to about 4 × 4 positions."""
+    """Return the arguments of a `CompactNet` that brings an image down to about 4 × 4 positions."""
     stride = stem_stride(size)
     kernel = stride + 2
     extra_halvings = max(0, round(math.log2(size / stride / _FINAL_GRID)) - 2)
@@ -82,7 +82,7 @@ class WhiteningStem(FittedLayer):
         self.filters.copy_(torch.cat([leading, -leading]).view(self.filters.shape))
 
     def components(self, moments: Tensor) -> tuple[Tensor, Tensor]:
-        """The variances in rising order, and their directions as columns."""
+        """Return the variances in rising order, and their directions as columns."""
         return torch.linalg.eigh(moments)
 
 

@@ -62,7 +62,7 @@ def _mix(matrix: Tensor, stack: Tensor) -> Tensor:
 
 @cache
 def _transforms(side: int, dtype: torch.dtype) -> tuple[Tensor, Tensor, Tensor]:
-    """From a map's positions and a filter's taps to the factors, and from the products to a map."""
+    """Return the matrices that transform a map and a filter, and the one that transforms back."""
     period, waves = side + 1, list[tuple[float, ...]]()
     for frequency in product(range(period), repeat=2):
         mirrored = tuple(-each % period for each in frequency)

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from neural_harmonics.models.backbones.base import BackboneConfig, BackboneTraits, pooled
 
-# As shares of the network's depth. Earlier maps are less tied to what it was trained on.
+# Maps are tapped at these shares of the depth. Earlier ones are less tied to the training images.
 _DEPTHS = (1.0, 0.75, 0.5)
 # The solve takes time as the cube of this.
 _WIDEST_SUMMARY = 4096
@@ -76,7 +76,7 @@ class LevelledNet(nn.Module):
 
 @torch.no_grad()
 def choose_taps(network: nn.Module, config: BackboneConfig, images: Tensor) -> list[int]:
-    """The maps worth summarising, found by running the network on some standardised images."""
+    """Choose the maps to summarise, by running the network on some standardised images."""
     own, (features, maps) = pooled(network(images)), config.intermediates(network, images)
 
     def is_own(output: Tensor) -> bool:

@@ -54,7 +54,7 @@ class SwiftNet(CompactNet, Levellable):
         return self.summarise(images) @ self.levelling
 
     def summarise(self, images: Tensor) -> Tensor:
-        """Four numbers for each channel. The halves of the last map come first."""
+        """Return four numbers for each channel. The halves of the last map come first."""
         maps, parts = images, list[Tensor]()
         for behind, layer in zip(reversed(range(len(self))), self, strict=True):
             maps = layer(maps)
@@ -64,14 +64,14 @@ class SwiftNet(CompactNet, Levellable):
 
 
 def halves(maps: Tensor) -> Tensor:
-    """The means of a map's upper and lower halves, side by side. They share any middle row."""
+    """Return the means of a map's upper and lower halves. They share any middle row."""
     rows = maps.permute(0, 2, 3, 1).mean(2)
     height = rows.shape[1]
     return torch.cat([rows[:, : (height + 1) // 2].mean(1), rows[:, height // 2 :].mean(1)], 1)
 
 
 def bends(maps: Tensor) -> Tensor:
-    """How far a map's edges exceed its middle, down and then across. Mirroring changes neither."""
+    """Measure how far a map's edges exceed its middle, down and across. Mirroring keeps both."""
     parts = []
     for line in (maps.permute(0, 2, 3, 1).mean(across) for across in (2, 1)):
         places = (torch.arange(line.shape[1], device=maps.device) + 0.5) / line.shape[1]

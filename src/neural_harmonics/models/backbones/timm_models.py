@@ -68,7 +68,7 @@ def has_small_stem(weights: Mapping[str, Tensor]) -> bool:
 
 
 def _shrink_stem(model: Any) -> None:
-    """A 3 × 3 stride-1 first layer and no pooling: the usual stem discards a small image."""
+    """Use a 3 × 3 layer with no stride or pooling, since the usual stem loses a small image."""
     if isinstance(model.conv1, nn.Conv2d):
         old = model.conv1
         model.conv1 = nn.Conv2d(old.in_channels, old.out_channels, 3, padding=1, bias=False)

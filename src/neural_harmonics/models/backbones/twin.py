@@ -29,7 +29,7 @@ from neural_harmonics.models.backbones.compact import (
 from neural_harmonics.models.backbones.fourier import convolve, pays_to_transform
 from neural_harmonics.models.backbones.swift import SwiftConfig, halves
 
-# Beside a whitened patch's mean square, which is about 1. Fainter patches stay faint.
+# This is added to a whitened patch's mean square, which is about 1, so faint patches stay faint.
 _CONTRAST_FLOOR = 0.6
 
 
@@ -86,7 +86,7 @@ class TwinNet(Levellable):
         return self.summarise(images) @ self.levelling
 
     def summarise(self, images: Tensor) -> Tensor:
-        """The halves of the last map, then the root mean squares of those of all but the first."""
+        """Return the last map's halves, then the root mean square halves of the later maps."""
         maps = self._maps(images)
         # The small term keeps the root's gradient finite, for a run that starts from this one.
         energies = [(halves(each.relu().square()) + 1e-4).sqrt() for each in maps[1:]]
@@ -105,7 +105,7 @@ class TwinStem(WhiteningStem):
     """Whitens patches and evens out their contrast. `twins` gives each channel's mirror image.
 
     If it `keeps_colour`, it spares the flat filters, which measure a patch's mean. Otherwise a
-    colour fades wherever there is texture.
+    colour fades wherever there is texture, which costs about three points on flowers.
     """
 
     twins: Tensor
@@ -154,7 +154,7 @@ class TwinBlock(nn.Module):
         self.norm = nn.BatchNorm2d(width // 2)
 
     def forward(self, maps: Tensor, twins: Tensor) -> Tensor:
-        """The result is folded. `twins` says how mirroring permutes the channels of `maps`."""
+        """Return folded maps. `twins` says how mirroring permutes the channels of `maps`."""
         layer = self.convolution
         taps = layer.weight.permute(0, 2, 3, 1)
         weight = torch.cat([taps, taps.index_select(3, twins).flip(2)]).permute(0, 3, 1, 2)
@@ -166,7 +166,7 @@ class TwinBlock(nn.Module):
 
 
 def _fold(maps: Tensor) -> Tensor:
-    """From (N, 2C, H, W) to (N, C, H, 2W), with twins side by side. Channels-last needs no copy."""
+    """Fold (N, 2C, H, W) into (N, C, H, 2W), with twins side by side. It needs no copy."""
     return maps.permute(0, 2, 3, 1).unflatten(3, (2, -1)).flatten(2, 3).permute(0, 3, 1, 2)
 
 

@@ -24,7 +24,7 @@ from neural_harmonics.training.initialisation import require_apart
 
 
 class ResumeError(HarmonicsError):
-    """`cause` is the message without its remedy."""
+    """A run cannot be resumed. `cause` says why, for a caller that has another remedy."""
 
     def __init__(self, cause: str, undoing: str) -> None:
         super().__init__(cause, undoing)
@@ -52,7 +52,7 @@ class Request(NamedTuple):
 
 
 def reconcile(folder: RunFolder, asked: dict[str, object], distributed: Distributed) -> Request:
-    """Set what is `asked` for against what the folder already holds. It changes no file."""
+    """Decide whether to resume or to start afresh, and with which options. It changes no file."""
     # A bad value is named before any comparison with the stored ones.
     TrainOptions.from_dict(asked)
     has_weights, run = distributed.on_main(lambda: (folder.open(), folder.working))
@@ -70,7 +70,7 @@ def reconcile(folder: RunFolder, asked: dict[str, object], distributed: Distribu
 
 
 def read_checkpoint(run: Path) -> Checkpoint:
-    """The checkpoint, with the encoder in it even if the run is finished."""
+    """Read the checkpoint. A finished run's has no weights, so they come from its encoder."""
     configured = _stored_options(run)
     if (run / CHECKPOINT_FILE).exists():
         checkpoint = Checkpoint.read(run)
@@ -92,7 +92,7 @@ def continued_options(
     asked: Mapping[str, object],
     given: Mapping[str, object],
 ) -> TrainOptions:
-    """The run's own settings, with the runtime options of this attempt.
+    """Return the run's own settings, with the runtime options of this attempt.
 
     An option may be left out, or given as it was first `asked` for, or as it was `stored`.
     """

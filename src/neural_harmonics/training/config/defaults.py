@@ -86,7 +86,7 @@ def choose_image_size(options: TrainOptions, init: InitialWeights, side: int, la
 
 
 def cached_size(image_size: int, side: int) -> int:
-    """The side of cached images: a margin over the views, so that crops hold real detail."""
+    """Return the side of cached images. It exceeds the views', so that crops hold real detail."""
     return max(image_size, min(side, image_size + min(32, image_size // 2)))
 
 
@@ -103,7 +103,7 @@ def resolve_config(
     blocks: int = 0,
     work: float = math.inf,
 ) -> ResolvedConfig:
-    """`blocks` counts those of the backbone, if it is a transformer."""
+    """Fill in every unset option. `blocks` is the number that a transformer backbone has."""
     backbone, last_blocks = init.config.traits, _choose_last_blocks(options, init, blocks)
     if isinstance(last_blocks, int) and backbone.may_be_wrapped:
         backbone = replace(backbone, projector_width=_WIDTH_FOR_LEVELLING)

@@ -20,7 +20,7 @@ _DEPENDENTS = {
 
 
 def gather_options(config: PathLike | None, given: Mapping[str, Any]) -> dict[str, object]:
-    """The options that a user has asked for, by any means, checked and converted."""
+    """Check and combine the options that a user gave directly, in a file or by a recipe."""
     from_file = merge_options(read_config(Path(config).expanduser()) if config else {}, {})
     options = merge_options(from_file, given)
     if "loss" in from_file and given.get("loss"):

@@ -19,7 +19,7 @@ _PAIRS, _QUERIES, _NEIGHBOURS, _HARMONICS, _AT_EACH_END, _UNUSUAL = 8, 8, 6, 6, 
 def build_gallery(
     encoder: Encoder, sample: Sample, first: SampleOutputs, last: SampleOutputs
 ) -> Record:
-    """Lists name images by their row in the sample, which is their key in `pictures`."""
+    """Build gallery.json. Its lists hold rows of the sample, which are the keys of `pictures`."""
     features, cloud = last.backbone[0], Cloud(last.backbone[0])
     harmonics = encoder.harmonics(last.projector[0]) if encoder.harmonics else features[:, :0]
     points = np.pad(harmonics, [(0, 0), (0, 2)])[:, :2]

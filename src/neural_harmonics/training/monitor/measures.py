@@ -24,7 +24,7 @@ class SampleOutputs(NamedTuple):
 
 
 def measure(outputs: SampleOutputs, rows: Rows, classes: Labels) -> Record:
-    """`rows` are the images that have `classes`."""
+    """Measure both layers. `rows` are the labelled images, and `classes` are their labels."""
     return {
         "images": outputs.backbone.shape[1],
         "labelled": len(rows),
@@ -46,7 +46,7 @@ def _layer(values: NDArray[Any], rows: Rows, classes: Labels) -> Record:
 
 
 def _kernel_auc(outputs: NDArray[Any], rows: Rows, classes: Labels) -> float:
-    """Training saw only pairs of views of one image. This scores all the other pairs."""
+    """Score how well the learned kernel joins different images of one class."""
     # The eigenvalues are only weights here, so the small sample is not split to unbias them.
     harmonics = Harmonics.fit(outputs, outputs)
     t = _DECAY_AT_MEDIAN / np.median(np.append(harmonics.eigenvalues, 1).clip(1e-6))

@@ -102,7 +102,7 @@ class Monitor:
         return judge(self._checks)
 
     def gallery(self) -> Record | None:
-        """The report's pictures, as of the latest check."""
+        """Choose the report's pictures from the latest check, if there has been one."""
         if not (self._first and self._latest):
             return None
         return build_gallery(self._encoder, self._sample(), self._first, self._latest)

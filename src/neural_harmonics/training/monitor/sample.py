@@ -83,14 +83,14 @@ def sample_size(config: ResolvedConfig, timetable: Timetable) -> int:
 
 
 def draw_rows(labels: Texts, count: int, rng: np.random.Generator) -> Rows:
-    """Draw at random, but give labelled rows, which may be scarce, first claim on half."""
+    """Draw rows at random. Labelled ones may be scarce, so up to half are taken from those."""
     order = rng.permutation(len(labels))
     scarce = order[[labels[row] is not None for row in order]][: count // 2]
     return np.concatenate([scarce, order[~np.isin(order, scarce)]])[:count]
 
 
 def usable_classes(labels: Texts) -> tuple[Rows, Labels]:
-    """The rows of the classes that occur twice, numbered. There are none if they are few."""
+    """Return the rows whose class occurs twice or more, and their classes, or none if too few."""
     counts = Counter(filter(None, labels))
     names = {name: i for i, name in enumerate(sorted(n for n in counts if counts[n] > 1))}
     pairs = [(row, names[name]) for row, name in enumerate(labels) if name in names]
