@@ -71,7 +71,8 @@ def path(parts: tuple[Part, Part], out: Path, given: argparse.Namespace) -> None
 def plot(folder: Path) -> None:
     results = [file for file in sorted(folder.glob("*/path.json")) if "uneven" not in str(file)]
     with figure(3.2 * len(results), 3.4) as drawn:
-        for axes, file in zip(drawn.subplots(1, len(results), sharey=True), results, strict=True):
+        (panels,) = drawn.subplots(1, len(results), sharey=True, squeeze=False)
+        for axes, file in zip(panels, results, strict=True):
             found = json.loads(file.read_text())
             curves = {
                 "adapt, suggest and fit": found["ours"],
