@@ -98,7 +98,9 @@ def compare_fit(given: argparse.Namespace, folder: Path) -> None:
         (given.other, "adapt facebook/dinov2-small images --labels few.csv --out new"),
     ]
     # They take turns, so that a machine whose speed drifts treats them alike.
-    row("fit, and adapt", [[measure(*each, folder) for each in rivals] for _ in range(given.rounds)])
+    row(
+        "fit, and adapt", [[measure(*each, folder) for each in rivals] for _ in range(given.rounds)]
+    )
 
 
 def compare_commands(given: argparse.Namespace, folder: Path) -> None:

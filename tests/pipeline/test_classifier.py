@@ -50,6 +50,10 @@ def few(labels, blank):
         ([10, 2, 7], None, list),
         ([10.0, 2.0, 7.0], np.nan, np.array),
         ([10, 2, 7], -1, torch.tensor),
+        ([10, 2, 7], -1, lambda x: list(torch.tensor(x))),
+        ([10.0, 2.0, 7.0], -1, lambda x: list(np.float32(x))),
+        ([10, 2, 7], -1, lambda x: np.array(x)[:, None]),
+        (["b", "c", "a"], None, lambda x: pandas.Series(x, map(str, range(90))).sort_index()),
         (["b", "c", "a"], None, list),
         (["b", "c", "a"], -1, np.array),
         (["b", "c", "a"], np.nan, list),
@@ -64,6 +68,33 @@ def test_labels_keep_their_type_and_a_blank_is_no_class(encoder, images, names, 
     assert (classifier.evaluation_.labels, classifier.evaluation_.unlabelled) == (12, 78)
     assert classifier.predict(images).tolist() == truth
     assert classifier.classes_[classifier.predict_proba(images).argmax(1)].tolist() == truth
+
+
+@pytest.mark.parametrize("blank", [None, [-1] * 3, np.full(3, np.nan)])
+def test_rows_of_flags_may_have_blanks_and_names(images, blank):
+    flags, expected = few(list(np.eye(3)[TRUTH]), blank), few([*"012"] * 30, None)
+    assert nh.Dataset(images, flags).labels == expected
+    frame = pandas.DataFrame(few(np.eye(3)[TRUTH].tolist(), [None] * 3), columns=[*"abc"])
+    assert nh.Dataset(images, frame).labels == few([*"abc"] * 30, None)
+    with pytest.raises(nh.HarmonicsError, match="set_index"):
+        len(nh.Dataset(images, frame.assign(a="text")))
+
+
+def test_a_data_set_follows_its_labels_as_they_are_filled_in(encoder, images, tmp_path):
+    array, table = np.array(few(TRUTH, -1)), tmp_path / "labels.csv"
+    table.write_text("path,dx\n0,a\n1,b\n")
+    of_array, of_table = nh.Dataset(images, array), nh.Dataset(images, table, label_column="dx")
+    assert (of_array.labels[12], of_table.labels[2]) == (None, None)
+    array[12] = 5
+    table.write_text("path,dx\n0,a\n1,b\n2,c\n")
+    assert (of_array.labels[12], of_table.labels[2]) == ("5", "c")
+    assert nh.Dataset(of_table, array).labels == of_array.labels
+
+
+def test_numbers_from_python_are_never_in_doubt(encoder, images):
+    values = np.take([1.008, 2.125, 3.375], TRUTH)
+    found = nh.Classifier(encoder, target="number").fit(images, values).predict(images)
+    np.testing.assert_allclose(found, values, atol=0.4)
 
 
 def test_minus_one_is_a_label_where_it_must_be(encoder, images):

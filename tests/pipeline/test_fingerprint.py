@@ -210,10 +210,17 @@ def test_an_open_encoder_is_cached_until_it_changes_or_holds_the_users_code(
     assert [images_run(), images_run()] == [24, 0]
     encoder.backbone.act1 = nn.Tanh()
     assert [images_run(), images_run()] == [24, 0]
+    encoder.backbone.bn1.eps = 0.1
+    assert [images_run(), images_run()] == [24, 0]
     encoder.backbone.register_forward_hook(lambda *given: 2 * given[-1])
     assert [images_run(), images_run()] == [24, 24]
     encoder = nh.train(pixels, backbone=torch.nn.Conv2d(3, 4, 3), **BRIEF)
     assert [images_run(), images_run()] == [24, 24]
+
+
+def test_an_encoder_in_double_precision_still_embeds(trained, pixels):
+    found, expected = nh.load(trained).double().embed(pixels), nh.load(trained).embed(pixels)
+    np.testing.assert_allclose(found, expected, atol=1e-3)
 
 
 def test_a_damaged_row_of_the_feature_cache_is_made_again(trained, pixels, computed):

@@ -5,6 +5,7 @@ import shutil
 import numpy as np
 import pytest
 from faults import Killed, contents, failing
+from filelock import FileLock
 
 import neural_harmonics as nh
 from neural_harmonics.cli import main
@@ -93,6 +94,13 @@ def test_a_classifier_that_cannot_be_written_is_a_failure(old, colours, tmp_path
     assert status == 2
     assert "No space left" in capsys.readouterr().err
     assert nh.Classifier.load(run).classes_.tolist() == ["0", "1"]
+
+
+@pytest.mark.parametrize("command", ["probe", "fit in place"])
+def test_a_run_in_use_is_refused_before_the_work(command, old, computed):
+    with FileLock(old / ".lock"), pytest.raises(nh.HarmonicsError, match="Another process"):
+        COMMANDS[command](None, old)
+    assert computed() == 0
 
 
 @pytest.mark.usefixtures("no_report")

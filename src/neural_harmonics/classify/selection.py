@@ -8,7 +8,7 @@ from scipy.stats import sem
 from sklearn.linear_model import Ridge
 
 from neural_harmonics.array_types import Floats, Matrix
-from neural_harmonics.classify.linear import scaling
+from neural_harmonics.classify.linear import standardised
 from neural_harmonics.classify.splits import Labels, Rows, hold_out, per_class
 from neural_harmonics.metrics.graphs import FEWEST_FOR_A_GRAPH, Reference, leakage
 from neural_harmonics.metrics.intervals import standard_error
@@ -86,7 +86,7 @@ def _hits(candidates: Sequence[Floats], labelled: Labelled, seed: int) -> tuple[
     """How often each candidate classes each image rightly, and the groups of the images tested."""
     rows, classes, groups = labelled
     right, tested = np.zeros((len(candidates), len(rows))), np.zeros(len(rows))
-    standard = [_standardised(features)[rows] for features in candidates]
+    standard = [standardised(features)[rows] for features in candidates]
     for draw in range(seed, seed + _DRAWS) if len(rows) else ():
         kept, held = hold_out(classes, 0.5, draw, groups)
         if not len(held):
@@ -98,8 +98,3 @@ def _hits(candidates: Sequence[Floats], labelled: Labelled, seed: int) -> tuple[
             counts[held] += ridge.predict(features[held]).argmax(1) == classes[held]
         tested[held] += 1
     return right[:, tested > 0] / tested[tested > 0], groups[tested > 0]
-
-
-def _standardised(features: Floats) -> Floats:
-    mean, std = scaling(features)
-    return (features - mean) / std

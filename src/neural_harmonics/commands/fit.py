@@ -14,7 +14,7 @@ from neural_harmonics.pipeline.fitting import Fit, FitOptions, divide_fit_option
 from neural_harmonics.pipeline.opening import (
     open_encoder,
 )
-from neural_harmonics.pipeline.storing import claim_run, is_home
+from neural_harmonics.pipeline.storing import claim_run, is_home, require_free
 
 
 def fit(
@@ -63,6 +63,8 @@ def fit(
     if out is not None and (adapts or not is_home(out, encoder)):
         folder = claim_run(out, overwrite, encoder).path
     model = open_encoder(default_unless(encoder), of_encoder)
+    if model.run and out is not None and not folder:
+        require_free(model.run)
     contents = model.open(dataset)[1].contents
     contents.require_apart(folder)
     contents.require_apart(table, "--predictions")

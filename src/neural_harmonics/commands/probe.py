@@ -18,7 +18,7 @@ from neural_harmonics.paper.sgd_probe import SgdProbe
 from neural_harmonics.pipeline.baselines import fit_beside_baselines
 from neural_harmonics.pipeline.classifier import Classifier
 from neural_harmonics.pipeline.fitting import Fit, FitOptions, divide_fit_options
-from neural_harmonics.pipeline.storing import claim_run
+from neural_harmonics.pipeline.storing import claim_run, require_free
 
 
 @validate_arguments
@@ -67,6 +67,8 @@ def probe(
     table = predictions_path(predictions, overwrite, dataset)
     folder = None if out is None else claim_run(out, overwrite, run, against).path
     encoder, *rivals = as_encoders([run] if against is None else [run, against], of_encoders)
+    if encoder.run and not folder:
+        require_free(encoder.run)
     contents = encoder.open(dataset)[1].contents
     contents.require_apart(folder)
     contents.require_apart(table, "--predictions")

@@ -25,6 +25,7 @@ from neural_harmonics.data.options import COLUMN_OPTIONS, NO_OPTIONS, DataOption
 from neural_harmonics.data.sources.base import Source, Texts
 from neural_harmonics.data.sources.contents import Contents
 from neural_harmonics.errors import HarmonicsError
+from neural_harmonics.files import stamp_of
 from neural_harmonics.logs import logger
 from neural_harmonics.options import keywords, validate
 
@@ -40,15 +41,16 @@ class Dataset:
     """Some images, with their labels and the options for reading them.
 
     Every command and every encoder takes one. The files are listed once, when they are first
-    needed. An option that you leave out is taken from the encoder, so a run that was trained on
-    tiles or on joined bands reads the same data set in its own way.
+    needed, and a table of labels is read again whenever it has been saved. An option that you leave
+    out is taken from the encoder, so a run that was trained on tiles or on joined bands reads the
+    same data set in its own way.
 
     Args:
         data: A folder of images, a table of paths, a zip, tar, .npy, .npz, HDF5 or Parquet file, or
             cifar10, cifar100 or fashion-mnist. Also a list of files or of images, an array
             (N, H, W[, C]), a torch or Hugging Face data set, or another `Dataset`.
         labels: A table with a path and a label column, or a list of such tables. Also one label
-            for each image, where −1 or None is no label, or a mapping from ids to labels. They
+            for each image, where −1 or None is no label, or a mapping or Series by id. They
             replace any labels that the data has.
         groups: The patient, slide or scene of each image, in order or by id.
         **options: `tile`, `exclude`, `label_column` and the other options of reading.
@@ -69,13 +71,15 @@ class Dataset:
             self._images: Images = data._images
             self._labels = data._labels if labels is None else labels
             self._groups = data._groups if groups is None else groups
-            self.options = data.options | self.options
+            kept = data if labels is None else data.without_tables()
+            self.options = kept.options | self.options
         else:
             require_found(data)
             self._images = data
         self.decoding(_USUAL_READING)  # A value that is out of range is refused now.
         self._test: Data | None = None
         self._opened: dict[tuple[DataOptions, ReadOptions], Labelled] = {}
+        self._stamps: list[tuple[int, ...]] = []
         self._is_announced = False
 
     @property
@@ -155,13 +159,21 @@ class Dataset:
         self, remembered: DataOptions = NO_OPTIONS, decoding: ReadOptions = _USUAL_READING
     ) -> Labelled:
         """List the images. The stated options win over those that an encoder has `remembered`."""
+        # A table may have been filled in further, and an array too.
+        files = (Path(x).expanduser() for x in self.inputs if isinstance(x, str | os.PathLike))
+        if (stamps := [stamp_of(file) for file in files if file.is_file()]) != self._stamps:
+            self._opened, self._stamps = {}, stamps
         key = self.stated(remembered).for_pixels(), self.decoding(decoding)
         if key not in self._opened:
             found = self._open(remembered, key[1])
             # An encoder remembers the bands as they were found, and must find the same listing.
             again = self.stated(found.contents.reading).for_pixels(), key[1]
             self._opened[key] = self._opened[again] = found
-        return self._opened[key]
+        found, columns = self._opened[key], (self._label_column, self._groups)
+        if all(column is None for column in columns):
+            return found
+        no_label = self.options.get("no_label")
+        return replace(found, contents=with_columns(found.contents, *columns, no_label))
 
     def announce(self, contents: Contents, with_labels: bool = True) -> None:
         if not self._is_announced:
@@ -180,16 +192,13 @@ class Dataset:
 
     def _open_as(self, options: DataOptions, decoding: ReadOptions) -> Labelled:
         test, tables = self._test, self.tables or None
-        if isinstance(test, Dataset):
-            own = open_labelled(self._images, tables, options, decoding).contents
-            test = Dataset.of(test, no_label=test.options.get("no_label", options.no_label))
-            found = Labelled(own, test.open(own.reading, decoding).contents.for_testing())
-        else:
-            found = open_labelled(self._images, tables, options, decoding, test)
-        columns = self._label_column, self._groups
-        if all(column is None for column in columns):
-            return found
-        return replace(found, contents=with_columns(found.contents, *columns, options.no_label))
+        if not isinstance(test, Dataset):
+            return open_labelled(self._images, tables, options, decoding, test)
+        if not (test.has_given_labels or test.options) and test._groups is None:
+            return open_labelled(self._images, tables, options, decoding, test._images)
+        own = open_labelled(self._images, tables, options, decoding).contents
+        test = Dataset.of(test, no_label=test.options.get("no_label", options.no_label))
+        return Labelled(own, test.open(own.reading, decoding).contents.for_testing())
 
 
 Data = Images | Dataset

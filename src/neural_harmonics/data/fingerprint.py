@@ -24,10 +24,11 @@ class Fingerprint:
     Attributes:
         reading: How files are joined and cut into images.
         preprocessing: How an image is decoded, resized and scaled.
-        weights: A digest of the network.
+        weights: A digest of the network's weights.
         layer: Which of the network's outputs is taken.
         runtime: The library and the kind of device that run the network.
         precision: That of its arithmetic.
+        architecture: A digest of the network's layers and their settings.
     """
 
     reading: DataOptions
@@ -36,6 +37,7 @@ class Fingerprint:
     layer: str = ""
     runtime: str = ""
     precision: str = ""
+    architecture: str = ""
 
     @cached_property
     def digest(self) -> str:

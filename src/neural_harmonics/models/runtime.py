@@ -1,6 +1,7 @@
 """Running an encoder with torch, in reduced precision where that leaves its features alone."""
 
 import math
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cached_property
@@ -58,7 +59,7 @@ class TorchRuntime:
 
     @property
     def fingerprint(self) -> Fingerprint:
-        return self._fingerprint_of(self._weights)
+        return self._fingerprint_of(self._weights, self._architecture)
 
     @cached_property
     def cache_keys(self) -> tuple[str, str] | None:
@@ -67,7 +68,9 @@ class TorchRuntime:
         if not self._levelled:
             return (self.fingerprint.digest,) * 2
         inner = self._levelled.summariser
-        plain = self._fingerprint_of(_digest(inner.config, inner.network))
+        plain = self._fingerprint_of(
+            _weights_of(inner.network), _architecture_of(inner.config, inner.network)
+        )
         summaries = replace(plain, layer=f"backbone and maps {inner.taps}") if inner.taps else plain
         return summaries.digest, plain.digest
 
@@ -102,18 +105,30 @@ class TorchRuntime:
     @cached_property
     def _weights(self) -> str:
         encoder = self._encoder
-        digests = [_digest(encoder.backbone_config, encoder.backbone)]
+        digests = [_weights_of(encoder.backbone)]
         if self._layer != "backbone":
-            digests.append(_digest(encoder.backbone_config, encoder.projector))
+            digests.append(_weights_of(encoder.projector))
         if self._layer == "harmonics" and encoder.harmonics:
             digests += [xxh3_128(x.tobytes()).hexdigest() for x in vars(encoder.harmonics).values()]
         return "-".join(digests)
 
-    def _fingerprint_of(self, weights: str) -> Fingerprint:
+    @cached_property
+    def _architecture(self) -> str:
+        encoder = self._encoder
+        heads = [] if self._layer == "backbone" else [encoder.projector]
+        return _architecture_of(encoder.backbone_config, encoder.backbone, *heads)
+
+    def _fingerprint_of(self, weights: str, architecture: str) -> Fingerprint:
         encoder, precision = self._encoder, "bfloat16" if self._is_reduced else "float32"
         runtime = f"torch on {encoder.device.type}"
         return Fingerprint(
-            encoder.reading, self.preprocessing, weights, self._layer, runtime, precision
+            encoder.reading,
+            self.preprocessing,
+            weights,
+            self._layer,
+            runtime,
+            precision,
+            architecture,
         )
 
     @torch.no_grad()
@@ -139,11 +154,28 @@ def reduced_size(encoder: "Encoder", least: int = 0) -> int:
     return patch * max(math.ceil(max(_REDUCED_SIZE, least) / patch), _FEWEST_PATCHES)
 
 
-def _digest(config: BackboneConfig, network: nn.Module) -> str:
-    """The layers count as well as the weights, since a user may have swapped an activation."""
-    layers = [f"{type(each).__name__} {each.extra_repr()}" for each in network.modules()]
-    digest = xxh3_128(digest_of([config.to_json(), layers]).encode())
-    for tensor in network.state_dict().values():
+def _weights_of(network: nn.Module) -> str:
+    return _digest(network.state_dict().values())
+
+
+def _architecture_of(config: BackboneConfig, *networks: nn.Module) -> str:
+    """A user may have swapped an activation, or set another kind of pooling."""
+    modules = [module for network in networks for module in network.modules()]
+    kinds = [type(module).__name__ for module in modules]
+    settings = [
+        f"{name}={value!r}"
+        for module in modules
+        for name, value in vars(module).items()
+        if name != "training" and not name.startswith("_")
+        if isinstance(value, int | float | str | tuple | None)
+    ]
+    buffers = _digest(buffer for network in networks for buffer in network.buffers())
+    return digest_of([config.to_json(), kinds, settings, buffers])
+
+
+def _digest(tensors: Iterable[Tensor]) -> str:
+    digest = xxh3_128()
+    for tensor in tensors:
         digest.update(tensor.cpu().flatten().view(torch.uint8).numpy().data)
     return digest.hexdigest()
 

@@ -213,12 +213,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
     def _hold(
         self, encoder: Encoder, head: Head, fingerprint: Fingerprint, records: dict[str, Record]
     ) -> None:
-        self.encoder_, self.head, self._fingerprint, self._records = (
-            encoder,
-            head,
-            fingerprint,
-            records,
-        )
+        self.encoder_, self.head = encoder, head
+        self._fingerprint, self._records = fingerprint, records
         self.classes_ = np.array(head.values or head.target.names)
         score = records.get(PROBE_FILE, {}).get("classifier")
         self.evaluation_ = Evaluation.from_json(score) if score else None

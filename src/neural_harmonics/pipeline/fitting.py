@@ -79,9 +79,11 @@ class Fit:
         encoder, opened = encoder.open(dataset)
         training, testing = opened.split()
         sources = [labelled_part(source) for source in (training, testing) if source]
+        values = dataset.label_values
+        decimal = "." if values else options.decimal  # Numbers from Python are never in doubt.
         with silenced():  # Bad labels are refused before the slow work, and warned of after it.
             labels = [label or "" for source in sources for label in source.labels()]
-            read_target(labels, len(sources[0].ids), options.target, options.decimal)
+            read_target(labels, len(sources[0].ids), options.target, decimal)
         encoder = encoder.settled_on(training)
         encoder, seen = _adapted(encoder, dataset, options.seed) if adapts else (encoder, {})
 
@@ -95,8 +97,8 @@ class Fit:
             examples[1] if testing else None,
             options.seed,
             options.target,
-            options.decimal,
-            values := dataset.label_values,
+            decimal,
+            values,
         )
         if (kind := task.target.kind) != "number":
             logger.info(f"The {kind} are: {abbreviate(task.target.names, 20)}.")

@@ -9,7 +9,13 @@ from pathlib import Path
 
 from neural_harmonics.display.page import report_page
 from neural_harmonics.errors import HarmonicsError
-from neural_harmonics.files import PathLike, atomic_write, require_not_replaced, write_bytes
+from neural_harmonics.files import (
+    PathLike,
+    atomic_write,
+    require_not_replaced,
+    require_writable,
+    write_bytes,
+)
 from neural_harmonics.logs import logger, warn_on_failure
 from neural_harmonics.models.backbones.levelled import LevelledNet
 from neural_harmonics.models.encoder import Encoder
@@ -47,6 +53,12 @@ def claim_run(out: PathLike, overwrite: bool, *inputs: EncoderLike | None) -> Ru
     with RunFolder(path, overwrite=overwrite, resume=None) as folder:
         folder.open()
     return folder
+
+
+def require_free(run: Path) -> None:
+    """Refuse before the work, if a classifier could not be added to this run."""
+    require_writable(run, "Give another folder for the classifier, as --out.")
+    RunFolder(run, overwrite=False, resume=None).require_unlocked()
 
 
 def is_home(out: PathLike, encoder: EncoderLike | None) -> bool:

@@ -87,6 +87,10 @@ class RunFolder:
         self.working = successor if is_beside else self.path
         return bool(self.resume) and _has_weights(self.working)
 
+    def require_unlocked(self) -> None:
+        with self:
+            self._acquire()
+
     def start(self, options: Mapping[str, object]) -> None:
         """Begin a new run in `working`. Files that are not a run's are left alone."""
         working = self.working

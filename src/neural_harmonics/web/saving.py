@@ -28,6 +28,8 @@ class Saver:
     def __init__(self, classifier: Classifier, dataset: Dataset, run: Path | None) -> None:
         self._classifier, self._dataset, self._run = classifier, dataset, run
         self._predictions: Path | None = None
+        # The user's own run is never replaced, even if it has been trained again meanwhile.
+        self._owns_run = run is None
         self._lock, self._thread = threading.Lock(), threading.Thread()
         self.status: Saving = {"state": "idle", "lines": []}
 
@@ -49,8 +51,7 @@ class Saver:
         """Return sentences that give the score and the files. Only our own files are replaced."""
         run = self._run = self._run or self._unused("run")
         table = self._predictions = self._predictions or self._unused("predictions", ".csv")
-        # A new Dataset reads the table of labels again.
-        self._classifier.fit(Dataset(self._dataset)).save(run, overwrite=True)
+        self._classifier.fit(self._dataset).save(run, overwrite=self._owns_run)
         predict_all(self._classifier, self._dataset.without_tables(), table)
         places = f"The classifier is in {run}, and its predictions are in {table}."
         if (run / REPLACED_FOLDER).exists():

@@ -1,19 +1,17 @@
 """Labels and groups that are given from Python, in the order of the images or by their ids."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from itertools import pairwise
+from itertools import compress, pairwise
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from neural_harmonics.data.labels.joining import Relabelled, with_origin
 from neural_harmonics.data.labels.records import JSON_SUFFIXES
 from neural_harmonics.data.labels.tags import as_labels
-from neural_harmonics.data.sources.arrays import array_labels
 from neural_harmonics.data.sources.base import Texts, label_text, without_marks
 from neural_harmonics.data.sources.contents import Contents
 from neural_harmonics.data.sources.tiles import TileSource
@@ -61,48 +59,76 @@ def with_columns(
 
 def label_values(labels: Column) -> dict[str, float]:
     """If the labels are numbers or booleans, the one that each class's name stands for."""
-    array = _as_array([*labels.values()] if isinstance(labels, Mapping) else labels)
-    found = range(array.shape[1]) if array.ndim == 2 and array.shape[1] > 1 else array.ravel()
-    values = [value.item() if isinstance(value, np.generic) else value for value in found]
+    cells = _cells(labels)
+    rows = cells.values() if isinstance(cells, dict) else cells
+    values = [value for row in rows for value in (row if isinstance(row, list) else [row])]
     named = {name: value for value in values if (name := label_text(value))}
     return named if all(isinstance(value, int | float) for value in named.values()) else {}
 
 
 def texts_of(given: Column, contents: Contents, kind: str) -> Texts:
-    ids = contents.whole().ids
-    if isinstance(given, Mapping):
-        by_id = {str(key): value for key, value in given.items()}
-        if strangers := by_id.keys() - set(ids):
+    cells, whole = _cells(given), contents.whole()
+    if isinstance(cells, dict):
+        if strangers := cells.keys() - set(whole.ids):
             raise HarmonicsError(
-                f"The {kind} name {min(strangers)}, which is no image of {contents.name}. "
-                f"An id is like {ids[0]}."
+                f"The {kind} name {min(strangers)}, which is no image of {contents.name}. An id is "
+                f"like {whole.ids[0]}. To give them in the images' order, use a list."
             )
-        array = _as_array([*map(by_id.get, ids)])
-    else:
-        array = _as_array(given)
-    tiled = contents.whole()
-    if isinstance(tiled, TileSource) and len(array) == len(tiled.scenes.ids):
-        array = array[tiled.for_each_tile(range(len(array)))]
-    if array.shape[:1] != (len(ids),):
+        cells = [*map(cells.get, whole.ids)]
+    if isinstance(whole, TileSource) and len(cells) == len(whole.scenes.ids):
+        cells = whole.for_each_tile(cells)
+    if len(cells) != len(whole.ids):
         raise HarmonicsError(
-            f"{contents.name} has {len(ids):,} images, and there are {len(array):,} {kind}. "
+            f"{contents.name} has {len(whole.ids):,} images, and there are {len(cells):,} {kind}. "
             "Give one for each image, with None where there is none."
         )
-    if array.dtype == object and any(_is_a_list(cell) for cell in array):
-        return as_labels([[*map(str, cell)] if _is_a_list(cell) else None for cell in array])
-    return array_labels(array, len(ids), contents.name)
+    if not any(isinstance(cell, list) for cell in cells):
+        return [*map(label_text, cells)]
+    return as_labels([*map(_tags, cells)])
 
 
-def _as_array(given: Any) -> NDArray[Any]:
-    """A list stays one of objects, or NumPy would spell its NaN as a class and refuse its tags."""
-    if hasattr(given, "isna"):  # pandas has several marks of its own for a missing value.
-        return given.astype(object).where(~given.isna(), None).to_numpy()
-    if not isinstance(given, list | tuple):
-        return np.atleast_1d(given)
-    if all(_is_a_list(row) and row and {*row} <= {0, 1} for row in given):
-        return np.array(given, object)
-    return np.fromiter(given, object, len(given))
+def _tags(cell: object) -> list[str] | None:
+    if isinstance(cell, list):
+        return [*filter(None, map(label_text, cell))]
+    return [name] if (name := label_text(cell)) and name != "-1" else None
 
 
-def _is_a_list(cell: object) -> bool:
-    return isinstance(cell, list | tuple | set)
+def _cells(given: Any) -> list[Any] | dict[str, Any]:
+    """Plain Python values, in order or by id. A list among them holds an image's tags."""
+    names, ids = getattr(given, "columns", None), None
+    if isinstance(given, Mapping):
+        ids, given = given.keys(), given.values()
+    elif hasattr(given, "isna"):  # pandas has several marks of its own for a missing value.
+        ids = given.index if given.index.inferred_type == "string" else None
+        given = given.astype(object).where(~given.isna(), None).to_numpy()
+    if not isinstance(given := _plain(given), Iterable):
+        raise HarmonicsError(f"Give a table's path or one value for each image, not {given!r}.")
+    cells = _named_flags([*map(_plain, given)], names)
+    return cells if ids is None else dict(zip(map(str, ids), cells, strict=True))
+
+
+def _plain(value: Any) -> Any:
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return [*map(_plain, value)] if isinstance(value, list | tuple | set) else value
+
+
+def _named_flags(cells: list[Any], names: Any) -> list[Any]:
+    """Rows of one width are a table. One column is the labels, and several of 0 and 1 are flags."""
+    widths = {len(cell) for cell in cells if isinstance(cell, list)}
+    if widths == {1}:
+        return [cell[0] if isinstance(cell, list) else cell for cell in cells]
+    rows = [cell if isinstance(cell, list) and _has_a_value(cell) else None for cell in cells]
+    are_flags = len(widths) == 1 and all(x in (0, 1) for row in rows for x in row or ())
+    if are_flags and any(rows):
+        columns = range(max(widths)) if names is None else names
+        return [row and [*compress(columns, row)] for row in rows]
+    if names is not None or any(isinstance(x, float | list) for row in rows for x in row or ()):
+        raise HarmonicsError(
+            "A table of labels from Python must hold a column of 0 and 1 for each class. "
+            "Otherwise give one column, as in frame.set_index('path')['label']."
+        )
+    return cells
+
+
+def _has_a_value(row: list[Any]) -> bool:
+    return any(label_text(value) not in (None, "-1") for value in row)

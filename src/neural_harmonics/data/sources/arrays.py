@@ -60,19 +60,15 @@ class ArraySource(Source):
             return [None] * len(self.ids)
         with _reading(self.name):
             labels = np.asarray(self.read_labels())
-        return without_marks(array_labels(labels, len(self.ids), self.name), self.no_label)
-
-
-def array_labels(labels: NDArray[Any], count: int, name: str) -> Texts:
-    """Return a label for each of `count` images, from a column or a table of 0 and 1."""
-    if labels.shape[:1] == (count,) and labels.size == count:
-        return [label_text(label) for label in labels.ravel().tolist()]
-    if labels.ndim == 2 and len(labels) == count and np.isin(labels, (0, 1)).all():
-        return [*as_labels([[*map(str, np.flatnonzero(row))] for row in labels])]
-    raise HarmonicsError(
-        f"The labels of {name} have shape {labels.shape}. Give one class for each of its "
-        f"{count:,} images, or a column of 0 and 1 for each class."
-    )
+        if labels.shape[:1] == (len(self.ids),) and labels.size == len(labels):
+            return without_marks([*map(label_text, labels.ravel().tolist())], self.no_label)
+        is_table = labels.ndim == 2 and len(labels) == len(self.ids) and labels.dtype.kind in "buif"
+        if is_table and np.isin(labels, (0, 1)).all():
+            return [*as_labels([[*map(str, np.flatnonzero(row))] for row in labels])]
+        raise HarmonicsError(
+            f"The labels of {self.name} have shape {labels.shape}. Give one class for each of its "
+            f"{len(self.ids):,} images, or a column of 0 and 1 for each class."
+        )
 
 
 def open_array(
