@@ -208,10 +208,8 @@ class Encoder(nn.Module):
         """A copy that shares the weights, and whose own attributes may be set freely."""
         other = copy.copy(self)
         other._modules = dict(self._modules)
-        other.preprocessing, other.scaling = (
-            preprocessing,
-            Scaling(preprocessing).to(self.scaling.mean),
-        )
+        other.preprocessing = preprocessing
+        other.scaling = Scaling(preprocessing).to(self.device, self.scaling.mean.dtype)
         other.scaling.train(self.training)
         return other
 
