@@ -12,6 +12,7 @@ import torch
 from PIL import Image
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
+from sklearn.metrics import r2_score
 from sklearn.model_selection import cross_val_score
 
 import neural_harmonics as nh
@@ -121,6 +122,7 @@ def test_tags_are_predicted_as_a_row_of_booleans(encoder, images, as_lists):
     classifier = nh.Classifier(encoder).fit(images, tags if as_lists else flags)
     assert classifier.classes_.tolist() == (["a", "b"] if as_lists else [0, 1])
     np.testing.assert_array_equal(classifier.predict(images), flags)
+    assert classifier.score(images, tags[1:] + tags[:1] if as_lists else flags) == (not as_lists)
 
 
 def test_it_works_in_scikit_learns_tools(trained, images, tmp_path, save_image):
@@ -128,16 +130,26 @@ def test_it_works_in_scikit_learns_tools(trained, images, tmp_path, save_image):
         (classifier := nh.Classifier(trained, seed=3)).predict(images)
     assert clone(classifier).get_params() == classifier.get_params()
     paths = [str(save_image(tmp_path / f"{i}.png", image)) for i, image in enumerate(images[:18])]
-    for given in (images[:18], np.array(paths)):
-        assert cross_val_score(classifier, given, TRUTH[:18], cv=2).tolist() == [1, 1]
+    labels = np.where(np.arange(18) < 12, TRUTH[:18], -1)
+    for given in (images[:18], np.array(paths), pandas.Series(paths)):
+        assert cross_val_score(classifier, given, labels, cv=2).tolist() == [1, 1]
     copy = pickle.loads(pickle.dumps(classifier.fit(paths, TRUTH[:18])))
     np.testing.assert_array_equal(copy.predict_proba(images), classifier.predict_proba(images))
+
+
+def test_the_score_is_of_the_images_that_have_a_label(encoder, images):
+    classifier, wrong = nh.Classifier(encoder).fit(images, TRUTH), [0, 1, 2, 9, *[None] * 86]
+    assert classifier.score(images, wrong) == classifier.score(nh.Dataset(images, wrong)) == 0.75
+    number = nh.Classifier(encoder, target="number").fit(images, TRUTH - 1)
+    expected = r2_score(TRUTH**2 - 1, number.predict(images))
+    assert number.score(images, TRUTH**2 - 1) == pytest.approx(expected)
 
 
 def test_pictures_of_mixed_sizes_are_images(encoder, images):
     pictures = [Image.fromarray(x).resize((16 + i, 16)) for i, x in enumerate(images[:12])]
     classifier = nh.Classifier(encoder).fit(pictures, TRUTH[:12])
     assert classifier.predict([*map(np.asarray, pictures)]).tolist() == TRUTH[:12].tolist()
+    assert classifier.predict(pictures[2]).tolist() == [2]
 
 
 def test_groups_and_a_test_set_decide_the_score(encoder, images):
@@ -214,6 +226,7 @@ def test_fit_adapts_the_default_encoder_and_agrees_with_python(stripes, tmp_path
     assert json.loads(printed.out) == saved.evaluation_.to_json() == fitted.evaluation_.to_json()
     np.testing.assert_allclose(saved.predict_proba(data), fitted.predict_proba(data), atol=1e-5)
     assert np.mean(saved.predict(data).astype(int) == stripes["labels"]) > 0.9
+    assert pickle.loads(pickle.dumps(fitted)).predict(data).tolist() == saved.predict(data).tolist()
     probed = nh.probe(run, data)
     assert probed["classifier"].keys() - {"regressions"} == json.loads(printed.out).keys()
     assert probed["baselines"]["untrained"]["unadapted"]

@@ -150,6 +150,8 @@ def test_images_of_another_depth_are_refused(is_deep, timm_folder, pixels, tmp_p
     depths = ("8-bit", "16-bit")[:: 1 if is_deep else -1]
     with pytest.raises(nh.HarmonicsError, match="has {} .* trained on {}".format(*depths)):
         nh.predict(tmp_path, other)
+    with pytest.raises(nh.HarmonicsError, match="in 1, has"):
+        nh.predict(tmp_path, [fitted[0], other[0, :9]])
     assert len(nh.predict(tmp_path, fitted.astype(np.float32))["ids"]) == 24
 
 

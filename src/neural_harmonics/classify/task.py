@@ -81,7 +81,7 @@ def labelled_part(source: Source) -> Source:
     if not any(has_label):
         raise HarmonicsError(
             f"{source.name} has no labels. Put each class in a folder of its own, or give "
-            "a table with a path and a label column, as DATA or as --labels."
+            "a table of its paths and labels as --labels, which may be repeated."
         )
     if all(has_label):
         return source

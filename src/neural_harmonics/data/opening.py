@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
 
-import numpy as np
 from numpy.typing import NDArray
 from PIL.Image import Image
 
@@ -89,6 +88,14 @@ def require_found(data: object) -> None:
 def _open(data: Any, options: DataOptions) -> Contents:
     if isinstance(data, str | os.PathLike):
         return _open_path(os.fspath(data), options)
+    if isinstance(data, Image):
+        data = [data]
+    elif hasattr(data, "columns") and hasattr(data, "isna"):
+        raise HarmonicsError(
+            "Give a DataFrame's columns, as in fit(frame['path'], frame['label'])."
+        )
+    elif getattr(data, "ndim", None) == 1 and hasattr(data, "tolist"):
+        data = data.tolist()  # A pandas column, or the paths that scikit-learn's splitters give.
     if isinstance(data, Mapping) and data and all(map(is_dataset_object, data.values())):
         names = {str(key): data[key] for key in data}
         splits: dict[str, Source] = {
@@ -100,8 +107,6 @@ def _open(data: Any, options: DataOptions) -> Contents:
     if is_dataset_object(data):
         source = open_object(data, UNSPLIT, options)
         return Contents(source.name, {UNSPLIT: source}, "Any labels are its own.")
-    if isinstance(data, np.ndarray) and data.ndim == 1 and data.dtype.kind in "OU":
-        data = data.tolist()  # scikit-learn's splitters give a list of paths back as an array.
     if isinstance(data, Sequence) and all(isinstance(item, str | os.PathLike) for item in data):
         name, ids = "the list of files", [escaped_name(Path(item).as_posix()) for item in data]
         paths, dropped = (

@@ -139,7 +139,10 @@ class FeatureExtractor:
 
     def check(self, source: Source, index: ImageIndex, must_line_up: bool = False) -> None:
         """Refuse decoded images that do not suit the encoder, and warn of what was done to them."""
-        self.runtime.preprocessing.require_scale(index.ranges, source.name)
+        for place, (depth, span) in enumerate(index.ranges.items()):
+            first = source.ids[index.rows[index.depths.index(place)]]
+            name = f"{source.name}, in {first}," if len(index.ranges) > 1 else source.name
+            self.runtime.preprocessing.require_scale({depth: span}, name)
         if not must_line_up:
             log_findings(source, index)
         elif index.skipped:

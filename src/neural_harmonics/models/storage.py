@@ -61,7 +61,7 @@ class EncoderState(NamedTuple):
             remedy = (
                 "Finish it with train --resume."
                 if is_under_way
-                else "Give the folder that --out named."
+                else "Give a run's folder, before any images."
             )
             raise HarmonicsError(
                 f"{path.parent} is not a finished run: it has no {path.name}. {remedy}"

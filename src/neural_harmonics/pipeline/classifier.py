@@ -1,13 +1,16 @@
 """An encoder and a fitted layer as one object, in the manner of scikit-learn."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.metrics import r2_score
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 from torch import nn
@@ -16,10 +19,12 @@ from neural_harmonics.array_types import Matrix
 from neural_harmonics.classify.comparison import Scores, scores_of
 from neural_harmonics.classify.evaluation import Evaluation
 from neural_harmonics.classify.head import Head
-from neural_harmonics.classify.targets import Kind
+from neural_harmonics.classify.targets import Kind, read_target
+from neural_harmonics.classify.task import labelled_part
 from neural_harmonics.data.dataset import Data, Dataset, Labels
 from neural_harmonics.data.fingerprint import Fingerprint
 from neural_harmonics.data.labels.given import Column
+from neural_harmonics.data.labels.tags import tag_sets
 from neural_harmonics.data.preprocessing import Preprocessing
 from neural_harmonics.display.mistakes import gallery_of_mistakes
 from neural_harmonics.errors import HarmonicsError
@@ -55,7 +60,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     Args:
         encoder: An `Encoder`, a run's folder or a published model's name. By default it is
-            DINOv2-small, which is downloaded once.
+            DINOv2-small, which is downloaded once. For another size or device, give
+            `load(name, image_size=98)`.
         adapt: Whether to adapt the encoder to the images first, where that is shown to help. By
             default, only the default encoder is adapted.
         target: What a label is: classes, tags or number. By default classes, unless the labels are
@@ -125,6 +131,29 @@ class Classifier(ClassifierMixin, BaseEstimator):
         """Return a row for each image, with the probability of each of `classes_`."""
         return self._outputs(images)
 
+    def score(self, images: Data, labels: Labels | None = None) -> float:
+        """Return the accuracy on those of the images that have a label or, for a number, R².
+
+        Args:
+            images: A `Dataset`, or anything that one takes.
+            labels: As for `fit`. By default, those of the data.
+        """
+        encoder, target = self.encoder_for_use(), self.head.target
+        dataset, _, _ = divide_fit_options(images, labels, None, {"target": target.kind})
+        encoder, opened = encoder.open(dataset, is_quiet=True)
+        found = encoder.extractor().extract(labelled_part(opened.contents.whole()))
+        decided, truths = (
+            target.decide(self.head.outputs(found.values)),
+            cast(list[str], found.labels),
+        )
+        if target.kind == "number":
+            decimal = "." if dataset.label_values else self.decimal
+            return float(r2_score(read_target(truths, len(truths), "number", decimal)[1], decided))
+        if target.kind == "tags":
+            pairs = zip(decided, tag_sets(truths), strict=True)
+            return float(np.mean([{*compress(target.names, row)} == tags for row, tags in pairs]))
+        return float(np.mean(np.equal(target.spell(decided), truths)))
+
     def save(self, run: PathLike, *, overwrite: bool = False) -> Path:
         """Write a run that `Classifier.load` and every command open, and return its path.
 
@@ -159,6 +188,10 @@ class Classifier(ClassifierMixin, BaseEstimator):
             backbone: For a run trained on your own torch module, a module of the same architecture.
             device: auto, cpu, cuda, cuda:N or mps.
         """
+        if not (isinstance(run, Encoder) or Path(run).expanduser().exists()):
+            raise HarmonicsError(
+                f"No such folder: {run}. Give a run that fit or probe --out wrote."
+            )
         encoder = run if isinstance(run, Encoder) else load(run, backbone=backbone, device=device)
         folder, digest = run_of(encoder), weights_digest(encoder)
         usual = replace(encoder.extractor().runtime.fingerprint, precision=encoder.precision)
@@ -190,6 +223,18 @@ class Classifier(ClassifierMixin, BaseEstimator):
         on_cpu = EncoderState.of(encoder).build_like(encoder)
         logger.info(f"Wrote {path}. {export_onnx(on_cpu, path, overwrite, self.head)}")
         return path
+
+    def __getstate__(self) -> dict[str, object]:
+        """transformers gives a network hooks that cannot be pickled, so it goes as its weights."""
+        return {
+            name: EncoderState.of(value) if _has_library_hooks(value) else value
+            for name, value in super().__getstate__().items()
+        }
+
+    def __setstate__(self, state: Mapping[str, object]) -> None:
+        super().__setstate__(
+            {k: v.build() if isinstance(v, EncoderState) else v for k, v in state.items()}
+        )
 
     # What follows is for the rest of this package, and is no part of the public surface.
 
@@ -235,6 +280,12 @@ def default_unless(encoder: EncoderLike | None) -> EncoderLike:
 
 def will_adapt(encoder: EncoderLike | None, adapt: bool | None) -> bool:
     return encoder is None if adapt is None else convert("adapt", adapt, bool)
+
+
+def _has_library_hooks(value: object) -> bool:
+    if not isinstance(value, Encoder) or value.backbone_config.needs_module:
+        return False
+    return any(module._forward_hooks for module in value.modules())
 
 
 def _require_same(run: Path, fitted: Preprocessing, now: Preprocessing) -> None:

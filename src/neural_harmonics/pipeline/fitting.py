@@ -78,6 +78,11 @@ class Fit:
         """With `beside`, the parts also hold thumbnails, and the features of those encoders."""
         encoder, opened = encoder.open(dataset)
         training, testing = opened.split()
+        if dataset.tables and not any(training.labels()):
+            raise HarmonicsError(
+                f"{dataset.tables[0]} gives no label to any image of {training.name}. Fill in its "
+                "label column, and save it."
+            )
         sources = [labelled_part(source) for source in (training, testing) if source]
         values = dataset.label_values
         decimal = "." if values else options.decimal  # Numbers from Python are never in doubt.

@@ -88,7 +88,9 @@ def decoded(content: bytes, file: object) -> tuple[str, str]:
     try:
         text, encoding = webencodings.decode(content, "utf-8", errors="strict")
     except UnicodeDecodeError as error:
-        raise HarmonicsError(f"{file} is not UTF-8 text. Save it again as UTF-8.") from error
+        raise HarmonicsError(
+            f"{file} is not UTF-8 text. Save it again as UTF-8 (in Excel, CSV UTF-8)."
+        ) from error
     return text, encoding.name
 
 
