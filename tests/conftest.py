@@ -16,6 +16,7 @@ from playwright.sync_api import sync_playwright
 from timm.models._hub import save_for_hf
 
 import neural_harmonics as nh
+from neural_harmonics.classify import validation
 from neural_harmonics.files import cache_root
 from neural_harmonics.models.backbones.compact import design_stack
 from neural_harmonics.models.runtime import TorchRuntime
@@ -130,8 +131,10 @@ def without_bfloat16(monkeypatch):
 
 
 @pytest.fixture
-def one_shot_only(monkeypatch):
-    """Most of a probe's time goes to its draws of a few labels."""
+def quick_scores(monkeypatch):
+    """Most of a small probe's time goes to repeats and charts, which have tests of their own."""
+    monkeypatch.setitem(validation._FOLDS_AND_REPEATS, True, (5, 1))
+    monkeypatch.setattr("neural_harmonics.display.curves._svg", lambda _: "")
     monkeypatch.setattr("neural_harmonics.classify.probes._DRAWS", {1: 10})
 
 

@@ -9,6 +9,8 @@ import pytest
 import neural_harmonics as nh
 from neural_harmonics.cli import main
 
+pytestmark = pytest.mark.usefixtures("quick_scores")
+
 ROOT = Path(__file__).parents[1]
 PRINTED = {
     "completion.py": r"side information: 0\.000",

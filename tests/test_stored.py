@@ -20,6 +20,8 @@ import pytest
 
 import neural_harmonics as nh
 
+pytestmark = pytest.mark.usefixtures("quick_scores")
+
 STORED = Path(__file__).with_name("stored")
 RELEASES = sorted(STORED.glob("0.1*"))
 

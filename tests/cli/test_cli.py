@@ -34,7 +34,7 @@ def test_help_loads_no_torch():
     assert all(word in result.stdout for word in ["demo", "probe", "--batch-size"])
 
 
-def test_train_embed_and_probe(colours, tmp_path, capsys, monkeypatch):
+def test_train_embed_and_probe(colours, tmp_path, capsys, monkeypatch, quick_scores):
     monkeypatch.chdir(tmp_path)
     flags = '--steps 2 --batch-size 8 --image-size 020 --loss "{gamma: 1e-1}" --projector "[8, 4]"'
     assert main(["train", str(colours), "--out", "007", *shlex.split(flags)]) == 0
@@ -52,8 +52,8 @@ def test_train_embed_and_probe(colours, tmp_path, capsys, monkeypatch):
     assert json.loads(capsys.readouterr().out) == nh.probe("007", colours)
 
 
-@pytest.mark.usefixtures("no_report", "one_shot_only")
-def test_a_shortened_demo_already_beats_pixels(capsys, monkeypatch):
+@pytest.mark.usefixtures("no_report", "quick_scores")
+def test_a_shortened_demo_already_beats_pixels(capsys, monkeypatch, quick_scores):
     monkeypatch.setitem(demo._RECIPE, "steps", 80)  # CI runs the whole demo, from the wheel.
     assert main(["demo"]) == 0
     summary = capsys.readouterr().out.splitlines()[-1]

@@ -15,7 +15,7 @@ from neural_harmonics.cli import main
 from neural_harmonics.runs.history import RunHistory
 from neural_harmonics.training.calibration import Calibrator
 
-pytestmark = pytest.mark.usefixtures("one_shot_only", "narrow_network")
+pytestmark = pytest.mark.usefixtures("quick_scores", "narrow_network")
 
 BRIEF = {"steps": 1, "batch_size": 4, "image_size": 16}
 

@@ -10,7 +10,7 @@ import neural_harmonics as nh
 from neural_harmonics.augment.presets import Augmentation
 from neural_harmonics.cli import main
 
-pytestmark = pytest.mark.usefixtures("without_bfloat16", "one_shot_only", "no_report")
+pytestmark = pytest.mark.usefixtures("without_bfloat16", "quick_scores", "no_report")
 
 
 def chosen(run):

@@ -17,7 +17,7 @@ from neural_harmonics.classify.suggesting import herd
 from neural_harmonics.classify.task import Example, make_task
 from neural_harmonics.cli import main
 
-pytestmark = pytest.mark.usefixtures("one_shot_only", "without_bfloat16")
+pytestmark = pytest.mark.usefixtures("quick_scores", "without_bfloat16")
 
 NAMES = np.array(["red", "green", "<b>blue"])
 

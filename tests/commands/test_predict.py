@@ -7,8 +7,10 @@ import tifffile
 
 import neural_harmonics as nh
 
+pytestmark = pytest.mark.usefixtures("no_report", "quick_scores")
 
-@pytest.mark.usefixtures("no_report", "narrow_network", "one_shot_only")
+
+@pytest.mark.usefixtures("narrow_network", "quick_finish")
 def test_thirteen_band_tiffs_that_differ_only_in_band_nine(rng, tmp_path):
     """The classes lie half a noise deviation apart, under one 8-bit step of the 16-bit range."""
     levels = {"low": -150, "middle": 0, "high": 150}

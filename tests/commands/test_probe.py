@@ -10,7 +10,7 @@ from neural_harmonics.display.page import report_page
 from neural_harmonics.display.scores import advice
 from neural_harmonics.runs import migrations
 
-pytestmark = pytest.mark.usefixtures("no_report", "narrow_network")
+pytestmark = pytest.mark.usefixtures("no_report", "narrow_network", "quick_scores")
 
 
 def test_scores_are_those_of_the_right_features(run, rng, tmp_path):
@@ -74,7 +74,6 @@ def test_a_few_labels_in_a_table_replace_the_folders(run, colours, tmp_path):
     assert (scores["train_images"], scores["test_images"], scores["knn"]["top1"]) == (6, 6, 1)
 
 
-@pytest.mark.usefixtures("one_shot_only")
 def test_a_patient_is_never_on_both_sides(run, rng, tmp_path, save_image):
     """Each patient's images look alike, and the labels are arbitrary, so only a leak can score."""
     rows = []

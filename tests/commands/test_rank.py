@@ -7,7 +7,7 @@ import pytest
 import neural_harmonics as nh
 from neural_harmonics.cli import main
 
-pytestmark = pytest.mark.usefixtures("without_bfloat16")
+pytestmark = pytest.mark.usefixtures("without_bfloat16", "quick_scores")
 
 
 @pytest.fixture
@@ -46,7 +46,7 @@ def test_it_orders_encoders_by_agreement_and_a_runs_verdict_uses_it(
     assert "agreement" not in nh.report(run)[0]["reason"]
 
 
-@pytest.mark.usefixtures("one_shot_only", "no_report")
+@pytest.mark.usefixtures("quick_scores", "no_report")
 def test_a_model_judges_neither_itself_nor_a_gain_over_itself(
     vit_folder, stripes, tmp_path, capsys
 ):

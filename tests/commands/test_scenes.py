@@ -10,7 +10,7 @@ from PIL import Image
 import neural_harmonics as nh
 from neural_harmonics.cli import main
 
-pytestmark = pytest.mark.usefixtures("one_shot_only", "no_report")
+pytestmark = pytest.mark.usefixtures("quick_scores", "no_report")
 
 PLACE = [(33550, "d", 3, (10.0, 10.0, 0.0)), (33922, "d", 6, (0, 0, 0, 5e5, 4e6, 0))]
 KEYS = [(34735, "H", 8, (1, 1, 0, 1, 3072, 0, 1, 32633)), (34737, "s", 0, "UTM 33N|")]

@@ -12,7 +12,7 @@ from neural_harmonics.features.cache import FeatureCache
 from neural_harmonics.features.extraction import FeatureExtractor
 from neural_harmonics.files import cache_root
 
-pytestmark = pytest.mark.usefixtures("no_report")
+pytestmark = pytest.mark.usefixtures("no_report", "quick_scores")
 
 
 @pytest.fixture(autouse=True)

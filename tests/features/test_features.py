@@ -10,6 +10,8 @@ from sklearn.preprocessing import scale
 import neural_harmonics as nh
 from neural_harmonics.data import opening
 
+pytestmark = pytest.mark.usefixtures("quick_scores")
+
 
 @pytest.fixture(scope="module")
 def encoder(trained):

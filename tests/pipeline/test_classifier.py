@@ -19,7 +19,7 @@ import neural_harmonics as nh
 from neural_harmonics.cli import main
 from neural_harmonics.pipeline import classifier as classifier_module
 
-pytestmark = pytest.mark.usefixtures("no_report", "one_shot_only")
+pytestmark = pytest.mark.usefixtures("no_report", "quick_scores")
 
 TRUTH = np.arange(90) % 3
 

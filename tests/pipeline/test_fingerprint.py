@@ -21,7 +21,7 @@ from neural_harmonics.data.preprocessing import Preprocessing
 from neural_harmonics.data.resizing import EvalTransform
 from neural_harmonics.files import cache_root
 
-pytestmark = pytest.mark.usefixtures("no_report", "narrow_network", "quick_finish", "one_shot_only")
+pytestmark = pytest.mark.usefixtures("no_report", "narrow_network", "quick_finish", "quick_scores")
 
 BRIEF = {"steps": 1, "batch_size": 4, "image_size": 16}
 READING = DataOptions(tile=16, band_pattern="_(.)", bands="a,b", path_column="1")

@@ -12,7 +12,7 @@ from neural_harmonics.cli import main
 from neural_harmonics.commands import adapt, fit, probe, rank
 from neural_harmonics.pipeline import classifier, storing
 
-pytestmark = pytest.mark.usefixtures("without_bfloat16", "one_shot_only")
+pytestmark = pytest.mark.usefixtures("without_bfloat16", "quick_scores")
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (100, 16, 16, 3), dtype=np.uint8)
 OLD, NEW = ({"images": IMAGES[:12], "labels": np.arange(12) % classes} for classes in (2, 3))

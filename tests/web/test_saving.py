@@ -11,7 +11,7 @@ from neural_harmonics.pipeline.fitting import Fit, FitOptions
 from neural_harmonics.web.server import create_app
 from neural_harmonics.web.session import Session
 
-pytestmark = pytest.mark.usefixtures("no_report", "without_bfloat16")
+pytestmark = pytest.mark.usefixtures("no_report", "without_bfloat16", "quick_scores")
 
 
 @pytest.fixture(params=["run", "timm_folder"])

@@ -33,6 +33,7 @@ _SMALLEST_BATCH, _SMALLEST_ON_A_CPU = 32, 8
 # DINO's small crops, which such models have learned to recognise, are about this size.
 _REDUCED_SIZE, _FEWEST_PATCHES = 96, 7
 _SHARE_WORTH_SAYING = 0.5
+_NOT_SETTINGS = ("training", "name_or_path")
 _KNOWN_CODE = ("neural_harmonics", "timm", "torch", "torchvision", "transformers")
 
 
@@ -166,7 +167,7 @@ def _architecture_of(config: BackboneConfig, *networks: nn.Module) -> str:
         f"{name}={value!r}"
         for module in modules
         for name, value in vars(module).items()
-        if name != "training" and not name.startswith("_")
+        if name not in _NOT_SETTINGS and not name.startswith("_")
         if isinstance(value, int | float | str | tuple | None)
     ]
     buffers = _digest(buffer for network in networks for buffer in network.buffers())
