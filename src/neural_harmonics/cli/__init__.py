@@ -14,7 +14,7 @@ from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 import neural_harmonics
-from neural_harmonics.cli.signatures import read_signature
+from neural_harmonics.cli.signatures import read_summary
 from neural_harmonics.clock import counting_from
 from neural_harmonics.errors import HarmonicsError, printable, unknown
 
@@ -108,7 +108,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def overview() -> str:
     sections = [
-        "\n".join([f"{task}:", *(f"  {name:11}{read_signature(name).summary}" for name in names)])
+        "\n".join([f"{task}:", *(f"  {name:11}{read_summary(name)}" for name in names)])
         for task, names in TASKS.items()
     ]
     first = "Image classifiers from a few labels, and encoders from none."

@@ -34,6 +34,10 @@ class Signature(NamedTuple):
     parameters: list[Parameter]
 
 
+def read_summary(command: str) -> str:
+    return _find(_public_names()[command]).docstring.value.partition("\n")[0]
+
+
 def read_signature(command: str) -> Signature:
     function = _find(_public_names()[command])
     descriptions, parameters = _descriptions(function), dict[str, Parameter]()

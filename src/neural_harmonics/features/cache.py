@@ -23,7 +23,7 @@ from neural_harmonics.logs import logger
 from neural_harmonics.options import convert
 
 _FILE = "features-1.sqlite"
-_LIMIT_VARIABLE, _DEFAULT_GIGABYTES = "HARMONICS_FEATURES_GB", 4
+_LIMIT_VARIABLE, _DEFAULT_GIGABYTES = "HARMONICS_FEATURES_GB", 4.0
 # A kill loses at most this much work.
 _SECONDS_BETWEEN_WRITES = 2
 _SECONDS_TO_WAIT = 60
