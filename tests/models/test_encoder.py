@@ -13,7 +13,7 @@ import neural_harmonics as nh
 from neural_harmonics.data.formats.common import ReadOptions
 from neural_harmonics.data.preprocessing import Preprocessing
 from neural_harmonics.models.backbones import CustomConfig
-from neural_harmonics.models.storage import EncoderState
+from neural_harmonics.models.storage import EncoderState, save_encoder
 
 
 @pytest.fixture(scope="module")
@@ -93,3 +93,12 @@ def test_an_encoder_needs_no_run(pixels, tmp_path):
         encoder.embed(pixels, layer="harmonics")
     with pytest.raises(nh.HarmonicsError, match="belongs to no run"):
         nh.predict(encoder, pixels)
+
+
+def test_tied_and_channels_last_weights_are_saved(encoder, tmp_path):
+    tied = nn.Conv2d(3, 3, 1)
+    module = nn.Sequential(tied, tied, nn.Conv2d(3, 4, 3)).to(memory_format=torch.channels_last)
+    own = nh.Encoder(module, CustomConfig("Sequential"), [4], encoder.preprocessing)
+    save_encoder(own, tmp_path / "encoder.safetensors")
+    stored = EncoderState.read(tmp_path / "encoder.safetensors").tensors
+    torch.testing.assert_close(stored, dict(own.state_dict()), rtol=0, atol=0)

@@ -3,6 +3,7 @@
 import copy
 import hashlib
 import json
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +17,7 @@ from neural_harmonics.data.options import DataOptions
 from neural_harmonics.data.preprocessing import Preprocessing
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.files import HEADER_KEY, read_tensors, require_format, write_bytes
+from neural_harmonics.memory import release_memory
 from neural_harmonics.models.backbones import backbone_config_from_json
 from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.runs.files import ENCODER_FILE, UNTRAINED_FILE, Record
@@ -35,7 +37,8 @@ class EncoderState(NamedTuple):
     tensors: dict[str, Tensor]
 
     @classmethod
-    def of(cls, encoder: Encoder) -> Self:
+    def of(cls, encoder: Encoder, is_snapshot: bool = True) -> Self:
+        """Only a snapshot stays as it is when the encoder changes."""
         header: Record = {
             "format": max(
                 2 if encoder.preprocessing.transform else 1, encoder.backbone_config.format
@@ -49,7 +52,7 @@ class EncoderState(NamedTuple):
         # A column belongs to one table, and an encoder is for any.
         if reading := replace(encoder.reading, path_column=None).to_json():
             header |= {"format": max(header["format"], 4), "data": reading}
-        tensors = cpu_copies(encoder.state_dict())
+        tensors = (cpu_copies if is_snapshot else _unshared)(encoder.state_dict())
         for key, values in vars(encoder.harmonics).items() if encoder.harmonics else ():
             tensors[_HARMONICS + key] = torch.from_numpy(values.copy())
         return cls(header, tensors)
@@ -126,7 +129,9 @@ def load_untrained(trained: Encoder) -> Encoder:
 
 
 def save_encoder(encoder: Encoder, path: Path) -> None:
-    write_tensors(path, *EncoderState.of(encoder))
+    # Serialising holds the weights twice more, which would otherwise be the peak of a whole `fit`.
+    release_memory()
+    write_tensors(path, *EncoderState.of(encoder, is_snapshot=False))
 
 
 def write_tensors(path: Path, header: Record, tensors: dict[str, Tensor]) -> None:
@@ -144,3 +149,12 @@ def weights_digest(encoder: Encoder) -> str:
 def cpu_copies(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
     # safetensors refuses tensors that are channels-last or share memory.
     return {key: tensor.to("cpu", copy=True).contiguous() for key, tensor in state.items()}
+
+
+def _unshared(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """As `cpu_copies`, but it copies only the tensors that safetensors would refuse."""
+    users = Counter(tensor.untyped_storage().data_ptr() for tensor in state.values())
+    return {
+        key: tensor.to("cpu", copy=users[tensor.untyped_storage().data_ptr()] > 1).contiguous()
+        for key, tensor in state.items()
+    }
