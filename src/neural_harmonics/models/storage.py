@@ -52,7 +52,7 @@ class EncoderState(NamedTuple):
         # A column belongs to one table, and an encoder is for any.
         if reading := replace(encoder.reading, path_column=None).to_json():
             header |= {"format": max(header["format"], 4), "data": reading}
-        tensors = (cpu_copies if is_snapshot else _unshared)(encoder.state_dict())
+        tensors = cpu_copies(encoder.state_dict(), is_snapshot)
         for key, values in vars(encoder.harmonics).items() if encoder.harmonics else ():
             tensors[_HARMONICS + key] = torch.from_numpy(values.copy())
         return cls(header, tensors)
@@ -146,15 +146,12 @@ def weights_digest(encoder: Encoder) -> str:
     return digest.hexdigest()
 
 
-def cpu_copies(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def cpu_copies(state: Mapping[str, Tensor], is_snapshot: bool = True) -> dict[str, Tensor]:
+    """Unless it `is_snapshot`, a tensor that needs no change keeps its memory."""
     # safetensors refuses tensors that are channels-last or share memory.
-    return {key: tensor.to("cpu", copy=True).contiguous() for key, tensor in state.items()}
-
-
-def _unshared(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """As `cpu_copies`, but it copies only the tensors that safetensors would refuse."""
-    users = Counter(tensor.untyped_storage().data_ptr() for tensor in state.values())
+    places = {key: tensor.untyped_storage().data_ptr() for key, tensor in state.items()}
+    users = Counter(places.values())
     return {
-        key: tensor.to("cpu", copy=users[tensor.untyped_storage().data_ptr()] > 1).contiguous()
+        key: tensor.to("cpu", copy=is_snapshot or users[places[key]] > 1).contiguous()
         for key, tensor in state.items()
     }
