@@ -7,7 +7,6 @@ from sklearn.datasets import load_digits
 from neural_harmonics.classify import validation
 from neural_harmonics.classify.assessment import Assessment
 from neural_harmonics.classify.learners import Learner
-from neural_harmonics.classify.near_copies import near_copies
 from neural_harmonics.classify.novelty import Novelty
 from neural_harmonics.classify.quality import allowing_for_choice, labels_to_halve, with_figures
 from neural_harmonics.classify.splits import assign_folds
@@ -146,7 +145,8 @@ def test_about_three_times_as_many_more_labels_halve_an_interval():
 def test_a_class_that_looks_alike_is_not_taken_for_copies(rng):
     labels = np.arange(40) % 2
     pixels = rng.random((2, 1, 16, 16))[labels] + 0.01 * rng.random((40, 1, 16, 16))
-    assert len(set(near_copies(pixels.reshape(40, -1), pixels, labels))) == 40
+    task = make_task([Example(str(label)) for label in labels], None, 0)
+    assert len(set(task.with_near_copies(pixels.reshape(40, -1), pixels, 0).groups)) == 40
 
 
 def test_novelty_is_uniform_on_like_points_and_high_on_others(rng):

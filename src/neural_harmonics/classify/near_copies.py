@@ -7,8 +7,6 @@ from numpy.typing import NDArray
 from sklearn.preprocessing import normalize
 
 from neural_harmonics.array_types import Floats, Indices, Matrix
-from neural_harmonics.classify.splits import Labels
-from neural_harmonics.spectral.graphs import joined_sets
 from neural_harmonics.spectral.neighbours import NeighbourIndex
 
 _CANDIDATES = 10
@@ -18,8 +16,11 @@ _SURE, _POSSIBLE = 0.98, 0.5
 _NEAR_IN_FEATURES, _NEAR_IN_PIXELS = 0.7, 0.5
 
 
-def near_copies(features: NDArray[Any], thumbnails: NDArray[np.floating], strata: Labels) -> Labels:
-    """Give each image a number that only its near copies share. Thumbnails are (N, C, S, S)."""
+def near_copy_pairs(features: NDArray[Any], thumbnails: NDArray[np.floating]) -> Indices:
+    """Return pairs of rows that are copies, shape (pairs, 2). Thumbnails are (N, C, S, S).
+
+    Not every pair within a set of copies is listed, but `joined_sets` of the pairs gives the sets.
+    """
     count, small = len(features), _coarse(thumbnails)
     patterns, mirrored = (normalize(x.reshape(count, -1)) for x in (small, small[..., ::-1]))
     distances, by_features = _nearest(features)
@@ -34,13 +35,8 @@ def near_copies(features: NDArray[Any], thumbnails: NDArray[np.floating], strata
     is_near = _stands_out(gaps, np.median(gaps[:, width:], 1), nearest, _NEAR_IN_PIXELS)
     is_near[:, :width] |= _stands_out(distances, distances[:, -1], by_features, _NEAR_IN_FEATURES)
     rows, places = np.nonzero((correlations > _SURE) | ((correlations > _POSSIBLE) & is_near))
-    sets = joined_sets(count, np.column_stack([rows, nearest[rows, places]]))
-    # Where most of a class looks alike, as on a production line, that look is the class.
-    _, cells, sizes = np.unique(
-        np.column_stack([sets, strata]), axis=0, return_inverse=True, return_counts=True
-    )
-    is_the_class = sizes[cells] > np.bincount(strata)[strata] / 2
-    return np.where(is_the_class, count + np.arange(count), sets)
+    pairs = np.column_stack([rows, nearest[rows, places]])
+    return np.unique(np.sort(pairs[pairs[:, 0] != pairs[:, 1]]), axis=0)
 
 
 def _nearest(points: NDArray[Any]) -> tuple[Matrix, Indices]:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from neural_harmonics.array_types import Floats
 from neural_harmonics.classify.linear import Answers
-from neural_harmonics.classify.near_copies import near_copies
+from neural_harmonics.classify.near_copies import near_copy_pairs
 from neural_harmonics.classify.splits import Labels, Rows, hold_out, linked, strata_of
 from neural_harmonics.classify.targets import Kind, Target, read_target
 from neural_harmonics.data.index import ImageIndex
@@ -18,6 +18,7 @@ from neural_harmonics.data.sources.base import Source, Subset
 from neural_harmonics.data.sources.tiles import parse_tile_id
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.logs import logger
+from neural_harmonics.spectral.graphs import joined_sets
 from neural_harmonics.tables.numbers import Mark
 
 HELD_OUT_SHARE = 0.2
@@ -68,7 +69,8 @@ class Task:
     def with_near_copies(self, features: Floats, thumbnails: Floats, seed: int) -> Self:
         """Join the groups wherever they share near copies, and hold out a fifth of those."""
         strata = strata_of(self.labels)
-        copies = near_copies(features, thumbnails, strata).tolist()
+        sets = joined_sets(len(features), near_copy_pairs(features, thumbnails))
+        copies = _unless_the_class(sets, strata).tolist()
         groups = linked(self.groups.tolist(), between_scenes(copies, self.scenes))
         if joins := len(np.unique(self.groups)) - len(np.unique(groups)):
             logger.info(f"Near copies among the labelled images are tested together ({joins:,}).")
@@ -141,6 +143,15 @@ def between_scenes(
         None if scene and shared[scene] <= _SHARE_COPIED * sizes[scene] else copy
         for copy, scene in zip(copies, scenes, strict=True)
     ]
+
+
+def _unless_the_class(sets: Labels, strata: Labels) -> Labels:
+    """Where most of a class looks alike, as on a production line, that look is the class."""
+    _, cells, sizes = np.unique(
+        np.column_stack([sets, strata]), axis=0, return_inverse=True, return_counts=True
+    )
+    is_the_class = sizes[cells] > np.bincount(strata)[strata] / 2
+    return np.where(is_the_class, len(sets) + np.arange(len(sets)), sets)
 
 
 def _has_enough_scenes(scenes: Sequence[str | None], strata: Labels) -> bool:
