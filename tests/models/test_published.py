@@ -223,3 +223,21 @@ def test_a_run_outlives_the_renaming_of_a_models_tensors(vit_folder, pixels):
     tensors = {f"backbone.model.{name}": tensor for name, tensor in old.items()}
     stored = EncoderState.of(encoder)._replace(tensors=tensors)
     np.testing.assert_array_equal(stored.build().embed(pixels), encoder.embed(pixels))
+
+
+@pytest.mark.parametrize("key", ["comment", "attn_implementation", "_attn_implementation"])
+def test_no_kernel_is_fetched_to_open_train_or_restore_a_model(
+    key, vit_folder, tmp_path, monkeypatch
+):
+    def fetch(*_, **__):
+        pytest.fail("transformers was asked for compiled kernels")
+
+    for name in ("kernelize", "lazy_import_flash_attention"):
+        monkeypatch.setattr(f"transformers.modeling_utils.{name}", fetch)
+    file = shutil.copytree(vit_folder, tmp_path / "model") / "config.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {key: "kernels-community/attention"}))
+    encoder = nh.load(file.parent).train()
+    old = safetensors.torch.load_file(vit_folder / "model.safetensors")
+    tensors = {f"backbone.model.{name}": tensor for name, tensor in old.items()}
+    restored = EncoderState.of(encoder)._replace(tensors=tensors).build().train()
+    assert not any(each.backbone.model.use_kernels for each in (encoder, restored))

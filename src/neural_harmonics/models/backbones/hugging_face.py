@@ -18,6 +18,8 @@ from neural_harmonics.logs import shows_bars
 from neural_harmonics.models.backbones.base import BackboneConfig, BackboneTraits
 
 _CLASS_TOKENS = ("cls_token", "class_embedding")
+# A config may name a repository of compiled kernels in either of these. None is torch's own code.
+_INSTALLED_LAYERS = {"attn_implementation": None, "experts_implementation": None}
 
 
 class TransformersShape(TypedDict):
@@ -86,9 +88,9 @@ class TransformersBackbone(nn.Module):
     @classmethod
     def pretrained(cls, source: str, is_bgr: bool) -> Self:
         with _quietly():
-            model, loading = transformers_library().AutoModel.from_pretrained(
-                source, output_loading_info=True, trust_remote_code=False, dtype=torch.float32
-            )
+            library = transformers_library()
+            config = library.AutoConfig.from_pretrained(source, trust_remote_code=False)
+            model, loading = _load(library.AutoModel, source, config)
         if model.main_input_name != "pixel_values":
             raise HarmonicsError(
                 f"{source} is a {type(model).__name__}, not a model of images alone. "
@@ -105,9 +107,10 @@ class TransformersBackbone(nn.Module):
     @classmethod
     def rebuilt(cls, config: dict[str, object], **settings: bool) -> Self:
         library = transformers_library()
-        return cls(
-            library.AutoModel.from_config(library.AutoConfig.for_model(**config)), **settings
+        model = library.AutoModel.from_config(
+            library.AutoConfig.for_model(**config), **_INSTALLED_LAYERS
         )
+        return cls(model, **settings)
 
     def backbone_config(self) -> TransformersConfig:
         config = json.loads(self.model.config.to_json_string(use_diff=False))
@@ -137,6 +140,20 @@ class TransformersBackbone(nn.Module):
             return features.flatten(1)
         hidden = output.last_hidden_state
         return hidden[:, 0] if hidden.ndim == 3 and not self._averages_tokens else hidden
+
+
+def _load(kind: Any, source: str | None, config: Any, **options: Any) -> Any:
+    """Return a model and the report of its loading. No code is downloaded, now or in training."""
+    return kind.from_pretrained(
+        source,
+        config=config,
+        dtype=torch.float32,
+        output_loading_info=True,
+        trust_remote_code=False,
+        use_kernels=False,
+        **_INSTALLED_LAYERS,
+        **options,
+    )
 
 
 @contextmanager
@@ -170,9 +187,7 @@ def _rename_old_tensors(backbone: Any, state: dict[str, Tensor], prefix: str, *_
     if not given.keys() - (names := model.state_dict().keys()):
         return
     with _quietly(), torch.random.fork_rng(devices=[]):
-        converted, loading = type(model).from_pretrained(
-            None, config=model.config, state_dict=given, output_loading_info=True
-        )
+        converted, loading = _load(type(model), None, model.config, state_dict=given)
     if not (loading["unexpected_keys"] or names & loading["missing_keys"]):
         for key in given:
             del state[prefix + key]
