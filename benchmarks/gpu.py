@@ -17,11 +17,12 @@ import tempfile
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import timm
 from judging import Course, decoded
 from throughput import IMAGES, Work, time_lightly, time_ours
@@ -29,7 +30,6 @@ from timm.models._hub import save_for_hf
 
 import neural_harmonics as nh
 from neural_harmonics.hardware import pick_device
-from neural_harmonics.methods import METHODS
 
 ROOT = Path(__file__).parents[1]
 CANDIDATES = ("resnet18", "twin_deep")
@@ -45,6 +45,7 @@ class Job:
     device: str
     small: bool
     stage: str = ""
+    model: str | None = None
 
     def record(self, **result: Any) -> None:
         with (self.out / "results.jsonl").open("a") as file:
@@ -66,8 +67,9 @@ def cuda_tests(job: Job) -> None:
             if report.when == "call" or not report.passed:
                 job.record(test=report.nodeid, result=report.outcome)
 
-    tests = ROOT / ("tests/training/test_stepper.py" if job.small else "tests")
-    sys.exit(pytest.main([str(tests), "-v", "-m", "cuda"], [Recorder()]))
+    # The other files import libraries that a rented machine may lack.
+    tests = [str(path) for path in ROOT.glob("tests/**/*.py") if "mark.cuda" in path.read_text()]
+    sys.exit(pytest.main([*sorted(tests), "-v", "-m", "cuda", "--durations", "5"], [Recorder()]))
 
 
 def epoch(job: Job, contender: str) -> None:
@@ -78,8 +80,7 @@ def epoch(job: Job, contender: str) -> None:
     if contender == "lightly":
         speed = time_lightly(work, workers=len(os.sched_getaffinity(0)) - 1, tuned=True)
     else:
-        METHODS["vicreg"].supports_cuda_graph = contender != "plain"
-        speed = time_ours(work, compiled=contender == "compiled")
+        speed = time_ours(work, compiled=contender == "compiled", replayed=contender != "plain")
     job.record(seconds_an_epoch=2 * IMAGES / speed)
 
 
@@ -97,6 +98,35 @@ def embed(job: Job) -> None:
     job.record(model=name, images_a_second=len(pixels) / (time.perf_counter() - start))
 
 
+def classify(job: Job) -> None:
+    """`fit` on 2,000 images with 100 random labels, and then `predict`, with a cold cache."""
+    (pixels, labels), (tests, answers) = (decoded(job.split(name)) for name in ("train", "test"))
+    images, known = (36, 18) if job.small else (2000, 100)
+    rows = np.random.default_rng(0).permutation(len(pixels))[:images]
+    given = [*labels[rows[:known]], *[None] * (images - known)]
+    tests, answers = (x[:images] if job.small else x for x in (tests, answers))
+    fit, predict = nh.fit, nh.predict  # Importing is not timed.
+    with tempfile.TemporaryDirectory() as cache, tempfile.TemporaryDirectory() as run:
+        os.environ["HARMONICS_CACHE"] = cache
+        start = time.perf_counter()
+        found = fit(
+            pixels[rows], run, labels=given, encoder=job.model, adapt=True, device=job.device
+        )
+        middle = time.perf_counter()
+        predicted = predict(run, tests, device=job.device)["labels"]
+        job.record(
+            fit_seconds=middle - start,
+            predict_seconds=time.perf_counter() - middle,
+            quoted=asdict(found.evaluation_.accuracy),
+            accuracy=float(np.mean(predicted == answers)),
+        )
+
+
+def distil(job: Job) -> None:
+    course = Course.open(job.split("train"), job.split("test"))
+    _timed_run(job, course, CANDIDATES[0], minutes=1.5, teacher=job.model)
+
+
 def trial(job: Job, backbone: str) -> None:
     """On held-out training images, so that the test set has no say in the choice."""
     _timed_run(job, Course.open(job.split("train")), backbone, minutes=1.5)
@@ -108,10 +138,10 @@ def race(job: Job) -> None:
     _timed_run(job, Course.open(job.split("train"), job.split("test")), backbone, minutes=4.9)
 
 
-def _timed_run(job: Job, course: Course, backbone: str, minutes: float) -> None:
+def _timed_run(job: Job, course: Course, backbone: str, minutes: float, **others: Any) -> None:
     tiny = {"steps": 1, "batch_size": 16, "image_size": 8, "projector": [8], "optimizer": "adamw"}
     budget = tiny if job.small else {"minutes": minutes}
-    seconds, knn = course.run_ours(backbone=backbone, device=job.device, **budget)
+    seconds, knn = course.run_ours(backbone=backbone, device=job.device, **budget, **others)
     job.record(backbone=backbone, seconds=seconds, knn=knn)
 
 
@@ -139,10 +169,13 @@ STAGES = {
     "epoch-compiled": Stage(partial(epoch, contender="compiled"), 240),
     "epoch-lightly": Stage(partial(epoch, contender="lightly"), 120),
     "embed": Stage(embed, 90),
+    "classify": Stage(classify, 120),
     **{f"trial-{name}": Stage(partial(trial, backbone=name), 150) for name in CANDIDATES},
     "race": Stage(race, 360),
+    "distil": Stage(distil, 150),
     "paper": Stage(paper, None),
 }
+NEED_A_MODEL = ("classify", "distil")
 
 
 def run_alone(work: Callable[[Job], None], job: Job, seconds: float) -> str:
@@ -189,6 +222,7 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="a folder that holds train and test")
     parser.add_argument("--minutes", type=float, required=True, help="6.5 fit any one stage")
     parser.add_argument("--out", type=Path, required=True, help="for the results and the logs")
+    parser.add_argument("--model", help=f"DINOv2-small's folder, for {' and '.join(NEED_A_MODEL)}")
     parser.add_argument("--skip", nargs="+", choices=STAGES, default=[], metavar="STAGE")
     parser.add_argument("--retry", action="store_true", help="stages that failed or timed out")
     parser.add_argument("--small", action="store_true", help="rehearse on the CPU")
@@ -201,9 +235,10 @@ def main() -> None:
     except nh.HarmonicsError:
         parser.error("torch finds no GPU that it can use. To rehearse on the CPU, pass --small.")
     given.out.mkdir(parents=True, exist_ok=True)
-    job = Job(given.data, given.out, device, given.small)
+    job = Job(given.data, given.out, device, given.small, model=given.model)
     multiprocessing.set_forkserver_preload(["neural_harmonics.paper.reproduce"])
-    stages = {name: stage for name, stage in STAGES.items() if name not in given.skip}
+    skipped = [*given.skip, *(() if given.model else NEED_A_MODEL)]
+    stages = {name: stage for name, stage in STAGES.items() if name not in skipped}
     run_stages(job, stages, 60 * given.minutes, given.retry)
     print(*map(json.dumps, job.results()), sep="\n")
 

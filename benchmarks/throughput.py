@@ -71,7 +71,7 @@ def time_lightly(work: Work, workers: int, tuned: bool) -> float:
         return work.speed(peer.step, peer.batches(decoded(work.data)[0]))
 
 
-def time_ours(work: Work, compiled: bool = False) -> float:
+def time_ours(work: Work, compiled: bool = False, replayed: bool = True) -> float:
     """Time a real call of `train`, by the log that it writes."""
     logger.setLevel(logging.ERROR)
     with tempfile.TemporaryDirectory() as run:
@@ -89,6 +89,7 @@ def time_ours(work: Work, compiled: bool = False) -> float:
             optimizer="adamw",
             learning_rate=RATE,
             compile=compiled,
+            cuda_graph=replayed,
             steps=work.warm_up + work.steps,
             device=str(work.device),
         )

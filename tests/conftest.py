@@ -12,7 +12,6 @@ import timm
 import torch
 import transformers
 from PIL import Image
-from playwright.sync_api import sync_playwright
 from timm.models._hub import save_for_hf
 
 import neural_harmonics as nh
@@ -259,5 +258,8 @@ def stripes():
 def browser():
     if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
         pytest.skip("no Chromium")
+    # It is imported here so that a GPU machine needs no browser tools for the CUDA tests.
+    from playwright.sync_api import sync_playwright
+
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium)

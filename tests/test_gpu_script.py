@@ -34,15 +34,18 @@ def results_in(out):
     return [*map(json.loads, (out / "results.jsonl").read_text().splitlines())]
 
 
-def test_the_small_form_runs_every_stage_of_our_own(gpu, colours, tmp_path, monkeypatch):
-    options = ["--small", "--minutes", "60", "--skip", "epoch-lightly"]
+def test_the_small_form_runs_every_stage_of_our_own(
+    gpu, colours, vit_folder, tmp_path, monkeypatch
+):
+    options = ["--small", "--minutes", "60", "--model", str(vit_folder), "--skip", "epoch-lightly"]
     monkeypatch.setattr(sys, "argv", ["gpu.py", str(colours), "--out", str(tmp_path), *options])
     gpu.main()
     results = results_in(tmp_path)
-    assert [each["outcome"] for each in results if "outcome" in each] == ["done"] * 9
+    assert [each["outcome"] for each in results if "outcome" in each] == ["done"] * 11
     found = {each["stage"]: each for each in results if "outcome" not in each}
     assert "::test_" in found["tests"]["test"]
     assert found["epoch-replayed"]["seconds_an_epoch"] > 0 < found["embed"]["images_a_second"]
+    assert found["classify"]["accuracy"] == found["distil"]["knn"] == 1
     trials = [found["trial-resnet18"], found["trial-twin_deep"]]
     assert found["race"]["backbone"] == max(trials, key=lambda each: each["knn"])["backbone"]
     assert {row["method"] for row in found["paper"]["rows"]} >= {"rqmin", "vicreg"}

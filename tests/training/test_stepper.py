@@ -132,25 +132,30 @@ def test_a_gpu_step_never_waits_for_the_device(make_stepper, method, trained):
     assert terms[-1]["loss"].isfinite()
 
 
-@pytest.mark.cuda
-@pytest.mark.parametrize("optimizer", ["muon", "adamw"])
-def test_replayed_steps_equal_ordinary_ones_as_rates_and_sizes_change(make_stepper, optimizer):
-    options = {"backbone": "compact", "precision": "float32", "early_scale": 0.5, "compile": False}
-    replayed, ordinary = (make_stepper("cuda", optimizer=optimizer, **options) for _ in range(2))
-    ordinary.update.replay = None
-
+def assert_same_steps(tried, ordinary, progresses):
     def weights(stepper):
         # An autograd graph kept on the default stream would break the recording.
         return torch.cat([p.detach().flatten() for p in stepper.setup.encoder.parameters()])
 
-    for step, progress in enumerate(np.linspace(0.6, 0.99, 12)):
+    for step, progress in enumerate(progresses):
         # Rounding would grow from step to step, so each starts from the same weights.
-        ordinary.setup.encoder.load_state_dict(replayed.setup.encoder.state_dict())
-        before = weights(replayed)
-        terms = [stepper.train_step(step, progress) for stepper in (replayed, ordinary)]
+        ordinary.setup.encoder.load_state_dict(tried.setup.encoder.state_dict())
+        before = weights(tried)
+        terms = [stepper.train_step(step, progress) for stepper in (tried, ordinary)]
         torch.testing.assert_close(*terms, rtol=1e-3, atol=1e-4)
-        ours, expected = weights(replayed) - before, weights(ordinary) - before
+        ours, expected = weights(tried) - before, weights(ordinary) - before
         assert (ours - expected).norm() < 0.02 * expected.norm()
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("optimizer", ["muon", "adamw"])
+def test_replayed_steps_equal_ordinary_ones_as_rates_and_sizes_change(make_stepper, optimizer):
+    options = {"backbone": "compact", "precision": "float32", "early_scale": 0.5, "compile": False}
+    replayed, ordinary = (
+        make_stepper("cuda", optimizer=optimizer, cuda_graph=flag, **options)
+        for flag in (True, False)
+    )
+    assert_same_steps(replayed, ordinary, np.linspace(0.6, 0.99, 12))
     assert replayed.update.replay._graph is not None
 
 
@@ -163,3 +168,44 @@ def test_a_replayed_step_that_is_not_finite_is_skipped(make_stepper):
     assert stepper.update([stepper.views(5, 1.0)[0] * torch.nan], 0.5)["loss"].isnan()
     torch.testing.assert_close(stepper.setup.encoder.state_dict(), before, rtol=0, atol=0)
     assert stepper.train_step(6, 0.5)["loss"].isfinite()
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("fault", ["reads a value", "waits", "copies", "reads a gradient"])
+def test_a_step_that_cannot_be_recorded_is_taken_as_usual(make_stepper, fault, capsys):
+    options = {"backbone": "compact", "precision": "float32", "compile": False}
+    failing, ordinary = (make_stepper("cuda", cuda_graph=flag, **options) for flag in (True, False))
+    assert failing.update.replay
+    assert not ordinary.update.replay
+    layer = failing.setup.encoder.backbone[2][0]
+    if fault == "reads a gradient":
+        layer.weight.register_hook(lambda gradient: gradient + 0 * gradient.sum().item())
+    else:
+        action = {
+            "reads a value": lambda x: x.sum().item(),
+            "waits": lambda _: torch.cuda.synchronize() or 0,
+            "copies": lambda _: torch.zeros(1).cuda(),
+        }[fault]
+        layer.register_forward_hook(lambda _, __, output: output + 0 * action(output))
+    assert_same_steps(failing, ordinary, [0.9] * 7)
+    assert failing.update.replay is None
+    assert capsys.readouterr().err.count("could not be recorded") == 1
+    assert torch.cuda.current_stream() == torch.cuda.default_stream()
+
+    later = make_stepper("cuda", **options)
+    assert_same_steps(later, make_stepper("cuda", cuda_graph=False, **options), [0.9] * 6)
+    assert later.update.replay._graph is not None
+
+
+def test_the_weights_are_saved_by_one_copy_for_each_type(make_stepper):
+    copied = []
+
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            copied.append({str(tensor.dtype) for tensor in args[0]})
+            return func(*args, **(kwargs or {}))
+
+    guard = make_stepper(backbone="compact").update._guard
+    with Watch():
+        guard.save()
+    assert copied == [{"torch.float32"}, {"torch.int64"}]

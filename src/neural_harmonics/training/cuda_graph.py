@@ -1,7 +1,7 @@
 """A step as one CUDA graph. Launching its kernels one by one takes longer than running them."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import torch
 from torch import Tensor
@@ -10,6 +10,10 @@ from neural_harmonics.losses.terms import Terms
 
 # Compiling, choosing kernels and making the optimizers' state must all happen before recording.
 _WARM_UP_CALLS = 3
+
+
+class CaptureError(RuntimeError):
+    """The step cannot be recorded. None of its kernels has run."""
 
 
 class CudaGraphStep:
@@ -55,7 +59,19 @@ class CudaGraphStep:
         usual.wait_stream(self._stream)
 
     def _record(self) -> torch.cuda.CUDAGraph:
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"):
-            self._terms = self._update(self._views)
+        graph, pool = torch.cuda.CUDAGraph(), torch.cuda.graph_pool_handle()
+        try:
+            # After a failure, torch does not go back to the usual stream.
+            with self.own_stream(), torch.cuda.graph(graph, pool, self._stream, "thread_local"):
+                self._terms = self._update(self._views)
+        except RuntimeError as error:
+            self._end_failed_capture(pool)
+            raise CaptureError(str(error.__context__ or error)) from error
         return graph
+
+    def _end_failed_capture(self, pool: tuple[int, int]) -> None:
+        """torch leaves its allocator and its random generator as if they were still recording."""
+        with suppress(RuntimeError):  # Some failures do free the allocator.
+            torch._C._cuda_endAllocateToPool(self._stream.device_index, pool)
+        with torch.cuda.graph(torch.cuda.CUDAGraph(), capture_error_mode="thread_local"):
+            torch.rand(1, device=self._stream.device)

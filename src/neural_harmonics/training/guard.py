@@ -20,11 +20,16 @@ class NonFiniteGuard:
 
     def __init__(self, network: nn.Module) -> None:
         self._parameters = list(network.parameters())
-        self._tensors = list(network.state_dict().values())
-        self._copies = [tensor.clone() for tensor in self._tensors]
+        # A list of one type is copied by one kernel, and a mixed list by one for each tensor.
+        self._by_type: dict[torch.dtype, tuple[list[Tensor], list[Tensor]]] = {}
+        for tensor in network.state_dict().values():
+            tensors, copies = self._by_type.setdefault(tensor.dtype, ([], []))
+            tensors.append(tensor)
+            copies.append(tensor.clone())
 
     def save(self) -> None:
-        torch._foreach_copy_(self._copies, self._tensors)
+        for tensors, copies in self._by_type.values():
+            torch._foreach_copy_(copies, tensors)
 
     @torch.no_grad()
     def step(self, loss: Tensor, optimizer_step: Callable[[], None]) -> Tensor:
@@ -38,8 +43,9 @@ class NonFiniteGuard:
         return is_bad
 
     def restore(self, condition: Tensor) -> None:
-        for tensor, before in zip(self._tensors, self._copies, strict=True):
-            torch.where(condition, before, tensor, out=tensor)
+        for tensors, copies in self._by_type.values():
+            for tensor, before in zip(tensors, copies, strict=True):
+                torch.where(condition, before, tensor, out=tensor)
 
 
 class TermsBuffer:

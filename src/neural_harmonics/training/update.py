@@ -13,7 +13,7 @@ from neural_harmonics.logs import logger
 from neural_harmonics.losses.terms import Terms
 from neural_harmonics.methods.base import Method
 from neural_harmonics.training.config.resolved import ResolvedConfig
-from neural_harmonics.training.cuda_graph import CudaGraphStep
+from neural_harmonics.training.cuda_graph import CaptureError, CudaGraphStep
 from neural_harmonics.training.ddp import all_gather_batch, wrap_ddp
 from neural_harmonics.training.guard import NonFiniteGuard
 from neural_harmonics.training.optimizers import Optimizers
@@ -38,6 +38,7 @@ class Update:
         # A CUDA graph repeats kernels and no Python. timm's LARS reads its rate on the host.
         uses_graph = (
             device.type == "cuda"
+            and config.cuda_graph
             and distributed.world_size == 1
             and backbone.supports_cuda_graph
             and method.supports_cuda_graph
@@ -54,7 +55,16 @@ class Update:
     def __call__(self, views: list[Tensor], progress: float) -> Terms:
         """A step that is not finite is undone, and its loss is NaN."""
         self.optimizers.set_rates(progress)
-        return (self.replay or self._step)(views)
+        try:
+            return (self.replay or self._step)(views)
+        except CaptureError as error:
+            logger.warning(
+                f"The step could not be recorded as a CUDA graph: {_first_line(error)}\n"
+                "Training goes on without one, which is slower."
+            )
+            self.replay = None
+            self._method.zero_grad()  # They were allocated, and never computed.
+            return self._step(views)
 
     def _step(self, views: list[Tensor]) -> Terms:
         self._guard.save()
@@ -85,7 +95,7 @@ class Update:
             if compiles or not is_alone:
                 self._pass_without_learning(views_at(0.0))
         except TorchDynamoException as error:
-            cause = f"torch.compile failed: {str(error).strip().partition(chr(10))[0]}"
+            cause = f"torch.compile failed: {_first_line(error)}"
             if not is_alone:  # The others may be waiting in the middle of their pass.
                 raise HarmonicsError(f"{cause}\nPass --compile false.") from error
             logger.warning(f"{cause}\nTraining goes on without it.")
@@ -99,3 +109,7 @@ class Update:
         finally:
             self._method.zero_grad()
             self._guard.restore(torch.tensor(True, device=self._method.encoder.device))
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0]

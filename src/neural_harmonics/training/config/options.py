@@ -18,7 +18,9 @@ from neural_harmonics.options import CUSTOM, Range
 
 BUDGETS = ("epochs", "steps", "minutes")
 # These say where and how a run executes, and may change when it is resumed.
-RUNTIME_OPTIONS = frozenset({"device", "compile", "checkpoint_minutes", "tensorboard"})
+RUNTIME_OPTIONS = frozenset(
+    {"device", "compile", "cuda_graph", "checkpoint_minutes", "tensorboard"}
+)
 _WIDEST, _MOST_LAYERS = 16_384, 16
 
 
@@ -61,6 +63,7 @@ class TrainOptions(DataOptions, ReadOptions):
         teacher_weight: Weight of the distillation term, beside the method's loss.
         precision: bfloat16, which is used only where the hardware has it, or float32.
         compile: Whether to use torch.compile: true or false. By default, only in long GPU runs.
+        cuda_graph: On one GPU, record the step once and replay it, where the network allows that.
         checkpoint_minutes: The time between checkpoints.
         tensorboard: Also log to the run's tensorboard folder.
         stream: Decode images at each step and cache none, for data too large to cache.
@@ -95,6 +98,7 @@ class TrainOptions(DataOptions, ReadOptions):
     teacher_weight: Annotated[float | None, Range(0, excludes_low=True)] = None
     precision: Literal["bfloat16", "float32"] | None = None
     compile: bool | None = None
+    cuda_graph: bool = True
     checkpoint_minutes: Annotated[float, Range(0)] = 2.0
     tensorboard: bool = False
     stream: bool = False
