@@ -97,7 +97,7 @@ def test_a_slip_in_such_columns_is_named(tmp_path, capsys):
         (tmp_path / "table.csv").write_text("\n".join(rows))
         return PathTable(tmp_path / "table.csv").cells("label")
 
-    with pytest.raises(HarmonicsError, match=r"Line 22 .* has 'o' under a"):
+    with pytest.raises(HarmonicsError, match=r"Line 22 .* has 'O' under a"):
         labels("x.png,O,0,1")
     assert labels("x.png,0,0,0")[-1] == "none"
     assert "exactly one 1: 22." in capsys.readouterr().err

@@ -42,11 +42,11 @@ def test_projector_layer_and_no_labels(run, pixels, tmp_path):
 
 
 def test_names_stay_text_in_a_spreadsheet(run, pixels, tmp_path, save_image):
-    for name in ["-1/a.png", "=1+1.png", '@x/é, "b".png']:
+    for name in ["-2/a.png", "=1+1.png", '@x/é, "b".png']:
         save_image(tmp_path / "data" / name, pixels[0])
     nh.embed(run, tmp_path / "data", tmp_path / "e.csv")
     texts = [row[:2] for row in read_csv(tmp_path / "e.csv")[1:]]
-    assert texts == [["'-1/a.png", "-1"], ["'=1+1.png", ""], ['\'@x/é, "b".png', "'@x"]]
+    assert texts == [["'-2/a.png", "-2"], ["'=1+1.png", ""], ['\'@x/é, "b".png', "'@x"]]
 
 
 def test_a_skipped_image_takes_its_id_and_label_along(run, pixels, tmp_path, save_image):

@@ -102,7 +102,8 @@ def test_minus_one_is_a_label_where_it_must_be(encoder, images):
     signs = np.where(TRUTH, 1, -1)
     assert nh.Classifier(encoder).fit(images, signs).classes_.tolist() == [-1, 1]
     stated = nh.Dataset(images, TRUTH - 1, no_label="none")
-    assert nh.Classifier(encoder).fit(stated).classes_.tolist() == [-1, 0, 1]
+    assert (three := nh.Classifier(encoder).fit(stated)).classes_.tolist() == [-1, 0, 1]
+    assert three.score(images, np.full(len(images), -1)) == np.mean(TRUTH == 0)
     number = nh.Classifier(encoder, target="number").fit({"x": images, "y": TRUTH - 1})
     np.testing.assert_allclose(number.predict(images), TRUTH - 1, atol=0.3)
     assert not hasattr(number, "predict_proba")

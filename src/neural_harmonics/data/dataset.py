@@ -5,6 +5,7 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from numbers import Real
 from pathlib import Path
 from typing import Annotated, Any, Self, cast
 
@@ -22,7 +23,7 @@ from neural_harmonics.data.labels.given import (
 from neural_harmonics.data.labels.joining import Labelled, Tables, open_labelled, table_paths
 from neural_harmonics.data.opening import Images, require_found
 from neural_harmonics.data.options import COLUMN_OPTIONS, NO_OPTIONS, DataOptions
-from neural_harmonics.data.sources.base import Source, Texts
+from neural_harmonics.data.sources.base import Source, Texts, label_text
 from neural_harmonics.data.sources.contents import Contents
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.files import stamp_of
@@ -65,6 +66,8 @@ class Dataset:
         **options: Annotated[Any, DataOptions, ReadOptions],
     ) -> None:
         stated = {name: value for name, value in options.items() if value is not None}
+        if isinstance(mark := stated.get("no_label"), Real):  # Labels are compared as text.
+            stated["no_label"] = label_text(mark) or "nan"
         self.options = validate(READING_OPTIONS, stated, "option")
         self._labels, self._groups = labels, groups
         if isinstance(data, Dataset):

@@ -4,12 +4,13 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 from numpy.typing import NDArray
 from PIL.Image import Image
 
 from neural_harmonics.data.formats.common import ReadOptions
+from neural_harmonics.data.labels.marks import Marks
 from neural_harmonics.data.labels.records import JSON_SUFFIXES
 from neural_harmonics.data.options import COLUMN_OPTIONS, NO_OPTIONS, DataOptions
 from neural_harmonics.data.sources.archives import ARCHIVE_SUFFIXES, PACKED_SUFFIXES, ArchiveListing
@@ -20,7 +21,7 @@ from neural_harmonics.data.sources.arrays import (
     open_hdf5,
     open_named_arrays,
 )
-from neural_harmonics.data.sources.base import Source
+from neural_harmonics.data.sources.base import Source, StoredSource
 from neural_harmonics.data.sources.contents import Contents
 from neural_harmonics.data.sources.folders import (
     EXCLUDED,
@@ -61,9 +62,15 @@ _MOST_STRAY_PICTURES = 5
 
 
 def open_contents(
-    data: Images, options: DataOptions = NO_OPTIONS, reading: ReadOptions = _USUAL_READING
+    data: Images,
+    options: DataOptions = NO_OPTIONS,
+    reading: ReadOptions = _USUAL_READING,
+    marks: Marks | None = None,
 ) -> Contents:
-    contents = _open(data, options)
+    """Data sets that share their `marks` agree on whether −1 is a class."""
+    contents, marks = _open(data, options), marks or Marks(options.no_label)
+    splits = {name: cast(StoredSource, s).without(marks) for name, s in contents.splits.items()}
+    contents = replace(contents, splits=splits)
     if not any(source.ids for source in contents.splits.values()):
         raise HarmonicsError(f"No images in {contents.name}. Give {_KINDS}.")
     if options.exclude and EXCLUDED not in contents.left_out:

@@ -3,17 +3,19 @@
 import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields, replace
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from neural_harmonics.errors import HarmonicsError, require
 from neural_harmonics.options import Range, require_ranges
+
+Uncertain = Literal["absent", "present", "unlabelled"]
 
 COLUMN_OPTIONS = ("path_column", "label_column", "group_column", "sheet")
 
 # These choose or describe images. Any other option, and so any new one, joins the fingerprint.
 _CHANGE_NO_PIXEL = {
     *("exclude", "keep_masks", "splits", "class_depth", "sheet"),
-    *("label_column", "label_pattern", "no_label", "group_column", "group_pattern"),
+    *("label_column", "label_pattern", "no_label", "uncertain", "group_column", "group_pattern"),
 }
 _SMALLEST_TILE, _LARGEST_TILE = 8, 8192
 
@@ -33,10 +35,13 @@ class DataOptions:
         splits: Whether folders like train and test, or a split column, are splits: true or false.
         class_depth: Which folder of an image's path names its class, from 1. 0 means none.
         path_column: The column that names the images or holds them, by name or position.
-        label_column: The column of labels, by name or position.
+        label_column: The column of labels, by name or position. Or several columns of 0 and 1,
+            separated by commas.
         label_pattern: A regular expression for the label in an image's path, such as "cat|dog".
-        no_label: What marks an image with no label, in an array of labels. By default −1, and
-            none keeps −1 as a class.
+        no_label: The label that means no label, in place of −1. With none, −1 and words such as
+            unlabelled are classes.
+        uncertain: What −1 means in a table's columns of 0 and 1: that the tag is absent, that it is
+            present, or that the image is unlabelled.
         group_column: The column of patients, slides or the like, by name or position.
         group_pattern: A regular expression for the group in an image's path, such as "P[0-9]+".
         sheet: The sheet to read, in a workbook that has several.
@@ -53,6 +58,7 @@ class DataOptions:
     label_column: str | None = None
     label_pattern: str | None = None
     no_label: str | None = None
+    uncertain: Uncertain | None = None
     group_column: str | None = None
     group_pattern: str | None = None
     sheet: str | None = None

@@ -24,6 +24,7 @@ from neural_harmonics.classify.task import labelled_part
 from neural_harmonics.data.dataset import Data, Dataset, Labels
 from neural_harmonics.data.fingerprint import Fingerprint
 from neural_harmonics.data.labels.given import Column
+from neural_harmonics.data.labels.marks import no_label_for
 from neural_harmonics.data.labels.tags import tag_sets
 from neural_harmonics.data.preprocessing import Preprocessing
 from neural_harmonics.display.mistakes import gallery_of_mistakes
@@ -140,6 +141,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
         """
         encoder, target = self.encoder_for_use(), self.head.target
         dataset, _, _ = divide_fit_options(images, labels, None, {"target": target.kind})
+        if "no_label" not in dataset.options:
+            dataset = Dataset(dataset, no_label=no_label_for(target.names))
         encoder, opened = encoder.open(dataset, is_quiet=True)
         found = encoder.extractor().extract(labelled_part(opened.contents.whole()))
         decided, truths = (

@@ -11,6 +11,7 @@ import numpy as np
 
 from neural_harmonics.array_types import Mask
 from neural_harmonics.data.labels.editing import Change, LabelFile
+from neural_harmonics.data.labels.marks import is_always_a_mark
 from neural_harmonics.data.labels.table import is_spreadsheet_error, plain_label
 from neural_harmonics.data.sources.base import Texts
 from neural_harmonics.data.sources.splits import TRAIN_NAMES, UNSPLIT
@@ -142,7 +143,7 @@ class Editor:
             raise HarmonicsError(
                 f"A class needs a name of 1 to {_LONGEST_NAME} visible characters."
             )
-        if is_spreadsheet_error(name):
+        if is_spreadsheet_error(name) or is_always_a_mark(name, self.file.options.no_label):
             raise HarmonicsError(f"In a table, {name} means that there is no label.")
         if re.search(r"""[;|]|^['{]""", name):
             raise HarmonicsError("A name cannot have ; or | in it, or start with ' or {.")

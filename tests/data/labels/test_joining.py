@@ -289,3 +289,29 @@ def test_many_small_folders_are_offered_as_groups(tmp_path, pixels, save_image, 
 def test_a_table_as_data_may_lie_below_its_paths(root):
     (table := root / "x" / "list.csv").write_text("path\nimages/7.png\n")
     assert list(open_contents(table).whole().images()) == [root / "7.png"]
+
+
+@pytest.mark.parametrize("names", ["train_train train_val", "train_test val_test", "a_train b_val"])
+def test_a_word_that_all_the_lists_share_is_no_split(root, names):
+    train, val = (root.parent / f"{name}.txt" for name in names.split())
+    train.write_text("007  1\nx/twin -1\n")
+    val.write_text("7 -1\n")
+    options = DataOptions(path_column="1", label_column="2")
+    splits = open_labelled(root, [train, val], options).contents.splits
+    assert labels_of(splits["train"]) == {"007.png": "1", "x/twin.png": "-1"}
+    assert labels_of(splits["val"]) == {"7.png": "-1"}
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "options", "cause"),
+    [
+        ("t.txt", "1 0\n2 1", {}, "join the lists"),
+        ("t.txt", "1 0\n2 1", {"path_column": "1"}, "join the lists"),
+        ("t.json", json.dumps(COCO | {"annotations": []}), {}, "no annotations"),
+        ("t.json", json.dumps({"images": COCO["images"], "categories": []}), {}, "no annotations"),
+    ],
+)
+def test_a_table_that_labels_nothing_is_told_why(root, name, text, options, cause):
+    (table := root.parent / name).write_text(text)
+    with pytest.raises(HarmonicsError, match=cause):
+        open_labelled(root, table, DataOptions(**options))

@@ -6,9 +6,11 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Literal
 
+from neural_harmonics.data.labels.one_hot import are_one_hot, holds_flags
 from neural_harmonics.data.options import DataOptions
 from neural_harmonics.data.sources.listing import IMAGE_SUFFIXES
 from neural_harmonics.errors import HarmonicsError, unknown
+from neural_harmonics.logs import logger
 from neural_harmonics.tables.reading import plain_name
 from neural_harmonics.tables.rows import Row
 
@@ -35,6 +37,8 @@ _NAMES: dict[Role, list[str]] = {
 }  # fmt: skip
 KNOWN_NAMES = {name for names in _NAMES.values() for name in names}
 
+JOIN_THE_LISTS = "If another list gives the path of each number, join the lists into one table."
+
 _ROWS_SEARCHED_FOR_HEADER = 50
 _SUFFIXES = "|".join(map(re.escape, [*IMAGE_SUFFIXES, ".npy"]))
 _FILE_NAME = re.compile(rf".({_SUFFIXES})\s*$", re.IGNORECASE)
@@ -54,6 +58,8 @@ def find_columns(
         "group": options.group_column,
     }
     stated: dict[Role, str] = {role: name for role in _NAMES if (name := given.get(role))}
+    if "," in stated.get("label", ""):  # `find_labels` reads a list of columns.
+        del stated["label"]
     if stated.get("path", "").isdigit():
         comments = sum(1 for _ in takewhile(lambda row: _is_comment(row.cells[0]), rows))
         rows = rows[comments:] or rows
@@ -64,9 +70,12 @@ def find_columns(
     header = max(rows[:_ROWS_SEARCHED_FOR_HEADER], key=lambda row: _score(row, named))
     if not _score(header, named):
         if not stated:
+            are_numbers = all(map(str.isdigit, " ".join(rows[0].cells).split()))
             raise HarmonicsError(
                 f"{path} has no header with a column of paths; it starts {rows[0].cells[:5]}.\n"
                 "Pass --path-column and --label-column, each with a name or a position from 1."
+                + f" {JOIN_THE_LISTS}"
+                * are_numbers
             )
         header = rows[0] if named else Row(-1, [str(n + 1) for n in range(len(rows[0].cells))])
     body = [
@@ -79,7 +88,7 @@ def find_columns(
     places = {role: _place(name, header.cells) for role, name in stated.items()}
     if len({*places.values()}) < len(places):
         raise HarmonicsError(f"Two options name the same column of {path}.")
-    columns = _roles(header, taken={*places.values()}) | places
+    columns = _roles(header.cells, taken={*places.values()}) | places
     if "path" not in columns:
         raise HarmonicsError(
             f"Cannot tell which column of {path} holds the paths. Pass --path-column."
@@ -89,8 +98,67 @@ def find_columns(
     return header, body, {role: columns[role] for role in _NAMES if role in columns}
 
 
-def _roles(row: Row, taken: set[int]) -> dict[Role, int]:
-    plain = ["" if place in taken else plain_name(cell) for place, cell in enumerate(row.cells)]
+def find_labels(
+    path: Path,
+    names: Sequence[str],
+    rows: Sequence[Row],
+    columns: dict[Role, int],
+    options: DataOptions,
+) -> tuple[dict[Role, int], list[int]]:
+    """Return the column of each role, and the columns of flags if those hold the labels.
+
+    A column of flags is a class even if it has the name of a role, as photo or slide does.
+    """
+    if options.label_column and "," not in options.label_column:
+        return columns, []
+    given: dict[Role, str | None] = {"path": options.path_column, "group": options.group_column}
+    stated = {role: columns[role] for role, name in given.items() if name}
+    if listed := options.label_column:
+        is_one = plain_name(listed) in map(plain_name, names) and not listed[0].isdigit()
+        parts = [listed] if is_one else listed.split(",")
+        flags = [_place(part.strip(), names) for part in parts]
+    else:
+        flags = _flag_columns(path, names, rows, columns.get("label"), {*stated.values()})
+    others = _roles(names, taken={*flags, *stated.values()})
+    if columns["path"] in flags and "path" not in others:  # A very short table's ids are 0 and 1.
+        flags.remove(columns["path"])
+    if listed or len(flags) > 1:
+        kept = {role: column for role, column in columns.items() if column not in flags}
+        found = others | kept
+        found.pop("label", None)
+        return (found, flags) if len(flags) > 1 else (found | {"label": flags[0]}, [])
+    rest = [
+        column
+        for column, name in enumerate(map(plain_name, names))
+        if name and column not in columns.values() and (column in flags or name not in KNOWN_NAMES)
+    ]
+    return columns | ({"label": rest[0]} if "label" not in columns and len(rest) == 1 else {}), []
+
+
+def _flag_columns(
+    path: Path, names: Sequence[str], rows: Sequence[Row], label: int | None, taken: set[int]
+) -> list[int]:
+    if label is not None and not holds_flags(rows, label):
+        return []
+    flags = [
+        column
+        for column, name in enumerate(names)
+        if plain_name(name) and column not in taken and holds_flags(rows, column)
+    ]
+    # A label of 0 and 1 may stand beside other facts of that kind, such as is_valid.
+    if label is None or (len(flags) > 1 and are_one_hot(rows, flags)):
+        return flags
+    if len(flags) > 2:
+        listed = ",".join(names[column] for column in flags)
+        logger.warning(
+            f'Of the columns of 0 and 1 in {path}, only "{names[label]}" is read. If each is a '
+            f'tag, pass --label-column "{listed}".'
+        )
+    return []
+
+
+def _roles(names: Sequence[str], taken: set[int]) -> dict[Role, int]:
+    plain = ["" if place in taken else plain_name(name) for place, name in enumerate(names)]
     found = {role: [plain.index(n) for n in names if n in plain] for role, names in _NAMES.items()}
     return {role: at[0] for role, at in found.items() if at}
 
@@ -98,7 +166,10 @@ def _roles(row: Row, taken: set[int]) -> dict[Role, int]:
 def _score(row: Row, named: dict[Role, str]) -> int:
     """Count the roles that `row` would name as a header. Without a column of paths, it is 0."""
     plain = set(map(plain_name, row.cells))
-    roles = {*_roles(row, set()), *(role for role in named if plain_name(named[role]) in plain)}
+    roles = {
+        *_roles(row.cells, set()),
+        *(role for role in named if plain_name(named[role]) in plain),
+    }
     return len(roles) if "path" in roles else 0
 
 

@@ -44,7 +44,7 @@ class LabelFile:
             raise HarmonicsError(
                 f"Labels are written one by one, which needs CSV or TSV. Save {path} as that."
             )
-        self.path, self._dataset, self._options = path, dataset, options
+        self.path, self._dataset, self.options = path, dataset, options
         require_writable(path.resolve().parent, "Choose another --labels.")
         self._sources = list(dataset.splits.values())
         self._starts = dataset.starts()
@@ -97,7 +97,8 @@ class LabelFile:
                 text.put(rows[0], columns["path"], self._ids[image])
             for row in rows:
                 # A correction does not change how the image was chosen.
-                if not (text.get(row, columns["label"]) or text.get(row, columns["chosen"])):
+                had_label = image in self.labels and text.get(row, columns["label"])
+                if not (had_label or text.get(row, columns["chosen"])):
                     text.put(row, columns["chosen"], reason)
                 text.put(row, columns["label"], label or "")
         self._save(text)
@@ -127,7 +128,7 @@ class LabelFile:
             self.labels[image] = new
 
     def _load(self) -> None:
-        table = PathTable(self.path, self._options, may_be_empty=True)
+        table = PathTable(self.path, self.options, may_be_empty=True)
         self._require_editable(table)
         places = match_rows(table, self._sources, self._dataset.doubts) if table.rows else []
         roles: tuple[Role, ...] = ("label", "group", "split")
@@ -156,7 +157,7 @@ class LabelFile:
                 "with one class an image."
             )
         is_guessed = column is not None and plain_name(table.names[column]) not in KNOWN_NAMES
-        if column is not None and is_guessed and not self._options.label_column:
+        if column is not None and is_guessed and not self.options.label_column:
             raise HarmonicsError(
                 f'If labels belong in the column "{table.names[column]}" of {self.path}, name it '
                 "with --label-column. If not, add a column named label."

@@ -3,16 +3,17 @@
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from itertools import compress, pairwise
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from numpy.typing import ArrayLike
 
 from neural_harmonics.data.labels.joining import Relabelled, with_origin
+from neural_harmonics.data.labels.marks import Marks
 from neural_harmonics.data.labels.records import JSON_SUFFIXES
-from neural_harmonics.data.labels.tags import as_labels
-from neural_harmonics.data.sources.base import Texts, label_text, without_marks
+from neural_harmonics.data.labels.values import as_texts, named_flags, plain
+from neural_harmonics.data.sources.base import Texts, label_text
 from neural_harmonics.data.sources.contents import Contents
 from neural_harmonics.data.sources.tiles import TileSource
 from neural_harmonics.errors import HarmonicsError
@@ -41,8 +42,10 @@ def with_columns(
 ) -> Contents:
     """Give the images these labels and groups in place of their own."""
     whole = contents.whole()
-    texts = whole.labels() if labels is None else texts_of(labels, contents, "labels")
-    texts = texts if labels is None else without_marks(texts, no_label)
+    if labels is None:
+        texts = whole.labels()
+    else:
+        texts = Marks(no_label).applied_to(texts_of(labels, contents, "labels"))
     owners = whole.groups() if groups is None else texts_of(groups, contents, "groups")
     for image_id, label, group in zip(whole.ids, texts, owners, strict=True):
         if groups is not None and label and not group:
@@ -82,15 +85,7 @@ def texts_of(given: Column, contents: Contents, kind: str) -> Texts:
             f"{contents.name} has {len(whole.ids):,} images, and there are {len(cells):,} {kind}. "
             "Give one for each image, with None where there is none."
         )
-    if not any(isinstance(cell, list) for cell in cells):
-        return [*map(label_text, cells)]
-    return as_labels([*map(_tags, cells)])
-
-
-def _tags(cell: object) -> list[str] | None:
-    if isinstance(cell, list):
-        return [*filter(None, map(label_text, cell))]
-    return [name] if (name := label_text(cell)) and name != "-1" else None
+    return as_texts(cells)
 
 
 def _cells(given: Any) -> list[Any] | dict[str, Any]:
@@ -101,34 +96,7 @@ def _cells(given: Any) -> list[Any] | dict[str, Any]:
     elif hasattr(given, "isna"):  # pandas has several marks of its own for a missing value.
         ids = given.index if given.index.inferred_type == "string" else None
         given = given.astype(object).where(~given.isna(), None).to_numpy()
-    if not isinstance(given := _plain(given), Iterable):
+    if not isinstance(given := plain(given), Iterable):
         raise HarmonicsError(f"Give a table's path or one value for each image, not {given!r}.")
-    cells = _named_flags([*map(_plain, given)], names)
+    cells = named_flags([*map(plain, given)], names)
     return cells if ids is None else dict(zip(map(str, ids), cells, strict=True))
-
-
-def _plain(value: Any) -> Any:
-    value = value.tolist() if hasattr(value, "tolist") else value
-    return [*map(_plain, value)] if isinstance(value, list | tuple | set) else value
-
-
-def _named_flags(cells: list[Any], names: Any) -> list[Any]:
-    """Rows of one width are a table. One column is the labels, and several of 0 and 1 are flags."""
-    widths = {len(cell) for cell in cells if isinstance(cell, list)}
-    if widths == {1}:
-        return [cell[0] if isinstance(cell, list) else cell for cell in cells]
-    rows = [cell if isinstance(cell, list) and _has_a_value(cell) else None for cell in cells]
-    are_flags = len(widths) == 1 and all(x in (0, 1) for row in rows for x in row or ())
-    if are_flags and any(rows):
-        columns = range(max(widths)) if names is None else names
-        return [row and [*compress(columns, row)] for row in rows]
-    if names is not None or any(isinstance(x, float | list) for row in rows for x in row or ()):
-        raise HarmonicsError(
-            "A table of labels from Python must hold a column of 0 and 1 for each class. "
-            "Otherwise give one column, as in frame.set_index('path')['label']."
-        )
-    return cells
-
-
-def _has_a_value(row: list[Any]) -> bool:
-    return any(label_text(value) not in (None, "-1") for value in row)

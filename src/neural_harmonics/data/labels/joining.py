@@ -5,19 +5,21 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import compress
 from pathlib import Path
 from typing import Self
 
 from neural_harmonics.data.formats.common import ReadOptions
 from neural_harmonics.data.formats.opening import RawImage
+from neural_harmonics.data.labels.marks import Marks
 from neural_harmonics.data.labels.matching import Place, match_rows, values_by_row
 from neural_harmonics.data.labels.table import PathTable
 from neural_harmonics.data.opening import Images, open_contents
 from neural_harmonics.data.options import NO_OPTIONS, DataOptions
 from neural_harmonics.data.sources.base import Source, Subset, Texts
 from neural_harmonics.data.sources.contents import Contents
-from neural_harmonics.data.sources.splits import TRAIN_NAMES, UNSPLIT, split_word
+from neural_harmonics.data.sources.splits import TRAIN_NAMES, UNSPLIT, splits_named
 from neural_harmonics.errors import HarmonicsError, abbreviate
 from neural_harmonics.files import PathLike
 from neural_harmonics.logs import logger, silenced
@@ -104,10 +106,13 @@ def open_labelled(
 ) -> Labelled:
     """Open DATA with its labels. Options for columns describe `labels` if given, or else DATA."""
     own = options if labels is None else options.without_columns()
-    dataset = open_contents(data, own, reading)
-    testing = None if test is None else open_contents(test, own, reading).for_testing()
+    dataset = open_contents(data, own, reading, marks := Marks(options.no_label))
+    testing = None if test is None else open_contents(test, own, reading, marks).for_testing()
     if labels is not None:
         tables = [PathTable(path, options) for path in table_paths(labels)]
+        marks = Marks(options.no_label)
+        for table in tables:
+            table.share(marks)
         for table in tables:
             if "chosen" in table.columns and not any(table.cells("label")):
                 raise HarmonicsError(
@@ -121,9 +126,9 @@ def open_labelled(
             )
             dataset = replace(dataset, doubts=[*dataset.doubts, doubt])
     if options.label_pattern or options.group_pattern:
-        splits = {split: _by_patterns(source, options) for split, source in dataset.splits.items()}
-        dataset = replace(dataset, splits=splits)
-        testing = testing and _by_patterns(testing, options)
+        sources = _by_patterns([*dataset.splits.values(), *filter(None, [testing])], options)
+        dataset = replace(dataset, splits=dict(zip(dataset.splits, sources, strict=False)))
+        testing = testing and sources[-1]
     if options.label_pattern:
         dataset = with_origin(dataset, "The labels come from --label-pattern.")
     return Labelled(dataset, testing)
@@ -150,15 +155,12 @@ def apply_tables(
     sources = [*data.splits.values(), *([test] if test else [])]
     classes, groups, given = (dict[Place, str]() for _ in range(3))
     chosen, unmatched = dict[Place, bool](), list[str]()
-    for table in tables:
-        # As with train.txt and test.txt, a table's own name may be its split.
-        split = split_word(table.path.stem) if len(tables) > 1 and len(data.splits) == 1 else None
+    # As with train.txt and test.txt, a table's own name may be its split.
+    named = splits_named([table.path.stem for table in tables])
+    for table, name in zip(tables, named, strict=True):
+        split = name if len(data.splits) == 1 else None
         if not (table.has_labels or (split and len(table.names) == 1)):
-            raise HarmonicsError(
-                f"Cannot tell which column of {table.path} holds the classes: it has "
-                f"{table.names}. Name it with --label-column. If it only lists a split, repeat "
-                "--labels for the other split's list."
-            )
+            raise _no_labels(table)
         places = match_rows(table, sources, data.doubts)
         splits = dict.fromkeys(filter(None, places), split) if split else {}
         splits |= table.by_image("split", places)
@@ -217,9 +219,29 @@ def with_origin(data: Contents, origin: str) -> Contents:
     return replace(data, origin=origin, doubts=[d for d in data.doubts if "--class-depth" not in d])
 
 
-def _by_patterns(source: Source, options: DataOptions) -> Source:
+def _no_labels(table: PathTable) -> HarmonicsError:
+    if len(table.names) > 1:
+        return HarmonicsError(
+            f"Cannot tell which column of {table.path} holds the classes: it has {table.names}. "
+            "Name it with --label-column, or list a column for each class there, as in cat,dog."
+        )
+    return HarmonicsError(
+        f"{table.path} only lists images: it has no annotations, and no column of labels.\n"
+        "Export it with its labels. If it lists a split, repeat --labels for the other's list."
+    )
+
+
+def _by_patterns(sources: Sequence[Source], options: DataOptions) -> list[Source]:
+    marks, pattern = Marks(options.no_label), options.label_pattern
+    readers = [
+        marks.join(partial(matched, pattern, s.ids), is_by_hand=True) if pattern else s.labels
+        for s in sources
+    ]
+    return [_grouped(s, read(), options) for s, read in zip(sources, readers, strict=True)]
+
+
+def _grouped(source: Source, labels: Texts, options: DataOptions) -> Source:
     ids = source.ids
-    labels = matched(options.label_pattern, ids) if options.label_pattern else source.labels()
     groups = matched(options.group_pattern, ids) if options.group_pattern else source.groups()
     for image_id, label, group in zip(ids, labels, groups, strict=True):
         if options.group_pattern and label and not group:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TypeVar
 from urllib.parse import unquote, urlsplit
 
+from neural_harmonics.data.labels.columns import JOIN_THE_LISTS
 from neural_harmonics.data.labels.table import PathTable
 from neural_harmonics.data.sources.base import Source
 from neural_harmonics.data.sources.folders import FileSource
@@ -116,6 +117,8 @@ def match_rows(
             "If that is the wrong column, pass --path-column. If the images' paths hold their "
             "labels, --label-pattern needs no table."
         )
+        if all(map(str.isdigit, paths)):
+            remedy = f"{JOIN_THE_LISTS} {remedy}"
         if parse_tile_id(paths[0]):
             remedy = "Pass the --tile that those tiles were cut with."
         raise HarmonicsError(

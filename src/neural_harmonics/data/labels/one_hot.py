@@ -1,39 +1,54 @@
-"""Labels in a table that has a column of 0 and 1 for each class or tag."""
+"""Labels in a table or an array that has a column of 0 and 1 for each class or tag."""
 
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
+from neural_harmonics.data.labels.marks import value_of
 from neural_harmonics.data.labels.tags import as_labels
+from neural_harmonics.data.options import Uncertain
 from neural_harmonics.errors import HarmonicsError, abbreviate
 from neural_harmonics.logs import logger
 from neural_harmonics.tables.rows import Row
 
-_FLAGS = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False}
+_WORDS = {"true": 1, "false": 0}
+# These also answer questions such as "reviewed", so they are flags only in columns that are named.
+_ANSWERS = {"yes": 1, "no": 0, "y": 1, "n": 0, "x": 1}
 _FLAGS_FOR_EACH_SLIP = 9
 
 
 class OneHot:
-    """Labels from columns of flags. `columns` are those of `candidates` that hold only flags."""
+    """The labels that some `columns` of flags give. A flag is 1, 0 or −1, and a blank is a 0."""
 
     def __init__(
-        self, path: Path, names: Sequence[str], rows: Sequence[Row], candidates: Sequence[int]
+        self,
+        path: Path,
+        names: Sequence[str],
+        rows: Sequence[Row],
+        columns: Sequence[int],
+        uncertain: Uncertain | None,
     ) -> None:
-        self._path, self._names, self._rows, self._slip = path, names, rows, ""
-        self.columns = [*filter(self._holds_flags, candidates)]
+        self._path, self._names, self._rows, self._uncertain = path, names, rows, uncertain
+        self.columns = columns
 
     @cached_property
     def labels(self) -> list[str]:
         """The labels are classes if each row that is filled in has one 1, and otherwise tags."""
-        if self._slip:
-            raise HarmonicsError(self._slip)
         names = [unicodedata.normalize("NFC", self._names[column]) for column in self.columns]
+        rows = list(zip(*map(self._flags, self.columns), strict=True))
+        uncertain = self._uncertain or self._meaning_of_minus_one(rows)
+        present = (1, -1) if uncertain == "present" else (1,)
         lists = [
-            [name for name, cell in zip(names, cells, strict=True) if _FLAGS.get(cell)]
-            if any(cells)
-            else None
-            for cells in zip(*map(self._cells, self.columns), strict=True)
+            None
+            if {*row} == {None} or (uncertain == "unlabelled" and -1 in row)
+            else [name for name, flag in zip(names, row, strict=True) if flag in present]
+            for row in rows
         ]
         odd = [
             self._rows[i].line
@@ -47,17 +62,65 @@ class OneHot:
             )
         return as_labels(lists)
 
-    def _cells(self, column: int) -> list[str]:
-        return [row.cell(column).strip().lower() for row in self._rows]
+    def _flags(self, column: int) -> list[int | None]:
+        cells = [row.cell(column).strip() for row in self._rows]
+        known = {cell: _ANSWERS.get(cell.lower(), _flag(cell)) for cell in set(cells)}
+        flags = [*map(known.get, cells)]
+        for row, cell, flag in zip(self._rows, cells, flags, strict=True):
+            if cell and flag is None:
+                raise HarmonicsError(
+                    f"Line {row.line} of {self._path} has {cell!r} under {self._names[column]}, "
+                    "where the other rows have 0 or 1. Correct it."
+                )
+        return flags
 
-    def _holds_flags(self, column: int) -> bool:
-        """Whether a column holds only flags. If it nearly does, note the slip for `labels`."""
-        cells = self._cells(column)
-        slips = [i for i, cell in enumerate(cells) if cell and cell not in _FLAGS]
-        flags = sum(cell in _FLAGS for cell in cells)
-        if slips and flags >= _FLAGS_FOR_EACH_SLIP * len(slips):
-            self._slip = (
-                f"Line {self._rows[slips[0]].line} of {self._path} has {cells[slips[0]]!r} under "
-                f"{self._names[column]}, where the other rows have 0 or 1. Correct it."
-            )
-        return flags > 0 and not slips
+    def _meaning_of_minus_one(self, rows: Sequence[tuple[int | None, ...]]) -> Uncertain:
+        """As with any labels, −1 is the opposite of 1 if they are all, and alone it is no label."""
+        kinds = {frozenset(row) for row in rows} - {frozenset([None])}
+        if frozenset().union(*kinds) == {-1, 1}:
+            return "absent"
+        for row, flags in zip(self._rows, rows, strict=True):
+            if -1 in flags and {*flags} != {-1}:
+                raise HarmonicsError(
+                    f"Line {row.line} of {self._path} has -1 under "
+                    f"{self._names[self.columns[flags.index(-1)]]}. Say what -1 means, with "
+                    "--uncertain absent, present or unlabelled.\n"
+                    "A blank counts as absent, unless all the flags of its row are blank."
+                )
+        return "unlabelled"
+
+
+def holds_flags(rows: Sequence[Row], column: int) -> bool:
+    """Whether a column holds flags. A few slips do not hide it, so that they can be named."""
+    counts = Counter(filter(None, (row.cell(column).strip() for row in rows)))
+    slips = 0
+    for cell, count in counts.items():
+        slips += count * (_flag(cell) is None)
+        if (_FLAGS_FOR_EACH_SLIP + 1) * slips > len(rows):
+            return False
+    return 0 < counts.total() - slips >= _FLAGS_FOR_EACH_SLIP * slips
+
+
+def are_one_hot(rows: Sequence[Row], columns: Sequence[int]) -> bool:
+    """Whether every row that is filled in has exactly one 1."""
+    cells = ([row.cell(column).strip() for column in columns] for row in rows)
+    return all([*map(_flag, row)].count(1) == 1 for row in cells if any(row))
+
+
+def flagged_columns(flags: NDArray[Any]) -> list[list[int] | None] | None:
+    """Return the columns that hold a 1 in each row of an array, or None if it is not of flags.
+
+    A row that is all −1 or NaN has no label, but −1 is the opposite of 1 if there is no 0.
+    """
+    is_unlabelled, minus = (flags != flags).all(1), flags == -1
+    if not ((flags == 1).any() and np.isin(flags[~is_unlabelled], (-1, 1)).all()):
+        is_unlabelled |= minus.all(1)
+        if not np.isin(flags[~is_unlabelled], (0, 1)).all():
+            return None
+    rows = zip(flags == 1, is_unlabelled, strict=True)
+    return [None if is_blank else np.flatnonzero(row).tolist() for row, is_blank in rows]
+
+
+def _flag(cell: str) -> int | None:
+    value = _WORDS.get(cell.lower(), value_of(cell))
+    return int(value) if value is not None and value in (-1, 0, 1) else None

@@ -28,7 +28,7 @@ def read_records(path: Path) -> list[Row]:
             content = [json.loads(line) for line in lines_of(text) if line.strip()]
         else:
             content = json.loads(text)
-        if isinstance(content, dict) and content.keys() >= {"images", "annotations", "categories"}:
+        if isinstance(content, dict) and content.keys() >= {"images", "categories"}:
             content = _from_coco(content)
         are_records = isinstance(content, list) and all(isinstance(r, dict) for r in content)
         if not (are_records and content):
@@ -51,6 +51,8 @@ def _from_coco(coco: Mapping[str, list[Mapping[str, object]]]) -> list[dict[str,
     """Label each image with its annotations' categories. An image with none has no label."""
     names = {category["id"]: str(category["name"]) for category in coco["categories"]}
     found = defaultdict(set)
+    if not coco.get("annotations"):
+        return [{"file_name": image["file_name"]} for image in coco["images"]]
     for annotation in coco["annotations"]:
         found[annotation["image_id"]].add(names[annotation["category_id"]])
     return [

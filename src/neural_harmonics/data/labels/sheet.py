@@ -125,7 +125,7 @@ class LabelSheet:
         for options in (self._options, NO_OPTIONS):
             try:
                 with silenced():
-                    (table := PathTable(self.path, options, may_be_empty=True)).cells("label")
+                    (table := PathTable(self.path, options, may_be_empty=True)).written("label")
                 return table
             except HarmonicsError as error:
                 cause = error
@@ -144,7 +144,7 @@ def _rows_of(table: PathTable) -> list[list[str]]:
 
 
 def _labels(table: PathTable | None) -> set[tuple[str, str]]:
-    pairs = zip(table.cells("path"), table.cells("label"), strict=True) if table else ()
+    pairs = zip(table.cells("path"), table.written("label"), strict=True) if table else ()
     return {(path, label) for path, label in pairs if label}
 
 

@@ -6,10 +6,12 @@ import unicodedata
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from neural_harmonics.data.labels.columns import KNOWN_NAMES, Role, find_columns
+from neural_harmonics.data.labels.columns import Role, find_columns, find_labels
+from neural_harmonics.data.labels.marks import Marks
 from neural_harmonics.data.labels.one_hot import OneHot
 from neural_harmonics.data.labels.records import JSON_SUFFIXES, read_records
 from neural_harmonics.data.labels.tags import TagList, as_labels
@@ -49,21 +51,15 @@ class PathTable:
         self.header_lines = [r.line for r in rows if r.cells == header.cells and header.line > 0]
         if sheet and sheet.delimiter:
             require_no_overflow(sheet, header, self.rows)
+        self.columns, flags = find_labels(path, self.names, self.rows, self.columns, options)
         plain = [plain_name(name) for name in self.names]
         for column in self.columns.values():
             if plain[column] and plain.count(plain[column]) > 1:
                 raise HarmonicsError(
                     f"{path} has two columns named {self.names[column]}. Keep one."
                 )
-        others = [
-            column
-            for column, name in enumerate(plain)
-            if name and name not in KNOWN_NAMES and column not in self.columns.values()
-        ]
-        if "label" not in self.columns and len(others) == 1:
-            self.columns["label"] = others[0]
-        self._one_hot = OneHot(path, self.names, self.rows, others * ("label" not in self.columns))
-        flags = self._one_hot.columns if len(self._one_hot.columns) > 1 else []
+        self._one_hot = OneHot(path, self.names, self.rows, flags, options.uncertain)
+        self.share(Marks(options.no_label))
         self.has_labels = "label" in self.columns or bool(flags)
         self._unused = [
             i
@@ -95,8 +91,16 @@ class PathTable:
                 return self.names[column]
         return None
 
+    def share(self, marks: Marks) -> None:
+        """Judge this table's marks for no label together with those of the other labels."""
+        self._labels = marks.join(partial(self.written, "label"), is_by_hand=True)
+
     def cells(self, role: Role) -> list[str]:
-        """Return the column that has `role`, or blanks if none has."""
+        """Return the column that has `role`, or blanks if none has. A mark is a blank too."""
+        return [label or "" for label in self._labels()] if role == "label" else self.written(role)
+
+    def written(self, role: Role) -> list[str]:
+        """As `cells`, with any marks for no label."""
         if role == "label" and self.has_labels and role not in self.columns:
             return self._one_hot.labels
         column = self.columns.get(role)

@@ -14,14 +14,15 @@ from numpy.typing import ArrayLike, NDArray
 
 from neural_harmonics.array_types import slices
 from neural_harmonics.data.formats.opening import RawImage
+from neural_harmonics.data.labels.one_hot import flagged_columns
 from neural_harmonics.data.labels.tags import as_labels
 from neural_harmonics.data.options import DataOptions
 from neural_harmonics.data.sources.base import (
     Source,
+    StoredSource,
     Texts,
     choose_column,
     label_text,
-    without_marks,
 )
 from neural_harmonics.data.sources.contents import Contents
 from neural_harmonics.data.sources.lazy import numbered_ids
@@ -37,12 +38,11 @@ _BYTES_AT_ONCE = 2**25
 
 
 @dataclass
-class ArraySource(Source):
+class ArraySource(StoredSource):
     """The images of one array. `pixels` may also be an HDF5 dataset, which stays on disk."""
 
     pixels: Any
     read_labels: Callable[[], ArrayLike] | None
-    no_label: str | None
 
     def images(self) -> Iterator[NDArray[Any]]:
         each = math.prod(self.pixels.shape[1:]) * self.pixels.dtype.itemsize
@@ -55,16 +55,16 @@ class ArraySource(Source):
         with _reading(self.name):
             return [np.atleast_3d(self.pixels[row]) for row in rows]
 
-    def labels(self) -> Texts:
+    def written_labels(self) -> Texts:
         if self.read_labels is None:
             return [None] * len(self.ids)
         with _reading(self.name):
             labels = np.asarray(self.read_labels())
         if labels.shape[:1] == (len(self.ids),) and labels.size == len(labels):
-            return without_marks([*map(label_text, labels.ravel().tolist())], self.no_label)
+            return [*map(label_text, labels.ravel().tolist())]
         is_table = labels.ndim == 2 and len(labels) == len(self.ids) and labels.dtype.kind in "buif"
-        if is_table and np.isin(labels, (0, 1)).all():
-            return [*as_labels([[*map(str, np.flatnonzero(row))] for row in labels])]
+        if is_table and (lists := flagged_columns(labels)) is not None:
+            return as_labels([None if row is None else [*map(str, row)] for row in lists])
         raise HarmonicsError(
             f"The labels of {self.name} have shape {labels.shape}. Give one class for each of its "
             f"{len(self.ids):,} images, or a column of 0 and 1 for each class."
@@ -77,7 +77,6 @@ def open_array(
     files: Sequence[Path] = (),
     read_labels: Callable[[], ArrayLike] | None = None,
     split: str = UNSPLIT,
-    no_label: str | None = None,
 ) -> ArraySource:
     with _reading(name):
         # HDF5 stays on the disk.
@@ -86,7 +85,7 @@ def open_array(
             raise HarmonicsError(
                 f"{name} has shape {pixels.shape} and type {pixels.dtype}. {problem}"
             )
-    return ArraySource(name, numbered_ids(len(pixels), split), files, pixels, read_labels, no_label)
+    return ArraySource(name, numbered_ids(len(pixels), split), files, pixels, read_labels)
 
 
 def open_named_arrays(
@@ -116,9 +115,7 @@ def open_named_arrays(
         labels = partial(arrays.__getitem__, label_keys[split]) if split in label_keys else None
         with _reading(name):
             images = arrays[key]
-        sources[split] = open_array(
-            images, f"{name}[{key}]", files, labels, split, options.no_label
-        )
+        sources[split] = open_array(images, f"{name}[{key}]", files, labels, split)
     if label_keys:
         keys = abbreviate([*label_keys.values()])
         return Contents(name, sources, f"The labels come from {keys}.")

@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import accumulate, compress
 from pathlib import Path
 from typing import Self
@@ -12,6 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neural_harmonics.data.formats.opening import RawImage
+from neural_harmonics.data.labels.marks import Marks
+from neural_harmonics.data.labels.marks import Texts as Texts
 from neural_harmonics.data.options import DataOptions
 from neural_harmonics.data.sources.lazy import LazySequence
 from neural_harmonics.errors import HarmonicsError, unknown
@@ -21,9 +23,6 @@ LABEL_COLUMNS = ("label", "labels", "fine_label")
 
 # More unusable files than both of these suggest a fault in the set, not in a few files.
 _TOLERATED_COUNT, TOLERATED_SHARE = 5, 0.1
-
-# One text for each image, or None where it has none.
-Texts = Sequence[str | None]
 
 
 @dataclass
@@ -66,6 +65,27 @@ class Source(ABC):
     def chosen(self) -> Sequence[bool]:
         """Whether each image was picked for labelling, and so is no random sample."""
         return [False] * len(self.ids)
+
+
+@dataclass
+class StoredSource(Source):
+    """A source that reads its labels from where they are stored, among marks for no label.
+
+    Attributes:
+        is_by_hand: Whether the labels are the names of folders.
+    """
+
+    is_by_hand: bool = field(default=False, kw_only=True)
+    _unmarked: Callable[[], Texts] | None = field(default=None, kw_only=True)
+
+    @abstractmethod
+    def written_labels(self) -> Texts: ...
+
+    def labels(self) -> Texts:
+        return (self._unmarked or self.written_labels)()
+
+    def without(self, marks: Marks) -> Self:
+        return replace(self, _unmarked=marks.join(self.written_labels, self.is_by_hand))
 
 
 @dataclass
@@ -141,10 +161,3 @@ def label_text(value: object) -> str | None:
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
     return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
-
-
-def without_marks(labels: Texts, no_label: str | None) -> Texts:
-    """Turn the mark for no label into None. By default it is −1, as in scikit-learn."""
-    if no_label is None and {*labels} == {"-1", "1"}:  # One class alone would be no use.
-        return labels
-    return [None if label == (no_label or "-1") else label or None for label in labels]

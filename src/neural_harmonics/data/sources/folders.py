@@ -11,7 +11,7 @@ from pathlib import Path
 from neural_harmonics.data.formats.opening import RawImage
 from neural_harmonics.data.options import DataOptions
 from neural_harmonics.data.sources.bands import JoinedBands, group_bands, likely_pattern
-from neural_harmonics.data.sources.base import Source, Texts, is_too_many
+from neural_harmonics.data.sources.base import Source, StoredSource, Texts, is_too_many
 from neural_harmonics.data.sources.contents import Contents
 from neural_harmonics.data.sources.layout import Layout
 from neural_harmonics.data.sources.listing import (
@@ -37,7 +37,7 @@ _MOST_TABLES_OFFERED = 8
 
 
 @dataclass
-class FileSource(Source):
+class FileSource(StoredSource):
     """Images that have paths. `stored`, `path` and `class_of` each take an image's id."""
 
     stored: Callable[[str], RawImage]
@@ -54,7 +54,7 @@ class FileSource(Source):
     def fetch(self, rows: Sequence[int]) -> list[RawImage]:
         return [self.stored(self.ids[row]) for row in rows]
 
-    def labels(self) -> Texts:
+    def written_labels(self) -> Texts:
         return list(map(self.class_of, self.ids))
 
 
@@ -91,13 +91,16 @@ def open_listing(listing: Listing, names: Sequence[str], options: DataOptions) -
     for name in images:
         by_split[layout.split_of(listing.folder_of(name))].append(name)
     class_of, origin = _classes(listing, layout, others)
+    is_by_hand = bool(layout.classes)
     splits: dict[str, Source] = {}
     for split, ids in by_split.items():
         folder = layout.folder_of(split)
         place = root.joinpath(*folder) if folder else root
         name = str(place) if not split or (folder and place.is_dir()) else f"{root} ({split})"
         files = listing.files([name for i in ids for name in parts[i].values()] if parts else ids)
-        splits[split] = FileSource(name, ids, files, stored, listing.path, class_of)
+        splits[split] = FileSource(
+            name, ids, files, stored, listing.path, class_of, is_by_hand=is_by_hand
+        )
     return Contents(str(root), splits, origin, left_out, [*doubts, *layout.doubts], bands=bands)
 
 

@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
+from neural_harmonics.data.labels.marks import is_always_a_mark
 from neural_harmonics.data.options import DataOptions
 from neural_harmonics.data.sources.splits import (
     SPLIT_NAMES,
@@ -21,7 +22,6 @@ Folder = tuple[str, ...]
 
 LOOSE = "."
 
-_NO_CLASS = {"unlabeled", "unlabelled"}
 # A folder that has such a name, and no unlike neighbour, only says that it holds images.
 _HOLDERS = {
     *("image", "images", "img", "imgs", "jpg", "jpeg", "png", "tif", "photos", "pictures"),
@@ -44,6 +44,8 @@ class Layout:
                 self._within[folder[:depth]] += images
                 self._children[folder[:depth]].update(folder[depth : depth + 1])
         self._class_depth, self._verdicts = options.class_depth, dict[Folder, bool]()
+        names = {name for names in self._children.values() for name in names}
+        self._marks = {name for name in names if is_always_a_mark(name, options.no_label)}
         self._splits = self._find_splits(options.splits)
         self._bases = self._find_bases()
         self._classes = {folder: self._find_class(folder) for folder in self._direct}
@@ -55,6 +57,7 @@ class Layout:
         return self._splits.get(self._root_of(folder)) or (folder[0] if folder else LOOSE)
 
     def class_of(self, folder: Folder) -> str | None:
+        """Return the name that labels a folder's images, which may be a mark for no label."""
         return self._classes[folder]
 
     def folder_of(self, split: str) -> Folder | None:
@@ -64,7 +67,7 @@ class Layout:
 
     @property
     def classes(self) -> list[str]:
-        return sorted(filter(None, set(self._classes.values())))
+        return sorted(filter(None, set(self._classes.values()) - self._marks))
 
     def _find_splits(self, is_split: bool | None) -> dict[Folder, str]:
         if is_split is False:
@@ -113,15 +116,14 @@ class Layout:
         return folder
 
     def _named(self, folder: Folder) -> set[str]:
-        return {name for name in self._children[folder] if name.lower() not in _NO_CLASS}
+        return self._children[folder] - self._marks
 
     def _find_class(self, folder: Folder) -> str | None:
         if (depth := self._class_depth) is not None:
-            name = folder[depth - 1] if 0 < depth <= len(folder) else None
-            return None if name and name.lower() in _NO_CLASS else name
+            return folder[depth - 1] if 0 < depth <= len(folder) else None
         root = self._root_of(folder)
         if self._splits and not root:
-            return folder[1] if len(folder) > 1 and folder[1].lower() not in _NO_CLASS else None
+            return folder[1] if len(folder) > 1 else None
         name = self._below(self._bases[root], folder)
         if name is None and not self._has_classes(self._bases[root]):
             # The class may be above the split, as in cat/train.
@@ -131,7 +133,7 @@ class Layout:
     def _below(self, base: Folder, folder: Folder) -> str | None:
         if len(folder) <= len(base) or folder[: len(base)] != base or not self._has_classes(base):
             return None
-        return None if (name := folder[len(base)]).lower() in _NO_CLASS else name
+        return folder[len(base)]
 
     def _has_classes(self, base: Folder) -> bool:
         if base not in self._verdicts:

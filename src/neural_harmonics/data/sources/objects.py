@@ -13,14 +13,13 @@ from PIL import Image
 
 from neural_harmonics.data.formats.common import Pixels
 from neural_harmonics.data.formats.opening import RawImage
+from neural_harmonics.data.labels.values import as_texts, named_flags, plain, with_names
 from neural_harmonics.data.options import DataOptions
 from neural_harmonics.data.sources.base import (
     LABEL_COLUMNS,
-    Source,
+    StoredSource,
     Texts,
     choose_column,
-    label_text,
-    without_marks,
 )
 from neural_harmonics.data.sources.lazy import numbered_ids
 from neural_harmonics.errors import HarmonicsError
@@ -31,7 +30,7 @@ _ITEMS_SAMPLED = 16
 
 
 @dataclass
-class ObjectSource(Source):
+class ObjectSource(StoredSource):
     """A data set whose items are images, pairs of an image and a label, or mappings.
 
     Attributes:
@@ -50,7 +49,7 @@ class ObjectSource(Source):
     def fetch(self, rows: Sequence[int]) -> list[RawImage]:
         return [self._image(int(row)) for row in rows]
 
-    def labels(self) -> Texts:
+    def written_labels(self) -> Texts:
         return self._labels
 
     @cached_property
@@ -58,15 +57,8 @@ class ObjectSource(Source):
         values = self.all_labels
         if values is None:
             values = [self._parts(row)[1] for row in range(len(self.ids))]
-        names = {**dict(enumerate(self.names)), -1: None} if self.names else {}
-        found = []
-        for value in map(np.asarray, values):
-            if value.size != 1:
-                raise HarmonicsError(
-                    f"The labels of {self.name} have shape {value.shape}. Give one for each image."
-                )
-            found.append(label_text(names.get(value.item(), value.item())))
-        return without_marks(found, self.options.no_label)
+        cells = named_flags([*map(plain, values)])
+        return as_texts([with_names(cell, self.names) for cell in cells])
 
     def _parts(self, row: int) -> tuple[Any, Any]:
         item, options = self.items[row], self.options
@@ -156,17 +148,19 @@ def _open_hugging_face(
 ) -> ObjectSource:
     kinds = {column: type(feature).__name__ for column, feature in data.features.items()}
     pictures = [column for column, kind in kinds.items() if kind == "Image"]
-    classes = [column for column, kind in kinds.items() if kind == "ClassLabel"]
+    # A list of classes has its names one level down.
+    inner = {column: getattr(kind, "feature", kind) for column, kind in data.features.items()}
+    classes = [column for column, kind in inner.items() if type(kind).__name__ == "ClassLabel"]
     image = choose_column(name, [*kinds], options.path_column, (*_IMAGE_COLUMNS, *pictures))
     label = choose_column(name, [*kinds], options.label_column, (*LABEL_COLUMNS, *classes))
     data = data.with_format(None)
     if image in pictures:  # Our readers keep 16 bits, and decode on several threads.
         data = data.cast_column(image, type(data.features[image])(decode=False))
     items = data.select_columns([image] if image else [*kinds])
-    options = DataOptions(path_column=image, no_label=options.no_label)
-    names = data.features[label].names if label in classes else ()
-    labels = list(data[label]) if label else [None] * len(ids)
-    return ObjectSource(name, ids, (), items, options, names, labels)
+    options = DataOptions(path_column=image)
+    names = inner[label].names if label in classes else ()
+    labels = [with_names(cell, names) for cell in data[label]] if label else [None] * len(ids)
+    return ObjectSource(name, ids, (), items, options, all_labels=labels)
 
 
 def _are_bytes(pixels: Pixels) -> bool:

@@ -18,9 +18,9 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from neural_harmonics.data.formats.opening import RawImage
-from neural_harmonics.data.labels.tags import as_labels
+from neural_harmonics.data.labels.values import as_texts, named_flags, with_names
 from neural_harmonics.data.options import DataOptions
-from neural_harmonics.data.sources.base import LABEL_COLUMNS, Source, choose_column, label_text
+from neural_harmonics.data.sources.base import LABEL_COLUMNS, StoredSource, Texts, choose_column
 from neural_harmonics.data.sources.contents import Contents
 from neural_harmonics.data.sources.lazy import LazySequence
 from neural_harmonics.data.sources.listing import Listing, stem_of
@@ -40,7 +40,7 @@ class _RowGroup(NamedTuple):
 
 
 @dataclass
-class ParquetSource(Source):
+class ParquetSource(StoredSource):
     """Images in Parquet files. A row group is read whole, so `fetch` keeps a few in memory."""
 
     options: DataOptions
@@ -66,11 +66,9 @@ class ParquetSource(Source):
         keys = rng.permutation(len(self._groups)) // self._groups_held
         return keys.repeat([group.rows for group in self._groups])
 
-    def labels(self) -> list[str | None]:
+    def written_labels(self) -> Texts:
         values = [value for path in self.files for value in _read_labels(path, self.options)]
-        if any(isinstance(value, list) for value in values):
-            return [label or None for label in as_labels(values)]
-        return values
+        return as_texts(named_flags(values))
 
     def _cells(self, number: int) -> pa.ChunkedArray:
         if number not in self._held:
@@ -189,7 +187,7 @@ def _image_column(table: pq.ParquetFile, path: Path, options: DataOptions) -> st
 
 def _label_column(
     table: pq.ParquetFile, path: Path, options: DataOptions
-) -> tuple[str | None, dict[int, str | None]]:
+) -> tuple[str | None, Sequence[str]]:
     """Return the column of labels and, if its classes are numbered, their names."""
     schema = table.schema_arrow
     metadata = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
@@ -198,12 +196,11 @@ def _label_column(
     kinds = {n: f.get("feature", f) for n, f in features.items() if isinstance(f, dict)}
     names = {name: kind["names"] for name, kind in kinds.items() if "names" in kind}
     column = choose_column(str(path), schema.names, options.label_column, (*LABEL_COLUMNS, *names))
-    # Hugging Face marks an unlabelled row with −1.
-    return column, {**dict(enumerate(names[column])), -1: None} if column in names else {}
+    return column, names.get(column, ())
 
 
 def _read_labels(path: Path, options: DataOptions) -> list[Any]:
-    """Return a name, a list of names or None for each row."""
+    """Return a label, a list of them or None for each row."""
     with _opened(path) as table:
         column, names = _label_column(table, path, options)
         if column is None:
@@ -214,10 +211,4 @@ def _read_labels(path: Path, options: DataOptions) -> list[Any]:
         values = table.read(columns=[column])[0].to_pylist()
         if len(values) != table.metadata.num_rows:
             raise ValueError("Rows are missing.")
-
-    def named(value: Any) -> Any:
-        if isinstance(value, list):
-            return [*filter(None, map(named, value))]
-        return label_text(names.get(value, value))
-
-    return [*map(named, values)]
+    return [with_names(value, names) for value in values]

@@ -5,7 +5,9 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from os.path import isfile
 from pathlib import Path
+from typing import Self
 
+from neural_harmonics.data.labels.marks import Marks
 from neural_harmonics.data.labels.table import PathTable
 from neural_harmonics.data.options import DataOptions
 from neural_harmonics.data.sources.base import Source, Texts
@@ -23,8 +25,12 @@ _FOLDERS_CLIMBED = 2
 class PathListSource(FileSource):
     table: PathTable = field(kw_only=True)
 
-    def labels(self) -> Texts:
+    def written_labels(self) -> Texts:
         return list(map(self.table.by_image("label", _ids(self.table)).get, self.ids))
+
+    def without(self, marks: Marks) -> Self:
+        self.table.share(marks)
+        return self
 
     def groups(self) -> Texts:
         return list(map(self.table.groups(_ids(self.table)).get, self.ids))

@@ -1,7 +1,8 @@
 """The words that name a split, however they are joined to others."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from itertools import takewhile
 
 TRAIN_NAMES = ("train", "training", "trainval")
 # In order of preference.
@@ -28,6 +29,21 @@ def split_word(name: str) -> str | None:
     if {*found} & {*TRAIN_NAMES} and {*found} & {"test", "testing"}:
         return None
     return min(found, key=SPLIT_NAMES.index, default=None)
+
+
+def splits_named(names: Sequence[str]) -> list[str | None]:
+    """Return the split of each of several files, by the words in which their names differ.
+
+    The words that all share describe the set, so train_val beside train_train is for validation.
+    """
+    if len(names) < 2:
+        return [None] * len(names)
+    lists = [*map(words_of, names)]
+    for _ in ("start", "end"):
+        shared = len([*takewhile(lambda words: len({*words}) == 1, zip(*lists, strict=False))])
+        lists = [words[shared:][::-1] for words in lists]
+    own = [split_word(" ".join(words)) for words in lists]
+    return own if all(own) else [*map(split_word, names)]
 
 
 def name_splits(names: Collection[str]) -> dict[str, str]:
