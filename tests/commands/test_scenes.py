@@ -4,6 +4,7 @@ import csv
 
 import numpy as np
 import pytest
+import rasterio
 import tifffile
 from PIL import Image
 
@@ -13,7 +14,10 @@ from neural_harmonics.cli import main
 pytestmark = pytest.mark.usefixtures("quick_scores", "no_report")
 
 PLACE = [(33550, "d", 3, (10.0, 10.0, 0.0)), (33922, "d", 6, (0, 0, 0, 5e5, 4e6, 0))]
-KEYS = [(34735, "H", 8, (1, 1, 0, 1, 3072, 0, 1, 32633)), (34737, "s", 0, "UTM 33N|")]
+KEYS = [
+    (34735, "H", 12, (1, 1, 0, 2, 1024, 0, 1, 1, 3072, 0, 1, 32633)),
+    (34737, "s", 0, "UTM 33N|"),
+]
 NAMES = ["<field>", "лес"]
 
 
@@ -43,10 +47,10 @@ def test_a_run_remembers_its_tiles_and_maps_the_scene(land, tmp_path, capsys, na
     assert "beside their neighbours" in capsys.readouterr().out
 
     assert len(nh.predict(run, scene, map=tmp_path / "map.tif")["ids"]) == 55
-    with tifffile.TiffFile(tmp_path / "map.tif") as drawn, tifffile.TiffFile(scene) as original:
-        np.testing.assert_array_equal(drawn.asarray(), truth)
-        assert drawn.geotiff_metadata == original.geotiff_metadata
-        assert 'name="CLASS_1">&lt;field&gt;<' in drawn.gdal_metadata
+    with rasterio.open(tmp_path / "map.tif") as drawn:
+        np.testing.assert_array_equal(drawn.read(1), truth)
+        assert (drawn.crs, drawn.bounds) == ("EPSG:32633", (5e5, 4e6 - 1000, 5e5 + 1280, 4e6))
+        assert [drawn.tags()["CLASS_1"], drawn.tags()["CLASS_2"]] == NAMES
     with Image.open(tmp_path / "map.png") as picture:
         assert picture.width > 1000
     assert nh.predict(run, scene, tile=0)["ids"] == ["land.tif"]

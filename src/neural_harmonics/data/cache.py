@@ -22,6 +22,7 @@ from neural_harmonics.array_types import Indices
 from neural_harmonics.data.decoding import DecodeSpec, are_compatible, decode, read_headers
 from neural_harmonics.data.fingerprint import Fingerprint
 from neural_harmonics.data.formats.common import EIGHT_BIT, Header, Pixels, ReadOptions
+from neural_harmonics.data.formats.image_file import with_sidecars
 from neural_harmonics.data.index import ImageIndex
 from neural_harmonics.data.scan import HeaderStats, scan_headers, scan_pixels, still_fail
 from neural_harmonics.data.sources.base import Source
@@ -38,7 +39,7 @@ from neural_harmonics.files import (
 from neural_harmonics.logs import logger
 
 # Raise this whenever decoding changes: entries of other versions are dropped and rebuilt.
-_VERSION = 6
+_VERSION = 7
 _SECONDS_BEFORE_NOTICE = 5
 # Reading all of a larger entry would cost a short run much of its budget.
 _MOST_BYTES_CHECKED = 2**31
@@ -78,7 +79,8 @@ class ImageCache:
         self._headers: dict[ReadOptions, HeaderStats] = {}
         if source.files and source.reading:
             self._folder = cache_root() / "images" / digest_of([str(Path(source.name).absolute())])
-            self._state = digest_of(chain([_VERSION], source.ids, map(_stamp, source.files)))
+            files = with_sidecars(source.files)
+            self._state = digest_of(chain([_VERSION], source.ids, map(_stamp, files)))
             require_writable(self._folder, "Set HARMONICS_CACHE to a folder for decoded images.")
             self._folder.mkdir(parents=True, exist_ok=True)
             with self._locked():

@@ -1,33 +1,54 @@
 """From the predictions for a tiled data set to the files of `predict --map`."""
 
 import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from neural_harmonics.array_types import Matrix
 from neural_harmonics.classify.targets import Target
-from neural_harmonics.data.formats.common import Pixels, Wanted
+from neural_harmonics.data.formats.common import Pixels, ReadOptions, UnreadableError, Wanted
+from neural_harmonics.data.formats.no_data import require_rasterio
 from neural_harmonics.data.formats.opening import opened
 from neural_harmonics.data.sources.contents import Contents
 from neural_harmonics.data.sources.listing import stem_of
 from neural_harmonics.data.sources.tiles import Grid, TileSource
 from neural_harmonics.display.pictures import as_rgb
 from neural_harmonics.display.scene_map import SceneMap
-from neural_harmonics.errors import HarmonicsError
+from neural_harmonics.errors import HarmonicsError, abbreviate
 from neural_harmonics.features.extraction import FeatureExtractor
 from neural_harmonics.features.features import Features
-from neural_harmonics.files import PathLike
+from neural_harmonics.files import PathLike, atomic_write
 from neural_harmonics.logs import logger
 from neural_harmonics.tables.writing import output_path
+
+if TYPE_CHECKING:
+    from neural_harmonics.data.formats.gdal import Place
 
 MAP_SUFFIXES = (".png", ".tif", ".tiff")
 
 _LONGEST_SIDE, _MOST_THUMBNAIL_PIXELS = 1200, 50_000_000
+# GDAL and QGIS keep these beside a raster, and would show those of an old map with the new one.
+_METADATA, _OTHER_SIDECARS = ".aux.xml", (".ovr", ".msk")
+
+
+@dataclass(frozen=True)
+class _GeoTiff:
+    """A raster to write, with the place and the orientation tag of its scene."""
+
+    path: Path
+    place: "Place"
+    orientation: object
+
+    @property
+    def sidecars(self) -> list[Path]:
+        return [Path(f"{self.path}{ending}") for ending in (_METADATA, *_OTHER_SIDECARS)]
 
 
 @dataclass(frozen=True)
@@ -38,12 +59,22 @@ class _Scene:
     number: int
     grid: Grid
     first: int
-    files: list[Path]
+
+    @property
+    def id(self) -> str:
+        return self.source.scenes.ids[self.number]
+
+
+@dataclass(frozen=True)
+class _Map:
+    scene: _Scene
+    picture: Path
+    geotiff: _GeoTiff | None
 
 
 @dataclass(frozen=True)
 class MapWriter:
-    scenes: list[_Scene]
+    maps: list[_Map]
     extractor: FeatureExtractor
 
     @classmethod
@@ -55,7 +86,7 @@ class MapWriter:
         for source in dataset.splits.values():
             if isinstance(source, TileSource):
                 scenes += [
-                    _Scene(source, number, grid, first + source.starts[number], [])
+                    _Scene(source, number, grid, first + source.starts[number])
                     for number, grid in enumerate(source.grids)
                     if grid
                 ]
@@ -64,48 +95,99 @@ class MapWriter:
             raise HarmonicsError("--map needs an image that is cut into tiles. Pass --tile N.")
         if (root := Path(dataset.name)).is_dir() and root.resolve() in path.resolve().parents:
             raise HarmonicsError(f"{path} would be taken for data. Choose a --map outside {root}.")
-        names = [re.sub(r"[^\w.-]+", "-", stem_of(s.source.scenes.ids[s.number])) for s in scenes]
+        names = [re.sub(r"[^\w.-]+", "-", stem_of(scene.id)) for scene in scenes]
         if len({*map(str.casefold, names)}) < len(names):
             names = [f"{number}-{name}" for number, name in enumerate(names, 1)]
+
+        def checked(file: Path) -> Path:
+            dataset.require_apart(file, "--map")
+            return output_path(file, MAP_SUFFIXES, overwrite, "--map")
+
+        maps = []
         for scene, name in zip(scenes, names, strict=True):
             file = path if len(scenes) == 1 else path.with_name(f"{path.stem}-{name}{path.suffix}")
-            is_picture = file.suffix.lower() == ".png"
-            for each in [file] if is_picture else [file, file.with_suffix(".png")]:
-                dataset.require_apart(each, "--map")
-                scene.files.append(output_path(each, MAP_SUFFIXES, overwrite, "--map"))
-        return cls(scenes, extractor)
+            if checked(file).suffix.lower() == ".png":
+                maps.append(_Map(scene, file, None))
+                continue
+            geotiff = _GeoTiff(file, *_locate(scene, extractor.spec.reading))
+            if not overwrite and (old := next(filter(Path.exists, geotiff.sidecars), None)):
+                raise HarmonicsError(f"{old} exists. Choose another --map, or pass --overwrite.")
+            maps.append(_Map(scene, checked(file.with_suffix(".png")), geotiff))
+        _warn_of_unknown_places(maps)
+        return cls(maps, extractor)
 
     def thumbnails(self, pixels: Pixels) -> NDArray[Any]:
         """Make thumbnails of tiles while they are embedded, so that no scene is read twice."""
         runtime = self.extractor.runtime
         return as_rgb(runtime.to_unit(pixels, self._side), runtime.preprocessing)
 
-    def write(self, found: Features, target: Target, outputs: Matrix) -> None:
+    @contextmanager
+    def writing(self, found: Features, target: Target, outputs: Matrix) -> Iterator[None]:
+        """Write every file beside its place. They all take their places if the block succeeds."""
+        outdated: list[Path] = []
+        with ExitStack() as files:
+            for each, drawn in zip(self.maps, self._drawn(found, target, outputs), strict=True):
+                drawn.write_picture(files.enter_context(atomic_write(each.picture)))
+                if geotiff := each.geotiff:
+                    from neural_harmonics.display.geotiff import encode_geotiff
+
+                    raster, metadata = encode_geotiff(drawn, geotiff.place, geotiff.orientation)
+                    files.enter_context(atomic_write(geotiff.path)).write_bytes(raster)
+                    if metadata:
+                        files.enter_context(atomic_write(geotiff.sidecars[0])).write_bytes(metadata)
+                    outdated += geotiff.sidecars[bool(metadata) :]
+            yield
+        for sidecar in outdated:
+            sidecar.unlink(missing_ok=True)
+        for each in self.maps:
+            raster_and = f"{each.geotiff.path} and " if each.geotiff else ""
+            logger.info(f"Wrote the map to {raster_and}{each.picture}.")
+
+    def _drawn(self, found: Features, target: Target, outputs: Matrix) -> Iterator[SceneMap]:
         values, classes = target.decide(outputs), target.names * (target.kind == "classes")
         if target.kind == "tags":  # Each combination is drawn as a class.
             names, values = np.unique(target.spell(values), return_inverse=True)
             classes = names.tolist()
         # Of a file with several frames, the first is drawn.
         rows, images = np.unique(found.index.rows, return_index=True)
-        for scene in self.scenes:
+        for scene in (each.scene for each in self.maps):
             own = slice(*np.searchsorted(rows, [scene.first, scene.first + scene.grid.size]))
             thumbnails: Any = found.thumbnails[images[own]]
-            drawn = SceneMap(
+            yield SceneMap(
                 scene.grid, rows[own] - scene.first, values[images[own]], classes, thumbnails
             )
-            drawn.write_picture(scene.files[-1])
-            if len(scene.files) > 1:
-                drawn.write_geotiff(scene.files[0], self._georeference(scene))
-            logger.info(f"Wrote the map to {' and '.join(map(str, scene.files))}.")
 
     @cached_property
     def _side(self) -> int:
-        grids = [scene.grid for scene in self.scenes]
+        grids = [each.scene.grid for each in self.maps]
         affordable = int((_MOST_THUMBNAIL_PIXELS / sum(grid.size for grid in grids)) ** 0.5)
         useful = _LONGEST_SIDE // max(max(grid.shape) for grid in grids)
         return max(1, min(affordable, useful, self.extractor.spec.size))
 
-    def _georeference(self, scene: _Scene) -> tuple[Any, ...]:
-        (stored,) = scene.source.scenes.fetch([scene.number])
-        with opened(stored, self.extractor.spec.reading, Wanted(in_windows=True)) as images:
-            return images.georeference
+
+def _locate(scene: _Scene, reading: ReadOptions) -> tuple["Place", object]:
+    """Return the scene's place, and the tag by which its pixels were turned upright."""
+    require_rasterio("A .tif map, unlike a .png one,")
+    from neural_harmonics.data.formats.gdal import NOWHERE, locate
+
+    (stored,) = scene.source.scenes.fetch([scene.number])
+    try:
+        with opened(stored, reading, Wanted(in_windows=True)) as images:
+            return locate(*images.raster) if images.raster else NOWHERE, images.orientation()
+    except UnreadableError as error:
+        raise HarmonicsError(
+            f"Cannot read the coordinates of {scene.id}: {error}. A .png map needs none."
+        ) from error
+
+
+def _warn_of_unknown_places(maps: list[_Map]) -> None:
+    places = {each.scene.id: each.geotiff.place for each in maps if each.geotiff}
+    if lost := [name for name, place in places.items() if not place.is_located]:
+        logger.warning(
+            f"These scenes have no coordinates, so nor do their maps: {abbreviate(lost)}."
+        )
+    if vague := [name for name, place in places.items() if place.is_located and not place.has_crs]:
+        logger.warning(
+            f"These scenes have coordinates but name no coordinate system: {abbreviate(vague)}. "
+            "Give their maps the same one as them in your GIS."
+        )

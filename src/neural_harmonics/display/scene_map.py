@@ -1,27 +1,21 @@
-"""What `predict --map` writes: a picture of the classes over a scene, or a GeoTIFF of them."""
+"""The classes of a scene's tiles, and a picture of them over the scene."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import product
 from pathlib import Path
 from typing import Any
-from xml.sax.saxutils import escape
 
 import numpy as np
-import tifffile
 from matplotlib.colors import to_rgba_array
 from numpy.typing import NDArray
 
 from neural_harmonics.data.sources.tiles import Grid
 from neural_harmonics.display.charts import COLOURS, GREY, draw_legend, figure
-from neural_harmonics.files import atomic_write
 
 _TINTS = ("#9ec5fe", "#ffc078", "#96f2d7", "#fcc2d7", "#d0bfff", "#ffe066", "#99e9f2", "#d7b5a6")
 _PALETTE = (*COLOURS, *_TINTS)
 _OPACITY = 0.75
-_BLOCK = 512
-_GDAL_METADATA, _GDAL_NO_DATA = 42112, 42113
 
 
 @dataclass(frozen=True)
@@ -45,7 +39,7 @@ class SceneMap:
         (rows, columns), ratio = grid.shape, np.clip(grid.height / grid.width, 0.15, 2)
         is_wide = ratio < 0.5
         size = (11, 18 * ratio + 0.8) if is_wide else (14, 5.8 * ratio + 0.5)
-        with figure(*size, "compressed") as drawn, atomic_write(path) as scratch:
+        with figure(*size, "compressed") as drawn:
             plain, over = drawn.subplots(*((2, 1) if is_wide else (1, 2)), sharex=True, sharey=True)
             extent = 0, grid.width, grid.height, 0
             plain.imshow(backdrop, extent=extent)
@@ -55,60 +49,30 @@ class SceneMap:
                 "interpolation": "nearest",
             }
             if self.classes:
-                colours = np.zeros((grid.size, 4))
-                colours[self.numbers] = to_rgba_array(self._colours(), _OPACITY)[self.values]
-                over.imshow(colours.reshape(rows, columns, 4), **cells)
+                over.imshow(self.palette()[self.cells()], alpha=_OPACITY, **cells)
                 draw_legend(over, *self._legend())
             else:
-                shown = over.imshow(self._cells(self.values, np.nan), alpha=_OPACITY, **cells)
+                shown = over.imshow(self.cells(), alpha=_OPACITY, **cells)
                 drawn.colorbar(shown, ax=over, label="value")
             plain.locator_params(nbins=4)
             plain.set_title("The scene")
             over.set_title(f"Predicted for each tile of {grid.tile} px")
             over.set(xlim=extent[:2], ylim=extent[2:])
-            drawn.savefig(scratch, format="png", dpi=130, bbox_inches="tight")
+            drawn.savefig(path, format="png", dpi=130, bbox_inches="tight")
 
-    def write_geotiff(self, path: Path, georeference: Sequence[Any]) -> None:
-        """Write a GeoTIFF of the scene's own size, so that the scene's coordinates still hold."""
-        palette = None
-        tags = [*georeference, (_GDAL_NO_DATA, "s", 0, "0" if self.classes else "nan", True)]
+    def cells(self) -> NDArray[Any]:
+        """Return the grid of classes, from 1, or of numbers. 0 or NaN marks a tile passed over."""
         if self.classes:
-            kind = np.min_scalar_type(len(self.classes))
-            cells = self._cells((self.values + 1).astype(kind), 0)
-            palette = np.zeros((3, 2 ** (8 * kind.itemsize)), np.uint16)
-            palette[:, 1 : len(self.classes) + 1] = 65535 * to_rgba_array(self._colours())[:, :3].T
-            items = (
-                f'<Item name="CLASS_{n}">{escape(c)}</Item>' for n, c in enumerate(self.classes, 1)
-            )
-            names = f"<GDALMetadata>{''.join(items)}</GDALMetadata>"
-            tags.append((_GDAL_METADATA, "s", 0, names.encode("ascii", "xmlcharrefreplace"), True))
+            cells = np.zeros(self.grid.size, np.min_scalar_type(len(self.classes)))
+            cells[self.numbers] = self.values + 1
         else:
-            cells = self._cells(self.values.astype(np.float32), np.nan)
-        height, width, tile = self.grid
-
-        def blocks() -> Iterator[NDArray[Any]]:
-            for top, left in product(range(0, height, _BLOCK), range(0, width, _BLOCK)):
-                rows = np.arange(top, min(top + _BLOCK, height)) // tile
-                yield cells[rows][:, np.arange(left, min(left + _BLOCK, width)) // tile]
-
-        with atomic_write(path) as scratch:
-            tifffile.imwrite(
-                scratch,
-                blocks(),
-                shape=(height, width),
-                dtype=cells.dtype,
-                tile=(_BLOCK, _BLOCK),
-                compression="zlib",
-                extratags=tags,
-                metadata=None,
-                photometric="palette" if self.classes else None,
-                colormap=palette,
-            )
-
-    def _cells(self, values: NDArray[Any], blank: float) -> NDArray[Any]:
-        cells = np.full(self.grid.size, blank, values.dtype)
-        cells[self.numbers] = values
+            cells = np.full(self.grid.size, np.nan, np.float32)
+            cells[self.numbers] = self.values
         return cells.reshape(self.grid.shape)
+
+    def palette(self) -> NDArray[np.uint8]:
+        """Return the colour of each value of `cells`, as RGBA."""
+        return (255 * to_rgba_array(["none", *self._colours()])).round().astype(np.uint8)
 
     def _backdrop(self) -> NDArray[np.uint8]:
         side = self.thumbnails.shape[1]

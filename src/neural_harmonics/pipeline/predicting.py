@@ -1,6 +1,7 @@
 """From a classifier and a data set to a prediction for each image, and the files that hold them."""
 
 import logging
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TypedDict
 
@@ -41,10 +42,9 @@ def predict_all(
     found = extractor.extract(opened.contents.whole(), thumbnails=maps.thumbnails if maps else None)
 
     target, outputs, novelty = head.target, head.outputs(found.values), head.novelties(found.plain)
-    if path:
-        write_predictions(path, target, {"id": found.ids}, outputs, novelty=novelty)
-    if maps:
-        maps.write(found, target, outputs)
+    with maps.writing(found, target, outputs) if maps else nullcontext():
+        if path:
+            write_predictions(path, target, {"id": found.ids}, outputs, novelty=novelty)
     _log_novelty(novelty)
     if target.kind == "number":
         return {"ids": found.ids, "values": target.decide(outputs), "novelty": novelty}

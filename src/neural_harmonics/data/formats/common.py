@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from neural_harmonics.data.formats.image_file import ImageFile
 from neural_harmonics.errors import require
 
 Pixels = NDArray[Any]  # channels last
@@ -15,6 +16,7 @@ Pixels = NDArray[Any]  # channels last
 StackAs = Literal["bands", "images"]
 
 EIGHT_BIT = "8-bit"
+MOSTLY_MISSING = "tiles that are mostly no data"
 # The orientations that swap height and width.
 TRANSPOSING = (5, 6, 7, 8)
 
@@ -74,7 +76,8 @@ class Wanted(NamedTuple):
     Attributes:
         size: The side that they are needed at, which lets a large JPEG decode faster.
         channels: The encoder's bands, which settle a file that could be read in two ways.
-        in_windows: Give `crop` if the format allows. The limit on pixels then does not apply.
+        in_windows: The image is a scene to cut into tiles, so what is transparent is no data. Give
+            `crop` if the format allows. The limit on pixels then does not apply.
     """
 
     size: int | None = None
@@ -87,13 +90,15 @@ class OpenedImages(NamedTuple):
 
     Attributes:
         crop: Gives a window of each image, even after the file is closed.
-        georeference: A GeoTIFF's tags, in the form that tifffile writes.
+        raster: The file that may have coordinates, and the name of GDAL's driver for it.
+        orientation: Gives the tag by which the stored pixels were turned upright.
     """
 
     headers: list[tuple[Header, int]]
     frames: Iterator[Pixels]
     crop: Callable[[Window], Iterator[Pixels]] | None = None
-    georeference: tuple[Any, ...] = ()
+    raster: tuple[ImageFile, str] | None = None
+    orientation: Callable[[], object] = lambda: None
 
 
 def depth_of(dtype: np.dtype[Any]) -> str:
@@ -164,12 +169,18 @@ def as_bands(opened: OpenedImages) -> OpenedImages:
         yield np.dstack(list(frames))
 
     channels, crop = sum(header.channels * count for header, count in opened.headers), opened.crop
-    return OpenedImages(
-        [(opened.headers[0][0]._replace(channels=channels), 1)],
-        joined(opened.frames),
-        (lambda window: joined(crop(window))) if crop else None,
-        opened.georeference,
+    return opened._replace(
+        headers=[(opened.headers[0][0]._replace(channels=channels), 1)],
+        frames=joined(opened.frames),
+        crop=(lambda window: joined(crop(window))) if crop else None,
     )
+
+
+def with_gaps(pixels: Pixels, gaps: Pixels) -> Pixels:
+    """Put NaN in the gaps. If they are for other bands, a pixel must be missing in all of those."""
+    if gaps.shape[2] not in (1, pixels.shape[2]):
+        gaps = np.asarray(gaps.all(2, keepdims=True))
+    return np.where(gaps, np.float32("nan"), pixels) if gaps.any() else pixels
 
 
 def on_white(pixels: Pixels, white: float, premultiplied: bool = False) -> Pixels:
@@ -187,3 +198,8 @@ def upright(pixels: Pixels, orientation: object) -> Pixels:
     if orientation in (2, 3, 6, 7):
         pixels = pixels[:, ::-1]
     return pixels[::-1] if orientation in (3, 4, 7, 8) else pixels
+
+
+def stored_way_up(pixels: Pixels, orientation: object) -> Pixels:
+    """Undo `upright`. Apart from the two quarter turns, each orientation is its own inverse."""
+    return upright(pixels, 8 if orientation == 6 else 6 if orientation == 8 else orientation)

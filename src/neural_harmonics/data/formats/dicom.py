@@ -8,6 +8,7 @@ import numpy as np
 from pydicom import Dataset, dcmread
 from pydicom.pixels.processing import apply_color_lut, apply_modality_lut
 from pydicom.pixels.utils import pixel_array
+from pydicom.uid import VLWholeSlideMicroscopyImageStorage
 from scipy.special import expit
 
 from neural_harmonics.data.formats import dicom_codecs
@@ -26,9 +27,20 @@ _FRAME_MACROS = ("PixelValueTransformationSequence", "FrameVOILUTSequence")
 dicom_codecs.register()
 
 
-def open_dicom(file: BinaryIO) -> OpenedImages:
-    # Large elements wait until they are used.
-    dataset = dcmread(file, defer_size=4096)
+def parse_dicom(file: BinaryIO) -> Dataset:
+    return dcmread(file, defer_size=4096)  # Large elements wait until they are used.
+
+
+def slide_level(dataset: Dataset) -> tuple[int, int] | None:
+    """If the file is part of a colour slide, return its height and width. A label has none."""
+    is_colour = dataset.get("SamplesPerPixel") == 3 and dataset.get("BitsAllocated") == 8
+    if dataset.get("SOPClassUID") != VLWholeSlideMicroscopyImageStorage or not is_colour:
+        return None
+    is_level = "VOLUME" in dataset.ImageType
+    return (dataset.TotalPixelMatrixRows, dataset.TotalPixelMatrixColumns) if is_level else (0, 0)
+
+
+def open_dicom(dataset: Dataset) -> OpenedImages:
     if not any(name in dataset for name in _PIXEL_ELEMENTS):
         raise UnreadableError(f"it is DICOM ({dataset.get('Modality')}) with no pixels")
     space, bits = dataset.PhotometricInterpretation, dataset.get("BitsStored")

@@ -1,9 +1,8 @@
 """Choosing a file's reader by its content, since names often lie or have no suffix."""
 
-import io
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -12,6 +11,7 @@ import numpy as np
 
 from neural_harmonics.data.formats.array import open_npy, open_pixels
 from neural_harmonics.data.formats.common import (
+    NoImageError,
     OpenedImages,
     Pixels,
     ReadOptions,
@@ -19,15 +19,22 @@ from neural_harmonics.data.formats.common import (
     Wanted,
     as_bands,
 )
+from neural_harmonics.data.formats.image_file import SPREAD_SLIDES, ImageFile
+from neural_harmonics.data.formats.no_data import require_rasterio
 from neural_harmonics.data.formats.pillow import open_picture
-from neural_harmonics.data.formats.tiff import open_tiff
+from neural_harmonics.data.formats.tiff import looks_like_a_slide, open_tiff, parse_tiff
 from neural_harmonics.errors import HarmonicsError, missing_extra
 
 MOST_BANDS, HEAD_BYTES = 512, 132
+SLIDE_PACKAGES = "openslide-python openslide-bin"
 # A file's pages and bands together may hold this many times the limit on one image.
 _FULL_PLANES_PER_FILE = 16
 _DICOM_MARK = slice(128, HEAD_BYTES)
 _HEIC_BRANDS = re.compile(rb"....ftyp(?!avi)(.{4}){0,8}?he[iv][cxms]", re.DOTALL)
+_JPEG_2000 = (b"\0\0\0\x0cjP  \r\n\x87\n", b"\xff\x4f\xff\x51")
+# Their content does not show a slide. A .mrxs file, for one, is a JPEG of the slide's preview.
+_SLIDE_SUFFIXES = (".czi", ".ndpi", ".svslide", *SPREAD_SLIDES)
+_SPREAD_IN_ARCHIVE = "it is a slide in several files, which must lie in a folder; unpack them"
 _WHOLE = Wanted()
 
 
@@ -41,7 +48,7 @@ class Indirect(ABC):
 
 
 # Images as a source holds them. Pixels are those of one image (H, W, C).
-RawImage = Path | bytes | Pixels | Indirect
+RawImage = Path | bytes | ImageFile | Pixels | Indirect
 
 
 def is_dicom(start: bytes) -> bool:
@@ -60,12 +67,9 @@ def opened(
             with stored.opened(reading, wanted) as images:
                 yield _within_limits(images, reading)
         else:
-
-            def reopen() -> BinaryIO:
-                return io.BytesIO(stored) if isinstance(stored, bytes) else stored.open("rb")
-
-            with reopen() as file:
-                images = _open_file(file, reopen, reading, wanted)
+            file = stored if isinstance(stored, ImageFile) else ImageFile(stored)
+            with file.open() as content:
+                images = _open_file(file, content, reading, wanted)
                 if reading.stack == "bands":
                     images = as_bands(images)
                 yield _within_limits(images, reading)
@@ -81,29 +85,55 @@ def opened(
 
 
 def _open_file(
-    file: BinaryIO, reopen: Callable[[], BinaryIO], reading: ReadOptions, wanted: Wanted
+    file: ImageFile, content: BinaryIO, reading: ReadOptions, wanted: Wanted
 ) -> OpenedImages:
-    start = file.read(HEAD_BYTES)
-    file.seek(0)
+    start = content.read(HEAD_BYTES)
+    content.seek(0)
     if not start:
         raise UnreadableError("it is empty")
+    if file.suffix in SPREAD_SLIDES and not file.is_on_disk:
+        raise UnreadableError(_SPREAD_IN_ARCHIVE)
+    if file.suffix in _SLIDE_SUFFIXES:
+        return _open_slide(file, reading, wanted)
     if is_dicom(start):
         try:
-            from neural_harmonics.data.formats.dicom import open_dicom
+            from neural_harmonics.data.formats.dicom import open_dicom, parse_dicom, slide_level
         except ImportError as error:
             raise missing_extra("Reading DICOM", "dicom", "pydicom") from error
-        return open_dicom(file)
+        if (size := slide_level(dataset := parse_dicom(content))) is None:
+            return open_dicom(dataset)
+        if not file.is_on_disk:
+            raise UnreadableError(_SPREAD_IN_ARCHIVE)
+        # Each file of a slide opens the whole of it, so only one of them may stand for it.
+        if size != _open_slide(file, reading, Wanted(in_windows=True)).headers[0][0][:2]:
+            raise NoImageError("the labels and smaller levels of DICOM slides")
+        return _open_slide(file, reading, wanted)
     if _HEIC_BRANDS.match(start):
         try:
             from neural_harmonics.data.formats.heic import open_heic
         except ImportError as error:
             raise UnreadableError("it is HEIC, which needs: pip install pillow-heif") from error
-        return open_heic(file, reading)
+        return open_heic(content, reading)
     if start.startswith((b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")):
-        return open_tiff(file, reopen, reading, wanted)
+        if looks_like_a_slide(tiff := parse_tiff(content)):
+            return _open_slide(file, reading, wanted)
+        return open_tiff(tiff, file, reading, wanted)
+    if start.startswith(_JPEG_2000):
+        require_rasterio("Reading JPEG 2000")
+        from neural_harmonics.data.formats.jpeg2000 import open_jpeg2000
+
+        return open_jpeg2000(file, reading, wanted)
     if start.startswith(b"\x93NUMPY"):
-        return open_npy(file, reading)
-    return open_picture(file, start, reading, wanted.size)
+        return open_npy(content, reading)
+    return open_picture(file, content, start, reading, wanted)
+
+
+def _open_slide(file: ImageFile, reading: ReadOptions, wanted: Wanted) -> OpenedImages:
+    try:
+        from neural_harmonics.data.formats.slide import open_slide
+    except ImportError as error:
+        raise missing_extra("Reading slides", "slides", SLIDE_PACKAGES) from error
+    return open_slide(file, reading, wanted)
 
 
 def _within_limits(images: OpenedImages, reading: ReadOptions) -> OpenedImages:

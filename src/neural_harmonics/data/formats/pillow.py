@@ -1,12 +1,14 @@
 """PNG, JPEG, WebP, BMP and the other formats that Pillow knows."""
 
+import os
 import threading
 from collections.abc import Iterator
 from typing import BinaryIO
 
 import imagecodecs
 import numpy as np
-from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL.ImageFile import ImageFile as Picture
 
 from neural_harmonics.data.formats.common import (
     EIGHT_BIT,
@@ -16,11 +18,17 @@ from neural_harmonics.data.formats.common import (
     Pixels,
     ReadOptions,
     UnreadableError,
+    Wanted,
     on_white,
     upright,
+    with_gaps,
 )
+from neural_harmonics.data.formats.image_file import ImageFile
+from neural_harmonics.data.formats.no_data import has_coordinates_beside, masked, stated_values
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "PPM", "AVIF")
+# GDAL's names for those that it can give coordinates.
+_DRIVERS = {"JPEG": "JPEG", "MPO": "JPEG", "PNG": "PNG", "WEBP": "WEBP", "BMP": "BMP", "GIF": "GIF"}
 _GREY_MODES = ("1", "L", "LA", "I", "I;16", "F")
 _DEPTH_OF_MODE = {"I": "16-bit", "F": "float"}  # as PGM and PFM files open
 _PNG_BIT_DEPTH, _PNG_COLOUR_TYPE, _PNG_COLOUR_FLAG = 24, 25, 2
@@ -29,10 +37,10 @@ _LIFTING_THE_LIMIT = threading.Lock()
 
 
 def open_picture(
-    file: BinaryIO, start: bytes, reading: ReadOptions, size: int | None
+    file: ImageFile, content: BinaryIO, start: bytes, reading: ReadOptions, wanted: Wanted
 ) -> OpenedImages:
-    """Open a picture. `start` is the file's first bytes, and `size` the side that is needed."""
-    image = _open(file)
+    """Open a picture. `start` is the first bytes of its `content`."""
+    image = _open(content)
     is_deep_png = image.format == "PNG" and start[_PNG_BIT_DEPTH] == 16
     is_grey = image.mode in _GREY_MODES
     depth = _DEPTH_OF_MODE.get(image.mode, EIGHT_BIT)
@@ -42,17 +50,18 @@ def open_picture(
         raise UnreadableError("it is a colour PPM of more than 8 bits; save it as PNG or TIFF")
     has_alpha = image.has_transparency_data
     flattened = has_alpha and reading.alpha == "white"
+    alpha_marks_gaps = flattened and (wanted.in_windows or has_coordinates_beside(file))
     mode = ("L" if is_grey else "RGB") + "A" * has_alpha
     # A phone's JPEG (MPO) carries previews as extra frames.
     count = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
     if count > 1 and is_deep_png:
         raise UnreadableError("it is an animated PNG of 16 bits; save it as TIFF")
 
-    def frames() -> Iterator[Pixels]:
+    def frames(size: int | None) -> Iterator[Pixels]:
         picture = image
         if image.format == "PNG":
             image.verify()  # Decoding alone skips the checksums of the pixel data.
-            picture = _open(file)
+            picture = _open(content)
         elif size:
             # A JPEG decodes faster at a reduced scale. At three times the size, it looks alike.
             picture.draft(None, (3 * size, 3 * size))
@@ -60,24 +69,46 @@ def open_picture(
             picture.seek(index)
             # Pillow cuts 16-bit colour to 8 bits, and misses the transparent grey of 2 and 4 bits.
             if image.format == "PNG" and count == 1 and (is_deep_png or (is_grey and has_alpha)):
-                file.seek(0)
-                pixels = imagecodecs.png_decode(file.read())
+                content.seek(0)
+                stored = imagecodecs.png_decode(content.read())
             else:
                 as_stored = picture.mode == mode or depth != EIGHT_BIT
-                pixels = np.asarray(picture if as_stored else picture.convert(mode))
-            pixels = np.atleast_3d(pixels)
+                stored = np.asarray(picture if as_stored else picture.convert(mode))
+            pixels = stored = np.atleast_3d(stored)
             if flattened:
                 pixels = on_white(pixels, np.iinfo(pixels.dtype).max)
+            if alpha_marks_gaps:
+                pixels = with_gaps(pixels, stored[..., -1:] == 0)
             yield upright(pixels, picture.getexif().get(_ORIENTATION))
 
-    # For a PNG, getexif would decode the pixels to look behind them.
-    is_turned = image.format != "PNG" and image.getexif().get(_ORIENTATION) in TRANSPOSING
+    def orientation() -> object:
+        with file.open() as again:
+            return _open(again).getexif().get(_ORIENTATION)
+
+    # Unless a PNG has its EXIF at the start, getexif would decode the pixels to look behind them.
+    is_at_hand = image.format != "PNG" or "exif" in image.info
+    is_turned = is_at_hand and image.getexif().get(_ORIENTATION) in TRANSPOSING
     height, width = image.size if is_turned else image.size[::-1]
-    header = Header(height, width, len(mode) - flattened, depth, flattened)
-    return OpenedImages([(header, count)], frames())
+    header = Header(height, width, len(mode) - flattened, depth, flattened, alpha_marks_gaps)
+    if not (driver := _DRIVERS.get(image.format or "")):
+        return OpenedImages([(header, count)], frames(wanted.size))
+    images = OpenedImages([(header, count)], frames(None), None, (file, driver), orientation)
+    has_own_mask = driver == "JPEG" and _has_mask_appended(content)
+    with_mask = masked(images, file, driver, has_own_mask, stated_values(file, driver))
+    # A mask fits only the pixels at their full scale.
+    return images._replace(frames=frames(wanted.size)) if with_mask is images else with_mask
 
 
-def _open(file: BinaryIO) -> ImageFile.ImageFile:
+def _has_mask_appended(jpeg: BinaryIO) -> bool:
+    """GDAL writes a mask after the JPEG's end, and then four bytes that say where that end is."""
+    size = jpeg.seek(-4, os.SEEK_END)
+    if not 2 < (end := int.from_bytes(jpeg.read(4), "little")) < size:
+        return False
+    jpeg.seek(end - 2)
+    return jpeg.read(3) == b"\xff\xd9\x78"  # The end, and the start of a zlib stream.
+
+
+def _open(file: BinaryIO) -> Picture:
     """Open with our limit on pixels in place of Pillow's, which is global and cannot be passed."""
     with _LIFTING_THE_LIMIT:
         limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
@@ -89,6 +120,6 @@ def _open(file: BinaryIO) -> ImageFile.ImageFile:
             Image.MAX_IMAGE_PIXELS = limit
 
 
-def _is_deep_ppm(image: ImageFile.ImageFile) -> bool:
+def _is_deep_ppm(image: Picture) -> bool:
     arguments = image.tile[0].args
     return isinstance(arguments, tuple) and arguments[-1] > 255

@@ -3,11 +3,11 @@
 import struct
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain
+from itertools import chain, product
 from typing import Any, BinaryIO
 
 import numpy as np
-from tifffile import EXTRASAMPLE, PHOTOMETRIC, TiffFile, TiffPageSeries
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFile, TiffPageSeries
 
 from neural_harmonics.data.formats.common import (
     EIGHT_BIT,
@@ -26,6 +26,15 @@ from neural_harmonics.data.formats.common import (
     depth_of,
     on_white,
     upright,
+    with_gaps,
+)
+from neural_harmonics.data.formats.image_file import ImageFile
+from neural_harmonics.data.formats.no_data import (
+    as_stored,
+    has_coordinates_beside,
+    marked,
+    masked,
+    stated_values,
 )
 from neural_harmonics.data.formats.windows import PageWindows
 
@@ -36,11 +45,12 @@ _COLOURS = {
     PHOTOMETRIC.RGB: 3,
     PHOTOMETRIC.SEPARATED: 4,
 }
-_GDAL_NO_DATA = 42113
-# The scale, tie points, transformation and keys of a GeoTIFF.
-_GEO_TAGS = (33550, 33922, 34264, 34735, 34736, 34737)
+_DRIVER = "GTiff"
 # What slide scanners store beside the slide.
 _NOT_THE_SLIDE = {"thumbnail", "label", "macro", "overview", "map"}
+_APERIO_YCBCR = 33003
+# What GDAL writes for opaque, in the types of more than 8 bits.
+_OPAQUE = (255, 32767, 65535)
 _SIDE_SAMPLED = 1024
 _TAKEN_AS_ALPHA = (
     "have a last band that looks like data, such as near infrared. The encoder has no place for "
@@ -48,13 +58,43 @@ _TAKEN_AS_ALPHA = (
 )
 
 
+def parse_tiff(content: BinaryIO) -> TiffFile:
+    """Refuse a file that was cut short. tifffile only logs that, and returns what is left."""
+    tiff = TiffFile(content)
+    if not len(tiff.pages):
+        raise UnreadableError("it is truncated or holds no image")
+    handle, last = tiff.filehandle, tiff.pages[-1]
+    handle.seek(tiff.pages.next_page_offset or 0)
+    (next_page,) = struct.unpack(tiff.tiff.offsetformat, handle.read(tiff.tiff.offsetsize))
+    ends = np.add(last.dataoffsets, last.databytecounts)
+    if next_page >= handle.size or ends.max() > handle.size:
+        raise UnreadableError("it is truncated")
+    return tiff
+
+
+def looks_like_a_slide(tiff: TiffFile) -> bool:
+    """Whether this is a colour slide from one of the scanners that OpenSlide knows."""
+    page = tiff.pages.first
+    is_named = page.is_ndpi or page.is_scn or page.is_bif or page.is_philips or page.is_avs
+    is_trestle, make = page.software.startswith("MedScan"), str(page.tags.valueof("Make"))
+    # Aperio's programs also export plain pixels, in strips or tiles, on which OpenSlide fails.
+    is_aperio = page.is_svs and (page.is_tiled or page.compression == _APERIO_YCBCR)
+    is_aperio &= page.compression != COMPRESSION.NONE
+    if not (is_named or is_aperio or (page.is_tiled and (is_trestle or make.startswith("Huron")))):
+        return False
+    # OpenSlide gives only 8-bit colour, which would spoil the bands of a fluorescence slide.
+    largest = max((series.keyframe for series in tiff.series), key=lambda each: each.size)
+    return largest.samplesperpixel >= 3 and largest.bitspersample == 8
+
+
 def open_tiff(
-    file: BinaryIO, reopen: Callable[[], BinaryIO], reading: ReadOptions, wanted: Wanted
+    tiff: TiffFile, file: ImageFile, reading: ReadOptions, wanted: Wanted
 ) -> OpenedImages:
-    tiff = TiffFile(file)
-    _require_whole(tiff)
+    tags = tiff.pages.first.tags
+    is_tagged = "GDAL_NODATA" in tags or "NODATA_VALUES" in str(tags.valueof("GDAL_METADATA"))
+    no_data = stated_values(file, _DRIVER, is_tagged)
     series = [s for s in tiff.series if not _repeats_the_image(s)] or tiff.series[:1]
-    parts = [_Series(one, reopen, reading, wanted).opened() for one in series]
+    parts = [_Series(one, file, reading, wanted, no_data).opened() for one in series]
     headers = [(header, count) for part in parts for header, count in part.headers if count]
     if not headers:
         raise NoImageError("files that hold bands of another file's image")
@@ -62,9 +102,9 @@ def open_tiff(
     if len(parts) > 1 and reading.stack is None and is_grey and not tiff.is_ome:
         raise ambiguous_stack(sum(count for _, count in headers))
     frames = chain.from_iterable(part.frames for part in parts)
-    found = filter(None, map(tiff.pages.first.tags.get, _GEO_TAGS if wanted.in_windows else ()))
-    georeference = tuple(tag.astuple() for tag in found)
-    return OpenedImages(headers, frames, parts[0].crop if len(parts) == 1 else None, georeference)
+    crop, orientation = parts[0].crop if len(parts) == 1 else None, tags.valueof("Orientation")
+    images = OpenedImages(headers, frames, crop, (file, _DRIVER), lambda: orientation)
+    return masked(images, file, _DRIVER, _has_mask(tiff))
 
 
 class _Series:
@@ -73,11 +113,12 @@ class _Series:
     def __init__(
         self,
         series: TiffPageSeries,
-        reopen: Callable[[], BinaryIO],
+        file: ImageFile,
         reading: ReadOptions,
         wanted: Wanted,
+        no_data: list[float | None],
     ) -> None:
-        self._series, self._reopen, self._reading, self._wanted = series, reopen, reading, wanted
+        self._series, self._file, self._reading, self._wanted = series, file, reading, wanted
         page: Any = series.keyframe
         self._page, self._axes = page, series.axes
         # tifffile stores an array that was given no axis names as pages, whatever its shape means.
@@ -95,9 +136,15 @@ class _Series:
         self._depth = f"{max(8, page.bitspersample)}-bit" if is_whole else depth_of(series.dtype)
         self._is_palette = space == PHOTOMETRIC.PALETTE and channels == 1
         self._is_cmyk = space == PHOTOMETRIC.SEPARATED and channels == 4
-        self._orientation, self._no_data = page.tags.valueof("Orientation"), _no_data(page)
+        self._orientation = page.tags.valueof("Orientation")
+        self._marks = as_stored(no_data, series.dtype) if no_data else None
+        if self._marks is not None and self._marks.dtype == series.dtype:
+            page.nodata = self._marks[0]  # It fills the blocks that a sparse file leaves out.
         self._has_alpha, self._notice = self._alpha()
         self._is_flattened = self._has_alpha and reading.alpha == "white"
+        self._ends_in_mask = not self._has_alpha and self._last_band_is_mask()
+        self._drops_last = self._is_flattened or self._ends_in_mask
+        self._last_marks_gaps = self._drops_last and self._is_scene()
 
     def opened(self) -> OpenedImages:
         count, height, width, channels = self._stack.shape
@@ -106,10 +153,10 @@ class _Series:
         header = Header(
             height,
             width,
-            3 if self._is_palette or self._is_cmyk else channels - self._is_flattened,
+            3 if self._is_palette or self._is_cmyk else channels - self._drops_last,
             EIGHT_BIT if self._is_palette else self._depth,
             self._is_flattened,
-            self._no_data is not None,
+            self._marks is not None or self._last_marks_gaps,
             self._notice,
         )
         if (own := self._own_planes()) is not None:
@@ -128,7 +175,7 @@ class _Series:
         is_plain = self._axes == series.axes and self._page.imagedepth == 1
         if not is_plain or len(pages) * self._page.size != series.size:
             return None
-        windows = PageWindows(pages, self._reopen)
+        windows = PageWindows(pages, self._file.open)
         if windows.pixels_at_once > 1e6 * self._reading.max_megapixels:
             return None
 
@@ -182,17 +229,46 @@ class _Series:
 
     def _last_band_is_data(self) -> bool:
         """Whether the last band looks like a sensor's. Alpha is mostly clear or opaque."""
-        if self._own_planes() is not None or (read := self._reader()) is None:
+        if (band := next(self._samples_of_last_band(), None)) is None:
             return False
+        at_ends = np.mean((band == 0) | (band == 255))
+        return bool(np.ptp(band) and (at_ends < 0.5 if self._is_located() else at_ends == 0))
+
+    def _last_band_is_mask(self) -> bool:
+        """Whether a scene of any depth and bands ends in the alpha that GDAL adds when it warps."""
+        channels, extra = self._stack.shape[3], self._page.extrasamples
+        if extra[-1:] != (EXTRASAMPLE.UNASSALPHA,) or channels != self._page.samplesperpixel:
+            return False
+        is_kept = self._reading.alpha == "band" or self._wanted.channels == channels
+        if is_kept or self._is_cmyk or not self._is_scene():
+            return False
+        for band in self._samples_of_last_band():
+            if band.any():
+                return bool(np.mean(np.isin(band[band != 0], _OPAQUE)) > 0.9)
+        return False
+
+    def _samples_of_last_band(self) -> Iterator[Pixels]:
+        """Yield the middle of the band, and then parts at its edges."""
+        if self._own_planes() is not None or (read := self._reader()) is None:
+            return
         height, width = self._stack.shape[1:3]
         rows, columns = min(height, _SIDE_SAMPLED), min(width, _SIDE_SAMPLED)
-        band = read(Window((height - rows) // 2, (width - columns) // 2, rows, columns))[..., -1]
-        at_ends = np.mean((band == 0) | (band == 255))
-        is_geographic = any(code in self._page.tags for code in _GEO_TAGS)
-        return bool(np.ptp(band) and (at_ends < 0.5 if is_geographic else at_ends == 0))
+        for down, across in product((1, 0, 2), repeat=2):
+            top, left = down * (height - rows) // 2, across * (width - columns) // 2
+            yield read(Window(top, left, rows, columns))[..., -1]
+
+    def _is_located(self) -> bool:
+        placing = ("ModelPixelScaleTag", "ModelTiepointTag", "ModelTransformationTag")
+        is_tagged = self._page.is_geotiff or any(name in self._page.tags for name in placing)
+        return is_tagged or has_coordinates_beside(self._file)
+
+    def _is_scene(self) -> bool:
+        return self._wanted.in_windows or self._is_located()
 
     def _pixels(self, stored: Pixels) -> Pixels:
         pixels, white = stored.astype(np.uint8) if stored.dtype == bool else stored, self._white
+        if self._ends_in_mask:
+            pixels = pixels[..., :-1]
         if self._is_palette:
             colours = self._page.colormap.T
             colours = colours >> 8 if colours.max() > 255 else colours
@@ -207,12 +283,14 @@ class _Series:
             pixels = on_white(pixels, white, self._page.extrasamples == (EXTRASAMPLE.ASSOCALPHA,))
         if self._page.bitspersample < 8 and not self._is_palette:
             pixels = (pixels * (255 / white)).round().astype(np.uint8)
-        if self._no_data is not None:
-            gaps = stored == self._no_data
-            # In 8 bits the mark is also a colour's share, as 0 is the blue of pure red.
-            if self._depth == EIGHT_BIT or gaps.shape != pixels.shape:
-                gaps = gaps.all(2, keepdims=True)
-            pixels = np.where(gaps, np.float32("nan"), pixels)
+        if self._marks is not None:
+            # Even with no gaps, since 8-bit pixels would be rounded when they are resized.
+            pixels = pixels.astype(np.promote_types(pixels.dtype, np.float32), copy=False)
+            bands = stored.shape[2] - self._drops_last
+            gaps = marked(stored[..., :bands], self._marks[:bands], self._depth)
+            pixels = with_gaps(pixels, gaps)
+        if self._last_marks_gaps:
+            pixels = with_gaps(pixels, stored[..., -1:] == 0)
         return upright(pixels, self._orientation)
 
 
@@ -223,26 +301,10 @@ def _repeats_the_image(series: TiffPageSeries) -> bool:
     return is_extra or series.keyframe.is_reduced or series.keyframe.is_mask
 
 
-def _no_data(page: Any) -> Any:
-    """Return GDAL's mark for no data, if the page's type can hold it. tifffile would give 0."""
-    if _GDAL_NO_DATA not in page.tags:
-        return None
-    try:
-        mark = float(str(page.tags[_GDAL_NO_DATA].value).replace(",", "."))
-    except ValueError:
-        return None
-    with np.errstate(over="ignore", invalid="ignore"):
-        stored = np.float64(mark).astype(page.dtype)
-    return stored if page.dtype.kind == "f" or stored == mark else None
-
-
-def _require_whole(tiff: TiffFile) -> None:
-    """Refuse a file that was cut short. tifffile only logs that, and returns what is left."""
-    if not len(tiff.pages):
-        raise UnreadableError("it is truncated or holds no image")
-    handle, last = tiff.filehandle, tiff.pages[-1]
-    handle.seek(tiff.pages.next_page_offset or 0)
-    (next_page,) = struct.unpack(tiff.tiff.offsetformat, handle.read(tiff.tiff.offsetsize))
-    ends = np.add(last.dataoffsets, last.databytecounts)
-    if next_page >= handle.size or ends.max() > handle.size:
-        raise UnreadableError("it is truncated")
+def _has_mask(tiff: TiffFile) -> bool:
+    """Whether a mask follows the first page, before or after its smaller levels."""
+    for number in range(1, len(tiff.pages)):
+        page: Any = tiff.pages.get(number, aspage=True)
+        if not page.is_reduced:
+            return page.is_mask
+    return False

@@ -4,13 +4,14 @@ import posixpath
 import re
 import tarfile
 import zipfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 
 from neural_harmonics.data.formats.common import OpenedImages, ReadOptions, UnreadableError, Wanted
+from neural_harmonics.data.formats.image_file import ImageFile
 from neural_harmonics.data.formats.opening import Indirect, opened
 from neural_harmonics.data.sources.layout import Folder
 from neural_harmonics.data.sources.listing import Listing, is_clutter, stem_of
@@ -29,12 +30,17 @@ _ZIPS_KEPT_OPEN = 32
 
 @dataclass(frozen=True, slots=True)
 class Member(Indirect):
-    """A file inside an archive. `place` is its offset in a tar file, or its entry in a zip."""
+    """A file inside an archive. `place` is its offset in a tar file, or its entry in a zip.
+
+    `neighbours` holds every member by its `name`, since some are the sidecars of others.
+    """
 
     archive: Path
     place: int | zipfile.ZipInfo
     size: int
     open_zip: Callable[[Path], zipfile.ZipFile]
+    name: str
+    neighbours: Mapping[str, "Member"] = field(repr=False, compare=False)
 
     def read(self, size: int) -> bytes:
         if isinstance(self.place, int):
@@ -47,11 +53,17 @@ class Member(Indirect):
             return member.read(size)
 
     def opened(self, reading: ReadOptions, wanted: Wanted) -> AbstractContextManager[OpenedImages]:
+        def read_member(name: str) -> bytes | None:
+            return self.neighbours[name].whole() if name in self.neighbours else None
+
+        return opened(ImageFile(self.whole(), self.name, read_member), reading, wanted)
+
+    def whole(self) -> bytes:
         if self.size > MOST_MEMBER_BYTES:
             raise UnreadableError(
                 f"it is over the limit of {MOST_MEMBER_BYTES:,} bytes in an archive; unpack it"
             )
-        return opened(self.read(self.size), reading, wanted)
+        return self.read(self.size)
 
 
 class ArchiveListing(Listing):
@@ -68,7 +80,9 @@ class ArchiveListing(Listing):
                     parts = [p for p in written.replace("\\", "/").split("/") if p not in ("", ".")]
                     if not any(map(is_clutter, parts)):
                         name = escaped_name(posixpath.join(prefix, *parts))
-                        self._members[name] = Member(path, place, size, open_zip)
+                        self._members[name] = Member(
+                            path, place, size, open_zip, name, self._members
+                        )
         super().__init__(root, list(self._members))
 
     def stored(self, name: str) -> Member:

@@ -64,9 +64,10 @@ class JoinedBands(Indirect):
                 for b, h in zip(bands, headers, strict=True)
                 if b.crop and h[:2] == header[:2]
             ]
-            place = bands[headers.index(largest)].georeference
             can_crop = len(crops) == len(bands)
-            yield OpenedImages([(header, 1)], frames(), crop if can_crop else None, place)
+            yield bands[headers.index(largest)]._replace(
+                headers=[(header, 1)], frames=frames(), crop=crop if can_crop else None
+            )
 
 
 def group_bands(names: Sequence[str], pattern: str) -> tuple[list[str], dict[str, dict[str, str]]]:

@@ -15,8 +15,8 @@ from neural_harmonics.data.sources.base import Source, StoredSource, Texts, is_t
 from neural_harmonics.data.sources.contents import Contents
 from neural_harmonics.data.sources.layout import Layout
 from neural_harmonics.data.sources.listing import (
+    EXTRA_SUFFIXES,
     FOREIGN_SUFFIXES,
-    HEIC_SUFFIXES,
     Listing,
     stem_of,
     suffix_of,
@@ -125,18 +125,19 @@ def by_file_type(names: Sequence[str]) -> str:
 def _readable(listing: Listing, names: Sequence[str]) -> list[str]:
     """Return the readable images. Refuse a set in which many have no readable copy."""
     images = listing.images(names)
-    rare = [name for name in names if suffix_of(name) in FOREIGN_SUFFIXES | HEIC_SUFFIXES]
+    unusual = {*FOREIGN_SUFFIXES, *EXTRA_SUFFIXES}
+    rare = [name for name in names if suffix_of(name) in unusual]
     if not rare:
         return images
-    usual = [name for name in images if suffix_of(name) not in HEIC_SUFFIXES]
+    usual = [name for name in images if suffix_of(name) not in EXTRA_SUFFIXES]
     stems = set(map(stem_of, usual))
     rare = [name for name in rare if stem_of(name) not in stems]
-    known = HEIC_SUFFIXES if importlib.util.find_spec("pillow_heif") else set()
+    known = {end for end, (module, _) in EXTRA_SUFFIXES.items() if importlib.util.find_spec(module)}
     images = sorted(usual + [name for name in rare if suffix_of(name) in known])
     lost = [name for name in rare if suffix_of(name) not in known]
     if lost and is_too_many(len(lost), len(lost) + len(images)):
-        is_heic = suffix_of(lost[0]) in HEIC_SUFFIXES
-        remedy = "Run: pip install pillow-heif" if is_heic else "Convert them to TIFF or PNG"
+        extra = EXTRA_SUFFIXES.get(suffix_of(lost[0]))
+        remedy = f"Run: pip install {extra[1]}" if extra else "Convert them to TIFF or PNG"
         raise HarmonicsError(
             f"{len(lost):,} of the {len(lost) + len(images):,} images in {listing.root} are of a "
             f"kind that cannot be read ({by_file_type(lost)}).\n"

@@ -6,23 +6,28 @@ from collections import deque
 from collections.abc import Sequence
 from pathlib import Path
 
-from neural_harmonics.data.formats.opening import HEAD_BYTES, RawImage, is_dicom
+from neural_harmonics.data.formats.opening import HEAD_BYTES, SLIDE_PACKAGES, RawImage, is_dicom
 from neural_harmonics.data.sources.layout import Folder
 from neural_harmonics.data.sources.lazy import LazySequence
 from neural_harmonics.errors import abbreviate
 from neural_harmonics.files import cache_root, escaped_name
 from neural_harmonics.logs import logger
 
-HEIC_SUFFIXES = {".heic", ".heif", ".hif"}
+# These need an extra's module, from these packages, and give way to a copy in a usual format.
+EXTRA_SUFFIXES = {
+    **dict.fromkeys((".heic", ".heif", ".hif"), ("pillow_heif", "pillow-heif")),
+    **dict.fromkeys((".j2k", ".jp2"), ("rasterio", "rasterio")),
+    **dict.fromkeys((".czi", ".vms", ".vmu"), ("openslide", SLIDE_PACKAGES)),
+}
 IMAGE_SUFFIXES = {
-    ".avif", ".bmp", ".btf", ".dcm", ".dicom", ".gif", ".ima", ".jfif", ".jpeg", ".jpg", ".pgm",
-    ".png", ".ppm", ".qptiff", ".svs", ".tif", ".tiff", ".webp", *HEIC_SUFFIXES,
+    ".avif", ".avs", ".bif", ".bmp", ".btf", ".dcm", ".dicom", ".gif", ".ima", ".jfif", ".jpeg",
+    ".jpg", ".mrxs", ".ndpi", ".pgm", ".png", ".ppm", ".qptiff", ".scn", ".svs", ".svslide", ".tif",
+    ".tiff", ".webp", *EXTRA_SUFFIXES,
 }  # fmt: skip
 # Images of kinds that no reader here knows.
 FOREIGN_SUFFIXES = {
-    ".arw", ".cr2", ".cr3", ".czi", ".dng", ".exr", ".fits", ".j2k", ".jp2", ".jxl", ".lif", ".mha",
-    ".mrxs", ".nd2", ".ndpi", ".nef", ".nii", ".nii.gz", ".nrrd", ".orf", ".psd", ".raf", ".rw2",
-    ".tga",
+    ".arw", ".cr2", ".cr3", ".dng", ".exr", ".fits", ".jxl", ".lif", ".mha", ".nd2", ".nef", ".nii",
+    ".nii.gz", ".nrrd", ".orf", ".psd", ".raf", ".rw2", ".tga",
 }  # fmt: skip
 _MARKS_OF_A_RUN = {"config.yaml", "untrained.safetensors"}
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from neural_harmonics.data.decoding import gaps_in
 from neural_harmonics.data.formats.common import (
+    MOSTLY_MISSING,
     NoImageError,
     OpenedImages,
     Pixels,
@@ -82,7 +83,7 @@ class Scene:
         with self._lock:
             if self._frames is None:
                 try:
-                    with opened(self._stored, reading, Wanted(None, channels)) as images:
+                    with opened(self._stored, reading, Wanted(None, channels, True)) as images:
                         self._frames = list(images.frames)
                 except UnreadableError as error:
                     self._frames = str(error)
@@ -105,7 +106,7 @@ class Tile(Indirect):
             if any(tile.shape[:2] != (height, width) for tile in tiles):
                 raise UnreadableError("its frames differ in size, or are not as its header says")
             if all(_is_mostly_missing(tile, reading) for tile in tiles):
-                raise NoImageError("tiles that are mostly no data")
+                raise NoImageError(MOSTLY_MISSING)
             if all((tile == tile[0, 0]).all() for tile in tiles):
                 raise NoImageError("empty tiles")
             yield from tiles
