@@ -39,9 +39,9 @@ class ImageFile:
         read_member: Callable[[str], bytes | None] = lambda _: None,
     ) -> None:
         self._content, self._read_member = content, read_member
-        self._name = name if isinstance(content, bytes) else str(content)
+        self.name = name if isinstance(content, bytes) else str(content)
         self.is_on_disk = not isinstance(content, bytes)
-        self.suffix = splitext(self._name)[1].lower()  # noqa: PTH122
+        self.suffix = splitext(self.name)[1].lower()  # noqa: PTH122
 
     def open(self) -> BinaryIO:
         content = self._content
@@ -49,7 +49,7 @@ class ImageFile:
 
     def sidecar(self, form: str) -> "ImageFile | None":
         """Return the file beside this one whose name has this form, if there is one."""
-        for name in _spellings(self._name, form) if self._name else ():
+        for name in _spellings(self.name, form) if self.name else ():
             if self.is_on_disk:
                 if isfile(name):  # noqa: PTH113
                     return ImageFile(Path(name))
