@@ -15,10 +15,8 @@ from neural_harmonics.data.labels.records import JSON_SUFFIXES
 from neural_harmonics.data.options import COLUMN_OPTIONS, NO_OPTIONS, DataOptions
 from neural_harmonics.data.sources.archives import ARCHIVE_SUFFIXES, PACKED_SUFFIXES, ArchiveListing
 from neural_harmonics.data.sources.arrays import (
-    HDF5_SUFFIXES,
     open_array,
     open_array_file,
-    open_hdf5,
     open_named_arrays,
 )
 from neural_harmonics.data.sources.base import Source, StoredSource
@@ -30,6 +28,7 @@ from neural_harmonics.data.sources.folders import (
     excluded,
     open_listing,
 )
+from neural_harmonics.data.sources.hdf5 import HDF5_SUFFIXES, open_hdf5
 from neural_harmonics.data.sources.listing import FOREIGN_SUFFIXES, Listing, list_files, suffix_of
 from neural_harmonics.data.sources.named import NAMED, open_named
 from neural_harmonics.data.sources.objects import is_dataset_object, open_object
@@ -149,7 +148,7 @@ def _open_path(text: str, options: DataOptions) -> Contents:
     if suffix in (".npy", ".npz"):
         return open_array_file(path, options)
     if suffix in HDF5_SUFFIXES:
-        return open_hdf5(text, [path], options)
+        return open_hdf5(text, path.parent, [path], options)
     if suffix == ".parquet" and holds_images(path):
         return open_parquet(
             text, Listing(path.parent, [path.name]), [escaped_name(path.name)], options
@@ -180,9 +179,9 @@ def _open_listing(listing: Listing, options: DataOptions) -> Contents:
         if len(inside.images(inside.names)) > pictures:
             dataset = _open_listing(inside, options)
     elif not pictures and (used := having(*HDF5_SUFFIXES)):
-        dataset = open_hdf5(str(root), [*map(listing.path, used)], options)
+        dataset = open_hdf5(str(root), root, [*map(listing.path, used)], options)
     if dataset:
-        others = sorted(set(names) - set(used))
+        others = sorted(set(names) - set(used) - _referred_to(dataset, listing))
         left_out = {f"other files ({by_file_type(others)})": others, **dataset.left_out}
     elif pictures or any(suffix_of(name) in FOREIGN_SUFFIXES for name in names):
         _refuse_columns(root, options)
@@ -195,9 +194,17 @@ def _open_listing(listing: Listing, options: DataOptions) -> Contents:
     return replace(dataset, left_out=left_out)
 
 
+def _referred_to(dataset: Contents, listing: Listing) -> set[str]:
+    """Return the names of the files that the sources read, such as those that a table lists."""
+    files = (file.absolute() for source in dataset.splits.values() for file in source.files)
+    root = listing.root.absolute()
+    return {escaped_name(f.relative_to(root).as_posix()) for f in files if f.is_relative_to(root)}
+
+
 def _refuse_columns(root: Path, options: DataOptions) -> None:
     for name in COLUMN_OPTIONS:
-        if getattr(options, name) is not None:
+        # `open_listing` looks for that one in the files beside the images.
+        if name != "label_column" and getattr(options, name) is not None:
             flag = name.replace("_", "-")
             raise HarmonicsError(f"--{flag} is for a table, and {root} is none. Pass --labels too.")
 

@@ -77,6 +77,39 @@ def test_what_is_ambiguous_is_refused_with_its_cause(labelled, text, cause):
         labelled(text)
 
 
+@pytest.mark.parametrize("start", ["/mnt/old/", "scans/", "../", "D:\\set 2\\", "s3://bucket/v1/"])
+def test_a_path_that_begins_with_other_folders_matches_by_its_ending(labelled, start, capsys):
+    rows = [f"{start}{path},{label}," for path, label in (LABELS | {"z/twin.png": "c"}).items()]
+    dataset = labelled("\n".join(["path,label,chosen_as", *rows, "y/twin.png,,typical"]))
+    assert (labels_of(dataset.whole()), len(dataset.unmatched)) == (LABELS, 1)
+    assert "matched by their endings" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("rows", "expected"),
+    [
+        ("old/Café.png,a\nold/=1+1,b", {"ward/Café.png": "a", "ward/=1+1.png": "b"}),
+        ("images/007.png,a\nothers/7.png,b", {"007.png": "a"}),
+        ("x/twin.png,a\nz/Café.png,b", {"x/twin.png": "a"}),
+        ("7.png,a\nold/7.png,b", {"7.png": "a"}),
+        ("old/twin.png,a", "could be x/twin.png"),
+        ("a/7.png,a\nb/7.png,b", "a/7.png and b/7.png, .* both end like 7.png"),
+    ],
+)
+def test_an_ending_must_be_unambiguous(labelled, rows, expected):
+    if isinstance(expected, dict):
+        assert labels_of(labelled(f"path,label\n{rows}").whole()) == expected
+    else:
+        with pytest.raises(HarmonicsError, match=expected):
+            labelled(f"path,label\n{rows}")
+
+
+def test_an_ending_never_crosses_splits(root):
+    (table := root.parent / "t.csv").write_text("path,label\n/old/test/7.png,a")
+    with pytest.raises(HarmonicsError, match="No row"):
+        open_labelled(root.rename(root.with_name("train")), table)
+
+
 def test_unmatched_rows_are_counted_and_shown(labelled, capsys):
     dataset = labelled(CLEAN + "gone.png,b\n")
     assert (labels_of(dataset.whole()), dataset.unmatched) == (LABELS, ["gone.png"])

@@ -68,6 +68,42 @@ def test_a_class_file_is_read_whole_or_refused(tmp_path, pixels, content, cause)
         open_contents(path).for_training().labels()
 
 
+@pytest.mark.parametrize(
+    ("image", "file", "content", "column"),
+    [
+        ("input.png", "target.cls", "{}", None),
+        ("png", "target.cls", "{}", None),
+        ("left.v2.png", "cls", "{}", None),
+        ("png", "json", '{{"Label": {}, "width": 16}}', None),
+        ("input.png", "meta.json", '{{"class": {}}}', None),
+        ("png", "png.json", '{{"grade": {}, "label": 7}}', "grade"),
+    ],
+)
+def test_a_key_ends_at_its_first_dot(tmp_path, pixels, image, file, content, column):
+    members = {f"v1.0/k{n}.{image}": png(pixels[n]) for n in range(3)}
+    members |= {f"v1.0/k{n}.{file}": content.format(n).encode() for n in range(2)}
+    write_tar(tmp_path / "000.tar", {name[5:]: content for name, content in members.items()})
+    assert nh.Dataset(tmp_path, label_column=column).labels == ["0", "1", None]
+    write_tar(tmp_path / "000.tar", members)
+    assert nh.Dataset(tmp_path, label_column=column, class_depth=0).labels == ["0", "1", None]
+
+
+def test_files_beside_the_images_that_are_in_doubt(tmp_path, pixels):
+    def shard(**members):
+        files = {name.replace("_", "."): content for name, content in members.items()}
+        write_tar(path := tmp_path / "t.tar", files | {"a.1.png": image, "a.2.png": image})
+        return path
+
+    image = png(pixels[0])
+    assert nh.Dataset(shard(a_1_cls=b"x")).labels == ["x", None]
+    with pytest.raises(nh.HarmonicsError, match=r"--label-column coarse\.cls"):
+        open_contents(path := shard(a_fine_cls=b"x", a_coarse_cls=b"y")).whole().labels()
+    assert nh.Dataset(path, label_column="fine.cls").labels == ["x", "x"]
+    assert "one of their fields: grade" in open_contents(shard(a_json=b'{"grade": 1}')).origin
+    with pytest.raises(nh.HarmonicsError, match=r"a\.2\.json is damaged, or is not JSON"):
+        open_contents(shard(a_1_json=b'{"label": 1}', a_2_json=b"{")).whole().labels()
+
+
 def test_an_archive_for_each_class(tmp_path, pixels):
     for name in ("n01440764", "n01443537"):
         write_tar(tmp_path / f"{name}.tar", {"1.png": png(pixels[0])})
@@ -106,6 +142,32 @@ def test_parquet_takes_its_split_from_its_folder_and_its_columns_from_options(tm
         pq.write_table(pa.table(columns), tmp_path / split / "data-00000-of-00001.parquet")
     summary = nh.inspect(tmp_path, draw=False, label_column="kind")
     assert (summary["splits"], summary["classes"]) == ({"test": 2, "train": 3}, {"a": 4, "b": 2})
+
+
+@pytest.mark.parametrize("kind", [pa.binary_view(), pa.dictionary(pa.int32(), pa.binary())])
+def test_parquet_has_other_types_for_bytes(tmp_path, pixels, decoded, kind):
+    table = pa.table({"image": pa.array(map(png, pixels[:2]), kind)})
+    try:
+        pq.write_table(table, path := tmp_path / "t.parquet")
+    except pa.ArrowNotImplementedError:
+        pytest.skip("this pyarrow cannot write the type")
+    np.testing.assert_array_equal(decoded(open_contents(path).whole()).pixels, pixels[:2])
+
+
+@pytest.mark.parametrize("fields", [{}, {"bytes": None}])
+def test_parquet_may_give_paths_but_only_in_its_folder(tmp_path, pixels, save_image, fields):
+    for number, name in enumerate(["data/a/0.png", "data/t/1.png", "data/2.png", "out.png"]):
+        save_image(tmp_path / name, pixels[number])
+    inside = ["a/0.png", "1.png", str(tmp_path / "data/2.png")]
+    outside = ["../../out.png", "../out.png", str(tmp_path / "out.png"), "gone.png", "\0"]
+    table = pa.table({"image": [{"path": path, **fields} for path in inside + outside]})
+    pq.write_table(table, tmp_path / "data/t/t.parquet", row_group_size=3)
+    summary = nh.inspect(tmp_path / "data", draw=False)
+    assert (summary["images"], summary["left_out"]) == (3, [])
+    assert ["is only a path" in image["reason"] for image in summary["unreadable"]] == [True] * 5
+    source = open_contents(tmp_path / "data").whole()
+    assert source.fetch([1, 0]) == [tmp_path / "data/t/1.png", tmp_path / "data/a/0.png"]
+    assert tmp_path / "data/2.png" in source.files  # So the cache sees it change.
 
 
 def test_labels_that_are_not_needed_stop_nothing(run, pixels, tmp_path, capsys):

@@ -35,6 +35,7 @@ _NAMES: dict[Role, list[str]] = {
     "split": ["split", "set", "subset", "partition"],
     "chosen": ["chosenas"],
 }  # fmt: skip
+LABEL_NAMES = _NAMES["label"]
 KNOWN_NAMES = {name for names in _NAMES.values() for name in names}
 
 JOIN_THE_LISTS = "If another list gives the path of each number, join the lists into one table."

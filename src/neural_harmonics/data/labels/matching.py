@@ -6,7 +6,9 @@ import posixpath
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 from urllib.parse import unquote, urlsplit
@@ -30,6 +32,7 @@ _MOST_SHOWN, _FEWEST_TO_SHOW_A_GRID = 5, 10
 # How Label Studio writes a local file, and one that was uploaded.
 _LOCAL_FILE = re.compile(r"/data/local-files/\?d=(.+)")
 _UPLOAD = re.compile(r"/data/upload/\d+/[0-9a-f]{8}-(.+)")
+_split_word = lru_cache(split_word)
 
 
 class PathMatcher:
@@ -47,10 +50,10 @@ class PathMatcher:
                 if isinstance(whole, FileSource):
                     self._paths[place] = _parts(whole.path(image_id).absolute().as_posix())
         self._exact = _index(self._ids, self._paths)
-        self._rooted = _index(
-            {p: path[-len(self._ids[p]) - 1 :] for p, path in self._paths.items()}
-        )
+        self._rooted_ids = {p: path[-len(self._ids[p]) - 1 :] for p, path in self._paths.items()}
+        self._rooted = _index(self._rooted_ids)
         self._endings: dict[tuple[str, int], dict[Parts, list[Place]]] = {}
+        self._by_ending: dict[Parts, list[Place]] = {}
 
     def find(self, written: str) -> list[Place]:
         if found := self._find_file(written):
@@ -65,11 +68,46 @@ class PathMatcher:
         if upload := _UPLOAD.search(written):
             wanted = _spelled((unquote(upload[1]),), "uploaded")
             return self._ending_index("uploaded", 1).get(wanted, [])
-        if local := _LOCAL_FILE.search(written):
-            return self._find_file(unquote(local[1]))
-        if re.match(r"\w+://[^[]*$", written):
-            return self._find_file(unquote(urlsplit(written).path))
-        return []
+        return self._find_file(file) if (file := _file_in(written)) != written else []
+
+    def follow_endings(self, missed: Iterable[str], matched: Iterable[str]) -> None:
+        """Let the `missed` paths, which may begin with other folders, match by their endings.
+
+        Paths that `matched` show how many folders the table has right, and an ending must be as
+        long. It must also be an image's whole id, unless no row matches in any other way.
+        """
+        strict = {_parts(_file_in(path)) for path in matched}
+        shortest = max(map(len, strict), default=1)
+        endings = {
+            parts: found
+            for parts in dict.fromkeys(_parts(_file_in(path)) for path in missed)
+            if (found := self._longest_ending(parts, shortest))
+        }
+        longest = max((length for length, _ in endings.values()), default=0)
+        whole = {
+            parts: kept
+            for parts, (length, places) in endings.items()
+            if (kept := [place for place in places if len(self._ids[place]) <= length])
+        }
+        if not (whole or strict):
+            whole = {parts: places for parts, (n, places) in endings.items() if n == longest}
+        taken = {place for parts in strict for place in self._find_file("/".join(parts))}
+        self._by_ending = {parts: at for parts, at in whole.items() if taken.isdisjoint(at)}
+
+    def _longest_ending(self, parts: Parts, shortest: int) -> tuple[int, list[Place]] | None:
+        """Return the images that share the longest ending with a path, and its length."""
+        longest, split = None, _split_in(parts)
+        for length in range(shortest, len(parts)):
+            found = [
+                place
+                for place in self._ending_in(parts[-length:])
+                # The images of train and test often have the same names.
+                if not split or _split_in(self._rooted_ids[place]) in (split, None)
+            ]
+            if not found:
+                break
+            longest = length, found
+        return longest
 
     def name(self, place: Place) -> str:
         source = self._sources[place[0]]
@@ -81,13 +119,18 @@ class PathMatcher:
         beside_table = _parts((self._table_folder / written).as_posix())
         if exact := {*self._exact.get(parts, ()), *self._exact.get(beside_table, ())}:
             return sorted(exact)
+        if found := self._ending_in(parts):
+            return found
+        # A full path from another machine still ends with DATA's folder and the id.
+        tails = (self._rooted.get(parts[start:]) for start in range(len(parts)))
+        return next(filter(None, tails), None) or self._by_ending.get(parts, [])
+
+    def _ending_in(self, parts: Parts) -> list[Place]:
         for spelling in ("exact", "caseless", "no suffix"):
             wanted = parts if spelling == "exact" else _spelled(parts, "caseless")
             if found := self._ending_index(spelling, len(parts)).get(wanted):
                 return found
-        # A full path from another machine still ends with DATA's folder and the id.
-        tails = (self._rooted.get(parts[start:]) for start in range(len(parts)))
-        return next(filter(None, tails), [])
+        return []
 
     def _ending_index(self, spelling: str, length: int) -> dict[Parts, list[Place]]:
         if (spelling, length) not in self._endings:
@@ -100,7 +143,8 @@ def match_rows(
     table: PathTable, sources: Sequence[Source], doubts: Sequence[str] = ()
 ) -> list[Place | None]:
     finder, paths = PathMatcher(sources, table.path.parent), table.cells("path")
-    found = _settled(table, sources, [finder.find(path) if path else [] for path in paths])
+    found = [finder.find(path) if path else [] for path in paths]
+    found = _settled(table, sources, found if all(found) else _with_endings(table, finder, found))
     _require_same_tiles(table, sources, finder)
     unmatched = []
     for row, path, places in zip(table.rows, paths, found, strict=True):
@@ -129,6 +173,31 @@ def match_rows(
         shown = abbreviate(unmatched, _MOST_SHOWN)
         logger.warning(f"{len(unmatched):,} of the {len(found):,} rows match no image: {shown}")
     return [places[0] if places else None for places in found]
+
+
+def _with_endings(
+    table: PathTable, finder: PathMatcher, strict: list[list[Place]]
+) -> list[list[Place]]:
+    """Match the remaining rows by the endings of their paths. No two may share an image so."""
+    paths = table.cells("path")
+    missed = {row: paths[row] for row, places in enumerate(strict) if paths[row] and not places}
+    # The rows that `suggest` and the page add say nothing of the user's folders.
+    rows = zip(paths, strict, table.cells("chosen"), strict=True)
+    finder.follow_endings(missed.values(), (path for path, at, why in rows if at and not why))
+    found = {row: places for row, path in missed.items() if (places := finder.find(path))}
+    owners: dict[Place, str] = {}
+    for row, (place, *others) in found.items():
+        if not others and _parts(owners.setdefault(place, paths[row])) != _parts(paths[row]):
+            raise HarmonicsError(
+                f"{owners[place]} and {paths[row]}, in {table.path}, both end like "
+                f"{finder.name(place)}.\nKeep one, or give as DATA the folder that holds both."
+            )
+    for place, path in islice(owners.items(), 1):
+        logger.warning(
+            f"The paths in {table.path} begin with other folders, so they are matched by their "
+            f"endings: {path} is {finder.name(place)}."
+        )
+    return [found.get(row, places) for row, places in enumerate(strict)]
 
 
 def _settled(
@@ -180,6 +249,20 @@ def values_by_row(values: Mapping[Place, Value], index: int, source: Source) -> 
         return own
     of_scenes = source.for_each_tile([values.get((index, ~n)) for n in range(len(source.grids))])
     return [mine or scenes for mine, scenes in zip(own, of_scenes, strict=True)]
+
+
+def _file_in(written: str) -> str:
+    """Return the path of the file that a tile's id or an address names."""
+    if tile := parse_tile_id(written):
+        return tile[0]
+    if local := _LOCAL_FILE.search(written):
+        return unquote(local[1])
+    return unquote(urlsplit(written).path) if re.match(r"\w+://[^[]*$", written) else written
+
+
+def _split_in(parts: Parts) -> str | None:
+    """Return the split of the nearest folder that names one, so spelt that val is valid too."""
+    return next((word[:3] for word in map(_split_word, parts[-2::-1]) if word), None)
 
 
 def _parts(path: str) -> Parts:

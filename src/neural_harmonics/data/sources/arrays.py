@@ -1,4 +1,4 @@
-"""Images in arrays: in memory, or in .npy, .npz and HDF5 files."""
+"""Images in arrays: in memory, in .npy and .npz files, or from HDF5."""
 
 import math
 import re
@@ -26,10 +26,8 @@ from neural_harmonics.data.sources.base import (
 )
 from neural_harmonics.data.sources.contents import Contents
 from neural_harmonics.data.sources.lazy import numbered_ids
-from neural_harmonics.data.sources.splits import SPLIT_NAMES, UNSPLIT, split_word
-from neural_harmonics.errors import HarmonicsError, abbreviate, missing_extra, unless_damaged
-
-HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf")
+from neural_harmonics.data.sources.splits import SPLIT_NAMES, UNSPLIT
+from neural_harmonics.errors import HarmonicsError, abbreviate, unless_damaged
 
 _IMAGE_KEYS = ("images", "image", "imgs", "x", "data", "arr_0")
 _LABEL_KEYS = ("labels", "label", "y", "targets", "target", "arr_1")
@@ -92,14 +90,16 @@ def open_named_arrays(
     arrays: Mapping[str, Any], name: str, files: Sequence[Path], options: DataOptions
 ) -> Contents:
     """Pair keys such as `images` and `labels`, or `x_train` and `y_train`, by split."""
-    roles = {key: _split_and_role(key) for key in arrays}
+    roles = {key: split_and_role(key) for key in arrays}
     names = sorted({role for _, role in roles.values()})
 
     def keys_by_split(stated: str | None, usual: Sequence[str]) -> dict[str, str]:
-        role = choose_column(name, names, stated and _split_and_role(stated)[1], ())
+        role = choose_column(name, names, stated and split_and_role(stated)[1], ())
         found: dict[str, str] = {}
         for key, (split, own) in roles.items():
-            if (own == role if role else own in usual) and found.setdefault(split, key) != key:
+            is_wanted = own == role if role else own in usual
+            is_second = is_wanted and found.setdefault(split, key) != key
+            if is_second and arrays[found[split]] is not arrays[key]:
                 raise HarmonicsError(f"{name} holds both {found[split]} and {key}. Keep one.")
         return found
 
@@ -132,30 +132,7 @@ def open_array_file(path: Path, options: DataOptions) -> Contents:
     return open_named_arrays(stored, str(path), [path], options)
 
 
-def open_hdf5(name: str, paths: Sequence[Path], options: DataOptions) -> Contents:
-    """Open several HDF5 files as one. An array takes the split that its file's name gives."""
-    try:
-        import h5py
-    except ImportError as error:
-        raise missing_extra("Reading HDF5", "hdf5", "h5py") from error
-    arrays: dict[str, h5py.Dataset] = {}
-    for path in paths:
-        with unless_damaged(path, "is not HDF5"):
-            file, keys = h5py.File(path, "r", locking=False), list[str]()
-            file.visit(keys.append)
-            split = split_word(path.stem) if len(paths) > 1 else None
-            for key in (key for key in keys if isinstance(file[key], h5py.Dataset)):
-                own = f"{split}/{key}" if split and not _split_and_role(key)[0] else f"{key}"
-                if own in arrays:
-                    raise HarmonicsError(
-                        f"Several files in {name} hold an array {key}. Give one file as DATA, or "
-                        "leave out the others with --exclude."
-                    )
-                arrays[own] = file[key]
-    return open_named_arrays(arrays, name, paths, options)
-
-
-def _split_and_role(key: str) -> tuple[str, str]:
+def split_and_role(key: str) -> tuple[str, str]:
     match = _SPLIT_IN_KEY.search(key.lower())
     return match[1] if match else UNSPLIT, _SPLIT_IN_KEY.sub("", key.lower()).rpartition("/")[2]
 

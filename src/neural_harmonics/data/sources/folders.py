@@ -22,15 +22,13 @@ from neural_harmonics.data.sources.listing import (
     suffix_of,
 )
 from neural_harmonics.data.sources.masks import find_masks
+from neural_harmonics.data.sources.sidecars import Sidecars
 from neural_harmonics.data.sources.splits import split_word
 from neural_harmonics.errors import HarmonicsError, abbreviate, counted
 from neural_harmonics.logs import logger
-from neural_harmonics.tables.reading import decoded
 
 EXCLUDED = "what --exclude matches ({})"
 
-# A WebDataset keeps an image's class in a file of the same stem.
-_CLASS_SUFFIX, _LONGEST_CLASS = ".cls", 200
 _TABLES = (".csv", ".tsv", ".xlsx", ".jsonl", ".json", ".txt")
 _TABLE_WORDS = re.compile("label|annot|list|meta|coco|truth", re.IGNORECASE)
 _MOST_TABLES_OFFERED = 8
@@ -38,11 +36,11 @@ _MOST_TABLES_OFFERED = 8
 
 @dataclass
 class FileSource(StoredSource):
-    """Images that have paths. `stored`, `path` and `class_of` each take an image's id."""
+    """Images that have paths. `stored` and `path` take an id, and `labels_of` takes all."""
 
     stored: Callable[[str], RawImage]
     path: Callable[[str], Path]
-    class_of: Callable[[str], str | None] = lambda _: None
+    labels_of: Callable[[Sequence[str]], Texts] = lambda ids: [None] * len(ids)
 
     @classmethod
     def of_paths(cls, name: str, ids: Sequence[str], path: Callable[[str], Path]) -> "FileSource":
@@ -55,15 +53,14 @@ class FileSource(StoredSource):
         return [self.stored(self.ids[row]) for row in rows]
 
     def written_labels(self) -> Texts:
-        return list(map(self.class_of, self.ids))
+        return self.labels_of(self.ids)
 
 
 def open_listing(listing: Listing, names: Sequence[str], options: DataOptions) -> Contents:
     """Open the files in `names`, which are those not excluded. Some of them must be images."""
     images, root = _readable(listing, names), listing.root
     others = sorted(set(names) - set(images))
-    unused = [name for name in others if suffix_of(name) != _CLASS_SUFFIX]
-    left_out = {f"other files ({by_file_type(unused)})": unused}
+    left_out: dict[str, list[str]] = {}
     if not options.keep_masks and (masks := find_masks(listing, images)):
         left_out[f"masks ({{}}) such as {min(masks)}, which --keep-masks keeps"] = sorted(masks)
         images = [name for name in images if name not in masks]
@@ -90,8 +87,22 @@ def open_listing(listing: Listing, names: Sequence[str], options: DataOptions) -
     layout, by_split = Layout(map(listing.folder_of, images), options), defaultdict(list)
     for name in images:
         by_split[layout.split_of(listing.folder_of(name))].append(name)
-    class_of, origin = _classes(listing, layout, others)
-    is_by_hand = bool(layout.classes)
+    may_be_json = not layout.classes
+    sidecars = Sidecars(listing, images, others, options.label_column, may_be_json)
+    if options.label_column and not sidecars.files:
+        raise HarmonicsError(
+            f"--label-column is for a table, and {root} is none. Pass --labels too."
+        )
+    unused = sorted(set(others) - set(sidecars.files.values()))
+    left_out = {f"other files ({by_file_type(unused)})": unused, **left_out}
+    origin = sidecars.origin
+    if not sidecars.files:
+        origin = f"{_origin(listing, layout, others)} {origin}".strip()
+
+    def of_folders(ids: Sequence[str]) -> Texts:
+        return [layout.class_of(listing.folder_of(name)) for name in ids]
+
+    labels_of, is_by_hand = (sidecars.labels, False) if sidecars.files else (of_folders, True)
     splits: dict[str, Source] = {}
     for split, ids in by_split.items():
         folder = layout.folder_of(split)
@@ -99,7 +110,7 @@ def open_listing(listing: Listing, names: Sequence[str], options: DataOptions) -
         name = str(place) if not split or (folder and place.is_dir()) else f"{root} ({split})"
         files = listing.files([name for i in ids for name in parts[i].values()] if parts else ids)
         splits[split] = FileSource(
-            name, ids, files, stored, listing.path, class_of, is_by_hand=is_by_hand
+            name, ids, files, stored, listing.path, labels_of, is_by_hand=is_by_hand
         )
     return Contents(str(root), splits, origin, left_out, [*doubts, *layout.doubts], bands=bands)
 
@@ -146,23 +157,8 @@ def _readable(listing: Listing, names: Sequence[str]) -> list[str]:
     return images
 
 
-def _classes(
-    listing: Listing, layout: Layout, others: Sequence[str]
-) -> tuple[Callable[[str], str | None], str]:
-    """Return a function from an image's id to its class, and a sentence on the classes' origin."""
-    if sidecars := {stem_of(name): name for name in others if suffix_of(name) == _CLASS_SUFFIX}:
-
-        def read(name: str) -> str | None:
-            if not (file := sidecars.get(stem_of(name))):
-                return None
-            if len(content := listing.start_of(file, _LONGEST_CLASS + 1)) > _LONGEST_CLASS:
-                raise HarmonicsError(
-                    f"{listing.path(file)} is over {_LONGEST_CLASS} bytes. "
-                    "Put only a class's name or number in it."
-                )
-            return decoded(content, listing.path(file))[0].strip()
-
-        return read, f"The classes come from the {_CLASS_SUFFIX} files."
+def _origin(listing: Listing, layout: Layout, others: Sequence[str]) -> str:
+    """Say which folders name classes, and where else the labels may be."""
     origin = "No folder names a class."
     if classes := layout.classes:
         origin = (
@@ -179,7 +175,7 @@ def _classes(
         )
     elif not classes:
         origin += " If the files' names do, pass --label-pattern."
-    return lambda name: layout.class_of(listing.folder_of(name)), origin
+    return origin
 
 
 def _may_hold_labels(name: str) -> bool:

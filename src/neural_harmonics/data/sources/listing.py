@@ -4,9 +4,18 @@ import os
 import posixpath
 from collections import deque
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import NoReturn
 
-from neural_harmonics.data.formats.opening import HEAD_BYTES, SLIDE_PACKAGES, RawImage, is_dicom
+from neural_harmonics.data.formats.common import ReadOptions, UnreadableError, Wanted
+from neural_harmonics.data.formats.opening import (
+    HEAD_BYTES,
+    SLIDE_PACKAGES,
+    Indirect,
+    RawImage,
+    is_dicom,
+)
 from neural_harmonics.data.sources.layout import Folder
 from neural_harmonics.data.sources.lazy import LazySequence
 from neural_harmonics.errors import abbreviate
@@ -30,6 +39,16 @@ FOREIGN_SUFFIXES = {
     ".nii.gz", ".nrrd", ".orf", ".psd", ".raf", ".rw2", ".tga",
 }  # fmt: skip
 _MARKS_OF_A_RUN = {"config.yaml", "untrained.safetensors"}
+
+
+@dataclass(frozen=True, slots=True)
+class Absent(Indirect):
+    """An image that is listed but is not there, so that whoever reads it names the reason."""
+
+    reason: str
+
+    def opened(self, reading: ReadOptions, wanted: Wanted) -> NoReturn:
+        raise UnreadableError(self.reason)
 
 
 class Listing:
@@ -88,6 +107,15 @@ def stem_of(name: str) -> str:
 
 def is_clutter(name: str) -> bool:
     return name.startswith(".") or name == "__MACOSX"
+
+
+def is_within(path: Path, folder: Path) -> bool:
+    """Whether a listing of `folder` could give `path`, so that a file in it may refer to that."""
+    path, folder = path.absolute(), folder.absolute()
+    # Two dots are not cancelled in the text, since the folder before them may be a link.
+    if ".." in path.parts[len(folder.parts) :] or not path.is_relative_to(folder):
+        path, folder = path.resolve(), folder.resolve()
+    return path.is_relative_to(folder) and not any(map(is_clutter, path.relative_to(folder).parts))
 
 
 def list_files(root: Path) -> Listing:

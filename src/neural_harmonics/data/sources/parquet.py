@@ -1,4 +1,4 @@
-"""Parquet files in the Hugging Face layout: a struct column whose `bytes` hold an image."""
+"""Parquet files in the Hugging Face layout: a struct column with each image's `bytes` or `path`."""
 
 import json
 import re
@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
+from os.path import isfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,7 +24,7 @@ from neural_harmonics.data.options import DataOptions
 from neural_harmonics.data.sources.base import LABEL_COLUMNS, StoredSource, Texts, choose_column
 from neural_harmonics.data.sources.contents import Contents
 from neural_harmonics.data.sources.lazy import LazySequence
-from neural_harmonics.data.sources.listing import Listing, stem_of
+from neural_harmonics.data.sources.listing import Absent, Listing, is_within, stem_of
 from neural_harmonics.data.sources.splits import UNSPLIT, name_splits, split_word
 from neural_harmonics.errors import HarmonicsError, unless_damaged
 
@@ -41,25 +42,32 @@ class _RowGroup(NamedTuple):
 
 @dataclass
 class ParquetSource(StoredSource):
-    """Images in Parquet files. A row group is read whole, so `fetch` keeps a few in memory."""
+    """Images in Parquet files. A row group is read whole, so `fetch` keeps a few in memory.
 
+    Attributes:
+        tables: The Parquet files. `files` also has any images that they give only as paths.
+        folder: Where those images must be.
+    """
+
+    tables: Sequence[Path]
+    folder: Path
     options: DataOptions
 
-    def images(self) -> Iterator[bytes]:
-        for path in self.files:
+    def images(self) -> Iterator[RawImage]:
+        for path in self.tables:
             with _opened(path) as table:
                 column = _image_column(table, path, self.options)
                 for batch in table.iter_batches(256, columns=[column]):
-                    yield from map(_encoded, batch[0].to_pylist())
+                    yield from (self._image(cell, path) for cell in batch[0].to_pylist())
 
     def fetch(self, rows: Sequence[int]) -> list[RawImage]:
         starts = np.cumsum([0, *(group.rows for group in self._groups)])
         numbers, found = np.searchsorted(starts, rows, "right") - 1, {}
         # Those held come first, so that none is dropped and then read again.
         for number in sorted(set(numbers.tolist()), key=lambda number: number not in self._held):
-            cells = self._cells(number)
+            cells, path = self._cells(number), self._groups[number].path
             for at in np.flatnonzero(numbers == number).tolist():
-                found[at] = _encoded(cells[rows[at] - starts[number]].as_py())
+                found[at] = self._image(cells[rows[at] - starts[number]].as_py(), path)
         return [found[at] for at in range(len(rows))]
 
     def block_order(self, rng: np.random.Generator) -> NDArray[np.intp]:
@@ -67,8 +75,18 @@ class ParquetSource(StoredSource):
         return keys.repeat([group.rows for group in self._groups])
 
     def written_labels(self) -> Texts:
-        values = [value for path in self.files for value in _read_labels(path, self.options)]
+        values = [value for path in self.tables for value in _read_labels(path, self.options)]
         return as_texts(named_flags(values))
+
+    def _image(self, cell: dict[str, Any] | bytes | None, table: Path) -> RawImage:
+        if not isinstance(cell, dict):
+            return cell or b""
+        if cell.get("bytes") or not cell.get("path"):
+            return cell.get("bytes") or b""
+        return _locate(cell["path"], table, self.folder) or Absent(
+            f"it is only a path, {cell['path']}, which is no file in {self.folder.absolute()}; "
+            "move the images there, or store their bytes"
+        )
 
     def _cells(self, number: int) -> pa.ChunkedArray:
         if number not in self._held:
@@ -87,7 +105,7 @@ class ParquetSource(StoredSource):
     @cached_property
     def _groups(self) -> list[_RowGroup]:
         groups = []
-        for path in self.files:
+        for path in self.tables:
             with _opened(path) as table:
                 for number in range(table.num_row_groups):
                     about = table.metadata.row_group(number)
@@ -110,9 +128,11 @@ def open_parquet(
     """Group the `files` of a listing by split."""
     parts = {file: UNSPLIT if options.splits is False else _split_of(file) for file in files}
     splits, counts = name_splits({*parts.values()}), defaultdict[str, dict[str, int]](dict)
+    beside: dict[str, list[Path]] = {}
     for file in files:
         with _opened(path := listing.path(file)) as table:
-            _image_column(table, path, options)
+            paths = _paths_alone(table, _image_column(table, path, options))
+            beside[file] = [*filter(None, (_locate(p, path, listing.root) for p in paths))]
             counts[splits[parts[file]]][file] = table.metadata.num_rows
             column = _label_column(table, path, options)[0]
     place = listing.path(files[0]) if len(files) == 1 else listing.root
@@ -120,7 +140,9 @@ def open_parquet(
         split: ParquetSource(
             f"{place} ({split})" if len(counts) > 1 else str(place),
             _ids(rows),
+            [*map(listing.path, rows), *(image for file in rows for image in beside[file])],
             [*map(listing.path, rows)],
+            listing.root,
             options,
         )
         for split, rows in counts.items()
@@ -142,8 +164,22 @@ def _ids(counts: dict[str, int]) -> Sequence[str]:
     return LazySequence(starts[-1], id_of)
 
 
-def _encoded(cell: dict[str, bytes] | bytes | None) -> bytes:
-    return (cell["bytes"] if isinstance(cell, dict) else cell) or b""
+def _paths_alone(table: pq.ParquetFile, column: str) -> Iterator[str]:
+    """Yield the paths in the row groups that may lack some bytes, without reading any image."""
+    leaves = [table.schema.column(number).path for number in range(len(table.schema))]
+    for number in range(table.num_row_groups if f"{column}.path" in leaves else 0):
+        if f"{column}.bytes" in leaves:
+            about = table.metadata.row_group(number).column(leaves.index(f"{column}.bytes"))
+            if about.statistics and about.statistics.null_count == 0:
+                continue
+        cells = table.read_row_group(number, [f"{column}.path"])[0].to_pylist()
+        yield from (cell["path"] for cell in cells if cell and cell["path"])
+
+
+def _locate(written: str, table: Path, folder: Path) -> Path | None:
+    """Find an image by its path from the table's folder or from DATA, but never outside DATA."""
+    places = (start / written.replace("\\", "/") for start in (table.parent, folder))
+    return next((place for place in places if isfile(place) and is_within(place, folder)), None)  # noqa: PTH113
 
 
 def _split_of(name: str) -> str:
@@ -166,12 +202,15 @@ def _opened(path: Path) -> Iterator[pq.ParquetFile]:
 
 
 def _image_columns(table: pq.ParquetFile) -> list[str]:
-    return [
-        field.name
-        for field in table.schema_arrow
-        if field.type in (pa.binary(), pa.large_binary())
-        or (pa.types.is_struct(field.type) and field.type.get_field_index("bytes") >= 0)
-    ]
+    return [field.name for field in table.schema_arrow if _holds_images(field.type)]
+
+
+def _holds_images(kind: pa.DataType) -> bool:
+    if pa.types.is_struct(kind):
+        names = [field.name for field in kind]
+        return "bytes" in names or names == ["path"]
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    return kind in (pa.binary(), pa.large_binary(), pa.binary_view())
 
 
 def _image_column(table: pq.ParquetFile, path: Path, options: DataOptions) -> str:
