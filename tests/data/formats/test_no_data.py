@@ -61,6 +61,10 @@ WAYS = {
     "value.tif": lambda path, x: write_raster(path, x, nodata=0, **UTM),
     "values.tif": lambda path, x: write_raster(path, x, tags={"NODATA_VALUES": "0 0 0"}),
     "nan.tif": lambda path, x: write_raster(path, np.where(ALPHA, x, np.float32("nan"))),
+    "lerc.tif": lambda path, x: write_raster(
+        path, np.where(ALPHA, x, np.float32("nan")), compress="lerc", interleave="band"
+    ),
+    "lerc alpha.tif": lambda path, x: write_raster(path, with_alpha(x), compress="lerc", **UTM),
     "sparse.tif": lambda path, x: write_raster(
         path,
         np.where(ALPHA, x, np.int16(-32768)),
@@ -168,6 +172,12 @@ def test_jpeg_2000_is_read_by_windows_across_its_blocks(tmp_path, rng):
     pixels = ImageCache(source).decode(DecodeSpec(24, 1, reading=small)).pixels
     np.testing.assert_array_equal(np.hstack(pixels[:44]), scene[:, :1056])
     np.testing.assert_array_equal(pixels[44], scene[:, -24:])
+
+
+@pytest.mark.parametrize("space", ["YCbCr", "CMYK"])
+def test_jpeg_2000_in_another_colour_space_becomes_rgb(tmp_path, swath, read, space):
+    Image.fromarray(swath).convert(space).save(path := tmp_path / "s.jp2")
+    np.testing.assert_allclose(read(path), [swath], atol=3)
 
 
 def test_a_name_that_is_not_utf8_keeps_its_sidecars(tmp_path, swath, read):

@@ -1,5 +1,6 @@
 import io
 import shutil
+import struct
 import sys
 
 import imagecodecs
@@ -103,6 +104,20 @@ def test_overlapping_blocks_are_laid_as_the_scanner_says(tmp_path, tissue, read)
     about = {"software": "MedScan", "description": "OverlapsXY=8 0", "metadata": None}
     tifffile.imwrite(path := tmp_path / "s.tif", stored, tile=(32, 32), compression="lzw", **about)
     np.testing.assert_array_equal(read(path), [tissue[:, :80]])
+
+
+def test_a_hamamatsu_slide_is_one_jpeg_with_restart_markers(tmp_path, tissue):
+    Image.fromarray(tissue).save(
+        jpeg := io.BytesIO(), "JPEG", subsampling=0, restart_marker_blocks=4
+    )
+    size = len(content := jpeg.getvalue())
+    numbers = {256: 96, 257: 64, 259: 7, 262: 6, 273: 12, 277: 3, 278: 64, 279: size, 65420: 1}
+    tags = [struct.pack("<HHII", code, 4, 1, value) for code, value in numbers.items()]
+    tags.append(struct.pack("<HHIf", 65421, 11, 1, 20))  # The lens.
+    # Offsets have 64 bits, and the high half of each tag's value comes after the directory.
+    directory = struct.pack("<H", len(tags)) + b"".join(tags) + bytes(8 + 4 * len(tags))
+    (tmp_path / "s.ndpi").write_bytes(b"II*\0" + struct.pack("<Q", 12 + size) + content + directory)
+    np.testing.assert_array_equal(tiles(tmp_path).pixels, blocks_of(np.asarray(Image.open(jpeg))))
 
 
 def write_dicom_level(path, pixels, kind):

@@ -118,7 +118,7 @@ def _open_file(
         if looks_like_a_slide(tiff := parse_tiff(content)):
             return _open_slide(file, reading, wanted)
         return open_tiff(tiff, file, reading, wanted)
-    if start.startswith(_JPEG_2000):
+    if start.startswith(_JPEG_2000) and not _needs_converting(content):
         require_rasterio("Reading JPEG 2000")
         from neural_harmonics.data.formats.jpeg2000 import open_jpeg2000
 
@@ -126,6 +126,13 @@ def _open_file(
     if start.startswith(b"\x93NUMPY"):
         return open_npy(content, reading)
     return open_picture(file, content, start, reading, wanted)
+
+
+def _needs_converting(jpeg_2000: BinaryIO) -> bool:
+    """Whether the file holds CMYK or YCbCr. Pillow converts those, and GDAL takes them for RGB."""
+    head = jpeg_2000.read(2**16)
+    jpeg_2000.seek(0)
+    return bool(re.search(rb"colr\x01..\0\0\0[\x0c\x12]", head, re.DOTALL))
 
 
 def _open_slide(file: ImageFile, reading: ReadOptions, wanted: Wanted) -> OpenedImages:

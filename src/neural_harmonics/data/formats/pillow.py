@@ -26,9 +26,10 @@ from neural_harmonics.data.formats.common import (
 from neural_harmonics.data.formats.image_file import ImageFile
 from neural_harmonics.data.formats.no_data import has_coordinates_beside, masked, stated_values
 
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "PPM", "AVIF")
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "PPM", "AVIF", "JPEG2000")
 # GDAL's names for those that it can give coordinates.
-_DRIVERS = {"JPEG": "JPEG", "MPO": "JPEG", "PNG": "PNG", "WEBP": "WEBP", "BMP": "BMP", "GIF": "GIF"}
+_DRIVERS = {name: name for name in ("JPEG", "PNG", "WEBP", "BMP", "GIF")}
+_DRIVERS |= {"MPO": "JPEG", "JPEG2000": "JP2OpenJPEG"}
 _GREY_MODES = ("1", "L", "LA", "I", "I;16", "F")
 _DEPTH_OF_MODE = {"I": "16-bit", "F": "float"}  # as PGM and PFM files open
 _PNG_BIT_DEPTH, _PNG_COLOUR_TYPE, _PNG_COLOUR_FLAG = 24, 25, 2

@@ -34,6 +34,7 @@ from neural_harmonics.data.formats.no_data import (
     has_coordinates_beside,
     marked,
     masked,
+    require_rasterio,
     stated_values,
 )
 from neural_harmonics.data.formats.windows import PageWindows
@@ -167,7 +168,23 @@ class _Series:
         return OpenedImages([(header, count)], map(self._pixels, self._whole()), crop)
 
     def _whole(self) -> Iterator[Pixels]:
-        yield from self._stack.images(self._series.asarray(maxworkers=1))
+        if read := self._lerc_reader():
+            yield from read(Window(0, 0, *self._stack.shape[1:3]))
+        else:
+            yield from self._stack.images(self._series.asarray(maxworkers=1))
+
+    def _lerc_reader(self) -> Callable[[Window], Pixels] | None:
+        """LERC stores NaN and alpha as masks within its blocks, which only GDAL applies."""
+        page = self._page
+        is_first_page = page.index == 0 and page.size == self._series.size
+        may_have_masks = page.dtype.kind == "f" or EXTRASAMPLE.UNASSALPHA in page.extrasamples
+        if not (page.compression == COMPRESSION.LERC and is_first_page and may_have_masks):
+            return None
+        require_rasterio("Reading LERC")
+        from neural_harmonics.data.formats.gdal import Raster
+
+        raster = Raster(self._file, _DRIVER)
+        return lambda window: raster(window)[None]
 
     def _reader(self) -> Callable[[Window], Pixels] | None:
         """Return a function from a window to its values (N, H, W, C), if the layout allows."""
@@ -178,6 +195,8 @@ class _Series:
         windows = PageWindows(pages, self._file.open)
         if windows.pixels_at_once > 1e6 * self._reading.max_megapixels:
             return None
+        if read_lerc := self._lerc_reader():
+            return read_lerc
 
         def read(window: Window) -> Pixels:
             sides = {"Y": window.height, "X": window.width}
