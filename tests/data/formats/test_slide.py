@@ -114,6 +114,7 @@ def test_a_hamamatsu_slide_is_one_jpeg_with_restart_markers(tmp_path, tissue):
     numbers = {256: 96, 257: 64, 259: 7, 262: 6, 273: 12, 277: 3, 278: 64, 279: size, 65420: 1}
     tags = [struct.pack("<HHII", code, 4, 1, value) for code, value in numbers.items()]
     tags.append(struct.pack("<HHIf", 65421, 11, 1, 20))  # The lens.
+    tags.append(struct.pack("<HHIi", 65424, 9, 1, 0))  # The focal plane.
     # Offsets have 64 bits, and the high half of each tag's value comes after the directory.
     directory = struct.pack("<H", len(tags)) + b"".join(tags) + bytes(8 + 4 * len(tags))
     (tmp_path / "s.ndpi").write_bytes(b"II*\0" + struct.pack("<Q", 12 + size) + content + directory)
