@@ -48,3 +48,16 @@ def test_a_classifier_is_needed_and_belongs_to_its_weights(run, colours, pixels,
     shutil.copy(run / "untrained.safetensors", run / "encoder.safetensors")
     with pytest.raises(nh.HarmonicsError, match="other weights"):
         nh.predict(run, pixels)
+
+
+def test_no_picture_is_skipped_without_a_warning(
+    run, colours, pixels, save_image, tmp_path, caplog
+):
+    for name in ("a.png", "a_label.png", ".b.png", "c.tga", "d.png"):
+        save_image(tmp_path / name, pixels[0])
+    save_image(tmp_path / "a_mask.png", np.zeros_like(pixels[0]))
+    classifier = nh.Classifier(run).fit(colours / "test")
+    assert nh.predict(classifier, tmp_path, exclude="d.png")["ids"] == ["a.png", "a_label.png"]
+    warned = " ".join(r.message for r in caplog.records if r.levelname == "WARNING")
+    named = [name in warned for name in ("a_mask.png", ".b.png", "c.tga", "d.png")]
+    assert named == [True, True, True, False]

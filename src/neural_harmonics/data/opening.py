@@ -20,9 +20,8 @@ from neural_harmonics.data.sources.arrays import (
     open_named_arrays,
 )
 from neural_harmonics.data.sources.base import Source, StoredSource
-from neural_harmonics.data.sources.contents import Contents
+from neural_harmonics.data.sources.contents import EXCLUDED, Contents
 from neural_harmonics.data.sources.folders import (
-    EXCLUDED,
     FileSource,
     by_file_type,
     excluded,
@@ -55,6 +54,7 @@ _KINDS = (
     "a folder of images, a table of paths, a .zip, .tar, .npy, .npz, .h5 or .parquet file, "
     f"or one of {', '.join(NAMED)}"
 )
+_CONTAINERS = (*ARCHIVE_SUFFIXES, *HDF5_SUFFIXES, ".parquet", ".npz")
 _USUAL_READING = ReadOptions()
 # A folder of shards may also hold a picture or two that describe them.
 _MOST_STRAY_PICTURES = 5
@@ -189,7 +189,12 @@ def _open_listing(listing: Listing, options: DataOptions) -> Contents:
     else:
         holds = f"it holds only these files: {by_file_type(names)}" if names else "it is empty"
         holds = "--exclude leaves out all of it" if dropped and not names else holds
-        raise HarmonicsError(f"No images in {root}: {holds}. {_remedy(names)}")
+        remedy = _remedy(names)
+        if isinstance(listing, ArchiveListing) and any(suffix_of(n) in _CONTAINERS for n in names):
+            remedy = f"Unpack {root.name} first."
+        raise HarmonicsError(f"No images in {root}: {holds}. {remedy}")
+    if hidden := listing.hidden:
+        left_out["pictures whose names start with a dot ({})"] = hidden
     left_out[EXCLUDED] = sorted({*dropped, *left_out.get(EXCLUDED, ())})
     return replace(dataset, left_out=left_out)
 

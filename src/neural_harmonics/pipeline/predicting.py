@@ -37,6 +37,7 @@ def predict_all(
     """Classify every split. The table replaces `path`, and `overwrite` is for the map."""
     encoder, opened = classifier.encoder_for_use().open(dataset, uses_labels=False)
     opened.contents.require_apart(path)
+    opened.contents.warn_of_pictures_left_out()
     extractor, head = encoder.extractor(), classifier.head
     maps = None if map is None else MapWriter.plan(map, opened.contents, extractor, overwrite)
     found = extractor.extract(opened.contents.whole(), thumbnails=maps.thumbnails if maps else None)

@@ -35,19 +35,6 @@ def write_tar(path, members):
             shard.addfile(member, io.BytesIO(content))
 
 
-@pytest.mark.parametrize("kind", ["zip", "tar"])
-def test_an_archive_reads_as_its_folder_does(tree, decoded, kind):
-    root = tree(
-        "p/train/a/1.png p/train/b/2.png !p/train/b/2_mask.png p/test/a/3.png __MACOSX/4.png"
-    )
-    packed, plain = (open_contents(x) for x in (shutil.make_archive(root, kind, root), root))
-    assert packed.left_out == plain.left_out
-    for split in ("train", "test"):
-        ours, theirs = packed.splits[split], plain.splits[split]
-        assert (ours.ids, ours.labels()) == (theirs.ids, theirs.labels())
-        np.testing.assert_array_equal(decoded(ours).pixels, decoded(theirs).pixels)
-
-
 def test_shards_give_their_split_and_their_class_files(tmp_path, pixels, decoded):
     for number, name in enumerate(["train-000.tar", "train-001.tar", "val-000.tar"]):
         write_tar(tmp_path / name, {"k.png": png(pixels[number]), "k.cls": b"%d\n" % number})

@@ -103,6 +103,23 @@ def test_masks_are_left_out_and_counted(tree, names):
     assert nh.inspect(root, draw=False, keep_masks=True)["images"] == len(files)
 
 
+@pytest.mark.parametrize("ending", ["_superpixels", "-instances", ".parts", "_label"])
+def test_a_file_named_after_an_image_is_judged_by_its_pixels(tree, rng, save_image, ending):
+    root = tree(" ".join(f"p{n}.jpg p{n}{ending}.png" for n in (1, 2, 10)))
+    assert len(nh.Dataset(root)) == 6
+    for n in (1, 2, 10):
+        regions = rng.integers(0, 256, (6, 6, 3), dtype=np.uint8).repeat(8, 0).repeat(8, 1)
+        save_image(root / f"p{n}{ending}.png", regions)
+    assert nh.Dataset(root).ids == ["p1.jpg", "p10.jpg", "p2.jpg"]
+
+
+def test_photographs_among_masks_or_on_white_are_kept(tree, rng, save_image):
+    root = tree("0.jpg 0_label.jpg 1.jpg !1_label.png")
+    side = np.pad(rng.integers(0, 256, (64, 4), dtype=np.uint8), 30, constant_values=255)
+    save_image(root / "0_side.png", side)
+    assert nh.Dataset(root).ids == ["0.jpg", "0_label.jpg", "0_side.png", "1.jpg"]
+
+
 def test_drawings_of_masks_are_a_class(tree):
     assert open_contents(tree("!mask/1.png !hat/1.png")).whole().labels() == ["hat", "mask"]
 

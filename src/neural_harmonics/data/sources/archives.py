@@ -1,10 +1,8 @@
 """Zip files and tar shards, read where they are."""
 
-import posixpath
 import re
-import tarfile
 import zipfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -13,10 +11,12 @@ from pathlib import Path
 from neural_harmonics.data.formats.common import OpenedImages, ReadOptions, UnreadableError, Wanted
 from neural_harmonics.data.formats.image_file import ImageFile
 from neural_harmonics.data.formats.opening import Indirect, opened
+from neural_harmonics.data.sources.archive_tree import open_zip, tree_of
 from neural_harmonics.data.sources.layout import Folder
-from neural_harmonics.data.sources.listing import Listing, is_clutter, stem_of
+from neural_harmonics.data.sources.listing import Absent, Listing, stem_of
 from neural_harmonics.data.sources.splits import split_word
-from neural_harmonics.errors import HarmonicsError, unless_damaged
+from neural_harmonics.data.sources.walking import walk
+from neural_harmonics.errors import unless_damaged
 from neural_harmonics.files import escaped_name
 
 ARCHIVE_SUFFIXES = (".zip", ".tar")
@@ -73,27 +73,31 @@ class ArchiveListing(Listing):
         """`archives` maps names to paths. The name is empty if `root` is the archive itself."""
         self._members: dict[str, Member] = {}
         self._archives = archives
-        open_zip = lru_cache(_ZIPS_KEPT_OPEN)(zipfile.ZipFile)
+        self._absent: dict[str, tuple[Path, Absent]] = {}
+        opener, hidden = lru_cache(_ZIPS_KEPT_OPEN)(open_zip), list[str]()
         for prefix, path in archives.items():
             with unless_damaged(path, "is not the archive that its name says"):
-                for written, place, size in _entries(path):
-                    parts = [p for p in written.replace("\\", "/").split("/") if p not in ("", ".")]
-                    if not any(map(is_clutter, parts)):
-                        name = escaped_name(posixpath.join(prefix, *parts))
-                        self._members[name] = Member(
-                            path, place, size, open_zip, name, self._members
-                        )
-        super().__init__(root, list(self._members))
+                files, unlisted = walk(tree_of(path), path)
+            start = prefix + "/" * bool(prefix)
+            hidden += (start + name for name in unlisted)
+            for written, file in files.items():
+                name = escaped_name(start + written)
+                if isinstance(file, Absent):
+                    self._absent[name] = path, file
+                else:
+                    self._members[name] = Member(path, *file, opener, name, self._members)
+        super().__init__(root, [*self._members, *self._absent], hidden)
 
-    def stored(self, name: str) -> Member:
-        return self._members[name]
+    def stored(self, name: str) -> Member | Absent:
+        return self._members.get(name) or self._absent[name][1]
 
     def files(self, names: Sequence[str]) -> Sequence[Path]:
-        return list(dict.fromkeys(self._members[name].archive for name in names))
+        absent, members = self._absent, self._members
+        return [*dict.fromkeys(absent[n][0] if n in absent else members[n].archive for n in names)]
 
     def start_of(self, name: str, size: int) -> bytes:
         with unless_damaged(self.path(name)):
-            return self._members[name].read(size)
+            return self._members[name].read(size) if name in self._members else b""
 
     def folder_of(self, name: str) -> Folder:
         """Count an archive as a folder. A numbered shard counts only as the split it names."""
@@ -104,16 +108,3 @@ class ArchiveListing(Listing):
                 kept = split_word(stem) if _SHARD.search(stem) else stem
                 return (*parts[:depth], *filter(None, [kept]), *parts[depth + 1 :])
         return tuple(parts)
-
-
-def _entries(path: Path) -> Iterator[tuple[str, int | zipfile.ZipInfo, int]]:
-    if path.suffix.lower() == ".zip":
-        with zipfile.ZipFile(path) as archive:
-            yield from ((e.filename, e, e.file_size) for e in archive.infolist() if not e.is_dir())
-        return
-    with tarfile.open(path, "r:") as shard, path.open("rb") as file:
-        yield from ((e.name, e.offset_data, e.size) for e in shard if e.isfile())
-        # tarfile takes a damaged header for the end, where a whole file has zeros.
-        file.seek(shard.offset)
-        if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
-            raise HarmonicsError(f"{path} is damaged or cut short. Copy it again.")

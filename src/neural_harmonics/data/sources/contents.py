@@ -7,10 +7,13 @@ from pathlib import Path
 
 from neural_harmonics.data.options import NO_OPTIONS, DataOptions
 from neural_harmonics.data.sources.base import Source, Subset
+from neural_harmonics.data.sources.listing import is_picture
 from neural_harmonics.data.sources.splits import HELD_OUT_NAMES, TRAIN_NAMES, UNSPLIT
 from neural_harmonics.errors import HarmonicsError, abbreviate, counted
 from neural_harmonics.files import require_not_replaced
 from neural_harmonics.logs import logger
+
+EXCLUDED = "what --exclude matches ({})"
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,15 @@ class Contents:
         )
         for doubt in self.doubts:
             logger.warning(doubt)
+
+    def warn_of_pictures_left_out(self) -> None:
+        """Warn of those that the user has not excluded, where each picture is owed a result."""
+        for kind, names in self.left_out.items():
+            if kind != EXCLUDED and (pictures := [*filter(is_picture, names)]):
+                logger.warning(
+                    f"No result for {counted(len(pictures), 'picture')}: {abbreviate(pictures, 3)}."
+                    f" Left out: {kind.replace('{}', f'{len(names):,}', 1)}."
+                )
 
     def require_apart(self, out: Path | None, flag: str = "--out") -> None:
         """Refuse a file that is one of the data's, or a run's folder that would hide some."""

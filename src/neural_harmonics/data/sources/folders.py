@@ -27,8 +27,6 @@ from neural_harmonics.data.sources.splits import split_word
 from neural_harmonics.errors import HarmonicsError, abbreviate, counted
 from neural_harmonics.logs import logger
 
-EXCLUDED = "what --exclude matches ({})"
-
 _TABLES = (".csv", ".tsv", ".xlsx", ".jsonl", ".json", ".txt")
 _TABLE_WORDS = re.compile("label|annot|list|meta|coco|truth", re.IGNORECASE)
 _MOST_TABLES_OFFERED = 8
@@ -61,7 +59,9 @@ def open_listing(listing: Listing, names: Sequence[str], options: DataOptions) -
     images, root = _readable(listing, names), listing.root
     others = sorted(set(names) - set(images))
     left_out: dict[str, list[str]] = {}
-    if not options.keep_masks and (masks := find_masks(listing, images)):
+    if not options.keep_masks and (
+        masks := find_masks(listing, images, bool(options.band_pattern))
+    ):
         left_out[f"masks ({{}}) such as {min(masks)}, which --keep-masks keeps"] = sorted(masks)
         images = [name for name in images if name not in masks]
 

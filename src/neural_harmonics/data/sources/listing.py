@@ -2,7 +2,6 @@
 
 import os
 import posixpath
-from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,9 +17,8 @@ from neural_harmonics.data.formats.opening import (
 )
 from neural_harmonics.data.sources.layout import Folder
 from neural_harmonics.data.sources.lazy import LazySequence
-from neural_harmonics.errors import abbreviate
+from neural_harmonics.data.sources.walking import Odd, Subfolder, is_clutter, walk
 from neural_harmonics.files import cache_root, escaped_name
-from neural_harmonics.logs import logger
 
 # These need an extra's module, from these packages, and give way to a copy in a usual format.
 EXTRA_SUFFIXES = {
@@ -29,16 +27,15 @@ EXTRA_SUFFIXES = {
     **dict.fromkeys((".czi", ".vms", ".vmu"), ("openslide", SLIDE_PACKAGES)),
 }
 IMAGE_SUFFIXES = {
-    ".avif", ".avs", ".bif", ".bmp", ".btf", ".dcm", ".dicom", ".gif", ".ima", ".jfif", ".jpeg",
-    ".jpg", ".mrxs", ".ndpi", ".pgm", ".png", ".ppm", ".qptiff", ".scn", ".svs", ".svslide", ".tif",
-    ".tiff", ".webp", *EXTRA_SUFFIXES,
+    ".avif", ".avs", ".bif", ".bmp", ".btf", ".dcm", ".dicom", ".gif", ".ima", ".jfif", ".jpe",
+    ".jpeg", ".jpg", ".mrxs", ".ndpi", ".pbm", ".pgm", ".png", ".pnm", ".ppm", ".qptiff", ".scn",
+    ".svs", ".svslide", ".tif", ".tiff", ".webp", *EXTRA_SUFFIXES,
 }  # fmt: skip
 # Images of kinds that no reader here knows.
 FOREIGN_SUFFIXES = {
     ".arw", ".cr2", ".cr3", ".dng", ".exr", ".fits", ".jxl", ".lif", ".mha", ".nd2", ".nef", ".nii",
     ".nii.gz", ".nrrd", ".orf", ".psd", ".raf", ".rw2", ".tga",
 }  # fmt: skip
-_MARKS_OF_A_RUN = {"config.yaml", "untrained.safetensors"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,10 +49,14 @@ class Absent(Indirect):
 
 
 class Listing:
-    """The files under `root`. A file's name is its path from there, with forward slashes."""
+    """The files under `root`. A file's name is its path from there, with forward slashes.
 
-    def __init__(self, root: Path, names: Sequence[str]) -> None:
-        self.root = root
+    Attributes:
+        hidden: The pictures that are not listed, because their names start with a dot.
+    """
+
+    def __init__(self, root: Path, names: Sequence[str], hidden: Sequence[str] = ()) -> None:
+        self.root, self.hidden = root, sorted(filter(is_picture, map(escaped_name, hidden)))
         self._real = {text: name for name in names if (text := escaped_name(name)) != name}
         self.names = sorted(map(escaped_name, names))
 
@@ -101,12 +102,13 @@ def suffix_of(name: str) -> str:
     return posixpath.splitext(stem)[1] + suffix if suffix in (".gz", ".bz2", ".xz") else suffix
 
 
+def is_picture(name: str) -> bool:
+    """Whether a name is that of an image, even of one that cannot be read."""
+    return (suffix := suffix_of(name)) in IMAGE_SUFFIXES or suffix in FOREIGN_SUFFIXES
+
+
 def stem_of(name: str) -> str:
     return name[: len(name) - len(suffix_of(name))]
-
-
-def is_clutter(name: str) -> bool:
-    return name.startswith(".") or name == "__MACOSX"
 
 
 def is_within(path: Path, folder: Path) -> bool:
@@ -119,36 +121,20 @@ def is_within(path: Path, folder: Path) -> bool:
 
 
 def list_files(root: Path) -> Listing:
-    """List a folder's files. Runs and the cache are passed over, since they are not data."""
-    found, odd = [], []
-    visited = {cache_root().resolve()} - {root.resolve()}
-    pending = deque([(root, "")])
-    while pending:
-        folder, prefix = pending.popleft()
-        if (real := folder.resolve()) in visited:
-            continue
-        visited.add(real)
-        try:
-            entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
-        except OSError as error:
-            if not prefix:
-                raise
-            odd.append(f"{prefix} ({error.strerror})")
-            continue
-        if prefix and _MARKS_OF_A_RUN.issubset(entry.name for entry in entries):
-            continue
-        for entry in (entry for entry in entries if not is_clutter(entry.name)):
-            try:
-                if entry.is_dir():
-                    # Links wait until last, so a folder reached both ways keeps its real name.
-                    enqueue = pending.append if entry.is_symlink() else pending.appendleft
-                    enqueue((folder / entry.name, f"{prefix}{entry.name}/"))
-                elif entry.is_file() or not Path(entry).exists():  # Decoding names a broken link.
-                    found.append(prefix + entry.name)
-                else:
-                    odd.append(f"{prefix}{entry.name} (a pipe, socket or device)")
-            except OSError as error:
-                odd.append(f"{prefix}{entry.name} ({error.strerror})")
-    if odd:
-        logger.warning(f"Passed over in {root}: {escaped_name(abbreviate(odd))}.")
-    return Listing(root, found)
+    """List a folder's files. The cache is passed over, since it is not data."""
+    files, hidden = walk(_subfolder(root), root, {cache_root().resolve()} - {root.resolve()})
+    return Listing(root, [*files], hidden)
+
+
+def _subfolder(path: Path, is_link: bool = False) -> Subfolder[None]:
+    return Subfolder(path.resolve(), lambda: {e.name: _entry(e) for e in os.scandir(path)}, is_link)
+
+
+def _entry(entry: os.DirEntry[str]) -> Subfolder[None] | Odd | None:
+    try:
+        if entry.is_dir():
+            return _subfolder(Path(entry), entry.is_symlink())
+        is_file = entry.is_file() or not Path(entry).exists()  # Decoding names a broken link.
+    except OSError as error:
+        return Odd(str(error.strerror))
+    return None if is_file else Odd("a pipe, socket or device")

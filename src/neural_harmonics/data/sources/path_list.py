@@ -11,8 +11,8 @@ from neural_harmonics.data.labels.marks import Marks
 from neural_harmonics.data.labels.table import PathTable
 from neural_harmonics.data.options import DataOptions
 from neural_harmonics.data.sources.base import Source, Texts
-from neural_harmonics.data.sources.contents import Contents
-from neural_harmonics.data.sources.folders import EXCLUDED, FileSource, excluded
+from neural_harmonics.data.sources.contents import EXCLUDED, Contents
+from neural_harmonics.data.sources.folders import FileSource, excluded
 from neural_harmonics.data.sources.listing import Listing
 from neural_harmonics.data.sources.splits import UNSPLIT
 from neural_harmonics.data.sources.tiles import parse_tile_id
