@@ -9,6 +9,8 @@ encoder-format-5 has a levelled twin network, and encoder-format-6 one whose ste
 checkpoint-format-2 is a stopped run that holds the features of its teacher, which is gone.
 classifier-format-4 has a classifier of numbered classes, fitted to tiles of 16-bit images.
 agreement-format-1 is a run that `adapt --against` made and `rank` then judged.
+classifier-format-5 has the encoder of format 2, which crops, and a classifier that folds.
+encoder-format-7 has that encoder as the classifier uses it, with the fit stated by its user.
 """
 
 import shutil
@@ -115,6 +117,21 @@ def test_a_classifier_keeps_its_fingerprint_its_numbers_and_its_score():
     found = classifier.predict_proba(expected["scene"])
     np.testing.assert_allclose(found, expected["probabilities"], atol=1e-3)
     assert classifier.evaluation_.accuracy.low == pytest.approx(expected["low"])
+
+
+def test_a_classifier_keeps_a_fit_that_its_encoder_lacks():
+    stored = STORED / "classifier-format-5"
+    run, expected = stored / "run", np.load(stored / "expected.npz")
+    found = nh.Classifier.load(run).predict_proba(expected["images"])
+    np.testing.assert_allclose(found, expected["probabilities"], atol=1e-3)
+    np.testing.assert_allclose(nh.embed(run, expected["images"]), expected["backbone"], atol=1e-3)
+
+
+def test_an_encoder_keeps_folding_and_knows_that_it_was_asked_to():
+    stored = STORED / "encoder-format-7"
+    encoder, expected = nh.load(stored / "run"), np.load(stored / "expected.npz")
+    np.testing.assert_allclose(encoder.embed(expected["images"]), expected["backbone"], atol=1e-3)
+    assert encoder.preprocessing.is_fit_given
 
 
 @pytest.mark.parametrize(

@@ -51,7 +51,7 @@ def test_against_another_model_each_candidate_has_its_agreement(
         nh.adapt(vit_folder, images, tmp_path, against=vit_folder)
     encoder = nh.adapt(vit_folder, stripes, tmp_path, against=timm_folder)
     candidates = json.loads((tmp_path / "adaptation.json").read_text())["candidates"]
-    reference = nh.load(timm_folder).embed(images)
+    reference = nh.load(timm_folder, fit="stretch").embed(images)
     assert chosen(tmp_path)["strength"]
     for found, each in [(candidates[0], nh.load(vit_folder)), (chosen(tmp_path), encoder)]:
         expected = nh.metrics.agreement(each.embed(images), reference)

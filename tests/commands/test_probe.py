@@ -176,7 +176,7 @@ def test_a_published_start_is_never_called_untrained(timm_folder, colours, tmp_p
 
 
 def test_training_from_such_a_run_gets_a_projector(timm_folder, colours, tmp_path, capsys):
-    nh.probe(timm_folder, colours, out=tmp_path / "stored")
+    nh.probe(timm_folder, colours, out=tmp_path / "stored", fit="crop")
     encoder = nh.train(colours, tmp_path / "run", init=tmp_path / "stored", steps=1, batch_size=4)
     assert encoder.widths[1:] == [512, 512, 16]
     assert "the new run will use --fit stretch" in capsys.readouterr().err

@@ -20,7 +20,7 @@ from neural_harmonics.files import HEADER_KEY, read_tensors
 from neural_harmonics.runs import migrations
 from neural_harmonics.runs.files import CLASSIFIER_FILE
 
-_FORMAT = 4
+_FORMAT = 5
 _ARRAYS = ("mean", "std", "weights")
 
 

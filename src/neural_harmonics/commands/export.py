@@ -41,7 +41,7 @@ def export(
         overwrite: Replace an export that `out` already holds.
         image_size: For a published model, the side of the images that it sees. By default, its own.
         fit: For a published model, how images become square in place of its makers' way: stretch,
-            crop or pad.
+            crop, pad or fold.
 
     Returns:
         The path of the export.
@@ -50,14 +50,15 @@ def export(
     encoder = open_encoder(run, EncoderOptions(device="cpu", image_size=image_size, fit=fit))
     require_not_replaced(path := Path(out).expanduser(), [encoder.run or encoder.name])
     if classifier:
-        Classifier.load(encoder).export(path, overwrite=overwrite)
+        (fitted := Classifier.load(encoder)).export(path, overwrite=overwrite)
+        encoder = fitted.encoder_
     else:
         if encoder is run:  # Exporting changes its device and memory layout.
             encoder = EncoderState.of(encoder).build_like(encoder)
         write = export_onnx if format == "onnx" else export_timm
         logger.info(f"Wrote {path}. {write(encoder, path, overwrite)}")
-    if encoder.preprocessing.transform:
+    if (how := encoder.preprocessing).transform or how.fit == "fold":
         logger.info(
-            "Resize and crop images as its makers do. The manual's page on deploying shows how."
+            f"Make images square as it does, by {how.fit}. The manual's page on deploying has code."
         )
     return path

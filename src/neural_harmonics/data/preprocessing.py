@@ -1,16 +1,16 @@
 """How pixels become a network's input. It is measured once and stored with the encoder."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from neural_harmonics.data.cache import CachedImages
+from neural_harmonics.data.cache import CachedImages, ImageCache
 from neural_harmonics.data.decoding import DecodeSpec, Ranges
 from neural_harmonics.data.formats.common import EIGHT_BIT, Pixels, ReadOptions
-from neural_harmonics.data.resizing import EvalTransform, Fit
+from neural_harmonics.data.resizing import EvalTransform, Fit, whole_fit
 from neural_harmonics.data.streaming import StreamedPixels
 from neural_harmonics.errors import HarmonicsError
 
@@ -31,8 +31,9 @@ class Preprocessing:
     Attributes:
         ranges: The values that training saw in each depth. Where there are several, decoding
             first scales each to [0, 1].
-        transform: Only for a published model that is used as it is.
+        transform: Only for a published model that was not trained further.
         scales_each: Only for such a model, while no data has settled its scale for deep images.
+        is_fit_given: Only for such a model: the user chose `fit`, so it is never replaced.
     """
 
     size: int
@@ -45,6 +46,7 @@ class Preprocessing:
     std: list[float]
     transform: EvalTransform | None = None
     scales_each: bool = False
+    is_fit_given: bool = False
 
     @classmethod
     def measure(cls, images: CachedImages, size: int) -> Self:
@@ -82,6 +84,26 @@ class Preprocessing:
     def constant_bands(self) -> list[int]:
         """Counted from 1. No band in [0, 1] has a deviation of 1, so that marks them."""
         return [band for band, std in enumerate(self.std, 1) if std == 1]
+
+    @property
+    def crops_unasked(self) -> bool:
+        """Whether part of an image is lost only because a published model's makers drop it."""
+        if not self.transform or self.is_fit_given:
+            return False
+        return self.fit == "crop" or self.transform.crop_pct < 1
+
+    def with_fit(self, fit: Fit) -> Self:
+        """The makers' filter stays, and their margin goes."""
+        transform = self.transform and replace(self.transform, crop_pct=1.0)
+        return replace(self, fit=fit, transform=transform)
+
+    def whole_for(self, images: ImageCache) -> Self:
+        return self.with_fit(whole_fit(images.scan_headers(self.reading).headers))
+
+    def decoding_as(self, other: "Preprocessing") -> Self:
+        """Take what a classifier may do otherwise than its encoder: how files become squares."""
+        names = ("reading", "fit", "transform", "is_fit_given")
+        return replace(self, **{name: getattr(other, name) for name in names})
 
     def decode_spec(self) -> DecodeSpec:
         """What to decode new images to."""

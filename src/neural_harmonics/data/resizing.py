@@ -1,16 +1,18 @@
 """Making an image square."""
 
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 from PIL import Image
 
-from neural_harmonics.data.formats.common import Pixels
+from neural_harmonics.data.formats.common import Header, Pixels
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.options import Range
 
-Fit = Literal["stretch", "crop", "pad"]
+Fit = Literal["stretch", "crop", "pad", "fold"]
 IMAGE_SIZES = Range(8, 1024)
 Box = tuple[float, float, float, float]
 
@@ -53,10 +55,18 @@ def require_worth_enlarging(size: int, side: int) -> None:
         )
 
 
+def whole_fit(headers: Iterable[tuple[Header, int]]) -> Fit:
+    """The fit that loses least. Only sets that need it are folded, since an export's user must."""
+    has_strips = any(_pieces(header.height, header.width) > 1 for header, _ in headers)
+    return "fold" if has_strips else "stretch"
+
+
 def make_square(
     pixels: Pixels, size: int, fit: Fit, transform: EvalTransform | None = None
 ) -> Pixels:
     """Resize uint8 or float32 pixels, antialiased. Padding is 0 in uint8 and −∞ in floats."""
+    if fit == "fold":
+        pixels = _folded(pixels)
     height, width, _ = pixels.shape
     if height == width == size and (transform is None or transform.crop_pct == 1):
         return pixels
@@ -91,3 +101,23 @@ def make_square(
         return resized
     margins = [((size - side) // 2, (size - side + 1) // 2) for side in resized.shape[:2]]
     return np.pad(resized, [*margins, (0, 0)], constant_values=-np.inf if is_float else 0)
+
+
+def _pieces(height: int, width: int) -> int:
+    """An image is cut in two once it is four times as long as it is wide, and in three at nine."""
+    return math.isqrt(max(height, width) // max(min(height, width), 1))
+
+
+def _folded(pixels: Pixels) -> Pixels:
+    """Cut a strip into equal pieces and lay them side by side, like lines of text on a page.
+
+    Stretched, a strip loses its shapes. Padded, it loses its detail.
+    """
+    height, width, _ = pixels.shape
+    if height > width:
+        return _folded(pixels.swapaxes(0, 1)).swapaxes(0, 1)
+    if (count := _pieces(height, width)) == 1:
+        return pixels
+    length = math.ceil(width / count)
+    starts = (piece * width // count for piece in range(count))
+    return np.vstack([pixels[:, start : start + length] for start in starts])

@@ -21,7 +21,7 @@ from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.models.storage import cpu_copies
 
 _CONFIG, _WEIGHTS = "config.json", "model.safetensors"
-_CROP_MODES = {"stretch": "squash", "crop": "center", "pad": "border"}
+_CROP_MODES = {"stretch": "squash", "crop": "center", "pad": "border", "fold": "squash"}
 # The stride of a stock ResNet's stem and pooling together.
 _STOCK_STRIDE = 4
 

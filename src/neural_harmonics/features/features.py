@@ -1,8 +1,8 @@
 """The features of some images, and what can be asked of them without a classifier."""
 
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -25,6 +25,7 @@ from neural_harmonics.features.auditing import Audit
 from neural_harmonics.features.findings import likeness
 from neural_harmonics.features.suggesting import suggest_among
 from neural_harmonics.files import PathLike
+from neural_harmonics.logs import logger, silenced
 
 if TYPE_CHECKING:
     from neural_harmonics.features.extraction import FeatureExtractor
@@ -48,7 +49,9 @@ class Match(NamedTuple):
 class Features:
     """The features of some images, as `Encoder.features` returns them.
 
-    NumPy and scikit-learn take it as the array of its `values`.
+    NumPy and scikit-learn take it as the array of its `values`, which are those of `embed`. If a
+    published model's makers crop each image for those, then `suggest`, `audit` and `search` first
+    embed the whole images, as their commands do.
 
     Attributes:
         values: A float32 array with a row for each of `ids`.
@@ -62,9 +65,10 @@ class Features:
     plain: Floats
     made_thumbnails: Floats | None = None
     beside: Mapping[str, Floats] = field(default_factory=dict)
-    # These two are set where `source` is all of a data set.
+    # These three are set where `source` is all of a data set.
     contents: Contents | None = None
     has_given_labels: bool = False
+    whole_extractor: "Callable[[], FeatureExtractor] | None" = None
 
     @cached_property
     def ids(self) -> list[str]:
@@ -99,12 +103,12 @@ class Features:
         rows = sample(source, max(MOST_IMAGES, count), seed, listed)
         candidates = {source.ids[row]: known[row] for row in rows}
         offered = {source.ids[row] for row in listed}
-        return suggest_among(self, candidates, offered, count, random, seed).ids
+        return suggest_among(self._whole, candidates, offered, count, random, seed).ids
 
     def audit(self) -> Audit:
         """Find near copies, outliers and labels that look wrong."""
         splits = self.contents.row_splits() if self.contents else [""] * len(self.source.ids)
-        return Audit.of(self, self._for_each_image([split or None for split in splits]))
+        return Audit.of(self._whole, self._for_each_image([split or None for split in splits]))
 
     def search(self, like: PathLike | NDArray[Any], count: int = 10) -> list[Match]:
         """List the images that are most like one image, the most similar first.
@@ -114,7 +118,8 @@ class Features:
             count: How many to list.
         """
         require(count >= 1, "count", count, "1 or more")
-        cosines = likeness(self.values, self._query(like), scaling(self.values))
+        whole = self._whole
+        cosines = likeness(whole.values, whole._query(like), scaling(whole.values))
         return [
             Match(self.ids[row], min(1.0, float(cosines[row])), self.labels[row])
             for row in np.argsort(-cosines, kind="stable")[:count].tolist()
@@ -145,6 +150,18 @@ class Features:
         if sum(map(len, parts)) != len(self):
             raise HarmonicsError(f"{self.source.name} has changed. Compute its features again.")
         return np.concatenate(parts)
+
+    @cached_property
+    def _whole(self) -> "Features":
+        extractor = self.whole_extractor() if self.whole_extractor else self.extractor
+        if extractor.runtime.preprocessing == self.extractor.runtime.preprocessing:
+            return self
+        logger.info("Embedding the images again, this time whole.")
+        with silenced():  # The notices have been given.
+            found = extractor.extract(self.source)
+        if found.index.rows != self.index.rows:
+            raise HarmonicsError(f"{self.source.name} has changed. Compute its features again.")
+        return replace(found, contents=self.contents, has_given_labels=self.has_given_labels)
 
     def _for_each_image(self, of_files: Texts) -> list[str | None]:
         return [of_files[row] for row in self.index.rows]

@@ -4,6 +4,7 @@ import copy
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, Self, get_args
@@ -14,6 +15,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from neural_harmonics.array_types import Floats, Matrix
+from neural_harmonics.data.cache import ImageCache
 from neural_harmonics.data.dataset import Data, Dataset
 from neural_harmonics.data.formats.common import ReadOptions
 from neural_harmonics.data.labels.joining import Labelled
@@ -183,7 +185,13 @@ class Encoder(nn.Module):
         found = extractor.extract(
             source, thumbnails=extractor.thumbnails if with_thumbnails else None
         )
-        return replace(found, contents=opened.contents, has_given_labels=dataset.has_given_labels)
+        whole = partial(encoder._whole_extractor, source, layer, dims)
+        return replace(
+            found,
+            contents=opened.contents,
+            has_given_labels=dataset.has_given_labels,
+            whole_extractor=whole if self._has_makers_fit else None,
+        )
 
     def extractor(self, layer: Layer = "backbone", dims: int | None = None) -> FeatureExtractor:
         if layer not in get_args(Layer):
@@ -201,8 +209,12 @@ class Encoder(nn.Module):
         return self
 
     def settled_on(self, source: Source) -> "Encoder":
-        """The encoder with one scale for `source` and for all later images, as a run has."""
-        return self
+        """The encoder for new work on `source`, such as a classifier or an audit.
+
+        It sees each image whole, unless the user chose another fit, and it has one scale for
+        `source` and for all later images.
+        """
+        return self._seeing_whole(source) if self._has_makers_fit else self
 
     def with_preprocessing(self, preprocessing: Preprocessing) -> Self:
         """A copy that shares the weights, and whose own attributes may be set freely."""
@@ -251,6 +263,18 @@ class Encoder(nn.Module):
         outputs = self.projector(features)
         mean, rotation = map(outputs.new_tensor, (self.harmonics.mean, self.harmonics.rotation))
         return (outputs - mean) @ rotation
+
+    @property
+    def _has_makers_fit(self) -> bool:
+        """Whether new work replaces the fit. A run that loses nothing keeps its own."""
+        return self.preprocessing.crops_unasked
+
+    def _seeing_whole(self, source: Source) -> Self:
+        cache = ImageCache(source, is_streaming=True)
+        return self.with_preprocessing(self.preprocessing.whole_for(cache))
+
+    def _whole_extractor(self, source: Source, layer: Layer, dims: int | None) -> FeatureExtractor:
+        return self._seeing_whole(source).for_images(source).extractor(layer, dims)
 
 
 def build_projector(inputs: int, widths: Sequence[int]) -> nn.Sequential:

@@ -92,16 +92,18 @@ class RunWeights(InitialWeights):
 
     def preprocessing(self, images: CachedImages, size: int) -> Preprocessing:
         known, spec = self._earlier.preprocessing, images.spec
-        if known.transform:
+        if known.crops_unasked or (known.transform and known.fit != spec.fit):
             logger.warning(
-                f"{self._earlier.name} resizes images as its makers do, and the new run will use "
+                f"{self._earlier.name} resizes images in another way, and the new run will use "
                 f"--fit {spec.fit}. To compare the two as they are, use probe --against."
             )
         if {d: list(span) for d, span in spec.ranges.items()} != known.decode_spec().ranges:
             # Images of mixed depths are scaled by their own ranges, so the old scale is moot.
             return replace(Preprocessing.measure(images, size), mean=known.mean, std=known.std)
         known.require_scale(images.index.ranges, images.source.name)
-        return replace(known, size=size, fit=spec.fit, reading=spec.reading, transform=None)
+        return replace(
+            known, size=size, fit=spec.fit, reading=spec.reading, transform=None, is_fit_given=False
+        )
 
     def restore_projector(self, encoder: Encoder) -> None:
         if encoder.widths == self._earlier.widths:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from torch import nn
@@ -32,8 +32,8 @@ class EncoderOptions:
     Args:
         device: auto, cpu, cuda, cuda:N or mps.
         image_size: For a published model, the side of the images that it sees. By default, its own.
-        fit: For a published model, how images become square in place of its makers' way: stretch,
-            crop or pad.
+        fit: For a published model, how images become square: stretch, crop, pad or fold. By default
+            embed does as its makers do, and everything else keeps the whole image.
         precision: float32, or bfloat16 where the hardware has it and the features agree. By default
             a trained run has float32, and a published or adapted model bfloat16.
     """
@@ -63,8 +63,8 @@ def load(
             A run holds weights and no code. The module itself is left unchanged.
         device: auto, cpu, cuda, cuda:N or mps.
         image_size: For a published model, the side of the images that it sees. By default, its own.
-        fit: For a published model, how images become square in place of its makers' way: stretch,
-            crop or pad.
+        fit: For a published model, how images become square: stretch, crop, pad or fold. By default
+            embed does as its makers do, and everything else keeps the whole image.
         precision: float32, or bfloat16 where the hardware has it and the features agree. By default
             a trained run has float32, and a published or adapted model bfloat16.
     """
@@ -81,8 +81,8 @@ def load(
             "To measure or rank files of embeddings, use diagnose."
         )
     settle(folder)
-    encoder = EncoderState.read(folder / ENCODER_FILE).build(folder, backbone)
-    _refuse_resizing(encoder, image_size, fit)
+    stored = EncoderState.read(folder / ENCODER_FILE).build(folder, backbone)
+    encoder = _as_stated(stored, image_size, fit)
     with suppress(HarmonicsError):  # A damaged checkpoint does no harm to the encoder.
         if not is_finished(folder):
             logger.warning(
@@ -100,7 +100,7 @@ def as_encoders(runs: Sequence[EncoderLike], options: EncoderOptions) -> list[En
     for run, is_sized in zip(runs, are_sized, strict=True):
         size, fit = (options.image_size, options.fit) if is_sized else (None, None)
         if isinstance(run, Encoder):
-            _refuse_resizing(encoder := run, size, fit)
+            encoder = _as_stated(run, size, fit)
         else:
             encoder = load(run, device=options.device, image_size=size, fit=fit)
         encoders.append(_in_precision(encoder, options.precision))
@@ -127,10 +127,14 @@ def _in_precision(encoder: Encoder, precision: Precision | None) -> Encoder:
     return encoder.with_precision(precision) if precision else encoder
 
 
-def _refuse_resizing(encoder: Encoder, image_size: int | None, fit: Fit | None) -> None:
+def _as_stated(encoder: Encoder, image_size: int | None, fit: Fit | None) -> Encoder:
+    """An encoder that exists cannot be resized. A user who states its own fit keeps that."""
     known = encoder.preprocessing
     if image_size not in (None, known.size) or fit not in (None, known.fit):
         raise HarmonicsError(
             f"{encoder.name} sees images at {known.size} px, by {known.fit}. --image-size and "
             "--fit are for opening a published model by its name."
         )
+    if fit and known.transform:
+        return encoder.with_preprocessing(replace(known, is_fit_given=True))
+    return encoder

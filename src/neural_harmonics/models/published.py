@@ -47,6 +47,8 @@ class PublishedEncoder(Encoder):
                 "scale for all."
             )
         known = self.preprocessing
+        if self.reading.tile and known.crops_unasked:  # It would leave gaps between the tiles.
+            known = known.with_fit("stretch")
         low, high, mean, std = (
             [*islice(cycle(values), channels)]
             for values in (known.low, known.high, known.mean, known.std)
@@ -61,6 +63,7 @@ class PublishedEncoder(Encoder):
             return self
         known, cache = self.preprocessing, ImageCache(source, is_streaming=True)
         channels, is_deep = self._survey(cache)
+        known = known.whole_for(cache) if self._has_makers_fit else known
         if channels == known.channels and not is_deep:
             return self._for(known)
         images = cache.decode_on_one_scale(replace(known.decode_spec(), channels=channels))
@@ -70,7 +73,11 @@ class PublishedEncoder(Encoder):
         logger.info(f"The scale is that of {source.name}: {' and '.join(spans)}.")
         if channels == known.channels:
             measured = replace(measured, mean=known.mean, std=known.std)
-        return self._for(measured)
+        return self._for(measured.decoding_as(known))
+
+    @property
+    def _has_makers_fit(self) -> bool:
+        return not (self._is_settled or self.preprocessing.is_fit_given)
 
     def _survey(self, cache: ImageCache) -> tuple[int, bool]:
         """The number of channels that these images need, and whether any is not of 8 bits."""
@@ -102,9 +109,7 @@ def open_published(name: str, image_size: int | None, fit: Fit | None) -> Publis
     with torch.random.fork_rng(devices=[]), timed(f"Opening {name}"):
         weights = published_weights(name)
         own_size, own_fit, transform = weights.resizing()
-        if fit:
-            transform = transform and replace(transform, crop_pct=1.0)
-        elif transform is None:
+        if not (fit or transform):
             raise HarmonicsError(
                 f"{name} resizes images in a way that this library cannot repeat. To use it with "
                 "another way, choose --fit stretch, crop or pad."
@@ -113,6 +118,8 @@ def open_published(name: str, image_size: int | None, fit: Fit | None) -> Publis
         config, backbone = weights.build(size, channels)
         scale = [0.0] * channels, [255.0] * channels, [*weights.mean], [*weights.std]
         preprocessing = Preprocessing(
-            size, fit or own_fit, ReadOptions(), {EIGHT_BIT: [0, 255]}, *scale, transform
+            size, own_fit, ReadOptions(), {EIGHT_BIT: [0, 255]}, *scale, transform
         )
+        if fit:
+            preprocessing = replace(preprocessing.with_fit(fit), is_fit_given=True)
         return PublishedEncoder(name, backbone, config, preprocessing)

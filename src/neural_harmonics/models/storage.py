@@ -24,9 +24,9 @@ from neural_harmonics.runs.files import ENCODER_FILE, UNTRAINED_FILE, Record
 from neural_harmonics.spectral.ritz import Harmonics
 
 # Format 2 adds what published models need, 3 their levelled form, 4 how images are cut and
-# joined, 5 the twin networks, and 6 their stem that keeps colour. A file has the oldest format that
-# can hold it.
-_FORMAT = 6
+# joined, 5 the twin networks, 6 their stem that keeps colour, and 7 a fit that folds or that the
+# user gave. A file has the oldest format that can hold it.
+_FORMAT = 7
 _HARMONICS = "harmonics."
 
 
@@ -47,6 +47,8 @@ class EncoderState(NamedTuple):
             "widths": encoder.widths,
             "preprocessing": encoder.preprocessing.to_json(),
         }
+        if encoder.preprocessing.fit == "fold" or encoder.preprocessing.is_fit_given:
+            header["format"] = max(header["format"], 7)
         if encoder.precision != "float32":
             header["precision"] = encoder.precision
         # A column belongs to one table, and an encoder is for any.

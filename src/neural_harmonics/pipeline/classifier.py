@@ -292,8 +292,8 @@ def _has_library_hooks(value: object) -> bool:
 
 
 def _require_same(run: Path, fitted: Preprocessing, now: Preprocessing) -> None:
-    """How files are decoded is the classifier's to say, and all else must be the encoder's."""
-    before, after = fitted.to_json(), replace(now, reading=fitted.reading).to_json()
+    """How files become squares is the classifier's to say, and all else must be the encoder's."""
+    before, after = fitted.to_json(), now.decoding_as(fitted).to_json()
     if name := next((key for key in before | after if before.get(key) != after.get(key)), None):
         raise HarmonicsError(
             f"The classifier in {run} was fitted with a {name} of {before.get(name)}, and the "

@@ -71,7 +71,7 @@ def is_home(out: PathLike, encoder: EncoderLike | None) -> bool:
 def holds(run: Path, encoder: Encoder) -> bool:
     """Whether the run's file is still this encoder. Either may have changed since it was loaded."""
     stored, own = stored_preprocessing(run), encoder.preprocessing
-    is_alike = replace(stored, reading=own.reading).to_json() == own.to_json()
+    is_alike = stored.decoding_as(own).to_json() == own.to_json()
     return is_alike and stored_digest(run) == weights_digest(encoder)
 
 

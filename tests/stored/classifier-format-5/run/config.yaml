@@ -1,0 +1,4 @@
+format: 1
+init: tiny
+backbone: ijepa
+image_size: 16
