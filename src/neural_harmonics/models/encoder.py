@@ -117,6 +117,7 @@ class Encoder(nn.Module):
         if self.reading.tile and not isinstance(images, str | os.PathLike | Dataset):
             options = {"tile": 0, **options}
         encoder, opened = self.open(dataset := Dataset.of(images, **options), is_quiet=True)
+        opened.contents.warn_of_pictures_left_out()
         source = opened.contents.whole()
         if dataset.is_a_sequence and isinstance(source, TileSource) and len(source.grids) > 1:
             raise not_lined_up(f"The images are cut into tiles of {opened.contents.tile} px")

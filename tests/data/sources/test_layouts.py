@@ -92,6 +92,7 @@ def test_a_train_split_of_one_class_offers_the_test_split(tree):
         "train/good/1.png test/bad/1.png !ground_truth/bad/1_mask.png",
         "JPEGImages/1.jpg !SegmentationClass/1.png !annotations/trimaps/1.png",
         "training/images/21_training.tif !training/1st_manual/21_manual1.gif",
+        "a/1.jpg !a/1.png b/2.tif !b/2.png",
         "mask/1.png no_mask/1.png face/1.png",
     ],
 )

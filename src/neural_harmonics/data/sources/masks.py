@@ -8,7 +8,7 @@ import numpy as np
 
 from neural_harmonics.data.formats.common import Pixels, ReadOptions, UnreadableError, Wanted
 from neural_harmonics.data.formats.opening import opened
-from neural_harmonics.data.sources.listing import Listing, stem_of
+from neural_harmonics.data.sources.listing import IMAGE_SUFFIXES, Listing, stem_of, suffix_of
 from neural_harmonics.data.sources.splits import words_of
 
 _WORD = (
@@ -38,8 +38,10 @@ def find_masks(listing: Listing, images: Sequence[str], are_bands: bool = False)
             masks |= _passing(listing, [*partners], _is_flat)
             judged |= partners.keys()
         elif not are_bands and len(partners) >= _LEAST_SHARE * len(images):
-            are_maps = {*_votes(listing, [*partners], _is_map)} == {True}
-            if are_maps and {*_votes(listing, [*partners.values()], _is_map)} == {False}:
+            # Another view of a thing may be nearly blank, but not under the very same stem.
+            test = _is_flat if ending in IMAGE_SUFFIXES else _is_map
+            are_maps = {*_votes(listing, [*partners], test)} == {True}
+            if are_maps and {*_votes(listing, [*partners.values()], test)} == {False}:
                 masks |= partners.keys()
     kinds: dict[str, list[str]] = defaultdict(list)
     for name in images:
@@ -55,7 +57,10 @@ def find_masks(listing: Listing, images: Sequence[str], are_bands: bool = False)
 
 
 def _companions(images: Sequence[str]) -> dict[str, dict[str, str]]:
-    """Return, for each ending, the files whose stems are those of other files with it added."""
+    """Return, for each ending, the files whose stems are those of other files with it added.
+
+    If two files have one stem, their suffixes are their endings.
+    """
     found: dict[str, dict[str, str]] = defaultdict(dict)
     # In sorted order, a stem comes after every stem that it starts with.
     shorter: list[tuple[str, str]] = []
@@ -63,7 +68,9 @@ def _companions(images: Sequence[str]) -> dict[str, dict[str, str]]:
         while shorter and not stem.startswith(shorter[-1][0]):
             shorter.pop()
         for start, partner in reversed(shorter):
-            if end := _ENDING.fullmatch(stem[len(start) :].lower()):
+            if start == stem:
+                found[suffix_of(name)][name], found[suffix_of(partner)][partner] = partner, name
+            elif end := _ENDING.fullmatch(stem[len(start) :].lower()):
                 found[end[1]][name] = partner
                 break
         shorter.append((stem, name))
