@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -14,6 +15,8 @@ from rasterio.rpc import RPC
 from rasters import UTM, write_raster
 
 import neural_harmonics as nh
+from neural_harmonics.data.resizing import EvalTransform
+from neural_harmonics.data.sources.tiles import Grid
 from neural_harmonics.display.scene_map import SceneMap
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
@@ -26,6 +29,7 @@ ONE, ROW, COLUMN = np.eye(20)[:3].tolist()
 CAMERA = RPC(0, 100, 50, 0.1, ONE, ROW, 20, 20, 15, 0.1, ONE, COLUMN, 22, 22, -1, -1)
 # GeoTIFF's own tags cannot describe a rotated pole.
 ROTATED_POLE = "+proj=ob_tran +o_proj=longlat +o_lat_p=39 +o_lon_p=0 +lon_0=18 +datum=WGS84"
+MARGIN = EvalTransform(0.75, "bilinear", "round")
 
 PLACES = {
     "big-endian.tif": {**UTM, "endianness": "big"},
@@ -59,7 +63,7 @@ def classifier(trained):
 
 @pytest.fixture
 def make_map(classifier, tmp_path, monkeypatch):
-    """The picture takes most of the time, and has a test of its own."""
+    """Drawing the picture would take most of the time."""
     monkeypatch.setattr(SceneMap, "write_picture", lambda _, path: path.write_bytes(b"picture"))
     (tmp_path / "data").mkdir()
 
@@ -156,6 +160,32 @@ def test_a_failure_leaves_the_old_files(make_map, tmp_path, monkeypatch, step):
         make_map(out=tmp_path / "tiles.csv", overwrite=True)
     left = {path.name: path.read_text() for path in tmp_path.iterdir() if path.is_file()}
     assert left == dict.fromkeys(old, "old")
+
+
+@pytest.mark.parametrize("settings", [{}, {"transform": MARGIN}, {"fit": "crop"}, {"fit": "pad"}])
+@pytest.mark.parametrize("height", [8, 40])
+def test_the_picture_shows_the_seams_and_the_edges(
+    classifier, tmp_path, monkeypatch, settings, height
+):
+    """It does so even for a stored run whose encoder crops each tile."""
+    scene, shown = np.full((height, 44, 3), 200, np.uint8), []
+    scene[:, [0, 15, 16, 43]] = 0
+    encoder = classifier.encoder_for_use()
+    monkeypatch.setattr(encoder, "preprocessing", replace(encoder.preprocessing, **settings))
+    monkeypatch.setattr(type(classifier), "encoder_for_use", lambda _: encoder)
+
+    def keep_backdrop(drawn, path):
+        shown.append(drawn._backdrop())
+        path.touch()
+
+    monkeypatch.setattr(SceneMap, "write_picture", keep_backdrop)
+    nh.predict(classifier, scene[None], map=tmp_path / "map.png", tile=16)
+    np.testing.assert_array_equal(shown[0][[0, -1]], scene[[0, -1]])
+
+
+def test_the_legend_gives_shares_of_the_area():
+    drawn = SceneMap(Grid(8, 10, 8), np.arange(2), np.arange(2), "ab", np.zeros((2, 1, 1, 3), "u1"))
+    assert drawn._legend()[1] == ["  80.0%", "  20.0%"]
 
 
 def test_only_a_picture_can_be_made_without_the_extra(classifier, make_map, tmp_path, monkeypatch):

@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -16,6 +17,8 @@ from neural_harmonics.classify.targets import Target
 from neural_harmonics.data.formats.common import Pixels, ReadOptions, UnreadableError, Wanted
 from neural_harmonics.data.formats.no_data import require_rasterio
 from neural_harmonics.data.formats.opening import opened
+from neural_harmonics.data.index import ImageIndex
+from neural_harmonics.data.scan import scan_pixels
 from neural_harmonics.data.sources.contents import Contents
 from neural_harmonics.data.sources.listing import stem_of
 from neural_harmonics.data.sources.tiles import Grid, TileSource
@@ -150,12 +153,25 @@ class MapWriter:
             classes = names.tolist()
         # Of a file with several frames, the first is drawn.
         rows, images = np.unique(found.index.rows, return_index=True)
+        small: Any = found.thumbnails if self._sees_tiles_as_they_are else self._read_again(found)
         for scene in (each.scene for each in self.maps):
             own = slice(*np.searchsorted(rows, [scene.first, scene.first + scene.grid.size]))
-            thumbnails: Any = found.thumbnails[images[own]]
-            yield SceneMap(
-                scene.grid, rows[own] - scene.first, values[images[own]], classes, thumbnails
-            )
+            numbers, chosen = rows[own] - scene.first, images[own]
+            yield SceneMap(scene.grid, numbers, values[chosen], classes, small[chosen])
+
+    @property
+    def _sees_tiles_as_they_are(self) -> bool:
+        """Whether the encoder gets all of each tile. If not, its pixels would misdraw the scene."""
+        spec, grids = self.extractor.spec, [each.scene.grid for each in self.maps]
+        are_square = all(min(grid.height, grid.width) >= grid.tile for grid in grids)
+        has_no_margin = spec.transform is None or spec.transform.crop_pct == 1
+        return has_no_margin and (are_square or spec.fit == "stretch")
+
+    def _read_again(self, found: Features) -> NDArray[Any]:
+        spec = replace(self.extractor.spec, fit="stretch", transform=None)
+        tiles = scan_pixels(found.source, spec, ImageIndex(), "Drawing")
+        batches = iter(lambda: list(islice(tiles, self.extractor.runtime.batch_size)), [])
+        return np.concatenate([self.thumbnails(np.stack(batch)) for batch in batches])
 
     @cached_property
     def _side(self) -> int:

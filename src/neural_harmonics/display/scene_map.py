@@ -1,6 +1,6 @@
 """The classes of a scene's tiles, and a picture of them over the scene."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -54,6 +54,8 @@ class SceneMap:
             else:
                 shown = over.imshow(self.cells(), alpha=_OPACITY, **cells)
                 drawn.colorbar(shown, ax=over, label="value")
+            for axes in (plain, over):  # Or they would cover the scene's outermost pixels.
+                axes.spines[:].set_position(("outward", 3))
             plain.locator_params(nbins=4)
             plain.set_title("The scene")
             over.set_title(f"Predicted for each tile of {grid.tile} px")
@@ -94,12 +96,16 @@ class SceneMap:
         return [colours.get(number, GREY) for number in range(len(self.classes))]
 
     def _legend(self) -> tuple[dict[str, str], list[str]]:
-        """Return the colour of each class that occurs, and its share of the tiles."""
-        colours, counts = {}, Counter[str]()
-        for name, colour, count in zip(
-            self.classes, self._colours(), np.bincount(self.values), strict=False
+        """Return the colour of each class that occurs, and its share of the coloured area."""
+        height, width, tile = self.grid
+        # The last tile of a row or a column colours only what the others leave.
+        sides = (np.diff([*range(0, side, tile), side]) for side in (height, width))
+        areas = np.outer(*sides).ravel()[self.numbers]
+        colours, shares = {}, defaultdict[str, float](float)
+        for name, colour, area in zip(
+            self.classes, self._colours(), np.bincount(self.values, areas), strict=False
         ):
-            if count:
+            if area:
                 colours[shown := "(others)" if colour == GREY else name] = colour
-                counts[shown] += count
-        return colours, [f"  {count / len(self.values):.1%}" for count in counts.values()]
+                shares[shown] += area / areas.sum()
+        return colours, [f"  {share:.1%}" for share in shares.values()]

@@ -205,7 +205,7 @@ def test_a_mask_that_cannot_apply_is_refused(tmp_path, swath, read):
     ],
 )
 def test_no_file_can_have_gdal_read_another(tmp_path, swath, read, name, start, cause):
-    path = write_raster(tmp_path / "s.tif", swath, nodata=0)
+    with_metadata(path := write_raster(tmp_path / "s.tif", swath))
     other = write_raster(tmp_path / "private.tif", ALPHA)
     (tmp_path / name).write_text(
         f'{start}<VRTDataset rasterXSize="64" rasterYSize="48"><VRTRasterBand dataType="Byte">'

@@ -62,12 +62,12 @@ def locate(file: ImageFile, driver: str) -> Place:
     return Place(profile, {"": sampling, **models}, is_located, bool(profile["crs"] or models))
 
 
-def no_data_values(file: ImageFile, driver: str) -> list[float | None]:
-    """Return the value that marks no data in each band."""
-    # Looking up the coordinate system would take most of the time.
-    with described(file, driver, GDAL_GEOREF_SOURCES="PAM") as scene:
+def no_data_values(file: ImageFile, driver: str, with_sidecars: bool) -> list[float | None]:
+    """Return the value that marks no data in each band, or nothing if no band has one."""
+    with (described if with_sidecars else alone)(file, driver) as scene:
         for_all = scene.tags().get("NODATA_VALUES", "").split()
-        return [*map(float, for_all)] if len(for_all) == scene.count else [*scene.nodatavals]
+        values = [*map(float, for_all)] if len(for_all) == scene.count else [*scene.nodatavals]
+    return [] if {*values} == {None} else values
 
 
 class Raster:
@@ -76,6 +76,8 @@ class Raster:
     def __init__(self, file: ImageFile, driver: str, of_mask: bool = False) -> None:
         self._file, self._driver, self._of_mask = file, driver, of_mask
         with alone(file, driver) as scene:
+            if scene.get_tag_item("OVERVIEW_FILE", "OVERVIEWS"):  # A read might open that file.
+                raise UnreadableError("it refers to another file for overviews; save it without")
             (self.height, self.width), (rows, columns) = scene.shape, scene.block_shapes[0]
             self.bands: int = 1 if of_mask else scene.count
             self.dtype = np.dtype("uint8" if of_mask else scene.dtypes[0])
@@ -99,7 +101,7 @@ class Raster:
 
 
 @contextmanager
-def described(file: ImageFile, driver: str, **settings: str) -> Iterator[DatasetReader]:
+def described(file: ImageFile, driver: str) -> Iterator[DatasetReader]:
     """Open a file with its sidecars, for its metadata alone."""
     for sidecar in filter(None, map(file.sidecar, AUXILIARY)):
         with sidecar.open() as content:
@@ -108,7 +110,7 @@ def described(file: ImageFile, driver: str, **settings: str) -> Iterator[Dataset
         if start.startswith(_ERDAS) and start != _ERDAS + b"\0":
             raise UnreadableError("the .aux file beside it is damaged; remove that file")
     seen = {"GDAL_DISABLE_READDIR_ON_OPEN": "TRUE", "GDAL_PAM_ENABLED": "YES"}
-    with _opened(file, driver, {**seen, **settings}) as scene:
+    with _opened(file, driver, seen) as scene:
         yield scene
 
 
@@ -116,9 +118,8 @@ def described(file: ImageFile, driver: str, **settings: str) -> Iterator[Dataset
 def alone(file: ImageFile, driver: str) -> Iterator[DatasetReader]:
     """Open a file for its pixels. GDAL would open a mask or overview beside it with any driver."""
     hidden = {"GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR", "GDAL_PAM_ENABLED": "NO"}
+    # Looking up the coordinate system would take most of the time.
     with _opened(file, driver, {**hidden, "GDAL_GEOREF_SOURCES": "PAM"}) as scene:
-        if scene.get_tag_item("OVERVIEW_FILE", "OVERVIEWS"):
-            raise UnreadableError("it refers to another file for its overviews; save it without")
         yield scene
 
 

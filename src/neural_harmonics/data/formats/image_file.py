@@ -7,7 +7,7 @@ import tempfile
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from os.path import isfile, splitext
 from pathlib import Path
 from typing import BinaryIO
@@ -41,7 +41,8 @@ class ImageFile:
         self._content, self._read_member = content, read_member
         self.name = name if isinstance(content, bytes) else str(content)
         self.is_on_disk = not isinstance(content, bytes)
-        self.suffix = splitext(self.name)[1].lower()  # noqa: PTH122
+        self._stem, suffix = splitext(self.name)  # noqa: PTH122
+        self.suffix = suffix.lower()
 
     def open(self) -> BinaryIO:
         content = self._content
@@ -49,9 +50,10 @@ class ImageFile:
 
     def sidecar(self, form: str) -> "ImageFile | None":
         """Return the file beside this one whose name has this form, if there is one."""
-        for name in _spellings(self.name, form) if self.name else ():
+        for name in self._spellings(form) if self.name else ():
             if self.is_on_disk:
-                if isfile(name):  # noqa: PTH113
+                # Every image is asked, and `access` says no several times as fast.
+                if os.access(name, os.F_OK) and isfile(name):  # noqa: PTH113
                     return ImageFile(Path(name))
             elif (content := self._read_member(name)) is not None:
                 return ImageFile(content, name)
@@ -70,12 +72,16 @@ class ImageFile:
         path = Path(folder, "image" + self.suffix * self.suffix[1:].isalnum())
         for form in ("{name}", *COORDINATES):
             if file := self if form == "{name}" else self.sidecar(form):
-                copy, content = Path(_spellings(str(path), form)[0]), file._content
+                copy, content = Path(ImageFile(path)._spellings(form)[0]), file._content
                 if isinstance(content, bytes):
                     copy.write_bytes(content)
                 elif not copy.exists():
                     copy.symlink_to(content.absolute())
         return path
+
+    def _spellings(self, form: str) -> list[str]:
+        start = self.name if form.startswith("{name}") else self._stem
+        return [start + ending for ending in _endings(form, self.suffix)]
 
 
 def with_sidecars(files: Iterable[Path]) -> Iterator[Path]:
@@ -109,12 +115,11 @@ def _by_first_part(folder: str) -> dict[str, list[str]]:
     return found
 
 
-def _spellings(name: str, form: str) -> tuple[str, str]:
-    """Return a sidecar's name with its ending in lower case, and in upper case."""
-    stem, suffix = splitext(name)  # noqa: PTH122
-    start, ending = name if form.startswith("{name}") else stem, form.partition("}")[2]
-    ending = ending.format(short=suffix[1:2] + suffix[-1:])
-    return start + ending.lower(), start + ending.upper()
+@lru_cache
+def _endings(form: str, suffix: str) -> tuple[str, ...]:
+    """Return what follows the name or the stem, in each case that GDAL looks for."""
+    ending = form.partition("}")[2].format(short=suffix[1:2] + suffix[-1:])
+    return (ending,) if form == METADATA else (ending, ending.upper())
 
 
 def _is_utf8(path: Path) -> bool:

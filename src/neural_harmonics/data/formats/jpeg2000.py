@@ -25,7 +25,7 @@ _DRIVER = "JP2OpenJPEG"
 
 
 def open_jpeg2000(file: ImageFile, reading: ReadOptions, wanted: Wanted) -> OpenedImages:
-    raster, values = Raster(file, _DRIVER), no_data_values(file, _DRIVER)
+    raster, values = Raster(file, _DRIVER), no_data_values(file, _DRIVER, with_sidecars=True)
     dtype = raster.dtype
     with alone(file, _DRIVER) as scene:
         bits = int(scene.tags(1, "IMAGE_STRUCTURE").get("NBITS", 8 * dtype.itemsize))
@@ -33,7 +33,7 @@ def open_jpeg2000(file: ImageFile, reading: ReadOptions, wanted: Wanted) -> Open
         palette = np.array([*scene.colormap(1).values()], np.uint8)[:, :3] if is_palette else None
         is_flattened = scene.colorinterp[-1] == ColorInterp.alpha and reading.alpha == "white"
     depth, white = EIGHT_BIT if is_palette else depth_of(dtype), 2**bits - 1
-    marks = as_stored(values, dtype) if {*values} != {None} else None
+    marks = as_stored(values, dtype) if values else None
 
     def crop(window: Window) -> Iterator[Pixels]:
         pixels = stored = raster(window)

@@ -1,6 +1,6 @@
 """A scene's missing pixels, which a value, a mask or a sidecar may mark. They all become NaN."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from importlib import import_module
 
 import numpy as np
@@ -17,6 +17,9 @@ from neural_harmonics.data.formats.common import (
 from neural_harmonics.data.formats.image_file import COORDINATES, MASK, METADATA, ImageFile
 from neural_harmonics.errors import missing_extra
 
+# Small scenes come in thousands with the same tags. Asking GDAL each time would halve their speed.
+_VALUES_OF_TAGS: dict[Hashable, list[float | None]] = {}
+
 
 def require_rasterio(purpose: str) -> None:
     try:
@@ -29,19 +32,25 @@ def has_coordinates_beside(file: ImageFile) -> bool:
     return any(map(file.sidecar, COORDINATES))
 
 
-def stated_values(file: ImageFile, driver: str, is_tagged: bool = False) -> list[float | None]:
-    """Return each band's value for no data, or nothing. GDAL is asked only if there may be one."""
-    if not is_tagged:
-        if not (metadata := file.sidecar(METADATA)):
-            return []
+def stated_values(file: ImageFile, driver: str, tags: Hashable = None) -> list[float | None]:
+    """Return each band's value for no data, or nothing. GDAL is asked only if there may be one.
+
+    `tags` is all that decides the answer within the file, if the file mentions such a value.
+    """
+    is_beside = False
+    if metadata := file.sidecar(METADATA):
         with metadata.open() as content:
-            if b"nodata" not in content.read().lower():
-                return []
+            is_beside = b"nodata" in content.read().lower()
+    if not (is_beside or tags):
+        return []
     require_rasterio("Reading a scene's value for no data")
     from neural_harmonics.data.formats.gdal import no_data_values
 
-    values = no_data_values(file, driver)
-    return values if any(value is not None for value in values) else []
+    if is_beside:
+        return no_data_values(file, driver, with_sidecars=True)
+    if tags not in _VALUES_OF_TAGS:
+        _VALUES_OF_TAGS[tags] = no_data_values(file, driver, with_sidecars=False)
+    return _VALUES_OF_TAGS[tags]
 
 
 def as_stored(values: Sequence[float | None], dtype: np.typing.DTypeLike) -> Pixels:

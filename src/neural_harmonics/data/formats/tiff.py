@@ -2,7 +2,7 @@
 
 import struct
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from itertools import chain, product
 from typing import Any, BinaryIO
 
@@ -91,9 +91,7 @@ def looks_like_a_slide(tiff: TiffFile) -> bool:
 def open_tiff(
     tiff: TiffFile, file: ImageFile, reading: ReadOptions, wanted: Wanted
 ) -> OpenedImages:
-    tags = tiff.pages.first.tags
-    is_tagged = "GDAL_NODATA" in tags or "NODATA_VALUES" in str(tags.valueof("GDAL_METADATA"))
-    no_data = stated_values(file, _DRIVER, is_tagged)
+    tags, no_data = tiff.pages.first.tags, stated_values(file, _DRIVER, _no_data_tags(tiff))
     series = [s for s in tiff.series if not _repeats_the_image(s)] or tiff.series[:1]
     parts = [_Series(one, file, reading, wanted, no_data).opened() for one in series]
     headers = [(header, count) for part in parts for header, count in part.headers if count]
@@ -318,6 +316,13 @@ def _repeats_the_image(series: TiffPageSeries) -> bool:
     is_of_a_scanner = series.kind in ("svs", "ndpi", "qpi", "scn", "bif", "philips")
     is_extra = is_of_a_scanner and series.name.lower() in _NOT_THE_SLIDE
     return is_extra or series.keyframe.is_reduced or series.keyframe.is_mask
+
+
+def _no_data_tags(tiff: TiffFile) -> Hashable:
+    page = tiff.pages.first
+    value, metadata = (str(page.tags.valueof(tag, "")) for tag in ("GDAL_NODATA", "GDAL_METADATA"))
+    metadata *= "NODATA_VALUES" in metadata
+    return (value, metadata, page.dtype, page.samplesperpixel) if value or metadata else None
 
 
 def _has_mask(tiff: TiffFile) -> bool:
