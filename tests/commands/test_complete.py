@@ -1,5 +1,6 @@
 import csv
 import json
+import zipfile
 
 import numpy as np
 import openpyxl
@@ -10,6 +11,7 @@ import pytest
 
 import neural_harmonics as nh
 from neural_harmonics.cli import main
+from neural_harmonics.tables.workbooks import Workbook
 
 HEADER = ["id", "note", "metres", "centimetres", "inches"]
 GAP = 10  # The row that is 2.75 m long.
@@ -168,3 +170,11 @@ def test_the_sheet_with_numbers_is_the_one_filled(tmp_path):
     assert openpyxl.load_workbook(tmp_path / "f.xlsx")["Data"]["B14"].value == pytest.approx(
         11.5, abs=0.5
     )
+
+
+def test_a_name_like_an_escape_stays_escaped(tmp_path):
+    rows = [["name", "x", "y"], *([f"p{n}_x1024_", str(n / 2), str(n * n)] for n in range(9))]
+    (path := tmp_path / "t.xlsx").write_bytes(Workbook.new(rows, [9] * 3).to_bytes())
+    nh.complete(path, out := tmp_path / "out.xlsx", rank=1)
+    with zipfile.ZipFile(out) as book:
+        assert any(b"p8_x005F_x1024_" in book.read(name) for name in book.namelist())

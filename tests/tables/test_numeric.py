@@ -32,6 +32,8 @@ def read(tmp_path):
         "name,x,y,\na,1.5,-2000.25,\nname,x,y,\nb,,30,\nc,0.125,0.004,\n",
         "name,x,y\na,1.5,-2000.25\nb,,30\nc,0.125,0.004\nTotal,1.625,-1970.246\n",
         "name,x,y\na,1.5,-2000.25\nTotal,1,2\nb,,30\nc,0.125,0.004\nMean,1,2\n\nSource: us\n",
+        "name,x,y\n,mm,[m/s2]\na,1.5,-2000.25\nb,,30\nc,0.125,0.004\n",
+        "name,x,y\n,-,-\na,\uff11\uff0e\uff15,\uff0d2000.25\nb,,\uff13\uff10\nc,0.125,0.004\n",
         ",x,y\n17,1.5,-2000.25\n3,,30\n9,0.125,0.004\n",
     ],
 )
@@ -102,6 +104,7 @@ def test_a_workbooks_numbers_are_never_thousands(tmp_path):
         ("x;y\n+1.234;1,5\n2.5;7\n", "mixes decimal points"),
         ("x;y\n1,5;2.5\n6;7\n", r"mixes decimal points \(2.5 on line 2\)"),
         ("x,y\n1,2\n<0.1,3\n4,5\n", "Line 3 .* '<0.1' in column x"),
+        ("x,y\n<1,<1\n1,2\n3,4\n", "Line 2 .* '<1' in column x"),
         ("x,y\n1,2\ninf,3\n", "not a finite number"),
         ("x,y\n1,5,2,5\n3,4\n", "Line 2 .* has 4 cells"),
         ("a,5,1\nb,2,3\n", "could be a header or data"),

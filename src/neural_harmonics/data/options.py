@@ -40,8 +40,8 @@ class DataOptions:
         label_pattern: A regular expression for the label in an image's path, such as "cat|dog".
         no_label: The label that means no label, in place of −1. With none, −1 and words such as
             unlabelled are classes.
-        uncertain: What −1 means in a table's columns of 0 and 1: that the tag is absent, that it is
-            present, or that the image is unlabelled.
+        uncertain: What −1 or NA means in a table's columns of 0 and 1: that the tag is absent, that
+            it is present, or that the image is unlabelled.
         group_column: The column of patients, slides or the like, by name or position.
         group_pattern: A regular expression for the group in an image's path, such as "P[0-9]+".
         sheet: The sheet to read, in a workbook that has several.

@@ -16,6 +16,7 @@ from neural_harmonics.files import atomic_write
 from neural_harmonics.tables.numeric import NumericTable
 from neural_harmonics.tables.reading import TEXT_SUFFIXES, usual_delimiter
 from neural_harmonics.tables.rows import StoredNumber
+from neural_harmonics.tables.workbooks import escaped
 from neural_harmonics.tables.writing import write_delimited
 
 # The values to write, by line and column.
@@ -121,6 +122,10 @@ def _write_workbook(path: Path, table: NumericTable, fills: Fills) -> None:
     sheet = book[table.sheet.title]
     for (line, place), value in fills.items():
         sheet.cell(line, place + 1, value)
+    for cell in (cell for each in book.worksheets for row in each for cell in row):
+        if cell.data_type == "s" and "_x" in cell.value:  # openpyxl writes no escapes.
+            cell.value = escaped(cell.value.replace("_x005F_", "_"))
+            cell.data_type = "s"
     book.save(path)
 
 

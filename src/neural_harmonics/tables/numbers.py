@@ -23,10 +23,16 @@ def _pattern(mark: str, thousands: str) -> re.Pattern[str]:
 
 
 _PATTERNS = {".": _pattern(".", ","), ",": _pattern(",", ".")}
+# East Asian keyboards type these forms of the signs, the marks and the digits.
+_FULL_WIDTH = {ord(letter) + 0xFEE0: letter for letter in "+-.,0123456789"}
 _TO_PYTHON = {
     ".": str.maketrans("−", "-", "," + _GAPS),
     ",": str.maketrans("−,", "-.", "." + _GAPS),
 }
+
+
+def _narrow(cell: str) -> str:
+    return cell.strip() if cell.isascii() else cell.strip().translate(_FULL_WIDTH)
 
 
 def is_missing(cell: str) -> bool:
@@ -35,14 +41,15 @@ def is_missing(cell: str) -> bool:
 
 def is_number(cell: str) -> bool:
     """Whether the cell is a number, with either decimal mark."""
-    return bool(_PATTERNS["."].fullmatch(cell.strip()) or _PATTERNS[","].fullmatch(cell.strip()))
+    text = _narrow(cell)
+    return bool(_PATTERNS["."].fullmatch(text) or _PATTERNS[","].fullmatch(text))
 
 
 def number(cell: str, mark: Mark) -> float | None:
     """Read a cell as a number. Return NaN if it is missing, and None if it is no number."""
     if isinstance(cell, StoredNumber):
         return float(cell)
-    if _PATTERNS[mark].fullmatch(text := cell.strip()):
+    if _PATTERNS[mark].fullmatch(text := _narrow(cell)):
         return float(text.translate(_TO_PYTHON[mark]))
     return math.nan if is_missing(cell) else None
 
@@ -52,9 +59,11 @@ def decimal_mark(path: Path, cells: Iterable[tuple[int, str]], delimiter: str) -
     proofs: dict[Mark, str] = {}
     doubt = None
     for line, cell in cells:
-        if isinstance(cell, StoredNumber) or ("," not in cell and "." not in cell):
+        if isinstance(cell, StoredNumber) or (
+            "," not in (cell := _narrow(cell)) and "." not in cell
+        ):
             continue
-        point, comma = (bool(pattern.fullmatch(cell.strip())) for pattern in _PATTERNS.values())
+        point, comma = (bool(pattern.fullmatch(cell)) for pattern in _PATTERNS.values())
         if point != comma:
             proofs.setdefault("." if point else ",", f"{cell} on line {line}")
         elif point and not (delimiter == "," and "." in cell):

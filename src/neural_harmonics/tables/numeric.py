@@ -16,7 +16,13 @@ from neural_harmonics.errors import HarmonicsError, abbreviate, unknown
 from neural_harmonics.logs import logger
 from neural_harmonics.options import validate
 from neural_harmonics.tables.numbers import Mark, decimal_mark, is_missing, is_number, number
-from neural_harmonics.tables.reading import Sheet, plain_name, read_sheet, require_no_overflow
+from neural_harmonics.tables.reading import (
+    Sheet,
+    names_a_total,
+    plain_name,
+    read_sheet,
+    require_no_overflow,
+)
 from neural_harmonics.tables.rows import Row, Rows
 
 _ROWS_SAMPLED = 500
@@ -27,9 +33,9 @@ _ID_NAME = re.compile(
 # Leading zeros, or more digits than a float holds.
 _ID_VALUE = re.compile(r"0\d+|\d{16,}")
 _THOUSANDS = r"^[+-]?[1-9]\d{0,2}\.\d{3}$"
+_UNIT = re.compile(r"[-–—]|(?!inf)[^\d<>#+\-−.,].*", re.IGNORECASE)
 _UNNAMED = re.compile(r"Unnamed: \d+")
 _WHOLE = re.compile(r"-?\d+([.,]0{1,2})?")
-_TOTALS = {"total", "totals", "subtotal", "grandtotal"}
 _SUMMARIES = {"all", "sum", "mean", "average", "avg", "median", "sd", "std", "min", "max", "count"}
 _FEWEST_IN_A_RUN = 5
 _MARKS = {".": "point", ",": "comma"}
@@ -84,7 +90,7 @@ class NumericTable:
 
 def read_numeric(path: Path, given: Mapping[str, object]) -> NumericTable:
     options = TableOptions(**validate(TableOptions, given, "option"))
-    sheet = read_sheet(path, options.sheet, needs_numbers=True)
+    sheet = read_sheet(path, options.sheet, _starts_as_a_number, may_be_edited=False)
     header, rows = _split_header(sheet, options.header)
     rows = _without_summaries(rows)
     first = header or rows[0]
@@ -114,6 +120,10 @@ def read_numeric(path: Path, given: Mapping[str, object]) -> NumericTable:
         f"{path} has {len(rows):,} rows{under}, and numbers in these columns: {taken}.{kept}"
     )
     return table
+
+
+def _starts_as_a_number(cell: str) -> bool:
+    return cell.lstrip("+-−")[:1].isdigit()
 
 
 def _plain(rows: Rows, place: int) -> Matrix | None:
@@ -176,11 +186,23 @@ def _split_header(sheet: Sheet, has_header: bool | None) -> tuple[Row | None, Ro
         require_no_overflow(sheet, sheet.rows[start - 1], [first])
     if not (has_header or not numeric or _is_header(sheet.path, first, rest, numeric, start > 0)):
         return None, sheet.rows[start:]
+    if len(rest) > 1 and _holds_units(rest[0], numeric):
+        logger.warning(f"Line {rest[0].line} is taken to hold units, and is not data.")
+        rest = rest[1:]
     starts = enumerate(rest.column(0))
     is_data = [cell != first.cells[0] or rest[row].cells != first.cells for row, cell in starts]
     if not (rows := rest[np.array(is_data, bool)]):
         raise HarmonicsError(f"{sheet.path} has a header and no rows.")
     return first, rows
+
+
+def _holds_units(row: Row, numeric: Sequence[int]) -> bool:
+    """Whether a row has words or dashes above the columns of numbers, and nothing else."""
+    filled = {place: text for place, cell in enumerate(row.cells) if (text := cell.strip())}
+    return 2 * len(filled) > len(numeric) and all(
+        place in numeric and _UNIT.fullmatch(text) and (text in "-–—" or not is_missing(text))
+        for place, text in filled.items()
+    )
 
 
 def _without_summaries(rows: Rows) -> Rows:
@@ -189,10 +211,10 @@ def _without_summaries(rows: Rows) -> Rows:
     def is_footer(row: Row) -> bool:
         first, *rest = filter(str.strip, row.cells)
         is_note = not rest and len(rows[0].cells) > 1 and not is_number(first)
-        return is_note or plain_name(first) in _TOTALS | _SUMMARIES
+        return is_note or names_a_total(first) or plain_name(first) in _SUMMARIES
 
     end = next((i for i in range(len(rows), 0, -1) if not is_footer(rows[i - 1])), len(rows))
-    is_kept = [plain_name(cell) not in _TOTALS for cell in rows[:end].column(0)]
+    is_kept = [not names_a_total(cell) for cell in rows[:end].column(0)]
     kept = rows[:end][np.array(is_kept, bool)] or rows
     if dropped := np.setdiff1d(rows.lines, kept.lines).tolist():
         logger.warning(

@@ -5,11 +5,12 @@ import re
 import warnings
 import zipfile
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from decimal import Decimal
-from itertools import islice
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,8 @@ TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
 TABLE_SUFFIXES = (*TEXT_SUFFIXES, ".xlsx", ".parquet")
 MOST_BYTES = 500_000_000
 MOST_CELLS = 50_000_000
+
+Telling = Callable[[str], bool]
 
 # A comma also occurs inside numbers and names, so it loses a tie.
 _DELIMITERS = "\t;|,"
@@ -52,25 +55,34 @@ class Sheet:
     content: bytes = b""
 
 
-def read_sheet(path: Path, title: str | None = None, needs_numbers: bool = False) -> Sheet:
-    """Read a table as text. `title` names a workbook's sheet, if several could be meant."""
+def read_sheet(
+    path: Path, title: str | None = None, is_telling: Telling = bool, may_be_edited: bool = True
+) -> Sheet:
+    """Read a table as text.
+
+    Args:
+        path: The file.
+        title: The name of a workbook's sheet.
+        is_telling: Whether a cell shows that its sheet is the table, and not one of notes.
+        may_be_edited: Whether to keep a text file's bytes.
+    """
     suffix = path.suffix.lower()
     require_table(path, TABLE_SUFFIXES)
     if title is not None and suffix != ".xlsx":
         raise HarmonicsError(f"--sheet is for a workbook, and {path} is not one. Leave it out.")
     if suffix == ".xlsx":
         with unless_damaged(path, "is not xlsx"), warnings.catch_warnings(action="ignore"):
-            return _read_workbook(path, title, needs_numbers)
+            return _read_workbook(path, title, is_telling)
     if suffix == ".parquet":
         with unless_damaged(path, "is not Parquet"):
             rows, blank_rows = _split_off_blanks(path, _parquet(path))
             return Sheet(path, rows, blank_rows, keys=_keys(pq.read_schema(path)))
+    if path.stat().st_size > MOST_CELLS:
+        _require_few_cells(path)
     text, _ = decoded(content := path.read_bytes(), path)
-    if needs_numbers:  # Such a table may be huge, and is never edited.
+    if not may_be_edited:
         content = b""
     delimiter = _delimiter_of(path, text[:_CHARACTERS_SAMPLED])
-    cells = text.count(delimiter) + (text.count("\n") or text.count("\r"))
-    _require_within(path, cells, MOST_CELLS, "cells")
     rows, blank_rows = _split_off_blanks(path, _delimited(path, text, delimiter), is_typed=False)
     return Sheet(path, rows, blank_rows, delimiter, content=content)
 
@@ -85,13 +97,30 @@ def require_table(path: Path, suffixes: Sequence[str]) -> None:
 
 def decoded(content: bytes, file: object) -> tuple[str, str]:
     """Return the text and its encoding, which is UTF-8 unless a byte-order mark says UTF-16."""
-    try:
+    with _as_text(file):
         text, encoding = webencodings.decode(content, "utf-8", errors="strict")
+    return text, encoding.name
+
+
+@contextmanager
+def _as_text(file: object) -> Iterator[None]:
+    try:
+        yield
     except UnicodeDecodeError as error:
         raise HarmonicsError(
             f"{file} is not UTF-8 text. Save it again as UTF-8 (in Excel, CSV UTF-8)."
         ) from error
-    return text, encoding.name
+
+
+def _require_few_cells(path: Path) -> None:
+    """Count a large file's cells piece by piece, so that refusing it takes little memory."""
+    cells, delimiter = 0, ""
+    with path.open("rb") as file, _as_text(path):
+        chunks = iter(partial(file.read, _CHARACTERS_SAMPLED), b"")
+        for text in webencodings.iter_decode(chunks, "utf-8", errors="strict")[0]:
+            delimiter = delimiter or _delimiter_of(path, text)
+            cells += text.count(delimiter) + (text.count("\n") or text.count("\r"))
+            _require_within(path, cells, MOST_CELLS, "cells")
 
 
 def lines_of(text: str) -> Iterator[str]:
@@ -101,6 +130,10 @@ def lines_of(text: str) -> Iterator[str]:
 
 def usual_delimiter(path: Path) -> str:
     return "\t" if path.suffix.lower() == ".tsv" else ","
+
+
+def names_a_total(cell: str) -> bool:
+    return plain_name(cell) in ("total", "totals", "subtotal", "grandtotal")
 
 
 def plain_name(header: str) -> str:
@@ -173,7 +206,7 @@ def _delimiter_of(path: Path, text: str) -> str:
     return best if even_rows(best) else usual_delimiter(path)
 
 
-def _read_workbook(path: Path, title: str | None, needs_numbers: bool) -> Sheet:
+def _read_workbook(path: Path, title: str | None, is_telling: Telling) -> Sheet:
     import openpyxl  # Imported late, because it is slow to load and few tables need it.
 
     with zipfile.ZipFile(path) as archive:
@@ -186,7 +219,7 @@ def _read_workbook(path: Path, title: str | None, needs_numbers: bool) -> Sheet:
         for sheet in results.worksheets + formulas.worksheets:
             sheet.reset_dimensions()  # Some writers store a size that cuts rows off.
         if title is None:
-            title = _only_sheet(path, results.worksheets, needs_numbers)
+            title = _only_sheet(path, results.worksheets, is_telling)
         if title not in results.sheetnames:
             raise unknown("sheet", title, results.sheetnames)
         rows = (
@@ -196,19 +229,16 @@ def _read_workbook(path: Path, title: str | None, needs_numbers: bool) -> Sheet:
         return Sheet(path, *_split_off_blanks(path, rows), title=title)
 
 
-def _only_sheet(path: Path, sheets: Sequence[Any], needs_numbers: bool) -> str:
+def _only_sheet(path: Path, sheets: Sequence[Any], is_telling: Telling) -> str:
     visible = [sheet for sheet in sheets if sheet.sheet_state == "visible"]
     filled = [sheet for sheet in visible if any(map(any, sheet.values))]
-    if needs_numbers and len(filled) > 1:
-        filled = [s for s in filled if any(map(_holds_a_number, s.values))] or filled
+    if len(filled) > 1:
+        cells = ((s, filter(None, map(cell_text, chain.from_iterable(s.values)))) for s in filled)
+        filled = [sheet for sheet, texts in cells if any(map(is_telling, texts))] or filled
     if len(filled) > 1:
         names = ", ".join(sheet.title for sheet in filled)
         raise HarmonicsError(f"{path} has several sheets ({names}). Name one with --sheet.")
     return (filled or visible)[0].title
-
-
-def _holds_a_number(values: Sequence[object]) -> bool:
-    return any(str(value).lstrip("+-−")[:1].isdigit() for value in values)
 
 
 def _result(path: Path, shown: Any, typed: Any) -> str:

@@ -117,7 +117,7 @@ class Workbook:
         elif text:
             cells[column].setAttribute("t", "inlineStr")
             content = _add(_add(cells[column], "is"), "t", None, **{"xml:space": "preserve"})
-            _write(content, _LIKE_AN_ESCAPE.sub("_x005F_", text))
+            _write(content, escaped(text))
         self.last_line, self.width = max(self.last_line, line), max(self.width, column + 1)
 
     def name_column(self, headers: Sequence[int], column: int, name: str) -> None:
@@ -205,6 +205,10 @@ class _Parts:
         empty = f'<Relationships xmlns="{_SCHEMAS}/package/2006/relationships"/>'
         self._files.setdefault(name, empty.encode())
         return self.xml(name)
+
+
+def escaped(text: str) -> str:
+    return _LIKE_AN_ESCAPE.sub("_x005F_", text)
 
 
 def has_notes_or_other_sheets(path: Path) -> bool:

@@ -63,6 +63,7 @@ def test_tables_as_people_save_them_give_the_same_labels(labelled, text):
         (CLEAN + "./007.png,b", "two labels: 'NA' on line 3 and 'b' on line 5"),
         (CLEAN + "twin.png,b", "could be x/twin.png .* or y/twin.png"),
         (CLEAN + "7.png,B", "labels 'B' and 'b'"),
+        (CLEAN + "7.png,\uff10\uff11", "labels '01' and '\uff10\uff11'"),
         (CLEAN + "7.png,a,b", "Line 5 .* has 3 cells"),
         ("007.png,NA\n7.png,b", "no header"),
         ("path,age,finding\n007.png,3,a", "which column"),
@@ -233,6 +234,15 @@ def test_lists_are_tags(root, name, text):
     (table := root.parent / name).write_text(text)
     summary = nh.inspect(root, labels=table, draw=False)
     assert (summary["has_tags"], summary["classes"]) == (True, {"a": 2, "b": 2})
+
+
+def test_a_sheet_of_notes_is_passed_over(root):
+    book = openpyxl.Workbook()
+    book.active.append(["Labelled in May", 2024])
+    for row in [("path", "label"), ("7.png", "a")]:
+        (book["New"] if "New" in book else book.create_sheet("New")).append(row)
+    book.save(table := root.parent / "t.xlsx")
+    assert labels_of(open_labelled(root, table).contents.whole()) == {"7.png": "a"}
 
 
 def test_a_sheet_is_named(root):

@@ -154,3 +154,11 @@ def test_the_page_fills_in_a_marked_row_and_says_how_it_was_chosen(tmp_path, pix
     assert file.labels == {0: "a"}
     file.write({1: Change("b", "typical")})
     assert table.read_text().splitlines()[-1] == "1,b,typical"
+
+
+def test_other_spellings_of_a_missing_number(tmp_path, pixels):
+    (table := tmp_path / "t.csv").write_text("id,label\n0,2\n1,NA\n2,-1")
+    assert nh.Dataset(pixels[:3], table, no_label=np.nan).labels == ["2", None, "-1"]
+    table.write_text("id,label\n0,2\n1,3\n2,(1)")
+    with pytest.raises(nh.HarmonicsError, match="could be a class, or -1"):
+        len(nh.Dataset(pixels[:3], table))

@@ -49,7 +49,7 @@ def test_a_column_for_the_unlabelled_is_no_class(read):
 
 @pytest.mark.parametrize("text", [FINDINGS, FINDINGS + "\ne.png,7,0,1" * 20])
 def test_minus_one_among_flags_is_asked_about(read, text):
-    with pytest.raises(HarmonicsError, match=r"Line 3 .* -1 under Edema.* --uncertain"):
+    with pytest.raises(HarmonicsError, match=r"Line 3 .* -1.0 under Edema.* --uncertain"):
         read(text).cells("label")
 
 
@@ -70,3 +70,15 @@ def test_an_option_says_what_it_means(read, uncertain, label):
 )
 def test_where_it_is_clear_nothing_is_asked(read, rows, expected):
     assert read(f"id,hat,tie\n{rows}").cells("label") == expected
+
+
+def test_units_and_totals_are_no_flags(read):
+    table = read("id,hat,tie\n,flag,flag\na,1,0\nb,0,1\nc,0,1\nTotal,1,2")
+    assert table.cells("label") == ["", "hat", "tie", "tie", ""]
+
+
+def test_a_missing_flag_is_uncertain(read):
+    text = "id,hat,tie,notes\na,1,0,NA\nb,NA,NA,NA\nc,0,1,NA"
+    assert read(text).cells("label") == ["hat", "", "tie"]
+    with pytest.raises(HarmonicsError, match=r"Line 5 .* NA under tie.* --uncertain"):
+        read(text + "\nd,1,NA,").cells("label")

@@ -18,3 +18,15 @@ def test_what_is_not_text_is_named(tmp_path, content, cause):
     (path := tmp_path / "t.json").write_bytes(content)
     with pytest.raises(HarmonicsError, match=cause):
         read_records(path)
+
+
+@pytest.mark.parametrize("name", ["t.json", "t.jsonl"])
+@pytest.mark.parametrize(
+    "text", ['[{"path": "a"},\n{"path": "b"}]', '{"path": "a"}\n{"path": "b"}']
+)
+def test_a_list_or_lines_may_have_either_suffix(tmp_path, name, text):
+    (path := tmp_path / name).write_text(text)
+    assert [row.cells for row in read_records(path)] == [["path"], ["a"], ["b"]]
+    path.write_text(text.replace('"b"', '"b",'))
+    with pytest.raises(HarmonicsError, match="not JSON at line 2"):
+        read_records(path)

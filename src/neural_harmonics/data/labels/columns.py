@@ -99,6 +99,13 @@ def find_columns(
     return header, body, {role: columns[role] for role in _NAMES if role in columns}
 
 
+def names_the_paths(cell: str, stated: str | None) -> bool:
+    """Whether a cell would head the column of paths. Any cell might, if that has a position."""
+    if stated:
+        return stated.isdigit() or plain_name(cell) == plain_name(stated)
+    return plain_name(cell) in _NAMES["path"]
+
+
 def find_labels(
     path: Path,
     names: Sequence[str],

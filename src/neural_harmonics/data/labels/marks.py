@@ -1,11 +1,13 @@
 """The one rule for which labels mean that an image has none."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cached_property
 
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.logs import logger
+from neural_harmonics.tables.numbers import is_missing
 from neural_harmonics.tables.reading import plain_name
 
 # One text for each image, or None where it has none.
@@ -15,7 +17,8 @@ Texts = Sequence[str | None]
 NO_MARK = "none"
 
 _WORD = re.compile(r"(un|not)labell?ed(images|data)?|nolabels?")
-_CODE = re.compile(r"[-−+]?\d+([.,]\d*)?(e[-+]?\d+)?", re.IGNORECASE)
+_AS_IN_ACCOUNTS = {"(1)", "1-"}
+_CODE = re.compile(r"[-+]?\d+(\.\d*)?(e[-+]?\d+)?", re.IGNORECASE)
 
 
 class Marks:
@@ -56,12 +59,26 @@ class Marks:
     def _is_mark(self, label: str) -> bool:
         if self._no_label is None and value_of(label) == -1:
             return not self._are_signed
+        if self._no_label is None and label in _AS_IN_ACCOUNTS and self._are_codes:
+            raise HarmonicsError(
+                f"The label {label} could be a class, or -1 for no label.\n"
+                f'Pass --no-label {NO_MARK} for a class, or else --no-label "{label}".'
+            )
         return is_always_a_mark(label, self._no_label)
 
     @cached_property
+    def _values(self) -> set[float | None]:
+        """The number that each label is, or None if it is a name."""
+        labels = {label for read in self._readers for label in read() if label} - _AS_IN_ACCOUNTS
+        return {value_of(label) for label in labels if not is_always_a_mark(label, None)}
+
+    @property
+    def _are_codes(self) -> bool:
+        return bool(self._values) and None not in self._values
+
+    @cached_property
     def _are_signed(self) -> bool:
-        labels = {label for read in self._readers for label in read() if label}
-        values = {value_of(label) for label in labels if not is_always_a_mark(label, None)}
+        values = self._values
         if self._may_ask and values == {-1, 0, 1}:
             raise HarmonicsError(
                 "The labels are -1, 0 and 1, so -1 could be a class or mean no label.\n"
@@ -74,6 +91,8 @@ def is_always_a_mark(label: str, no_label: str | None) -> bool:
     """Whether a label means no label, whatever the other labels are."""
     if no_label == NO_MARK:
         return False
+    if no_label == "nan" and is_missing(label):  # As among numbers, where NA is no name.
+        return True
     if no_label is not None:
         is_same_number = (value := value_of(no_label)) is not None and value == value_of(label)
         if is_same_number or label.casefold() == no_label.casefold():
@@ -85,9 +104,10 @@ def no_label_for(classes: Collection[str]) -> str:
     """Return the --no-label that reads more labels as those that gave `classes` were read."""
     if any(is_always_a_mark(name, None) for name in classes):
         return NO_MARK
-    return "nan" if -1 in map(value_of, classes) else "-1"
+    return "unlabelled" if -1 in map(value_of, classes) else "-1"
 
 
 def value_of(label: str) -> float | None:
     """Read a code such as -1, however a spreadsheet has written it."""
-    return float(label.replace("−", "-").replace(",", ".")) if _CODE.fullmatch(label) else None
+    text = unicodedata.normalize("NFKC", label).replace("−", "-").replace(",", ".")
+    return float(text) if _CODE.fullmatch(text) else None

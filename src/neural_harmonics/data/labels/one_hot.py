@@ -15,16 +15,19 @@ from neural_harmonics.data.labels.tags import as_labels
 from neural_harmonics.data.options import Uncertain
 from neural_harmonics.errors import HarmonicsError, abbreviate
 from neural_harmonics.logs import logger
+from neural_harmonics.tables.numbers import is_missing
 from neural_harmonics.tables.rows import Row
 
 _WORDS = {"true": 1, "false": 0}
 # These also answer questions such as "reviewed", so they are flags only in columns that are named.
 _ANSWERS = {"yes": 1, "no": 0, "y": 1, "n": 0, "x": 1}
 _FLAGS_FOR_EACH_SLIP = 9
+# The flag of a cell such as NA.
+_UNKNOWN = 2
 
 
 class OneHot:
-    """The labels that some `columns` of flags give. A flag is 1, 0 or −1, and a blank is a 0."""
+    """The labels that some `columns` of flags give. A blank is a 0, and −1 or NA is uncertain."""
 
     def __init__(
         self,
@@ -43,10 +46,10 @@ class OneHot:
         names = [unicodedata.normalize("NFC", self._names[column]) for column in self.columns]
         rows = list(zip(*map(self._flags, self.columns), strict=True))
         uncertain = self._uncertain or self._meaning_of_minus_one(rows)
-        present = (1, -1) if uncertain == "present" else (1,)
+        present = (1, -1, _UNKNOWN) if uncertain == "present" else (1,)
         lists = [
             None
-            if {*row} == {None} or (uncertain == "unlabelled" and -1 in row)
+            if {*row} <= {None, _UNKNOWN} or (uncertain == "unlabelled" and {*row} & {-1, _UNKNOWN})
             else [name for name, flag in zip(names, row, strict=True) if flag in present]
             for row in rows
         ]
@@ -76,14 +79,15 @@ class OneHot:
 
     def _meaning_of_minus_one(self, rows: Sequence[tuple[int | None, ...]]) -> Uncertain:
         """As with any labels, −1 is the opposite of 1 if they are all, and alone it is no label."""
-        kinds = {frozenset(row) for row in rows} - {frozenset([None])}
+        kinds = {kind for kind in map(frozenset, rows) if kind - {None, _UNKNOWN}}
         if frozenset().union(*kinds) == {-1, 1}:
             return "absent"
         for row, flags in zip(self._rows, rows, strict=True):
-            if -1 in flags and {*flags} != {-1}:
+            if (kind := frozenset(flags)) in kinds and kind & {-1, _UNKNOWN} and kind != {-1}:
+                column = self.columns[flags.index(min(kind & {-1, _UNKNOWN}, key=str))]
                 raise HarmonicsError(
-                    f"Line {row.line} of {self._path} has -1 under "
-                    f"{self._names[self.columns[flags.index(-1)]]}. Say what -1 means, with "
+                    f"Line {row.line} of {self._path} has {row.cell(column).strip()} under "
+                    f"{self._names[column]}. Say what that means, with "
                     "--uncertain absent, present or unlabelled.\n"
                     "A blank counts as absent, unless all the flags of its row are blank."
                 )
@@ -92,19 +96,19 @@ class OneHot:
 
 def holds_flags(rows: Sequence[Row], column: int) -> bool:
     """Whether a column holds flags. A few slips do not hide it, so that they can be named."""
-    counts = Counter(filter(None, (row.cell(column).strip() for row in rows)))
-    slips = 0
-    for cell, count in counts.items():
-        slips += count * (_flag(cell) is None)
+    flags = slips = 0
+    for cell, count in Counter(row.cell(column).strip() for row in rows).items():
+        flags += count * (_flag(cell) in (-1, 0, 1))
+        slips += count * (_flag(cell) is None and bool(cell))
         if (_FLAGS_FOR_EACH_SLIP + 1) * slips > len(rows):
             return False
-    return 0 < counts.total() - slips >= _FLAGS_FOR_EACH_SLIP * slips
+    return 0 < flags >= _FLAGS_FOR_EACH_SLIP * slips
 
 
 def are_one_hot(rows: Sequence[Row], columns: Sequence[int]) -> bool:
     """Whether every row that is filled in has exactly one 1."""
     cells = ([row.cell(column).strip() for column in columns] for row in rows)
-    return all([*map(_flag, row)].count(1) == 1 for row in cells if any(row))
+    return all([*map(_flag, row)].count(1) == 1 for row in cells if not all(map(is_missing, row)))
 
 
 def flagged_columns(flags: NDArray[Any]) -> list[list[int] | None] | None:
@@ -122,5 +126,7 @@ def flagged_columns(flags: NDArray[Any]) -> list[list[int] | None] | None:
 
 
 def _flag(cell: str) -> int | None:
+    if cell and is_missing(cell):
+        return _UNKNOWN
     value = _WORDS.get(cell.lower(), value_of(cell))
     return int(value) if value is not None and value in (-1, 0, 1) else None

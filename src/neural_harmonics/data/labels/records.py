@@ -3,20 +3,21 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from neural_harmonics.data.labels.tags import as_labels
 from neural_harmonics.errors import HarmonicsError, unless_damaged
-from neural_harmonics.tables.reading import cell_text, decoded, lines_of, require_table
+from neural_harmonics.tables.reading import cell_text, decoded, require_table
 from neural_harmonics.tables.rows import Row
 
 JSON_SUFFIXES = (".json", ".jsonl")
 
 # JSON can spell one, and no file can then store it as text.
 _HALF_A_CHARACTER = re.compile(r"[\ud800-\udfff]")
+_NO_SPACE = re.compile(r"\S")
 
 
 def read_records(path: Path) -> list[Row]:
@@ -24,10 +25,9 @@ def read_records(path: Path) -> list[Row]:
     require_table(path, JSON_SUFFIXES)
     with unless_damaged(path, "is not JSON"):
         text, _ = decoded(path.read_bytes(), path)
-        if path.suffix.lower() == ".jsonl":
-            content = [json.loads(line) for line in lines_of(text) if line.strip()]
-        else:
-            content = json.loads(text)
+        values = [*_values_in(text, path)]
+        is_one_line = path.suffix.lower() == ".jsonl" and all(isinstance(v, dict) for v in values)
+        content = values[0] if len(values) == 1 and not is_one_line else values
         if isinstance(content, dict) and content.keys() >= {"images", "categories"}:
             content = _from_coco(content)
         are_records = isinstance(content, list) and all(isinstance(r, dict) for r in content)
@@ -45,6 +45,20 @@ def read_records(path: Path) -> list[Row]:
         raise HarmonicsError(f"{path} holds {half[0]!a}, which is half a character. Remove it.")
     rows = enumerate(zip(*columns.values(), strict=True), 1)
     return [Row(0, list(columns)), *(Row(number, list(cells)) for number, cells in rows)]
+
+
+def _values_in(text: str, path: Path) -> Iterator[Any]:
+    """Yield the JSON values that follow one another, of which a .json file usually has one."""
+    decoder, end = json.JSONDecoder(), 0
+    while start := _NO_SPACE.search(text, end):
+        try:
+            value, end = decoder.raw_decode(text, start.start())
+        except json.JSONDecodeError as error:
+            raise HarmonicsError(
+                f"{path} is not JSON at line {error.lineno}, column {error.colno}: {error.msg}.\n"
+                "Correct that. JSON allows no comments, and no comma after the last item."
+            ) from error
+        yield value
 
 
 def _from_coco(coco: Mapping[str, list[Mapping[str, object]]]) -> list[dict[str, object]]:

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from neural_harmonics.data.labels.columns import Role, find_columns, find_labels
+from neural_harmonics.data.labels.columns import Role, find_columns, find_labels, names_the_paths
 from neural_harmonics.data.labels.marks import Marks
 from neural_harmonics.data.labels.one_hot import OneHot
 from neural_harmonics.data.labels.records import JSON_SUFFIXES, read_records
@@ -19,7 +19,13 @@ from neural_harmonics.data.options import NO_OPTIONS, DataOptions
 from neural_harmonics.data.sources.splits import split_word
 from neural_harmonics.errors import HarmonicsError, abbreviate
 from neural_harmonics.logs import logger
-from neural_harmonics.tables.reading import plain_name, read_sheet, require_no_overflow
+from neural_harmonics.tables.reading import (
+    names_a_total,
+    plain_name,
+    read_sheet,
+    require_no_overflow,
+)
+from neural_harmonics.tables.rows import Row
 from neural_harmonics.tables.writing import unguarded
 
 Image = TypeVar("Image", bound=Hashable)
@@ -41,8 +47,9 @@ class PathTable:
         self, path: Path, options: DataOptions = NO_OPTIONS, may_be_empty: bool = False
     ) -> None:
         self.path = path
-        sheet = None if path.suffix.lower() in JSON_SUFFIXES else read_sheet(path, options.sheet)
-        self.sheet = sheet
+        is_json = path.suffix.lower() in JSON_SUFFIXES
+        is_telling = partial(names_the_paths, stated=options.path_column)
+        self.sheet = sheet = None if is_json else read_sheet(path, options.sheet, is_telling)
         rows = list(sheet.rows) if sheet else read_records(path)
         header, self.rows, self.columns = find_columns(path, rows, options, may_be_empty)
         self.names = [name.strip() for name in header.cells]
@@ -51,14 +58,19 @@ class PathTable:
         self.header_lines = [r.line for r in rows if r.cells == header.cells and header.line > 0]
         if sheet and sheet.delimiter:
             require_no_overflow(sheet, header, self.rows)
-        self.columns, flags = find_labels(path, self.names, self.rows, self.columns, options)
+        # A row of units has no path, and one of totals is the last. Neither holds flags.
+        paths = self.columns["path"]
+        filled = [row if row.cell(paths).strip() else Row(row.line, []) for row in self.rows]
+        if filled and names_a_total(filled[-1].cell(paths)):
+            filled[-1] = Row(filled[-1].line, [])
+        self.columns, flags = find_labels(path, self.names, filled, self.columns, options)
         plain = [plain_name(name) for name in self.names]
         for column in self.columns.values():
             if plain[column] and plain.count(plain[column]) > 1:
                 raise HarmonicsError(
                     f"{path} has two columns named {self.names[column]}. Keep one."
                 )
-        self._one_hot = OneHot(path, self.names, self.rows, flags, options.uncertain)
+        self._one_hot = OneHot(path, self.names, filled, flags, options.uncertain)
         self.share(Marks(options.no_label))
         self.has_labels = "label" in self.columns or bool(flags)
         self._unused = [
@@ -131,7 +143,9 @@ class PathTable:
             if image is None or not cell:
                 continue
             value = cell if role == "label" else cell.casefold()
-            if role == "split" and not (value := split_word(cell) or ""):
+            if role == "split" and not (
+                value := split_word(unicodedata.normalize("NFKC", cell)) or ""
+            ):
                 raise HarmonicsError(
                     f"Line {row.line} of {self.path} has the split {cell!r}. "
                     "Use train, val or test."
@@ -174,7 +188,8 @@ class PathTable:
 
 def plain_label(label: str) -> str:
     """Strip a label of its case and spacing. Labels that then agree are one class, misspelt."""
-    visible = "".join(c for c in label.casefold() if c.isspace() or c.isprintable())
+    folded = unicodedata.normalize("NFKC", label).casefold()
+    visible = "".join(c for c in folded if c.isspace() or c.isprintable())
     return re.sub(r"(?<=\d)[.,]0+$", "", " ".join(visible.split()))
 
 
