@@ -132,7 +132,9 @@ def test_joined_bands_are_placed_by_the_finest(make_map, tmp_path):
 
 def test_a_scene_with_no_coordinates_gets_a_notice(make_map, tmp_path, capsys):
     Image.fromarray(paint(TRUTH)).save(tmp_path / "data" / "s.png")
-    for data in (tmp_path / "data", paint(TRUTH)[None]):
+    # tifffile has this codec, and GDAL does not.
+    tifffile.imwrite(unusual := tmp_path / "s.tif", paint(TRUTH), compression="jpeg2000")
+    for data in (tmp_path / "data", paint(TRUTH)[None], unusual):
         np.testing.assert_array_equal(make_map(data, overwrite=True).values, TRUTH)
         assert "no coordinates" in capsys.readouterr().err
 

@@ -101,7 +101,9 @@ class ImageCache:
         as_bytes = all(
             header.depth == EIGHT_BIT and not header.may_have_gaps
             for header, _ in self.scan_headers(spec.reading).headers
+            # An encoder that has a band for a scene's alpha takes it as data.
             if are_compatible(header.channels, spec.channels)
+            or header.channels + 1 == spec.channels
         )
         as_bytes = as_bytes and not spec.ranges and spec.reading.no_data is None
         dtype = np.dtype(np.uint8 if as_bytes else np.float32)

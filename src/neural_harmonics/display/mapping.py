@@ -186,22 +186,20 @@ def _locate(scene: _Scene, reading: ReadOptions) -> tuple["Place", object]:
     require_rasterio("A .tif map, unlike a .png one,")
     from neural_harmonics.data.formats.gdal import NOWHERE, locate
 
-    (stored,) = scene.source.scenes.fetch([scene.number])
+    (stored,), orientation = scene.source.scenes.fetch([scene.number]), None
     try:
         with opened(stored, reading, Wanted(in_windows=True)) as images:
-            return locate(*images.raster) if images.raster else NOWHERE, images.orientation()
+            orientation = images.orientation()
+            return locate(*images.raster) if images.raster else NOWHERE, orientation
     except UnreadableError as error:
-        raise HarmonicsError(
-            f"Cannot read the coordinates of {scene.id}: {error}. A .png map needs none."
-        ) from error
+        logger.warning(f"Cannot read the coordinates of {scene.id}: {error}.")
+        return NOWHERE, orientation
 
 
 def _warn_of_unknown_places(maps: list[_Map]) -> None:
     places = {each.scene.id: each.geotiff.place for each in maps if each.geotiff}
     if lost := [name for name, place in places.items() if not place.is_located]:
-        logger.warning(
-            f"These scenes have no coordinates, so nor do their maps: {abbreviate(lost)}."
-        )
+        logger.warning(f"These scenes have no coordinates for their maps: {abbreviate(lost)}.")
     if vague := [name for name, place in places.items() if place.is_located and not place.has_crs]:
         logger.warning(
             f"These scenes have coordinates but name no coordinate system: {abbreviate(vague)}. "

@@ -133,7 +133,9 @@ def test_alpha_after_many_bands_is_a_mask_unless_the_encoder_has_a_place_for_it(
     extra = [*["unspecified"] * 4, "unassalpha"]
     tifffile.imwrite(tmp_path / "s.tif", with_alpha(bands), extrasamples=extra, **layout)
     assert tiles(tmp_path, 5)[0] == KEPT
-    assert not np.isnan(decode(tmp_path / "s.tif", DecodeSpec(16, 6))[0].pixels).any()
+    kept = tiles(tmp_path, 6)[1][-1]
+    assert kept.dtype == np.float32
+    np.testing.assert_array_equal(kept, with_alpha(bands)[32:, 48:])
 
 
 def test_near_infrared_in_a_scene_with_gaps_is_no_mask(tmp_path, swath, read):

@@ -99,6 +99,15 @@ def test_a_fluorescence_slide_keeps_its_depth(tmp_path, tissue, read):
     np.testing.assert_array_equal(read(path), [deep])
 
 
+def test_a_picture_that_a_scanners_program_saved_is_no_slide(tmp_path, tissue, read):
+    about = {"software": "Ventana Viewer", "extratags": [(700, "B", 4, b"<x/>")], "metadata": None}
+    tifffile.imwrite(path := tmp_path / "s.tif", tissue, **about)
+    np.testing.assert_array_equal(read(path), [tissue])
+    tifffile.imwrite(path, tissue, compression=33003, **APERIO)
+    with pytest.raises(UnreadableError, match="YCBCR"):
+        read(path)
+
+
 def test_overlapping_blocks_are_laid_as_the_scanner_says(tmp_path, tissue, read):
     stored = np.hstack([tissue[:, left : left + 32] for left in (0, 24, 48)])
     about = {"software": "MedScan", "description": "OverlapsXY=8 0", "metadata": None}

@@ -109,7 +109,7 @@ def described(file: ImageFile, driver: str) -> Iterator[DatasetReader]:
         # GDAL offers whatever starts so to every driver. The zero keeps it from those for text.
         if start.startswith(_ERDAS) and start != _ERDAS + b"\0":
             raise UnreadableError("the .aux file beside it is damaged; remove that file")
-    seen = {"GDAL_DISABLE_READDIR_ON_OPEN": "TRUE", "GDAL_PAM_ENABLED": "YES"}
+    seen = {"GDAL_DISABLE_READDIR_ON_OPEN": "FALSE", "GDAL_PAM_ENABLED": "YES"}
     with _opened(file, driver, seen) as scene:
         yield scene
 

@@ -115,9 +115,9 @@ def _open_file(
             raise UnreadableError("it is HEIC, which needs: pip install pillow-heif") from error
         return open_heic(content, reading)
     if start.startswith((b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")):
-        if looks_like_a_slide(tiff := parse_tiff(content)):
-            return _open_slide(file, reading, wanted)
-        return open_tiff(tiff, file, reading, wanted)
+        is_slide = looks_like_a_slide(tiff := parse_tiff(content))
+        slide = _open_if_slide(file, reading, wanted) if is_slide else None
+        return slide or open_tiff(tiff, file, reading, wanted)
     if start.startswith(_JPEG_2000) and not _needs_converting(content):
         require_rasterio("Reading JPEG 2000")
         from neural_harmonics.data.formats.jpeg2000 import open_jpeg2000
@@ -136,6 +136,12 @@ def _needs_converting(jpeg_2000: BinaryIO) -> bool:
 
 
 def _open_slide(file: ImageFile, reading: ReadOptions, wanted: Wanted) -> OpenedImages:
+    if (slide := _open_if_slide(file, reading, wanted)) is None:
+        raise UnreadableError("OpenSlide does not know it as a slide, or some of it is missing")
+    return slide
+
+
+def _open_if_slide(file: ImageFile, reading: ReadOptions, wanted: Wanted) -> OpenedImages | None:
     try:
         from neural_harmonics.data.formats.slide import open_slide
     except ImportError as error:

@@ -14,7 +14,6 @@ from neural_harmonics.data.formats.common import (
     OpenedImages,
     Pixels,
     ReadOptions,
-    UnreadableError,
     Wanted,
     Window,
 )
@@ -29,11 +28,13 @@ _FROM_A_SMALL_LEVEL = (
 )
 
 
-def open_slide(file: ImageFile, reading: ReadOptions, wanted: Wanted) -> OpenedImages:
-    """Tiles come from the finest level. A whole slide does too, unless that is over the limit."""
-    # As a generic TIFF, a scanner's tiles might be laid out or coloured wrongly.
+def open_slide(file: ImageFile, reading: ReadOptions, wanted: Wanted) -> OpenedImages | None:
+    """Return None unless a scanner made the file.
+
+    Tiles come from the finest level. A whole slide does too, unless that is over the limit.
+    """
     if OpenSlide.detect_format(file.path) in (None, "generic-tiff"):
-        raise UnreadableError("OpenSlide does not know it as a slide, or some of it is missing")
+        return None
     slide, level = _Slide(file), 0
     megapixels = [width * height / 1e6 for width, height in slide.sizes]
     if megapixels[0] > reading.max_megapixels and not wanted.in_windows:

@@ -49,7 +49,6 @@ _COLOURS = {
 _DRIVER = "GTiff"
 # What slide scanners store beside the slide.
 _NOT_THE_SLIDE = {"thumbnail", "label", "macro", "overview", "map"}
-_APERIO_YCBCR = 33003
 # What GDAL writes for opaque, in the types of more than 8 bits.
 _OPAQUE = (255, 32767, 65535)
 _SIDE_SAMPLED = 1024
@@ -79,8 +78,7 @@ def looks_like_a_slide(tiff: TiffFile) -> bool:
     is_named = page.is_ndpi or page.is_scn or page.is_bif or page.is_philips or page.is_avs
     is_trestle, make = page.software.startswith("MedScan"), str(page.tags.valueof("Make"))
     # Aperio's programs also export plain pixels, in strips or tiles, on which OpenSlide fails.
-    is_aperio = page.is_svs and (page.is_tiled or page.compression == _APERIO_YCBCR)
-    is_aperio &= page.compression != COMPRESSION.NONE
+    is_aperio = page.is_svs and page.is_tiled and page.compression != COMPRESSION.NONE
     if not (is_named or is_aperio or (page.is_tiled and (is_trestle or make.startswith("Huron")))):
         return False
     # OpenSlide gives only 8-bit colour, which would spoil the bands of a fluorescence slide.
@@ -127,6 +125,8 @@ class _Series:
         channels, space = self._stack.shape[3], page.photometric
         if space == PHOTOMETRIC.YCBCR and page.compression.name.endswith("JPEG"):
             space = PHOTOMETRIC.RGB  # The JPEG decoder converts it.
+        if page.compression == COMPRESSION.APERIO_JP2000_YCBC and page.is_svs and channels == 3:
+            space = PHOTOMETRIC.YCBCR  # Whatever its tag says. OpenSlide reads only the tiled kind.
         if space not in _COLOURS:
             name = getattr(space, "name", space)
             raise UnreadableError(f"its colour space, {name}, is unsupported")
@@ -143,7 +143,7 @@ class _Series:
         self._is_flattened = self._has_alpha and reading.alpha == "white"
         self._ends_in_mask = not self._has_alpha and self._last_band_is_mask()
         self._drops_last = self._is_flattened or self._ends_in_mask
-        self._last_marks_gaps = self._drops_last and self._is_scene()
+        self._last_marks_gaps = self._drops_last and not self._notice and self._is_scene()
 
     def opened(self) -> OpenedImages:
         count, height, width, channels = self._stack.shape
