@@ -195,6 +195,12 @@ def test_tensors_of_floats_keep_their_values_and_train(decoded, tmp_path, no_rep
         open_contents(torch.utils.data.DataLoader(data))
 
 
+@pytest.mark.parametrize("mask", [Image.new("L", (4, 4)), torch.zeros(1, 4, 4)])
+def test_a_mask_is_no_label(pixels, mask):
+    with pytest.raises(nh.HarmonicsError, match=r"have shape \(4, 4\)"):
+        open_contents(torch.utils.data.ConcatDataset([[(pixels[0], mask)]])).whole().labels()
+
+
 def test_a_hugging_face_dataset(pixels, decoded):
     features = datasets.Features(photo=datasets.Image(), kind=datasets.ClassLabel(names=["a", "b"]))
     columns = {"photo": [*map(Image.fromarray, pixels[:4])], "kind": [1, 0, -1, 1]}

@@ -57,8 +57,18 @@ class ObjectSource(StoredSource):
         values = self.all_labels
         if values is None:
             values = [self._parts(row)[1] for row in range(len(self.ids))]
-        cells = named_flags([*map(plain, values)])
+        cells = named_flags([*map(self._cell, values)])
         return as_texts([with_names(cell, self.names) for cell in cells])
+
+    def _cell(self, label: Any) -> Any:
+        """Return a label as a plain value or a list. A mask is neither."""
+        if not (hasattr(label, "shape") or isinstance(label, Image.Image)):
+            return plain(label)
+        if (values := np.asarray(label).squeeze()).ndim > 1:
+            raise HarmonicsError(
+                f"The labels of {self.name} have shape {values.shape}. Give one for each image."
+            )
+        return values.tolist()
 
     def _parts(self, row: int) -> tuple[Any, Any]:
         item, options = self.items[row], self.options
