@@ -8,7 +8,7 @@ import rasterio
 from rasterio.io import MemoryFile
 from rasterio.session import DummySession
 
-from neural_harmonics.data.formats.common import stored_way_up
+from neural_harmonics.data.formats.common import TRANSPOSING, stored_way_up
 from neural_harmonics.data.formats.gdal import Place, without_coordinates_allowed
 
 if TYPE_CHECKING:
@@ -30,7 +30,9 @@ def encode_geotiff(drawn: "SceneMap", place: Place, orientation: object) -> tupl
         stored_way_up(np.broadcast_to(index // tile, (height, width)), orientation)
         for index in (down, across)
     )
-    height, width = rows.shape
+    if orientation in TRANSPOSING:
+        cells, rows, columns = cells.T, columns, rows
+    (height, width), rows, columns = rows.shape, rows[:, 0], columns[0]
     layout = {"tiled": True, "blockxsize": _BLOCK, "blockysize": _BLOCK, "compress": "deflate"}
     with (
         rasterio.Env(session=DummySession(), GDAL_CACHEMAX=_CACHE_BYTES, GDAL_PAM_ENABLED="YES"),
@@ -44,6 +46,7 @@ def encode_geotiff(drawn: "SceneMap", place: Place, orientation: object) -> tupl
             count=1,
             dtype=cells.dtype,
             nodata=0 if drawn.classes else np.nan,
+            zlevel=3,  # The usual level takes three times as long.
             **layout,
             **place.profile,
         )
@@ -57,7 +60,6 @@ def encode_geotiff(drawn: "SceneMap", place: Place, orientation: object) -> tupl
                     raster.write_colormap(1, dict(enumerate(drawn.palette().tolist())))
                 for top, left in product(range(0, height, _BLOCK), range(0, width, _BLOCK)):
                     bottom, right = min(top + _BLOCK, height), min(left + _BLOCK, width)
-                    part = np.s_[top:bottom, left:right]
-                    block = cells[rows[part], columns[part]]
+                    block = cells.take(columns[left:right], 1).take(rows[top:bottom], 0)
                     raster.write(block, 1, window=((top, bottom), (left, right)))
             return file.read(), rest.read()
