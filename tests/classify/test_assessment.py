@@ -150,13 +150,13 @@ def test_a_class_that_looks_alike_is_not_taken_for_copies(rng):
 
 
 def test_novelty_is_uniform_on_like_points_and_high_on_others(rng):
-    points = rng.normal(size=(4000, 8)) * np.repeat([[1], [0.02]], 2000, 0) + np.repeat(
-        [[0], [3]], 2000, 0
-    )
+    loose, tight, other = 20 * np.eye(8)[:3]
+    points = rng.normal(size=(4000, 8)) * np.repeat([[1], [0.02]], 2000, 0)
+    points += np.repeat([loose, tight], 2000, 0)
     novelty = Novelty.fit(points[::2].astype(np.float32), 0)
     assert stats.kstest(novelty(points[1::2]), "uniform").statistic < 0.05
     # The second is nearer its tight cluster than the loose one's points are to each other.
-    assert novelty(np.array([[9.0] * 8, [3.3] * 8])).min() > 0.99
+    assert novelty(np.array([other, tight + 0.3])).min() > 0.99
 
 
 def test_very_many_classes_are_held_out_too(rng):

@@ -4,11 +4,13 @@ import numpy as np
 import pandas
 import pytest
 from PIL import Image, ImageOps
+from scipy.ndimage import gaussian_filter
 from sklearn.datasets import load_digits
 from sklearn.metrics import average_precision_score
 
 import neural_harmonics as nh
 from neural_harmonics.classify.doubts import doubt_labels
+from neural_harmonics.classify.novelty import Novelty
 from neural_harmonics.cli import main
 from neural_harmonics.features.findings import Findings, directions
 
@@ -65,10 +67,57 @@ def test_images_that_are_all_the_same_and_have_no_labels(run, pixels, tmp_path, 
     assert list(pandas.read_csv(summary["table"])) == ["id", "duplicate_group", "outlier_score"]
 
 
-def test_one_straight_edge_makes_no_copies(rng):
-    shores = 0.3 * (np.arange(32) > 15) + rng.normal(0.2, 0.02, (40, 1, 32, 32))
-    features = rng.normal(size=(40, 8)).astype(np.float32)
-    assert Findings.of(features, shores.astype(np.float16), np.arange(40)).copies == []
+@pytest.mark.usefixtures("tiny_network", "quick_finish", "no_report")
+def test_copies_are_found_among_images_of_very_many_bands(rng, tmp_path):
+    scenes = gaussian_filter(rng.random((12, 32, 32, 1)), (0, 1.5, 1.5, 0)) * np.linspace(1, 2, 90)
+    images = np.vstack([scenes, 1.1 * scenes[:2]]).astype(np.float32)
+    encoder = nh.train(images, tmp_path, steps=1, batch_size=4)
+    assert encoder.features(images).audit().copies == [["0", "12"], ["1", "13"]]
+
+
+def surfaces(rng, junk):
+    """Features as a rectifier gives them: faint for a smooth surface, and for junk fainter yet."""
+    strengths = np.append(rng.lognormal(0, 0.7, 155), np.full(len(junk), 0.1))[:, None]
+    kinds = rng.normal(size=(4, 64))[np.append(rng.integers(0, 3, 155), np.full(len(junk), 3))]
+    jitter = np.where(np.arange(len(kinds)) < 155, 0.5, 0.02)[:, None]
+    features = strengths * (kinds + jitter * rng.normal(size=kinds.shape)).clip(0)
+    steel = rng.uniform(0.3, 0.6, (155, 1, 1, 1)) + rng.normal(0, 0.05, (155, 1, 32, 32))
+    return features.astype(np.float32), np.vstack([steel, junk]).astype(np.float16)
+
+
+@pytest.mark.parametrize(("count", "noise"), [(1, 0), (40, 0), (10, 0.05)])
+def test_junk_comes_first_however_often_it_is_repeated(rng, count, noise):
+    findings = Findings.of(*surfaces(rng, rng.normal(0.45, noise, (count, 1, 32, 32))))
+    assert sorted(findings.outliers[:count]) == [*range(155, 155 + count)]
+
+
+def test_a_blank_frame_comes_first_even_if_the_network_sees_nothing_odd(rng):
+    features, thumbnails = surfaces(rng, np.zeros((1, 1, 32, 32)))
+    features[-1] = features[0]
+    assert Findings.of(features, thumbnails).outliers[0] == 155
+
+
+def test_a_classifier_finds_faint_junk_novel(rng):
+    features = surfaces(rng, np.zeros((1, 1, 32, 32)))[0]
+    assert Novelty.fit(features[:155], 0)(features[155:]) == 1
+
+
+@pytest.mark.parametrize(
+    ("sizes", "most"), [([17] + [7] * 5, 0.035), ([40, 5, 5, 5], 0.035), ([3] * 10, 0.2)]
+)
+def test_few_right_labels_are_doubted_in_small_or_uneven_classes(rng, sizes, most):
+    features, truth = load_digits(return_X_y=True)
+    found, doubted = [], []
+    for _ in range(20):
+        rows = [rng.permutation(np.flatnonzero(truth == c))[:n] for c, n in enumerate(sizes)]
+        # The last image is a 0 with the label 1.
+        rows = np.append(np.concatenate(rows), rng.choice(np.flatnonzero(truth == 0)))
+        given = np.append(truth[rows[:-1]], 1)
+        suspects = doubt_labels(features[rows].astype(np.float32), given).is_suspect
+        found.append(suspects[-1])
+        doubted.append(suspects[:-1].mean())
+    assert all(found)
+    assert np.mean(doubted) < most
 
 
 def test_flipped_labels_of_digits_are_doubted(rng):

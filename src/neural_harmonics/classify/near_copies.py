@@ -1,19 +1,39 @@
-"""Finding labelled images that are nearly copies, so that a score never tests one on another."""
+"""Near copies: images that were saved again, resized, brightened, lightly cropped or mirrored.
+
+Features and coarse pixels propose pairs, and each pair is then compared in its pixels. Two images
+are copies if they differ far less than either does from its other neighbours. So forms from one
+template, which are all alike, must be more alike still.
+"""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.preprocessing import normalize
+from sklearn.utils.extmath import randomized_svd
+from xxhash import xxh3_64_intdigest
 
-from neural_harmonics.array_types import Floats, Indices, Matrix
-from neural_harmonics.spectral.neighbours import NeighbourIndex
+from neural_harmonics.array_types import Floats, Indices, Mask
+from neural_harmonics.classify.overlay import UNRELATED, Differences, Overlay
+from neural_harmonics.spectral.graphs import joined_sets
+from neural_harmonics.spectral.neighbours import nearest_others
 
-_CANDIDATES = 10
-# Pixels that correlate this well settle it. Otherwise the pair must also be far nearer, in its
-# features or its pixels, than either image is to its other neighbours.
-_SURE, _POSSIBLE = 0.98, 0.5
-_NEAR_IN_FEATURES, _NEAR_IN_PIXELS = 0.7, 0.5
+# In smaller thumbnails too many images look the same, and only equal ones count as copies.
+SMALLEST_THUMBNAIL = 16
+
+# How many neighbours each search proposes.
+_BY_PATTERN, _BY_TURNED_PATTERN, _BY_FEATURES = 6, 2, 3
+_FREQUENCIES, _COMPONENTS, _ROWS_FOR_AXES, _MOST_SEARCHES = 10, 48, 4000, 3
+# A copy's gap is at most this share of the usual one, which is that to the third nearest image.
+_SHARE, _USUAL, _USUAL_IF_ALONE = 0.3, 3, 0.15
+# A gap this small needs nothing to be judged against.
+_NEGLIGIBLE = 3e-4
+# Noise is no more uneven than this in a pair, and in most pairs of a crowd.
+_NOISE_IN_A_PAIR, _NOISE_IN_A_CROWD = 4, 5
+# Crowds are sought at each of these gaps.
+_LEVELS = 0.1 / 2 ** np.arange(7)
+# A crowd may be a template from the first share of all images, and is the set's look at the second.
+_LARGE_CROWD, _WHOLE_SET = 0.03, 0.75
 
 
 def near_copy_pairs(features: NDArray[Any], thumbnails: NDArray[np.floating]) -> Indices:
@@ -21,36 +41,100 @@ def near_copy_pairs(features: NDArray[Any], thumbnails: NDArray[np.floating]) ->
 
     Not every pair within a set of copies is listed, but `joined_sets` of the pairs gives the sets.
     """
-    count, small = len(features), _coarse(thumbnails)
-    patterns, mirrored = (normalize(x.reshape(count, -1)) for x in (small, small[..., ::-1]))
-    distances, by_features = _nearest(features)
-    nearest = np.hstack([by_features, _nearest(patterns + mirrored)[1]])
-    correlations = np.column_stack(
-        [
-            np.maximum(*(np.einsum("ij,ij->i", x, patterns[rows]) for x in (patterns, mirrored)))
-            for rows in nearest.T
-        ]
-    )
-    gaps, width = np.sqrt((1 - correlations).clip(0)), by_features.shape[1]
-    is_near = _stands_out(gaps, np.median(gaps[:, width:], 1), nearest, _NEAR_IN_PIXELS)
-    is_near[:, :width] |= _stands_out(distances, distances[:, -1], by_features, _NEAR_IN_FEATURES)
-    rows, places = np.nonzero((correlations > _SURE) | ((correlations > _POSSIBLE) & is_near))
-    pairs = np.column_stack([rows, nearest[rows, places]])
-    return np.unique(np.sort(pairs[pairs[:, 0] != pairs[:, 1]]), axis=0)
+    count = len(thumbnails)
+    digests = np.array([xxh3_64_intdigest(each.tobytes()) for each in thumbnails], np.uint64)
+    _, rows, equals = np.unique(digests, return_index=True, return_inverse=True)
+    found = np.column_stack([rows[equals], np.arange(count)])
+    found, rows = found[found[:, 0] != found[:, 1]], np.sort(rows)
+    if len(rows) < 2 or thumbnails.shape[-1] < SMALLEST_THUMBNAIL:
+        return found
+    overlay, sets = Overlay(thumbnails), np.arange(count)
+    signatures = _signatures(features, overlay.grey, rows)
+    links = overlay.differences(_proposed(signatures, rows))
+    for search in range(1, _MOST_SEARCHES + 1):
+        links = _closest(links, sets)
+        is_near = _stands_out(links, sets) | _is_in_a_crowd(links, sets, rows)
+        found = np.vstack([found, links.pairs[is_near & ~links.is_other]])
+        # Many copies are all of each other's neighbours. One then stands for them, and looks again.
+        sets = joined_sets(count, found)
+        _, firsts, sizes = np.unique(sets[rows], return_index=True, return_counts=True)
+        rows, crowded = np.sort(rows[firsts]), rows[firsts[sizes >= _USUAL]]
+        if len(rows) < 2 or not len(crowded) or search == _MOST_SEARCHES:
+            break
+        pairs = _proposed(signatures, rows)
+        more = overlay.differences(pairs[np.isin(pairs, crowded).any(1)])
+        links = Differences._make(map(np.concatenate, zip(links, more, strict=True)))
+    return found
 
 
-def _nearest(points: NDArray[Any]) -> tuple[Matrix, Indices]:
-    return NeighbourIndex(points).nearest(points, min(_CANDIDATES + 1, len(points)))
+def _closest(links: Differences, sets: Indices) -> Differences:
+    """Keep the closest pair between each two sets, in the order of their gaps."""
+    order = links.gaps.argsort(kind="stable")
+    low, high = np.sort(sets[links.pairs[order]]).T
+    firsts = np.sort(np.unique(low * len(sets) + high, return_index=True)[1])
+    kept = order[firsts[low[firsts] != high[firsts]]]
+    return Differences._make(column[kept] for column in links)
 
 
-def _stands_out(distances: Matrix, usual: Matrix, nearest: Indices, ratio: float) -> NDArray[Any]:
-    return distances < ratio * np.minimum(usual[:, None], usual[nearest])
+def _stands_out(links: Differences, sets: Indices) -> Mask:
+    """Whether each gap is small beside the usual gaps of both its ends. They come in order."""
+    ends = sets[links.pairs]
+    order = ends.ravel().argsort(kind="stable")
+    listed = ends.ravel()[order]
+    is_usual = np.arange(len(order)) - np.searchsorted(listed, listed) == _USUAL - 1
+    usual = np.full(len(sets), _USUAL_IF_ALONE)
+    usual[listed[is_usual]] = links.gaps[order[is_usual] // 2].clip(max=UNRELATED)
+    # An uneven difference may be a word or a spot, so it must be smaller still.
+    shares = _SHARE * _NOISE_IN_A_PAIR / links.unevenness.clip(_NOISE_IN_A_PAIR)
+    is_negligible = (links.gaps < _NEGLIGIBLE) & (links.unevenness < _NOISE_IN_A_PAIR)
+    return is_negligible | (links.gaps < shares * usual[ends].min(1))
 
 
-def _coarse(thumbnails: NDArray[np.floating]) -> Floats:
-    """Halve the side, which forgives a small shift, and take away each band's mean."""
-    count, channels, side, _ = thumbnails.shape
-    half = side // 2
-    blocks = thumbnails[..., : 2 * half, : 2 * half].reshape(count, channels, half, 2, half, 2)
-    small = blocks.mean((3, 5), dtype=np.float32)
-    return small - small.mean((2, 3), keepdims=True)
+def _is_in_a_crowd(links: Differences, sets: Indices, rows: Indices) -> Mask:
+    """Whether each pair is in a group that differs far less within itself than from all else."""
+    ends, is_inside = sets[links.pairs], np.zeros(len(links.gaps), bool)
+    for level in _LEVELS:
+        is_short = (links.gaps < level) & ~links.is_other
+        crowds = joined_sets(len(sets), ends[is_short])
+        first, second = crowds[ends].T
+        shares = np.bincount(crowds[sets[rows]], minlength=len(sets)) / len(rows)
+        votes = np.sign(_NOISE_IN_A_CROWD - links.unevenness[is_short])
+        is_noise = np.bincount(first[is_short], votes, len(sets)) > 0
+        are_copies = shares < np.where(is_noise, _WHOLE_SET, _LARGE_CROWD)
+        are_copies[crowds[ends[(first != second) & (_SHARE * links.gaps < level)]]] = False
+        is_inside |= is_short & are_copies[first]
+    return is_inside
+
+
+def _proposed(signatures: list[tuple[Floats, int]], rows: Indices) -> Indices:
+    nearest = np.hstack([nearest_others(points[rows], count)[1] for points, count in signatures])
+    pairs = np.sort(np.column_stack([rows.repeat(nearest.shape[1]), rows[nearest].ravel()]))
+    return np.unique(pairs, axis=0)
+
+
+def _signatures(features: NDArray[Any], grey: Floats, rows: Indices) -> list[tuple[Floats, int]]:
+    """Three short descriptions of each image, each with the number of neighbours to seek."""
+    places = (np.arange(grey.shape[-1]) + 0.5) * np.pi / grey.shape[-1]
+    # A crop moves the middle least, so the window favours it.
+    waves = np.cos(np.arange(_FREQUENCIES)[:, None] * places) * np.sin(places) ** 2
+    spectra = (waves := waves.astype(np.float32)) @ grey @ waves.T
+    of_blank = np.outer(waves.sum(1), waves.sum(1))
+    spectra -= spectra[:, :1, :1] * of_blank / of_blank[0, 0]
+    patterns = normalize(spectra.reshape(len(grey), -1))
+    sizes = np.abs(patterns).reshape(spectra.shape)
+    return [
+        (_whitened(patterns, rows, 0.5), _BY_PATTERN),
+        (_whitened((sizes + sizes.mT).reshape(len(grey), -1), rows, 0.4), _BY_TURNED_PATTERN),
+        (_whitened(features, rows, 0.3), _BY_FEATURES),
+    ]
+
+
+def _whitened(points: NDArray[Any], rows: Indices, power: float) -> Floats:
+    """Play down what the whole set shares, such as a template, so that the rest is compared."""
+    sample = points[rows[:: 1 + len(rows) // _ROWS_FOR_AXES]].astype(np.float32)
+    centre = sample.mean(0)
+    # With as many components as images, whitening would put them all equally far apart.
+    count = min(_COMPONENTS, points.shape[1], max(1, len(sample) // 2))
+    _, sizes, axes = randomized_svd(sample - centre, count, n_iter=2, random_state=0)
+    axes = axes.T / (sizes + 1e-3 * sizes[0] + 1e-12) ** (2 * power)
+    return normalize(points @ axes - centre @ axes)

@@ -41,8 +41,7 @@ class Audit:
     @classmethod
     def of(cls, features: "Features", splits: Texts) -> Self:
         with timed("Finding near copies and outliers"):
-            digests = np.asarray(features.index.digests)
-            findings = Findings.of(features.plain, features.thumbnails, digests)
+            findings = Findings.of(features.plain, features.thumbnails)
         with timed("Judging the labels"):
             of_labels = LabelFindings.of(features.values, features.labels)
         return cls(features, splits, findings, of_labels)

@@ -11,6 +11,7 @@ from typing import IO
 import numpy as np
 
 from neural_harmonics.array_types import Floats
+from neural_harmonics.classify.near_copies import SMALLEST_THUMBNAIL
 from neural_harmonics.data.formats.common import Pixels
 from neural_harmonics.data.index import ImageIndex
 from neural_harmonics.data.scan import log_findings, scan_pixels
@@ -133,9 +134,14 @@ class FeatureExtractor:
     def thumbnails(self, pixels: Pixels) -> Floats:
         """Shape (N, C, side, side). They are the baseline of raw pixels, and show near copies."""
         affordable = int((_MOST_THUMBNAIL_VALUES / self.spec.channels) ** 0.5)
-        side = min(self.spec.size, _LARGEST_THUMBNAIL, affordable)
+        side = min(self.spec.size, _LARGEST_THUMBNAIL, max(affordable, SMALLEST_THUMBNAIL))
         # These are the largest features by far, and half precision holds more than 8 bits.
-        return self.runtime.to_unit(pixels, side, is_half=True)
+        small = self.runtime.to_unit(pixels, side, is_half=True)
+        if side <= affordable:
+            return small
+        # Very many bands are averaged with their neighbours, which leaves room for some detail.
+        groups = np.array_split(small, _MOST_THUMBNAIL_VALUES // side**2, axis=1)
+        return np.stack([group.mean(1) for group in groups], 1)
 
     def check(self, source: Source, index: ImageIndex, must_line_up: bool = False) -> None:
         """Refuse decoded images that do not suit the encoder, and warn of what was done to them."""

@@ -12,19 +12,15 @@ from sklearn.preprocessing import normalize
 from neural_harmonics.array_types import Floats, Indices, Matrix, slices
 from neural_harmonics.classify.doubts import doubt_labels
 from neural_harmonics.classify.linear import standardised
-from neural_harmonics.classify.novelty import outlier_scores, spacings_of
+from neural_harmonics.classify.near_copies import near_copy_pairs
+from neural_harmonics.classify.novelty import outliers_among
 from neural_harmonics.data.labels.tags import are_tags
 from neural_harmonics.data.sources.base import Texts
-from neural_harmonics.features.copies import near_copy_pairs
 from neural_harmonics.spectral.graphs import joined_sets
-from neural_harmonics.spectral.neighbours import nearest_others, search_axes
 
-# With fewer, a handful of strangers in the set would vouch for each other.
-_NEIGHBOURS = 8
 # An outlier is this many robust deviations above the typical score.
 _DEVIATIONS = 4
 _FEWEST_LABELS, _FEWEST_IN_A_CLASS = 20, 3
-_SURE_DOUBT = 0.8
 _ROWS_AT_ONCE = 2048
 
 
@@ -43,22 +39,20 @@ class Findings:
     nearest: Indices
 
     @classmethod
-    def of(cls, features: Floats, thumbnails: NDArray[Any], digests: NDArray[Any]) -> Self:
-        """Examine the images. Those with equal `digests` are exact copies."""
-        # An exact copy is one node with its original, or many would crowd out all neighbours.
-        _, firsts, nodes = np.unique(digests, return_index=True, return_inverse=True)
-        pairs, scores = np.empty((0, 2), np.intp), np.ones(len(firsts))
-        nearest = np.empty((len(firsts), 0), np.intp)
-        if len(firsts) > 1:
-            distances, nearest = _neighbours(features[firsts])
-            pairs = near_copy_pairs(thumbnails, firsts, nearest)
-            # The floor keeps the median above 0, even if most of the features are equal.
-            scores = outlier_scores(distances, nearest, spacings_of(distances)).clip(1e-12)
-        sets = defaultdict(list)
-        for row, number in enumerate(joined_sets(len(firsts), pairs)[nodes]):
-            sets[number].append(row)
-        copies = sorted((rows for rows in sets.values() if len(rows) > 1), key=len, reverse=True)
-        return cls(copies, (scores / np.median(scores))[nodes], firsts[nearest][nodes])
+    def of(cls, features: Floats, thumbnails: NDArray[Any]) -> Self:
+        sets = joined_sets(len(features), near_copy_pairs(features, thumbnails))
+        members = defaultdict(list)
+        for row, number in enumerate(sets.tolist()):
+            members[number].append(row)
+        copies = sorted((rows for rows in members.values() if len(rows) > 1), key=len, reverse=True)
+        # One image stands for its copies, which would otherwise vouch for each other.
+        firsts = np.unique(sets, return_index=True)[1]
+        if len(firsts) == 1:
+            return cls(copies, np.ones(len(sets)), np.empty((len(sets), 0), np.intp))
+        scores, nearest = outliers_among(features, thumbnails, firsts)
+        # The floor keeps the median above 0, even if most of the features are equal.
+        scores = scores.clip(1e-12)
+        return cls(copies, (scores / np.median(scores))[sets], nearest[sets])
 
     @property
     def outliers(self) -> list[int]:
@@ -102,8 +96,7 @@ class LabelFindings:
         doubts[rows] = found.scores
         for row, name in zip(rows, names[found.likeliest].tolist(), strict=True):
             likely[row] = name
-        is_suspect = (found.likeliest != classes) & (found.scores > _SURE_DOUBT)
-        suspects = np.array(rows)[is_suspect]
+        suspects = np.array(rows)[found.is_suspect]
         return cls(doubts, likely, suspects[np.argsort(-doubts[suspects], kind="stable")].tolist())
 
 
@@ -116,13 +109,3 @@ def likeness(features: Floats, query: Floats, scale: tuple[Floats, Floats]) -> F
     """Return the cosine between each row and the one row of `query`, once both are standardised."""
     direction, parts = directions(query, scale)[0], slices(len(features), _ROWS_AT_ONCE)
     return np.concatenate([directions(features[part], scale) @ direction for part in parts])
-
-
-def _neighbours(features: Floats) -> tuple[Matrix, Indices]:
-    points = standardised(features)
-    if (axes := search_axes(points)) is None:
-        return nearest_others(points, _NEIGHBOURS)
-    rows = nearest_others(points @ axes, _NEIGHBOURS)[1]
-    # What makes an image unusual often lies outside the leading components.
-    distances = [np.linalg.norm(points - points[column], axis=1) for column in rows.T]
-    return np.column_stack(distances), rows

@@ -192,7 +192,7 @@ class Advisor:
         if len(self.sample) > 2:
             novelty = Novelty.fit(images.plain[self.sample], self._seed)
             self.novelty[rows] = novelty(images.plain[rows])
-        found = Findings.of(images.plain[rows], images.thumbnails[rows], images.digests[rows])
+        found = Findings.of(images.plain[rows], images.thumbnails[rows])
         self.findings = (
             [rows[each].tolist() for each in found.copies],
             rows[found.outliers].tolist(),
