@@ -63,7 +63,7 @@ def near_copy_pairs(features: NDArray[Any], thumbnails: NDArray[np.floating]) ->
             break
         pairs = _proposed(signatures, rows)
         more = overlay.differences(pairs[np.isin(pairs, crowded).any(1)])
-        links = Differences._make(map(np.concatenate, zip(links, more, strict=True)))
+        links = Differences._make(np.r_[old, new] for old, new in zip(links, more, strict=True))
     return found
 
 

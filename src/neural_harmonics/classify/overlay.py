@@ -148,7 +148,8 @@ def _unexplained(first: Floats, second: Floats, warps: Floats) -> tuple[Floats, 
     around = _blurred(energy, _WINDOW)
     around += _FAINTEST * around.mean((1, 2), keepdims=True) + 1e-8
     planes /= np.sqrt(around)[:, None]
-    rest = np.square(_regressed(planes[:, 0], planes[:, 1:])[1]) / np.float32(2)
+    rest = _regressed(planes[:, 0], planes[:, 1:])[1]
+    rest *= rest / 2
     overall = rest.mean((1, 2)) / ((energy / around).mean((1, 2)) + 1e-8)
     worst = _blurred(rest, _WINDOW).max((1, 2))
     return overall, worst
