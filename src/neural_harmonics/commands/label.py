@@ -17,6 +17,7 @@ from neural_harmonics.logs import logger
 from neural_harmonics.models.opening import EncoderLike, EncoderOptions
 from neural_harmonics.options import convert, validate_arguments
 from neural_harmonics.pipeline.opening import divide_options, open_encoder
+from neural_harmonics.runs.locking import acquire, advice_if_stale
 from neural_harmonics.web.server import listening, serve
 from neural_harmonics.web.session import Session
 
@@ -64,11 +65,13 @@ def label(
 @contextmanager
 def _alone_with(table: Path) -> Iterator[None]:
     (folder := cache_root() / "locks").mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / digest_of([str(table.resolve())]))
     try:
-        held = FileLock(folder / digest_of([str(table.resolve())])).acquire(timeout=0)
+        held = acquire(lock, timeout=0)
     except Timeout:
         raise HarmonicsError(
             f"Another harmonics label is using {table}. Open its page, or stop it."
+            + advice_if_stale(lock)
         ) from None
     with held:
         yield

@@ -37,6 +37,7 @@ from neural_harmonics.files import (
     require_writable,
 )
 from neural_harmonics.logs import logger
+from neural_harmonics.runs.locking import acquire, advice_if_stale
 
 # Raise this whenever decoding changes: entries of other versions are dropped and rebuilt.
 _VERSION = 7
@@ -127,10 +128,12 @@ class ImageCache:
             return
         lock = FileLock(self._folder / LOCK_FILE)
         try:
-            held = lock.acquire(timeout=_SECONDS_BEFORE_NOTICE)
+            held = acquire(lock, _SECONDS_BEFORE_NOTICE)
         except Timeout:
-            logger.info(f"Waiting for another process, which is reading {self.source.name}.")
-            held = lock.acquire()
+            advice = advice_if_stale(lock)
+            say = logger.warning if advice else logger.info
+            say(f"Waiting for another process, which is reading {self.source.name}.{advice}")
+            held = acquire(lock, timeout=-1)
         with held:
             yield
 

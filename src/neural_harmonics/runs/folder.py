@@ -30,6 +30,7 @@ from neural_harmonics.runs.files import (
     keep_records,
     write_config,
 )
+from neural_harmonics.runs.locking import acquire, advice_if_stale
 from neural_harmonics.runs.replacing import commit, finish_change, replacing, settle
 
 _OUR_CONFIG = re.compile(rb"format: \d+\r?\n(?=.*^backbone: )(?=.*^image_size: )", re.M | re.S)
@@ -51,7 +52,7 @@ class RunFolder:
             raise HarmonicsError("Give --resume or --overwrite, not both.")
         self.path, self._overwrite, self.resume = path, overwrite, resume
         self.working = path
-        self._lock = FileLock(path / LOCK_FILE, timeout=0)
+        self._lock = FileLock(path / LOCK_FILE)
 
     def __enter__(self) -> Self:
         return self
@@ -146,10 +147,11 @@ class RunFolder:
 
     def _acquire(self) -> None:
         try:
-            self._lock.acquire()
+            acquire(self._lock, timeout=0)
         except Timeout:
             raise HarmonicsError(
                 f"Another process is training in {self.path}. Wait for it, or choose another --out."
+                + advice_if_stale(self._lock)
             ) from None
 
     def _holds_a_run(self) -> bool:

@@ -8,13 +8,15 @@ files into place. The run's own folder cannot be swapped, since it may hold the 
 import json
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.files import LOCK_FILE, atomic_write
+from neural_harmonics.logs import logger
+from neural_harmonics.runs.locking import acquire, advice_if_stale
 
 _STAGED, _COMMITTED, _REMOVALS = ".staged", ".committed", ".removals"
 _SECONDS_BETWEEN_LOOKS = 0.1
@@ -63,9 +65,14 @@ def finish_change(run: Path) -> None:
 
 def settle(run: Path) -> None:
     """Call this before reading a run, in case a change to it is under way or was cut short."""
+    advice = ""
     while (run / _COMMITTED).exists():
-        with suppress(Timeout), FileLock(run / LOCK_FILE, timeout=_SECONDS_BETWEEN_LOOKS):
-            finish_change(run)
+        try:
+            with acquire(lock := FileLock(run / LOCK_FILE), _SECONDS_BETWEEN_LOOKS):
+                finish_change(run)
+        except Timeout:
+            if not advice and (advice := advice_if_stale(lock)):
+                logger.warning(f"Waiting for another process, which is changing {run}.{advice}")
 
 
 def _remove_empty_folders(folder: Path, run: Path) -> None:
