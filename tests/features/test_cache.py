@@ -1,4 +1,5 @@
 import shutil
+import sqlite3
 import subprocess
 import sys
 from functools import partial
@@ -140,3 +141,13 @@ def test_a_limit_of_0_writes_nothing_and_a_damaged_file_costs_only_a_warning(mon
             cache.features("sums", numbered(0, 9), sums), sums(numbered(0, 9))
         )
     assert capsys.readouterr().err.count("not being cached") == 1
+
+
+def test_a_large_batch_suits_an_sqlite_that_takes_999_variables(capsys):
+    with FeatureCache() as cache:
+        expected = cache.features("a", numbered(0, 2100), sums)
+    with FeatureCache() as cache:
+        cache._database.setlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER, 999)
+        found = cache.features("a", numbered(0, 2100), lambda _: pytest.fail("not cached"))
+    np.testing.assert_array_equal(found, expected)
+    assert not capsys.readouterr().err

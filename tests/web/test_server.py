@@ -2,6 +2,7 @@
 
 import errno
 import io
+import mimetypes
 import time
 
 import numpy as np
@@ -213,3 +214,14 @@ def test_classes_keep_the_tables_order_and_only_images_with_a_group_are_offered(
 def test_groups_that_are_given_from_python_hold_on_the_page(serve, pixels):
     tab = serve(pixels, groups={str(row): f"p{row % 2}" for row in range(4)})
     assert {image["index"] for image in tab.get("state").json["random"]} == {0, 1, 2, 3}
+
+
+def test_the_page_states_the_types_of_its_own_files(tab, monkeypatch):
+    mimetypes.init()
+    for suffix in (".js", ".css"):
+        monkeypatch.setitem(mimetypes.types_map, suffix, "text/plain")
+    assert mimetypes.guess_type("main.js")[0] == "text/plain"
+    for file, kind in [("main.js", "text/javascript"), ("label.css", "text/css")]:
+        with tab.get(f"static/{file}") as response:
+            assert response.content_type == f"{kind}; charset=utf-8"
+    assert tab.get("static/absent.js").is_json

@@ -7,6 +7,7 @@ import socket
 import threading
 import webbrowser
 from contextlib import closing
+from pathlib import Path
 
 from flask import Blueprint, Flask, Response, abort, jsonify, render_template, request
 from threadpoolctl import threadpool_limits
@@ -30,6 +31,8 @@ _HOST_NAMES = (HOST, "localhost", "::1")
 _REASONS = ("typical", "doubtful", "browsed", "confirmed", RANDOM)
 _SIDES = {"small": 192, "large": 1024}
 _MOST_BYTES, _REQUEST_THREADS = 2_000_000, 8
+# Python asks the system for these, and Windows' registry may call a script plain text.
+_TYPES = {".css": "text/css", ".js": "text/javascript"}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; base-uri 'none'; "
     "form-action 'none'; frame-ancestors 'none'",
@@ -94,6 +97,8 @@ def create_app(session: Session, token: str) -> Flask:
     def secure(response: Response) -> Response:
         response.headers.setdefault("Cache-Control", "no-store")
         response.headers.update(_HEADERS)
+        if (kind := _TYPES.get(Path(request.path).suffix)) and not response.is_json:
+            response.mimetype = kind
         return response
 
     @app.errorhandler(HTTPException)
