@@ -10,7 +10,7 @@ from torch import nn
 
 import neural_harmonics as nh
 from neural_harmonics import cli
-from neural_harmonics.exporting import to_timm
+from neural_harmonics.exporting import to_onnx, to_timm
 from neural_harmonics.models.pretrained import published_weights
 
 pytestmark = pytest.mark.usefixtures("no_report")
@@ -78,3 +78,28 @@ def test_what_cannot_be_exported_writes_nothing(run, pixels, tmp_path, monkeypat
     with pytest.raises(nh.HarmonicsError, match="does not give the encoder's own features"):
         nh.export(encoder, tmp_path / "out", format="timm")
     assert not (tmp_path / "out").exists()
+
+
+def test_weights_that_no_onnx_file_holds_are_refused_before_the_trace(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(to_onnx, "_traced", lambda *_: pytest.fail("it was traced"))
+    encoder = nh.load(run, device="cpu")
+    encoder.backbone.vast = nn.Buffer(torch.zeros(1).expand(600_000_000))
+    with pytest.raises(nh.HarmonicsError, match=r"has 2\.4 GB of weights.*smaller"):
+        to_onnx.export_onnx(encoder, tmp_path / "m.onnx", overwrite=False)
+
+
+@pytest.mark.usefixtures("quick_scores")
+def test_a_file_with_the_right_features_and_wrong_probabilities_is_not_kept(
+    colours, tmp_path, monkeypatch
+):
+    encoder = nh.train(colours, tmp_path, backbone=nn.Conv2d(3, 6, 3), **QUICK)
+    classifier, forward = nh.Classifier(encoder).fit(colours), to_onnx._Classifying.forward
+
+    def misordered(self, images):
+        probabilities, features = forward(self, images)
+        return probabilities.roll(1, 1), features
+
+    monkeypatch.setattr(to_onnx._Classifying, "forward", misordered)
+    with pytest.raises(nh.HarmonicsError, match="does not give the classifier's own outputs"):
+        classifier.export(tmp_path / "m.onnx")
+    assert not (tmp_path / "m.onnx").exists()

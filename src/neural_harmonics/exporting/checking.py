@@ -1,12 +1,13 @@
 """What every export says of its input, and the proof that it computes what the encoder does."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
-from typing import Any
 
 import torch
 from torch import Tensor
 
+from neural_harmonics.array_types import Floats
+from neural_harmonics.classify.head import Head
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.models.encoder import Encoder
 
@@ -35,15 +36,27 @@ def trial_images(encoder: Encoder, count: int) -> Tensor:
 
 
 @torch.no_grad()
-def require_same_features(encoder: Encoder, exported: Callable[[Tensor], Any], kind: str) -> None:
+def require_same_outputs(
+    encoder: Encoder,
+    exported: Callable[[Tensor], Sequence[Tensor | Floats]],
+    kind: str,
+    classifier: Head | None = None,
+) -> None:
+    """`exported` gives the classifier's outputs, if there is one, and then the features."""
+
+    def require_close(found: Tensor, own: Tensor, what: str, least: float = 0) -> None:
+        scale = own.norm().clamp_min(least)
+        if found.shape != own.shape or not (found - own).norm() <= _TOLERANCE * scale:
+            raise HarmonicsError(
+                f"As {kind}, this model does not give {what}, so nothing was written. "
+                "Try the other --format, or another encoder."
+            )
+
     for count in (1, 3):
         images = trial_images(encoder, count)
-        expected, found = encoder(images), torch.as_tensor(exported(images))
-        is_close = found.shape == expected.shape and (
-            (found - expected).norm() <= _TOLERANCE * expected.norm()
-        )
-        if not is_close:
-            raise HarmonicsError(
-                f"As {kind}, this backbone does not give the encoder's own features, "
-                "so nothing was written. Try the other --format."
-            )
+        *outputs, features = map(torch.as_tensor, exported(images))
+        require_close(features, encoder(images), "the encoder's own features")
+        if classifier:
+            # A steep classifier would magnify the features' rounding, so it starts from the file's.
+            expected = torch.tensor(classifier.outputs(features.double().numpy()))
+            require_close(outputs[0], expected, "the classifier's own outputs", least=1)

@@ -11,13 +11,15 @@ from torch import Tensor, nn
 
 from neural_harmonics.classify.head import Head
 from neural_harmonics.errors import HarmonicsError, missing_extra
-from neural_harmonics.exporting.checking import description, require_same_features, trial_images
+from neural_harmonics.exporting.checking import description, require_same_outputs, trial_images
 from neural_harmonics.files import HEADER_KEY, write_bytes
 from neural_harmonics.logs import log_level
 from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.tables.writing import output_path
 
 _PACKAGES = ("onnx", "onnxruntime", "onnxscript")
+# Protocol buffers stop at 2 GiB, and the graph needs some of that.
+_MOST_BYTES = 2**31 - 2**26
 _INPUT, _OUTPUT = "images", "embeddings"
 
 
@@ -54,13 +56,20 @@ def export_onnx(
         module, target = _Classifying(encoder, classifier).eval(), classifier.target
         about |= {"target": target.kind, "classes": target.names}
         outputs.insert(0, "values" if target.kind == "number" else "probabilities")
+    if (size := sum(each.nbytes for each in module.state_dict().values())) > _MOST_BYTES:
+        raise HarmonicsError(
+            f"{encoder.name} has {size / 1e9:.1f} GB of weights, and an ONNX file holds "
+            f"{_MOST_BYTES / 1e9:.1f} GB. Choose a smaller one, or train one with it as --teacher."
+        )
     graph = _traced(module, trial_images(encoder, 2), outputs).model_proto
     graph.metadata_props.add(key=HEADER_KEY, value=json.dumps(about))
     for node in graph.graph.node:
         del node.metadata_props[:]  # Stack traces, which name the exporter's own folders.
     content = graph.SerializeToString()
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
-    require_same_features(encoder, lambda x: session.run(None, {_INPUT: x.numpy()})[-1], "ONNX")
+    require_same_outputs(
+        encoder, lambda images: session.run(None, {_INPUT: images.numpy()}), "ONNX", classifier
+    )
     write_bytes(path, content)
     shape = ", ".join(map(str, trial_images(encoder, 1).shape[1:]))
     gives = " and ".join(f"`{name}`" for name in outputs)

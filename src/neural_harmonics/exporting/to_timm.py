@@ -13,7 +13,7 @@ from torch.nn import functional
 
 from neural_harmonics.data.resizing import EvalTransform
 from neural_harmonics.errors import HarmonicsError
-from neural_harmonics.exporting.checking import description, require_same_features
+from neural_harmonics.exporting.checking import description, require_same_outputs
 from neural_harmonics.files import HEADER_KEY, atomic_write, require_writable
 from neural_harmonics.models.backbones.levelled import LevelledConfig
 from neural_harmonics.models.backbones.timm_models import TimmConfig
@@ -57,7 +57,7 @@ def export_timm(encoder: Encoder, folder: Path, overwrite: bool) -> str:
             standard = encoder.scaling.standardise(images)
             return model(functional.interpolate(standard, scale_factor=enlargement))
 
-        require_same_features(encoder, features, "a timm model")
+        require_same_outputs(encoder, lambda images: [features(images)], "a timm model")
         for file in (_WEIGHTS, _CONFIG):
             with atomic_write(folder / file) as scratch:
                 shutil.copyfile(draft / file, scratch)
