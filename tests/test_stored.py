@@ -11,6 +11,7 @@ classifier-format-4 has a classifier of numbered classes, fitted to tiles of 16-
 agreement-format-1 is a run that `adapt --against` made and `rank` then judged.
 classifier-format-5 has the encoder of format 2, which crops, and a classifier that folds.
 encoder-format-7 has that encoder as the classifier uses it, with the fit stated by its user.
+encoder-format-7-tower has the image tower of a CLIP, and what transformers gave for its images.
 """
 
 import shutil
@@ -181,3 +182,11 @@ def test_a_runs_agreement_stays_in_its_verdict_and_its_report(tmp_path):
     run = shutil.copytree(STORED / "agreement-format-1" / "run", tmp_path / "run")
     assert nh.report(run)[0]["reason"].count("Its agreement with") == 2
     assert "<th>Agreement</th>" in (run / "report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.usefixtures("without_bfloat16")
+def test_an_image_tower_gives_its_librarys_features():
+    stored = STORED / "encoder-format-7-tower"
+    expected = np.load(stored / "expected.npz")
+    found = nh.load(stored / "run", device="cpu").embed(expected["images"])
+    np.testing.assert_allclose(found, expected["backbone"], atol=1e-3)

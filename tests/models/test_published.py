@@ -141,7 +141,7 @@ def test_a_way_of_resizing_that_we_cannot_repeat_is_refused_until_a_fit_is_chose
     processor = hf.BitImageProcessor(size={"shortest_edge": 24}, crop_size=SQUARE)
     publish(tmp_path, MODELS["dinov2"][0](), processor)
     with pytest.raises(nh.HarmonicsError, match="--fit stretch"):
-        nh.load(tmp_path)
+        nh.load(tmp_path).embed(photos)
     assert nh.load(tmp_path, fit="pad").embed(photos).shape == (5, 16)
 
 

@@ -1,16 +1,20 @@
 """Reading a published model's files, and saying plainly why they cannot be read."""
 
 import json
+import pickle
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+from http import HTTPStatus
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, Self, TypedDict
 
-from huggingface_hub import errors, hf_hub_download
+from huggingface_hub import errors, hf_hub_download, is_offline_mode
+from safetensors import SafetensorError
 
 from neural_harmonics.errors import HarmonicsError
 
-_NOT_FOUND = 404
+CONFIG = "config.json"
 
 
 class Exported(TypedDict):
@@ -22,29 +26,59 @@ class Exported(TypedDict):
 
 
 class ModelFile(TypedDict, total=False):
-    """The keys that we read in config.json and preprocessor_config.json."""
+    """The keys that we read in config.json."""
 
     architecture: str
-    model_args: dict[str, object]
+    auto_map: dict[str, str]
+    model_args: dict[str, object] | None
     model_type: str
-    pretrained_cfg: dict[str, list[int]]
     neural_harmonics: Exported
-    image_mean: list[float]
-    image_std: list[float]
+    pretrained_cfg: dict[str, list[int]]
+    quantization_config: dict[str, object] | None
 
 
-class MissingFileError(HarmonicsError):
-    """The repository or folder exists, and lacks the file."""
+@dataclass(frozen=True)
+class Repository:
+    """A model's files, on Hugging Face or in a folder that is laid out alike.
 
+    Attributes:
+        name: What the user called it.
+        place: The folder, or owner/model.
+        revision: A branch, a tag or a commit.
+    """
 
-def read_model_file(source: str, file: str) -> ModelFile:
-    """`source` is a Hugging Face repository, or a folder laid out like one."""
-    folder = Path(source).expanduser()
-    if folder.is_dir() and not (folder / file).is_file():
-        raise MissingFileError(f"{source} is not a model's folder: it has no {file}.")
-    with translate_hub_errors(source):
-        path = folder / file if folder.is_dir() else Path(hf_hub_download(source, file))
-        return json.loads(path.read_bytes())
+    name: str
+    place: str
+    revision: str | None = None
+
+    @classmethod
+    def named(cls, name: str) -> Self:
+        source = name.removeprefix("hf-hub:").removeprefix("hf_hub:").removeprefix("local-dir:")
+        if (folder := Path(source).expanduser()).is_dir():
+            return cls(name, str(folder))
+        if name.startswith("local-dir:"):
+            raise HarmonicsError(f"{folder} is not a model's folder: it does not exist.")
+        place, _, revision = source.partition("@")
+        return cls(name, place, revision or None)
+
+    @property
+    def is_folder(self) -> bool:
+        return Path(self.place).is_dir()
+
+    @property
+    def timm_name(self) -> str:
+        if self.is_folder:
+            return f"local-dir:{self.place}"
+        return f"hf-hub:{self.place}" + (f"@{self.revision}" if self.revision else "")
+
+    def read_config(self) -> ModelFile:
+        path = Path(self.place, CONFIG)
+        if self.is_folder and not path.is_file():
+            raise HarmonicsError(f"{self.name} is not a model's folder: it has no {CONFIG}.")
+        with translate_hub_errors(self.name):
+            if not self.is_folder:
+                path = Path(hf_hub_download(self.place, CONFIG, revision=self.revision))
+            return json.loads(path.read_bytes())
 
 
 @contextmanager
@@ -54,13 +88,14 @@ def translate_hub_errors(name: str) -> Iterator[None]:
     except HarmonicsError:
         raise
     except Exception as error:  # The hub, its HTTP client and each library have types of their own.
-        raise _translated(name, error) from error
+        raise HarmonicsError(_reason(name, error)) from error
 
 
 def names_a_path(name: str) -> bool:
     """A repository's name is owner/model, so nothing else with a slash is sent to the hub."""
     if ":" in name:
         return False
+    name = name.partition("@")[0]  # A revision may have slashes, as in refs/pr/1.
     return (
         name.startswith((".", "~", "/"))
         or name.count("/") > 1
@@ -68,7 +103,12 @@ def names_a_path(name: str) -> bool:
     )
 
 
-def _translated(name: str, error: BaseException) -> HarmonicsError:
+def quoted(error: BaseException) -> str:
+    """Return a line with the start of a library's own words."""
+    return f"It said: {' '.join(str(error).split())[:200] or type(error).__name__}"
+
+
+def _reason(name: str, error: BaseException) -> str:
     # The libraries wrap each other's errors, and the telling one may be anywhere in the chain.
     causes = [error]
     while causes[-1].__cause__:
@@ -77,23 +117,53 @@ def _translated(name: str, error: BaseException) -> HarmonicsError:
     def caused_by(kind: type[BaseException]) -> Any:
         return next((cause for cause in causes if isinstance(cause, kind)), None)
 
-    if caused_by(errors.GatedRepoError):
-        return HarmonicsError(
+    if refusal := caused_by(errors.HfHubHTTPError):
+        return _refusal(name, refusal)
+    if caused_by(errors.LocalEntryNotFoundError):
+        cause, remedy = "Cannot reach Hugging Face", "Check the connection"
+        if is_offline_mode():
+            cause, remedy = "HF_HUB_OFFLINE is set", "Unset it"
+        return (
+            f"{cause}, and {name} has not been downloaded before. {remedy}, or copy the model "
+            "from another machine and give its folder."
+        )
+    if caused_by(SafetensorError) or caused_by(json.JSONDecodeError):
+        return f"A file of {name} is damaged. Download or copy it again.\n{quoted(error)}"
+    if caused_by(pickle.UnpicklingError):
+        return (
+            f"The weights of {name} are damaged, or hold Python objects, which could run code. "
+            "Use a copy in safetensors."
+        )
+    if "trust_remote_code" in str(error):
+        return (
+            f"{name} needs code from its own repository, and no downloaded code is run. "
+            "Choose a copy that timm or transformers opens by itself."
+        )
+    if caused_by(ImportError):
+        return f"{name} needs a package that is missing or too old. Install it.\n{quoted(error)}"
+    return f"Cannot open {name}. Check the name and the files.\n{quoted(error)}"
+
+
+def _refusal(name: str, error: errors.HfHubHTTPError) -> str:
+    status = error.response.status_code
+    if isinstance(error, errors.GatedRepoError):
+        return (
             f"{name} is gated. Accept its terms on its Hugging Face page, then run: hf auth login"
         )
-    wrong_name = (
-        f"Hugging Face does not offer a model named {name}. Check the spelling, or run "
-        "hf auth login if it is private."
-    )
-    if caused_by(errors.RepositoryNotFoundError):
-        return HarmonicsError(wrong_name)
-    if (refusal := caused_by(errors.HfHubHTTPError)) and refusal.response.status_code < 429:
-        is_missing = refusal.response.status_code == _NOT_FOUND
-        return (MissingFileError if is_missing else HarmonicsError)(wrong_name)
-    if caused_by(errors.LocalEntryNotFoundError):
-        return HarmonicsError(
-            f"Cannot reach Hugging Face, and {name} has not been downloaded before. Check the "
-            "connection, or copy the model from another machine and give its folder."
+    if isinstance(error, errors.RevisionNotFoundError):
+        place, _, revision = name.partition("@")
+        return f"{place} has no revision {revision or 'main'}. After @, name a branch or a commit."
+    if isinstance(error, errors.RemoteEntryNotFoundError):
+        file = error.response.url.path.rpartition("/")[2]
+        return f"{name} has no {file}. Choose a repository that timm or transformers opens."
+    if isinstance(error, errors.RepositoryNotFoundError) or status == HTTPStatus.NOT_FOUND:
+        return (
+            f"Hugging Face does not offer a model named {name}. Check the spelling, or run "
+            "hf auth login if it is private."
         )
-    reason = " ".join(str(error).split())[:200]
-    return HarmonicsError(f"Cannot open {name}. Check the name and the files.\nIt said: {reason}")
+    if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
+        return (
+            f"Hugging Face, or a proxy on the way, denied access to {name} (HTTP {status}). "
+            "Check your token with hf auth whoami, or copy the model here and give its folder."
+        )
+    return f"Hugging Face failed to send {name} (HTTP {status}). Try again later."

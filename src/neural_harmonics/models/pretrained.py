@@ -4,10 +4,12 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 from difflib import get_close_matches
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import timm
+import torch
 from timm.data.config import resolve_data_config
 from torch import nn
 
@@ -18,15 +20,14 @@ from neural_harmonics.data.resizing import EvalTransform, Fit
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.logs import logger
 from neural_harmonics.models.backbones import backbone_config
-from neural_harmonics.models.backbones.base import BackboneConfig
-from neural_harmonics.models.backbones.hugging_face import TransformersBackbone
-from neural_harmonics.models.backbones.timm_models import TimmConfig, has_small_stem
-from neural_harmonics.models.hub import (
-    MissingFileError,
-    ModelFile,
-    read_model_file,
-    translate_hub_errors,
+from neural_harmonics.models.backbones.base import (
+    BackboneConfig,
+    UnsuitableSizeError,
+    feature_width,
 )
+from neural_harmonics.models.backbones.timm_models import TimmConfig, has_small_stem
+from neural_harmonics.models.from_transformers import as_backbone, lacking, read_config, read_model
+from neural_harmonics.models.hub import ModelFile, Repository, quoted, translate_hub_errors
 from neural_harmonics.models.image_processor import ImageProcessor
 from neural_harmonics.models.initial_weights import InitialWeights, ModuleWeights
 from neural_harmonics.models.state_dicts import load_weights, read_weights
@@ -59,24 +60,81 @@ class _Pretrained(InitialWeights):
 
 
 class PublishedWeights(_Pretrained):
-    """A model that its makers published together with its preprocessing."""
+    """A model that its makers published together with its preprocessing.
+
+    Attributes:
+        name: What the user called it.
+        shape: The height and width of its makers' images.
+    """
+
+    name: str
+    shape: tuple[int, int]
 
     @abstractmethod
     def resizing(self) -> tuple[int, Fit, EvalTransform | None]:
         """Return the makers' size and resizing. The transform is None if we cannot repeat it."""
 
+    @abstractmethod
+    def _build(self, size: int, channels: int) -> tuple[BackboneConfig, nn.Module]: ...
+
+    def build(self, size: int, channels: int) -> tuple[BackboneConfig, nn.Module]:
+        return self.measured(size, channels)[:2]
+
+    def measured(self, size: int, channels: int) -> tuple[BackboneConfig, nn.Module, int]:
+        """Build the network, and run it to find the width of its features.
+
+        Whatever was changed is blamed for a failure only if the model works without that change.
+        It is opened again for that trial, since some networks alter themselves as they run.
+        """
+        try:
+            config, backbone = self._build(size, channels)
+            return config, backbone, feature_width(backbone, size, channels)
+        except UnsuitableSizeError as error:
+            own, said = min(self.shape), quoted(error.__cause__ or error)
+            if channels != len(self.mean):
+                published_weights(self.name).measured(size, len(self.mean))
+                raise _too_many_bands(self.name, channels) from error
+            if size != own:
+                published_weights(self.name).measured(own, channels)
+                raise UnsuitableSizeError(
+                    f"{self.name} cannot take {size} px images. Use its own, with --image-size "
+                    f"{own}.\n{said}"
+                ) from error
+            if own != max(self.shape):
+                raise HarmonicsError(
+                    f"{self.name} is not square: it is made for images {self.shape[0]} px high and "
+                    f"{self.shape[1]} wide, and all are made square here. Choose another model."
+                ) from error
+            raise HarmonicsError(
+                f"{self.name} fails even on images of its own size, {own} px. Choose another "
+                f"model.\n{said}"
+            ) from error
+
 
 class _TimmWeights(PublishedWeights):
-    def __init__(self, source: str, options: dict[str, object], size: int | None = None) -> None:
-        with translate_hub_errors(source):
-            about: Any = timm.create_model(source, pretrained=False).pretrained_cfg
-        self.config, self._about = TimmConfig(about["architecture"]), about
-        self.mean, self.std = about["mean"], about["std"]
-        self._source, self._options, self._size = source, options, size
+    """`source` and `stored` are arguments of `timm.create_model`, and `options` shape the model."""
+
+    def __init__(
+        self,
+        name: str,
+        source: str,
+        options: dict[str, object],
+        size: int | None = None,
+        stored: dict[str, Any] | None = None,
+    ) -> None:
+        self._create = partial(timm.create_model, source, **stored or {})
+        with translate_hub_errors(name):
+            about: Any = self._create(pretrained=False).pretrained_cfg
+        self.config, self._about = (
+            TimmConfig(about["architecture"]),
+            resolve_data_config(pretrained_cfg=about),
+        )
+        self.name, self.shape = name, self._about["input_size"][1:]
+        self.mean, self.std = self._about["mean"], self._about["std"]
+        self._options, self._size = options, size
 
     def resizing(self) -> tuple[int, Fit, EvalTransform | None]:
-        about = resolve_data_config(pretrained_cfg=self._about)
-        _, height, width = about["input_size"]
+        about, (height, width) = self._about, self.shape
         is_ours = height == width and about["crop_mode"] != "border" and about["crop_pct"] <= 1
         transform = EvalTransform(about["crop_pct"], about["interpolation"], "round")
         fit: Fit = "stretch" if about["crop_mode"] == "squash" else "crop"
@@ -85,40 +143,44 @@ class _TimmWeights(PublishedWeights):
     def default_size(self, side: int) -> int | None:
         return self._size or super().default_size(side)
 
-    def build(self, size: int, channels: int) -> tuple[BackboneConfig, nn.Module]:
+    def _build(self, size: int, channels: int) -> tuple[BackboneConfig, nn.Module]:
         options = TimmConfig(self.config.name).for_images(size, channels).options
-        # With its classifier, timm loads strictly. Without, it would let a missing tensor pass.
-        with translate_hub_errors(self._source):
-            published = timm.create_model(self._source, pretrained=True, **options)
+        try:
+            # With its classifier, timm loads strictly. Without, it would let a missing tensor pass.
+            published = self._create(pretrained=True, **options)
+        except Exception as error:
+            with translate_hub_errors(self.name):
+                self._create(pretrained=True)
+            raise UnsuitableSizeError from error
         config = TimmConfig(self.config.name, {**self._options, **options})
         backbone = config.build()
-        load_weights(backbone, published.state_dict(), self._source)
+        load_weights(backbone, published.state_dict(), self.name)
         return config, backbone
 
 
 class _TransformersWeights(PublishedWeights):
-    def __init__(self, source: str, preprocessor: ModelFile) -> None:
-        declared = preprocessor.get("image_mean") or (), preprocessor.get("image_std") or ()
-        is_grey = isinstance(declared[0], list) and len(declared[0]) == 1
-        self._processor = processor = None if is_grey else ImageProcessor(source)
-        self.mean, self.std = (processor.mean, processor.std) if processor else declared
-        with translate_hub_errors(source):
-            self._backbone = TransformersBackbone.pretrained(
-                source, bool(processor and processor.is_bgr)
-            )
+    def __init__(self, repository: Repository, config: Any) -> None:
+        self._processor = processor = ImageProcessor(repository, config)
+        self.name, self.shape = repository.name, processor.shape
+        self.mean, self.std = processor.mean, processor.std
+        model, missing = read_model(repository, config)
+        trial = torch.randn(1, len(self.mean), *self.shape)
+        with translate_hub_errors(self.name):
+            self._backbone = as_backbone(self.name, model, missing, processor.is_bgr, trial)
         self.config = self._backbone.backbone_config()
 
     def resizing(self) -> tuple[int, Fit, EvalTransform | None]:
-        return self._processor.resizing() if self._processor else (_LARGEST_SIZE, "stretch", None)
+        return self._processor.resizing()
 
     def default_size(self, side: int) -> int | None:
-        has_patches = hasattr(self._backbone.model.config, "patch_size")
+        has_patches = hasattr(self._backbone.image_config, "patch_size")
         return _LARGEST_SIZE if has_patches else super().default_size(side)
 
-    def build(self, size: int, channels: int) -> tuple[BackboneConfig, nn.Module]:
+    def _build(self, size: int, channels: int) -> tuple[BackboneConfig, nn.Module]:
         if channels == len(self.mean):
             return self.config, self._backbone
-        return with_channels(self.config, self._backbone, channels)
+        feature_width(self._backbone, size, len(self.mean))  # If this fails, the size is to blame.
+        return with_channels(self.config, self._backbone, size, channels)
 
 
 class FileWeights(_Pretrained):
@@ -147,37 +209,61 @@ class FileWeights(_Pretrained):
 
 def published_weights(name: str) -> PublishedWeights:
     """Open a timm name, a Hugging Face repository, or a folder laid out like one."""
-    source = name.removeprefix("hf-hub:").removeprefix("hf_hub:").removeprefix("local-dir:")
-    folder = Path(source).expanduser()
-    if "/" not in source and not folder.is_dir():
-        known = timm.list_pretrained()
-        if not any(source in (model, model.partition(".")[0]) for model in known):
-            close = " or ".join(get_close_matches(source, known))
-            hint = f"Did you mean {close}?" if close else _HUB_NAMES
-            raise HarmonicsError(f"{name} is not a finished run, a file or a timm model. {hint}")
-        return _TimmWeights(source, {})
+    repository = Repository.named(name)
+    if "/" not in repository.place and not repository.is_folder:
+        _require_timm_name(repository)
+        return _TimmWeights(name, repository.place, {})
 
-    config = read_model_file(source, "config.json")
-    if "architecture" in config:
-        place = f"local-dir:{folder}" if folder.is_dir() else f"hf-hub:{source}"
-        return _TimmWeights(place, config.get("model_args", {}), _exported_size(name, config))
-    try:
-        preprocessor = read_model_file(source, "preprocessor_config.json")
-    except MissingFileError as error:
-        raise HarmonicsError(
-            f"{name} is a {config.get('model_type', 'model')} with no preprocessor_config.json, "
-            "so it is not for images. Choose a vision model, such as facebook/dinov2-small."
-        ) from error
-    return _TransformersWeights(str(folder) if folder.is_dir() else source, preprocessor)
+    file = repository.read_config()
+    options = file.get("model_args") or {}
+    if "architecture" in file and "model_type" not in file:
+        return _TimmWeights(name, repository.timm_name, options, _exported_size(name, file))
+    config = read_config(repository, file)
+    if config.model_type != "timm_wrapper":
+        return _TransformersWeights(repository, config)
+    # transformers reads its own files, and timm then fits the weights to any size or bands.
+    model, missing = read_model(repository, config)
+    if missing:
+        raise lacking(name, missing)
+    about = getattr(config, "pretrained_cfg", None) or model.timm_model.pretrained_cfg
+    about = about | {"source": None, "state_dict": model.timm_model.state_dict(), "num_classes": 0}
+    stored = options | {"pretrained_cfg": about, "num_classes": 0}
+    return _TimmWeights(name, config.architecture, options, stored=stored)
 
 
 def with_channels(
-    config: BackboneConfig, backbone: nn.Module, channels: int
+    config: BackboneConfig, backbone: nn.Module, size: int, channels: int
 ) -> tuple[BackboneConfig, nn.Module]:
     """Copy a network for RGB, and repeat its first filters across `channels` bands."""
     widened = (config := config.for_channels(channels)).build()
-    load_weights(widened, backbone.state_dict(), config.name)
+    try:
+        load_weights(widened, backbone.state_dict(), config.name)
+        feature_width(widened, size, channels)
+    except HarmonicsError as error:
+        raise _too_many_bands(config.name, channels) from error
     return config, widened
+
+
+def _too_many_bands(name: str, channels: int) -> HarmonicsError:
+    return HarmonicsError(
+        f"The first layer of {name} cannot be fitted to images of {channels} bands. Choose fewer "
+        "with --bands, or another model."
+    )
+
+
+def _require_timm_name(repository: Repository) -> None:
+    name, place, known = repository.name, repository.place, timm.list_pretrained()
+    if any(place in (model, model.partition(".")[0]) for model in known):
+        if repository.revision:
+            raise HarmonicsError(f"A revision needs the name of a repository, as in timm/{name}.")
+    elif place in timm.list_models():
+        raise HarmonicsError(
+            f"timm has no published weights for {name}. Choose another, or use train --backbone."
+        )
+    else:
+        close = " or ".join(get_close_matches(place, known))
+        hint = f"Did you mean {close}?" if close else _HUB_NAMES
+        raise HarmonicsError(f"{name} is not a finished run, a file or a timm model. {hint}")
 
 
 def _exported_size(name: str, config: ModelFile) -> int | None:

@@ -15,7 +15,7 @@ from neural_harmonics.data.scan import require_few_skipped
 from neural_harmonics.data.sources.base import Source
 from neural_harmonics.errors import HarmonicsError, require
 from neural_harmonics.logs import logger, timed
-from neural_harmonics.models.backbones.base import BackboneConfig, measure_backbone
+from neural_harmonics.models.backbones.base import BackboneConfig
 from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.models.pretrained import published_weights, with_channels
 
@@ -24,9 +24,13 @@ class PublishedEncoder(Encoder):
     """A published model, prepared as its makers say. They say it only for 8-bit pictures."""
 
     def __init__(
-        self, source: str, backbone: nn.Module, config: BackboneConfig, preprocessing: Preprocessing
+        self,
+        source: str,
+        backbone: nn.Module,
+        config: BackboneConfig,
+        width: int,
+        preprocessing: Preprocessing,
     ) -> None:
-        width, _ = measure_backbone(backbone, preprocessing.size, preprocessing.channels)
         super().__init__(backbone, config, [width], preprocessing)
         self.origin, self.precision, self._is_settled = source, "bfloat16", False
         self.eval()
@@ -39,6 +43,11 @@ class PublishedEncoder(Encoder):
         """Each deep image is scaled by its own range, and more bands get more filters."""
         if self._is_settled:
             return self
+        if self._has_makers_fit and not self.preprocessing.transform:
+            raise HarmonicsError(
+                f"The makers of {self.name} pad its images, do not make them square, or resize "
+                "them in another way that cannot be repeated. Choose --fit stretch, crop or pad."
+            )
         channels, is_deep = self._survey(ImageCache(source, is_streaming=True))
         if is_deep:
             logger.warning(
@@ -95,7 +104,7 @@ class PublishedEncoder(Encoder):
         if preprocessing.channels != self.preprocessing.channels:
             with torch.random.fork_rng(devices=[]):
                 config, backbone = with_channels(
-                    self.backbone_config, self.backbone, preprocessing.channels
+                    self.backbone_config, self.backbone, preprocessing.size, preprocessing.channels
                 )
             other.backbone_config = config
             other.backbone = other.with_backbone(backbone.eval(), config).backbone
@@ -109,17 +118,12 @@ def open_published(name: str, image_size: int | None, fit: Fit | None) -> Publis
     with torch.random.fork_rng(devices=[]), timed(f"Opening {name}"):
         weights = published_weights(name)
         own_size, own_fit, transform = weights.resizing()
-        if not (fit or transform):
-            raise HarmonicsError(
-                f"{name} resizes images in a way that this library cannot repeat. To use it with "
-                "another way, choose --fit stretch, crop or pad."
-            )
         size, channels = image_size or own_size, len(weights.mean)
-        config, backbone = weights.build(size, channels)
+        config, backbone, width = weights.measured(size, channels)
         scale = [0.0] * channels, [255.0] * channels, [*weights.mean], [*weights.std]
         preprocessing = Preprocessing(
             size, own_fit, ReadOptions(), {EIGHT_BIT: [0, 255]}, *scale, transform
         )
         if fit:
             preprocessing = replace(preprocessing.with_fit(fit), is_fit_given=True)
-        return PublishedEncoder(name, backbone, config, preprocessing)
+        return PublishedEncoder(name, backbone, config, width, preprocessing)

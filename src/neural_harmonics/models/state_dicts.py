@@ -77,10 +77,9 @@ def load_weights(backbone: nn.Module, weights: Mapping[str, Tensor], source: str
     parts = {name.partition(".")[0] for name in own} - {"head"}
     if extra := [name for name in weights if name not in own and name.partition(".")[0] in parts]:
         raise HarmonicsError(f"The backbone has no place for {extra[0]}, of {source}. {remedy}")
-    first_filter = next((name for name, tensor in own.items() if tensor.ndim == 4), None)
     for name in (name for name in own if name in weights):
         place, tensor = own[name], weights[name]
-        if name == first_filter and tensor.ndim == 4 and tensor.shape[1] == 3 != place.shape[1]:
+        if tensor.ndim == place.ndim == 4 and tensor.shape[1] == 3 != place.shape[1]:
             tensor = adapt_input_conv(place.shape[1], tensor)
         if tensor.shape != place.shape:
             raise HarmonicsError(

@@ -24,8 +24,8 @@ from neural_harmonics.runs.files import ENCODER_FILE, UNTRAINED_FILE, Record
 from neural_harmonics.spectral.ritz import Harmonics
 
 # Format 2 adds what published models need, 3 their levelled form, 4 how images are cut and
-# joined, 5 the twin networks, 6 their stem that keeps colour, and 7 a fit that folds or that the
-# user gave. A file has the oldest format that can hold it.
+# joined, 5 the twin networks, 6 their stem that keeps colour, and 7 image towers and a fit that
+# folds or that the user gave. A file has the oldest format that can hold it.
 _FORMAT = 7
 _HARMONICS = "harmonics."
 

@@ -159,16 +159,33 @@ class UnsuitableSizeError(HarmonicsError):
     pass
 
 
-def measure_backbone(backbone: nn.Module, size: int, channels: int) -> tuple[int, int]:
-    """Return the width of the features, and the operations in one image's forward pass."""
+def feature_width(backbone: nn.Module, size: int, channels: int) -> int:
+    """Run the backbone on images of this shape, and return the width of its features."""
     try:
-        with torch.no_grad(), FlopCounterMode(display=False) as counter:
+        with torch.no_grad():
             output = backbone.eval()(torch.zeros(2, channels, size, size))
-    except (RuntimeError, AssertionError, ValueError) as error:
+    except HarmonicsError:
+        raise
+    except (RuntimeError, AssertionError, ValueError, LookupError, TypeError) as error:
         raise UnsuitableSizeError(
             f"The backbone cannot take {size} px images of {channels} channels. Change it or "
             f"--image-size.\nIt said: {str(error).partition(chr(10))[0]}"
         ) from error
     if not isinstance(output, Tensor) or output.ndim not in (2, 3, 4):
         raise HarmonicsError("The backbone must return (N, d), (N, tokens, d) or (N, d, H, W).")
-    return pooled(output).shape[1], counter.get_total_flops() // 2
+    return pooled(output).shape[1]
+
+
+def measure_backbone(backbone: nn.Module, size: int, channels: int) -> tuple[int, int]:
+    """Return the width of the features, and the operations in one image's forward pass."""
+    # The counter hooks each input that wants a gradient, and fails on a view of a learned token.
+    learning = [parameter for parameter in backbone.parameters() if parameter.requires_grad]
+    try:
+        for parameter in learning:
+            parameter.requires_grad = False
+        with FlopCounterMode(display=False) as counter:
+            width = feature_width(backbone, size, channels)
+    finally:
+        for parameter in learning:
+            parameter.requires_grad = True
+    return width, counter.get_total_flops() // 2

@@ -1,11 +1,9 @@
-"""A vision model of the transformers library, as a backbone."""
+"""A vision model of the transformers library, or its image tower, as a backbone."""
 
 import inspect
 import json
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from types import ModuleType
 from typing import Any, NotRequired, Self, TypedDict
 
 import torch
@@ -13,22 +11,31 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from neural_harmonics.data.sources.lazy import LazySequence
-from neural_harmonics.errors import HarmonicsError
-from neural_harmonics.logs import shows_bars
+from neural_harmonics.errors import HarmonicsError, abbreviate
 from neural_harmonics.models.backbones.base import BackboneConfig, BackboneTraits
+from neural_harmonics.models.backbones.transformers_loading import (
+    PATCH_ARGUMENTS,
+    has_two_towers,
+    image_method,
+    image_model_class,
+    load_model,
+    new_model,
+    quietly,
+    transformers_library,
+)
 
-_CLASS_TOKENS = ("cls_token", "class_embedding")
-# A config may name a repository of compiled kernels in either of these. None is torch's own code.
-_INSTALLED_LAYERS = {"attn_implementation": None, "experts_implementation": None}
+_TOWER = "vision_config"
 
 
 class TransformersShape(TypedDict):
     """The stored arguments of `TransformersBackbone.rebuilt`."""
 
-    config: dict[str, object]
+    config: dict[str, Any]
     has_pooler: bool
     averages_tokens: NotRequired[bool]
     is_bgr: NotRequired[bool]
+    left_out: NotRequired[list[str]]
+    is_projected: NotRequired[bool]
 
 
 @dataclass(frozen=True)
@@ -44,14 +51,15 @@ class TransformersConfig(BackboneConfig):
         return TransformersBackbone.rebuilt(**self.shape)
 
     def for_channels(self, channels: int) -> Self:
-        shape = self.shape.copy()
-        shape["config"] = shape["config"] | {"num_channels": channels}
+        shape, change = self.shape.copy(), {"num_channels": channels}
+        tower = shape["config"].get(_TOWER)
+        shape["config"] = shape["config"] | ({_TOWER: tower | change} if tower else change)
         shape.pop("is_bgr", None)
         return replace(self, shape=shape)
 
     def intermediates(self, network: Any, images: Tensor) -> tuple[Tensor, Sequence[Tensor]]:
         output = network.run(images, output_hidden_states=True)
-        states = output.hidden_states or ()
+        states = output.get("hidden_states") or ()
 
         def normalised(depth: int) -> Tensor:
             """A few tokens are far longer than the rest, and would be all that a mean shows."""
@@ -62,55 +70,72 @@ class TransformersConfig(BackboneConfig):
 
     @property
     def format(self) -> int:
+        if self.shape.keys() & {"left_out", "is_projected"}:
+            return 7
         return 1 if self.shape.keys() == {"config", "has_pooler"} else 2
 
 
 class TransformersBackbone(nn.Module):
-    """Gives the model's pooled output, or else its class token, or else the mean of its tokens."""
+    """Gives the model's pooled output, or else its class token, or else the mean of its tokens.
+
+    The parts that are `left_out`, such as a text tower, pass their input on and hold no weights.
+    """
 
     def __init__(
-        self, model: Any, has_pooler: bool, averages_tokens: bool = False, is_bgr: bool = False
+        self,
+        model: Any,
+        has_pooler: bool,
+        averages_tokens: bool = False,
+        is_bgr: bool = False,
+        left_out: Sequence[str] = (),
     ) -> None:
         super().__init__()
         self.model, self._has_pooler = model, has_pooler
         self._averages_tokens, self._is_bgr = averages_tokens, is_bgr
+        self._left_out: list[str] = []
+        self.leave_out(left_out)
         if not has_pooler:
             model.pooler = None
-        arguments = inspect.signature(model.forward).parameters
+        arguments = inspect.signature(image_method(model)).parameters
         can_resize = "interpolate_pos_encoding" in arguments
         self._settings = {"interpolate_pos_encoding": True} if can_resize else {}
+        self._takes_patches = set(PATCH_ARGUMENTS) <= arguments.keys()
         # A masked autoencoder shuffles its patches and drops most of them, even in evaluation.
-        self._shuffles = "noise" in arguments and hasattr(model.config, "mask_ratio")
-        if self._shuffles:
+        is_masked = "noise" in arguments and hasattr(model.config, "mask_ratio")
+        self._shuffles = is_masked and isinstance(model.config.patch_size, int)
+        if is_masked:
             model.config.mask_ratio = 0.0
+        model.config.return_dict = True
         self.register_load_state_dict_pre_hook(_rename_old_tensors)
 
     @classmethod
-    def pretrained(cls, source: str, is_bgr: bool) -> Self:
-        with _quietly():
-            library = transformers_library()
-            config = library.AutoConfig.from_pretrained(source, trust_remote_code=False)
-            model, loading = _load(library.AutoModel, source, config)
-        if model.main_input_name != "pixel_values":
-            raise HarmonicsError(
-                f"{source} is a {type(model).__name__}, not a model of images alone. "
-                "Choose a vision model, or timm's copy of this one's image tower."
-            )
-        # A classifier's checkpoint has no pooler, and the library would make up a random one.
-        if lacking := [key for key in loading["missing_keys"] if not key.startswith("pooler.")]:
-            raise HarmonicsError(f"{source} lacks the tensor {min(lacking)}.")
-        has_pooler = not loading["missing_keys"]
-        pools = has_pooler and getattr(model, "pooler", None) is not None
-        has_token = any(name.endswith(_CLASS_TOKENS) for name, _ in model.named_parameters())
-        return cls(model, has_pooler, not (pools or has_token), is_bgr)
+    def rebuilt(cls, config: dict[str, Any], is_projected: bool = False, **settings: Any) -> Self:
+        with quietly():
+            about = transformers_library().AutoConfig.for_model(**config)
+        about.architectures = about.architectures if is_projected else None
+        kind = image_model_class(about, "The run's model")
+        if not settings.get("left_out"):
+            return cls(new_model(kind, about), **settings)
+        # A text tower can be most of a model, so it is gone before any memory is taken.
+        with torch.device("meta"):
+            backbone = cls(new_model(kind, about), **settings)
+        backbone.to_empty(device="cpu")
+        for part in backbone.model.children():
+            # This also fills the buffers that no file holds, as `from_pretrained` does.
+            if hasattr(part, "initialize_weights"):
+                part.initialize_weights()
+            else:
+                part.apply(backbone.model._init_weights)
+        return backbone
 
-    @classmethod
-    def rebuilt(cls, config: dict[str, object], **settings: bool) -> Self:
-        library = transformers_library()
-        model = library.AutoModel.from_config(
-            library.AutoConfig.for_model(**config), **_INSTALLED_LAYERS
-        )
-        return cls(model, **settings)
+    @property
+    def image_config(self) -> Any:
+        return image_config_of(self.model.config)
+
+    def leave_out(self, parts: Sequence[str]) -> None:
+        for part in parts:
+            setattr(self.model, part, nn.Identity())
+        self._left_out = sorted({*self._left_out, *parts})
 
     def backbone_config(self) -> TransformersConfig:
         config = json.loads(self.model.config.to_json_string(use_diff=False))
@@ -121,63 +146,53 @@ class TransformersBackbone(nn.Module):
             shape["averages_tokens"] = True
         if self._is_bgr:
             shape["is_bgr"] = True
+        if self._left_out:
+            shape["left_out"] = self._left_out
+        if type(self.model).__name__.endswith("WithProjection"):
+            shape["is_projected"] = True
         return TransformersConfig(self.model.config.model_type, shape)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.features_of(self.run(images))
 
     def run(self, images: Tensor, **settings: Any) -> Any:
-        settings |= self._settings
+        settings |= self._settings | {"pixel_values": images.flip(1) if self._is_bgr else images}
+        if self._takes_patches:
+            settings |= _as_patches(settings["pixel_values"], self.image_config.patch_size)
         if self._shuffles:
-            patches = (images.shape[-1] // self.model.config.patch_size) ** 2
+            patches = (images.shape[-1] // self.image_config.patch_size) ** 2
             order = torch.arange(patches, device=images.device)
             settings["noise"] = order.expand(images.shape[0], -1)
-        return self.model(pixel_values=images.flip(1) if self._is_bgr else images, **settings)
+        is_tower = has_two_towers(self.model)
+        return (self.model.get_image_features if is_tower else self.model)(**settings)
 
     def features_of(self, output: Any) -> Tensor:
-        features = getattr(output, "pooler_output", None)
-        if features is not None:
+        features = output.get("image_embeds", output.get("pooler_output"))
+        # A tower may project each of its tokens, and leave the choice among them to its caller.
+        if features is not None and not (features.ndim == 3 and has_two_towers(self.model)):
             return features.flatten(1)
-        hidden = output.last_hidden_state
+        if (hidden := output.get("last_hidden_state") if features is None else features) is None:
+            raise HarmonicsError(
+                f"A {type(self.model).__name__} gives {abbreviate([*output], 3)}, and no features "
+                "of the whole image. Choose an encoder of images, such as facebook/dinov2-small."
+            )
         return hidden[:, 0] if hidden.ndim == 3 and not self._averages_tokens else hidden
 
 
-def _load(kind: Any, source: str | None, config: Any, **options: Any) -> Any:
-    """Return a model and the report of its loading. No code is downloaded, now or in training."""
-    return kind.from_pretrained(
-        source,
-        config=config,
-        dtype=torch.float32,
-        output_loading_info=True,
-        trust_remote_code=False,
-        use_kernels=False,
-        **_INSTALLED_LAYERS,
-        **options,
-    )
+def image_config_of(config: Any) -> Any:
+    """Return the part of a model's config that is about images."""
+    return getattr(config, _TOWER, None) or config
 
 
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """The library would warn of the heads and the pooler that are left out on purpose."""
-    logs = transformers_library().utils.logging
-    verbosity = logs.get_verbosity()
-    hides_bars = logs.is_progress_bar_enabled() and not shows_bars()
-    logs.set_verbosity_error()
-    if hides_bars:
-        logs.disable_progress_bar()
-    try:
-        yield
-    finally:
-        logs.set_verbosity(verbosity)
-        if hides_bars:
-            logs.enable_progress_bar()
-
-
-def transformers_library() -> ModuleType:
-    """It takes seconds to import, so only a model that needs it pays for that."""
-    import transformers
-
-    return transformers
+def _as_patches(images: Tensor, patch: int) -> dict[str, Tensor]:
+    """Cut square images up as the processor of a NaFlex model does."""
+    count, side = images.shape[0], images.shape[-1] // patch
+    grid = images.unflatten(3, (side, patch)).unflatten(2, (side, patch))
+    return {
+        "pixel_values": grid.permute(0, 2, 4, 3, 5, 1).flatten(3).flatten(1, 2),
+        "pixel_attention_mask": images.new_ones(count, side**2, dtype=torch.int32),
+        "spatial_shapes": images.new_full((count, 2), side, dtype=torch.int64),
+    }
 
 
 def _rename_old_tensors(backbone: Any, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
@@ -186,11 +201,10 @@ def _rename_old_tensors(backbone: Any, state: dict[str, Tensor], prefix: str, *_
     given = {key.removeprefix(prefix): state[key] for key in state if key.startswith(prefix)}
     if not given.keys() - (names := model.state_dict().keys()):
         return
-    with _quietly(), torch.random.fork_rng(devices=[]):
-        converted, loading = _load(type(model), None, model.config, state_dict=given)
-    if not (loading["unexpected_keys"] or names & loading["missing_keys"]):
-        for key in given:
-            del state[prefix + key]
-        state |= {
-            prefix + key: tensor for key, tensor in converted.state_dict().items() if key in names
-        }
+    with torch.random.fork_rng(devices=[]):
+        converted, report = load_model(type(model), None, model.config, state_dict=given)
+    if report["unexpected_keys"] or report["mismatched_keys"] or names & report["missing_keys"]:
+        return
+    for key in given:
+        del state[prefix + key]
+    state |= {prefix + key: value for key, value in converted.state_dict().items() if key in names}

@@ -29,7 +29,7 @@ class LevelledConfig(BackboneConfig):
 
     @property
     def format(self) -> int:
-        return 3
+        return max(3, self.network.format)
 
     def build(self) -> nn.Module:
         summariser = Summariser(self.network.build(), self.network, self.taps)
