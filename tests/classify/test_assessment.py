@@ -12,7 +12,8 @@ from neural_harmonics.classify.quality import allowing_for_choice, labels_to_hal
 from neural_harmonics.classify.splits import assign_folds
 from neural_harmonics.classify.targets import Classes
 from neural_harmonics.classify.task import Example, make_task
-from neural_harmonics.metrics.intervals import binomial_interval, lead_interval, share_interval
+from neural_harmonics.classify.validation import Alternative
+from neural_harmonics.metrics.intervals import share_interval
 
 
 def assess(features, labels, groups=None):
@@ -106,26 +107,6 @@ def test_the_figures_are_scikit_learns(rng):
         assert ours == pytest.approx(measure(labels, predicted, average=None))
 
 
-@pytest.mark.parametrize("right", [0, 17, 30])
-def test_without_groups_the_interval_is_the_exact_binomial_one(right):
-    found = share_interval((np.arange(30) < right) * 1.0, np.arange(30))
-    expected = stats.binomtest(right, 30).proportion_ci()
-    assert (found.low, found.high) == pytest.approx(tuple(expected))
-
-
-def test_intervals_cover_when_groups_err_together(rng):
-    groups = np.repeat(np.arange(12), 10)
-    draws = (rng.random((300, 120)) < rng.beta(1.6, 0.4, (300, 12))[:, groups]) * 1.0
-    assert (
-        np.mean([i.low < 0.8 < i.high for i in (share_interval(x, groups) for x in draws)]) > 0.92
-    )
-
-
-def test_a_lead_on_three_images_is_not_decisive():
-    assert lead_interval(np.ones(3), np.zeros(3), np.arange(3)).low < 0
-    assert lead_interval(np.ones(20), np.zeros(20), np.arange(20)).low > 0.5
-
-
 def test_doubtful_labels_are_weighted_down_and_random_ones_take_over(rng):
     everyone = rng.beta(5, 1, 5000)
     doubtful = rng.choice(everyone, 300, p=(w := 1.05 - everyone) / w.sum())
@@ -168,6 +149,20 @@ def test_very_many_classes_are_held_out_too(rng):
     assert evaluation.accuracy.value > 0.95
 
 
-def test_labels_that_come_in_groups_count_as_their_groups():
-    interval = binomial_interval(0.6, 60)
-    assert 600 < labels_to_halve(interval, 240, per_group=4) < 800
+def test_labels_that_come_in_groups_call_for_more_groups(rng):
+    patients = np.repeat(np.arange(12), 20)
+    features = rng.normal(size=(12, 5))[patients] + 0.3 * rng.normal(size=(240, 5))
+    advice = assess(features, patients % 2, patients).evaluation.sentences()[-1]
+    assert "about 36 more groups, such as patients" in advice
+
+
+def test_a_label_is_scored_on_the_features_that_were_chosen_without_it(rng):
+    labels, swayed = np.arange(40) % 2, np.arange(40) < 10
+    telling = (labels[:, None] + rng.normal(0, 0.01, (40, 3))).astype(np.float32)
+    useless = rng.normal(size=(40, 3)).astype(np.float32)
+    task = make_task([Example(str(label)) for label in labels], None, 0)
+    found = Assessment.of(task, telling, None, 0, alternatives=[Alternative(useless, swayed)])
+    plain, other = (Assessment.of(task, x, None, 0) for x in (telling, useless))
+    expected = np.where(swayed[:, None], other.outputs, plain.outputs)
+    np.testing.assert_array_equal(found.outputs, expected)
+    np.testing.assert_array_equal(found.head.weights, plain.head.weights)

@@ -64,7 +64,7 @@ def test_six_labels_of_two_classes():
         "encoder": FeatureSet(*np.split(apart, [6])),
         "blank": FeatureSet(*np.split(0 * apart, [6])),
     }
-    scores = compare(Assessment.of(task, *sets["encoder"], seed=0), sets, seed=0)
+    scores = compare(Assessment.of(task, *sets["encoder"][:2], seed=0), sets, seed=0)
     assert scores["knn"] == {"top1": 1, "balanced": 1, "k": 3}
     assert scores["linear"] == {"top1": 1, "balanced": 1}
     assert scores["majority"] == 0.75

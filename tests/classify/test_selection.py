@@ -2,12 +2,17 @@ import numpy as np
 import pytest
 from scipy.linalg import eigvalsh
 from scipy.sparse.csgraph import laplacian
+from sklearn.linear_model import Ridge
 from sklearn.neighbors import kneighbors_graph
 
-from neural_harmonics.classify.selection import NO_LABELS, Labelled, select
+from neural_harmonics.classify.selection import NO_LABELS, Labelled, Selector, _ridge
 from neural_harmonics.metrics.graphs import Reference, leakage
 
 CLASSES = np.arange(300) % 12
+
+
+def select(candidates, labelled, seed, reference=None):
+    return Selector(candidates, reference).select(labelled, seed)[:2]
 
 
 def clusters(rng, classes, spread):
@@ -57,3 +62,22 @@ def test_recognising_a_group_earns_no_accuracy(rng):
     by_group += rng.normal(0, 0.01, by_group.shape)
     _, (evidence,) = select([by_group], Labelled(np.arange(300), groups % 2, groups), 0)
     assert evidence.accuracy < 0.65
+
+
+def test_the_ridge_is_scikit_learns(rng):
+    features, targets = rng.normal(1, 1, (50, 40)), rng.random((20, 3))
+    expected = Ridge(0.3 * 40).fit(features[:20], targets).predict(features)
+    np.testing.assert_allclose(_ridge(features[:20], targets, features), expected)
+
+
+def test_the_best_of_many_useless_candidates_scores_chance_when_held_out(rng):
+    rows, found = np.arange(40), []
+    for _ in range(8):
+        candidates = rng.normal(size=(12, 40, 3)).astype(np.float32)
+        choice, evidence, _, held_out = Selector(candidates).select(
+            Labelled(rows, rows % 2, rows), 0
+        )
+        found.append((evidence[choice].accuracy, held_out[0]))
+    flattered, fair = np.mean(found, 0)
+    assert flattered > 0.58
+    assert fair == pytest.approx(0.5, abs=0.04)

@@ -1,19 +1,20 @@
 """From labelled and unlabelled features to the classifier's layer, and its one honest score."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from neural_harmonics.array_types import Floats, Matrix
-from neural_harmonics.classify.evaluation import Evaluation, ScoredOn
+from neural_harmonics.classify.evaluation import MORE_TO_HALVE, Evaluation, ScoredOn, are_grouped
 from neural_harmonics.classify.head import Head
 from neural_harmonics.classify.learners import Learner, Pool
 from neural_harmonics.classify.linear import logits_of
 from neural_harmonics.classify.quality import allowing_for_choice, labels_to_halve, with_figures
 from neural_harmonics.classify.splits import Labels, Rows
 from neural_harmonics.classify.task import Task
-from neural_harmonics.classify.validation import Validated
+from neural_harmonics.classify.validation import Alternative, Validated
 from neural_harmonics.errors import abbreviate
 from neural_harmonics.logs import logger
 
@@ -45,18 +46,24 @@ class Assessment:
         tests: Floats | None,
         seed: int,
         is_balanced: bool = False,
+        alternatives: Sequence[Alternative] = (),
     ) -> Self:
         """`features` has a row for each training example, and then for each unlabelled image."""
         target, count = task.target, task.count
         learner = Learner(
             features, target, task.labels[:count], task.groups[:count], seed, is_balanced
         )
-        fitted = Validated.of(learner, task.has_test_set)
+        fitted = Validated.of(learner, task.has_test_set, alternatives)
         head = learner.head(fitted.weights)
         rows, outputs, folds = fitted.rows, fitted.outputs, fitted.folds
         scored_on: ScoredOn = "held-out labels" if folds is None else "cross-validation"
         if tests is not None:
-            rows, outputs, folds, scored_on = task.test, head.outputs(tests), None, "test set"
+            rows, outputs, folds, scored_on = (
+                task.test,
+                head.outputs(tests)[task.test - count],
+                None,
+                "test set",
+            )
         elif len(rows):
             part = "a fifth" if folds is None else f"each of {folds.max() + 1} folds in turn"
             logger.info(f"With no test set, labels are held out: {part}.")
@@ -72,7 +79,9 @@ class Assessment:
             groups=(group_count := len(np.unique(groups))),
             chosen=int(is_chosen.sum()),
             near_copies=task.near_copies,
+            test_copies=len(task.test_copies),
             neighbouring_tiles=task.has_neighbours,
+            block_size=task.block_size,
             balanced=is_balanced,
         )
         if len(rows):
@@ -84,7 +93,9 @@ class Assessment:
                 accuracy = allowing_for_choice(
                     hits, groups, is_chosen, confidences, target.confidences(others)
                 )
-            more = labels_to_halve(accuracy, len(rows) - evaluation.chosen, len(rows) / group_count)
+            more = MORE_TO_HALVE * len(rows)
+            if not are_grouped(len(rows), group_count):
+                more = labels_to_halve(accuracy, len(rows) - evaluation.chosen)
             evaluation = replace(evaluation, accuracy=accuracy, random_labels_to_halve=more)
         _warn_of_rare_classes(task)
         return cls(task, head, evaluation, rows, outputs, folds, fitted.factor)

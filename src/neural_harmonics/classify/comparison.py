@@ -1,8 +1,8 @@
 """An encoder beside the baselines that it ought to beat, on the classifier's own splits."""
 
-from collections.abc import Mapping
-from dataclasses import asdict
-from typing import NamedTuple, NotRequired, TypedDict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, replace
+from typing import NamedTuple, NotRequired, Self, TypedDict
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from neural_harmonics.classify.probes import (
 )
 from neural_harmonics.classify.quality import headline
 from neural_harmonics.classify.splits import Rows
-from neural_harmonics.classify.validation import Validated
+from neural_harmonics.classify.validation import Alternative, Validated
 from neural_harmonics.logs import progress_bar, timed
 from neural_harmonics.memory import release_memory
 from neural_harmonics.metrics.intervals import lead_interval, mean_interval
@@ -55,6 +55,7 @@ class Scores(Probes):
     baselines: dict[str, Baseline]
     majority: NotRequired[float]
     encoder_digest: NotRequired[str]
+    model: NotRequired[str]
     sgd: NotRequired[dict[str, float]]
 
 
@@ -63,6 +64,12 @@ class FeatureSet(NamedTuple):
 
     training: Floats
     testing: Floats | None = None
+    alternatives: Sequence[Alternative] = ()
+
+    @classmethod
+    def of(cls, parts: Iterable[Floats], alternatives: Sequence[Alternative] = ()) -> Self:
+        training, *testing = parts
+        return cls(training, testing[0] if testing else None, alternatives)
 
 
 class _Measured(NamedTuple):
@@ -82,7 +89,7 @@ def scores_of(assessment: Assessment) -> Scores:
         "classes": task.target.names,
         "train_images": len(task.train) if assessment.folds is None else task.count,
         "test_images": evaluation.scored_images,
-        "duplicates_across_splits": task.duplicates,
+        "duplicates_across_splits": evaluation.test_copies,
         "classifier": evaluation.to_json(),
         "baselines": {},
     }
@@ -139,8 +146,13 @@ def _measure(assessment: Assessment, features: FeatureSet, seed: int, is_own: bo
     def split(train: Rows, test: Rows) -> Split:
         labels, groups = task.labels, task.groups
         if features.testing is None:
-            return Split(table[train], labels[train], groups[train], table[test], labels[test])
-        tests = features.testing.reshape(len(test), -1)
+
+            def of(rows: Floats) -> Split:
+                return Split(rows[train], labels[train], groups[train], rows[test], labels[test])
+
+            others = [(of(x), own[test]) for x, own in features.alternatives if own[test].any()]
+            return replace(of(table), alternatives=others)
+        tests = features.testing.reshape(len(features.testing), -1)[test - task.count]
         return Split(table, labels[train], groups[train], tests, labels[test])
 
     if folds is None:
@@ -154,7 +166,8 @@ def _measure(assessment: Assessment, features: FeatureSet, seed: int, is_own: bo
     if is_own and is_plain:
         outputs = assessment.outputs
     elif folds is not None:
-        outputs = Validated.of(Learner(table, target, task.labels, task.groups, seed)).outputs
+        learner = Learner(table, target, task.labels, task.groups, seed)
+        outputs = Validated.of(learner, alternatives=features.alternatives).outputs
     elif target.kind == "classes":
         outputs = target.activate(splits[0].logits(classes, seed))
     else:

@@ -13,7 +13,11 @@ from neural_harmonics.runs.files import Record
 
 ScoredOn = Literal["test set", "cross-validation", "held-out labels"]
 
+# Four times the evidence gives half the width.
+MORE_TO_HALVE = 3
+
 _MOST_CLASSES_SHOWN = 30
+_IMAGES_IN_A_GROUP = 1.5
 _RARE, _WELL_RANKED = 0.25, 0.6
 _SCORED_ON: dict[ScoredOn, str] = {
     "test set": "on {:,} test images",
@@ -59,9 +63,12 @@ class Evaluation:
             no group, and has no copy, counts as one.
         chosen: How many of those images were chosen for labelling, and not drawn at random.
         near_copies: How many labelled images were found to be near copies of others.
+        test_copies: How many test images are copies of training images. They are not scored.
         neighbouring_tiles: Whether tiles were tested beside their neighbours.
+        block_size: If tiles were held out in blocks of a scene, the side of those in pixels.
         balanced: Whether it decides as if all classes were equally common.
         random_labels_to_halve: About how many more random labels would halve the interval.
+            Where the labels come in groups, they must be of new groups.
     """
 
     target: Kind
@@ -73,7 +80,9 @@ class Evaluation:
     groups: int | None
     chosen: int
     near_copies: int
+    test_copies: int
     neighbouring_tiles: bool
+    block_size: int | None
     balanced: bool
     accuracy: Interval | None = None
     error: Interval | None = None
@@ -120,6 +129,7 @@ class Evaluation:
             return [
                 "The labels are too few to score the classifier. Label more, or pass --test.",
                 made,
+                *self._of_copies(),
             ]
         where = _SCORED_ON[self.scored_on].format(self.scored_images)
         if self.error:
@@ -127,7 +137,7 @@ class Evaluation:
                 f"The mean absolute error is {score.value:.4g} (95% interval {score.low:.4g} to "
                 f"{score.high:.4g}), {where}. R² is {self.r2:.2f}."
             )
-            return [first, made, *self._cautions()]
+            return [first, *self._of_copies(), made, *self._cautions()]
         what = "gets every tag right on" if self.target == "tags" else "is right on"
         first = (
             f"The classifier {what} {score.value:.1%} of images (95% interval {score.low:.1%} to "
@@ -137,7 +147,7 @@ class Evaluation:
             made = f"Always guessing the commonest class would give {self.majority:.1%}. {made}"
         if self.auc is not None:
             made += f" Its mean AUC is {self.auc:.3f}."
-        return [first, made, *self._cautions(), *self._advice()]
+        return [first, *self._of_copies(), made, *self._cautions(), *self._advice()]
 
     @property
     def majority(self) -> float:
@@ -163,7 +173,26 @@ class Evaluation:
             for name, found in shown
         ]
 
+    def _of_copies(self) -> Iterator[str]:
+        if self.test_copies and self.scored_on == "test set":
+            total = self.test_copies + self.scored_images
+            yield (
+                f"That leaves out {self.test_copies:,} of the {total:,} test images, which are "
+                "near copies of training images."
+            )
+        elif self.test_copies:
+            yield (
+                f"The test set is not scored, because {self.test_copies:,} of its "
+                f"{self.test_copies:,} images are near copies of training images."
+            )
+
     def _cautions(self) -> Iterator[str]:
+        if self.block_size:
+            yield (
+                f"Tiles are held out in blocks of {self.block_size:,} px, so the score is for "
+                "other parts of these scenes. Labels on five scenes or more would show how it does "
+                "on a new one."
+            )
         if self.neighbouring_tiles:
             yield (
                 "Tiles are tested beside their neighbours from the same image, which flatters the "
@@ -191,10 +220,21 @@ class Evaluation:
                 "interval allows for that, but the other figures do not, and are usually too low."
             )
         more = f"About {self.random_labels_to_halve:,} more"
-        if self.scored_on == "cross-validation":
+        if self.groups and are_grouped(self.scored_images, self.groups):
+            kind = "places" if self.block_size else "groups, such as patients or scenes"
+            yield (
+                f"To halve the interval, label about {MORE_TO_HALVE * self.groups:,} more {kind}. "
+                f"More labels in the same {self.groups:,} would tell less."
+            )
+        elif self.scored_on == "cross-validation":
             yield f"{more} random labels would halve the interval. suggest --random draws them."
         else:
             yield f"{more} random test images would halve the interval."
+
+
+def are_grouped(images: int, groups: int) -> bool:
+    """Whether it is the groups that limit the interval. A few pairs of copies do not."""
+    return images >= _IMAGES_IN_A_GROUP * groups
 
 
 def _share(value: float | None, ends: list[float] | None) -> str:

@@ -97,6 +97,11 @@ class Learner:
         self.usual_method: Method = "completion" if self.can_complete else "regression"
         self._is_balanced = is_balanced
 
+    def on(self, features: Floats) -> Self:
+        """A learner for the same labels, on other features of the same images."""
+        given = self.target, self.answers, self.groups, self.seed, self._is_balanced
+        return type(self)(features, *given)
+
     def fit(self, rows: Rows) -> dict[Method, Weights]:
         """Fit each method to the labels at `rows`. A class with none there gets a bias of −∞."""
         fitted: dict[Method, Weights] = {"regression": self._regress(rows)}

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy.stats import mode
 from threadpoolctl import threadpool_limits
 
-from neural_harmonics.array_types import Floats, as_float32
+from neural_harmonics.array_types import Floats, Mask, as_float32
 from neural_harmonics.classify.linear import fit_linear, logits_of, scaling
 from neural_harmonics.classify.splits import Labels, Rows, per_class
 from neural_harmonics.memory import release_memory
@@ -43,13 +43,18 @@ class FewLabels(TypedDict):
 
 @dataclass(frozen=True)
 class Split:
-    """The features on each side of one split of the labels, which run from 0."""
+    """The features on each side of one split of the labels, which run from 0.
+
+    Attributes:
+        alternatives: The same split of other features, each with the test rows that it answers for.
+    """
 
     train: Floats
     train_labels: Labels
     groups: Labels
     test: Floats
     test_labels: Labels
+    alternatives: Sequence[tuple["Split", Mask]] = ()
 
     def logits(self, classes: int, seed: int, rows: Rows | slice = slice(None)) -> Floats:
         """The linear probe's outputs for the test side, from `rows` of the training side."""
@@ -59,13 +64,19 @@ class Split:
         weights[:-1] /= std[:, None]
         weights[-1] -= mean @ weights[:-1]
         blocks = np.array_split(self.test, 1 + self.test.size // _TEST_VALUES_AT_ONCE)
-        return np.concatenate([logits_of(weights, as_float32(block)) for block in blocks])
+        logits = np.concatenate([logits_of(weights, as_float32(block)) for block in blocks])
+        for other, theirs in self.alternatives:
+            logits[theirs] = other.logits(classes, seed, rows)[theirs]
+        return logits
 
     def votes(self, rows: Rows | slice = slice(None)) -> Labels:
         """The class that each test row's neighbours name. A tie goes to the earlier class."""
         labels = self.train_labels[rows]
         nearest = nearest_by_cosine(self.train[rows], self.test, neighbours_for(labels))
-        return mode(labels[nearest], axis=1).mode
+        votes = mode(labels[nearest], axis=1).mode
+        for other, theirs in self.alternatives:
+            votes[theirs] = other.votes(rows)[theirs]
+        return votes
 
     @cached_property
     def _scale(self) -> tuple[Floats, Floats]:

@@ -81,14 +81,13 @@ def allowing_for_choice(
     return min(found, share_interval(hits[~is_chosen], groups[~is_chosen]), key=attrgetter("width"))
 
 
-def labels_to_halve(accuracy: Interval, random_labels: int, per_group: float = 1) -> int:
+def labels_to_halve(accuracy: Interval, random_labels: int) -> int:
     """How many more random labels would make the interval half as wide, to two figures."""
     sizes = (int(float(f"{10 * 1.05**step:.2g}")) for step in count())
     return next(
         more
         for more in sizes
-        if binomial_interval(accuracy.value, (random_labels + more) / per_group).width
-        < accuracy.width / 2
+        if binomial_interval(accuracy.value, random_labels + more).width < accuracy.width / 2
     )
 
 

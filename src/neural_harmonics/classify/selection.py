@@ -5,18 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.stats import sem
-from sklearn.linear_model import Ridge
 
 from neural_harmonics.array_types import Floats, Matrix
 from neural_harmonics.classify.linear import standardised
-from neural_harmonics.classify.splits import Labels, Rows, hold_out, per_class
+from neural_harmonics.classify.splits import Labels, Rows, assign_folds, hold_out, per_class
 from neural_harmonics.metrics.graphs import FEWEST_FOR_A_GRAPH, Reference, leakage
 from neural_harmonics.metrics.intervals import standard_error
 
 # To replace the first candidate, another must lower the leakage by this share, or raise the
 # agreement by this many standard errors.
 _LEAST_FALL, _LEAST_RISE = 0.05, 2
-_DRAWS, _LABELS_PER_CLASS = 24, 10
+_DRAWS, _LABELS_PER_CLASS, _FOLDS = 24, 10, 5
 # For each feature, once they are standardised.
 _RIDGE_PENALTY = 0.3
 
@@ -46,55 +45,94 @@ class Evidence(NamedTuple):
     agreement: float | None
 
 
-def select(
-    candidates: Sequence[Floats],
-    labelled: Labelled,
-    seed: int,
-    reference: Reference | None = None,
-) -> tuple[int, list[Evidence]]:
-    """Return the index of the best candidate, which is 0 unless another is shown to be better.
+class Selection(NamedTuple):
+    """The index of the best candidate, which is 0 unless another is shown to be better.
 
-    This is the one-standard-error rule: the labels rule out what they can, and the graph of
-    neighbours decides among the rest. So the more labels there are, the more they decide. The graph
-    is judged by its agreement with the `reference`, or without one by its leakage.
+    Attributes:
+        without: For each labelled row, the choice that is made without the labels of its fold. Only
+            that candidate may be scored on it.
+        held_out: The accuracy of those choices on the labels that they were made without, and the
+            standard error of its lead over the first candidate's.
     """
-    unknown: list[float | None] = [None] * len(candidates)
-    leakages = agreements = accuracies = errors = unknown
-    merits, is_behind = np.zeros((2, len(candidates)))
-    if len(candidates[0]) >= FEWEST_FOR_A_GRAPH:
-        leakages = [leakage(features) for features in candidates]
-        merits = -np.array(leakages, float)
-        merits[0] *= 1 - _LEAST_FALL
-    if reference:
-        scores = np.stack([reference.scores(features) for features in candidates])
-        agreements = scores.mean(1).tolist()
-        merits = scores.mean(1) - _LEAST_RISE * sem(scores - scores[0], axis=1)
-    hits, groups = _hits(candidates, labelled, seed)
-    if len(np.unique(groups)) > 1:
-        accuracies, best = hits.mean(1).tolist(), hits[hits.mean(1).argmax()]
-        errors = [standard_error(own - hits[0], groups) for own in hits]
-        is_behind[:] = [(best - own).mean() > standard_error(best - own, groups) for own in hits]
 
-    def rank(index: int) -> tuple[float, float, bool, float]:
-        return is_behind[index], -merits[index], index > 0, -(accuracies[index] or 0)
-
-    evidence = [*map(Evidence, leakages, accuracies, errors, agreements)]
-    return min(range(len(candidates)), key=rank), evidence
+    choice: int
+    evidence: list[Evidence]
+    without: Labels
+    held_out: tuple[float, float] | None
 
 
-def _hits(candidates: Sequence[Floats], labelled: Labelled, seed: int) -> tuple[Matrix, Labels]:
-    """How often each candidate classes each image rightly, and the groups of the images tested."""
-    rows, classes, groups = labelled
-    right, tested = np.zeros((len(candidates), len(rows))), np.zeros(len(rows))
-    standard = [standardised(features)[rows] for features in candidates]
+class Selector:
+    """Chooses by the one-standard-error rule.
+
+    The labels rule out what they can, and the graph of neighbours decides among the rest. So the
+    more labels there are, the more they decide. The graph is judged by its agreement with the
+    `reference`, or without one by its leakage.
+    """
+
+    def __init__(self, candidates: Sequence[Floats], reference: Reference | None = None) -> None:
+        self._candidates = candidates
+        self._unknown: list[float | None] = [None] * len(candidates)
+        self._leakages = self._agreements = self._unknown
+        self._merits = np.zeros(len(candidates))
+        if len(candidates[0]) >= FEWEST_FOR_A_GRAPH:
+            self._leakages = [leakage(features) for features in candidates]
+            self._merits = -np.array(self._leakages, float)
+            self._merits[0] *= 1 - _LEAST_FALL
+        if reference:
+            scores = np.stack([reference.scores(features) for features in candidates])
+            self._agreements = scores.mean(1).tolist()
+            self._merits = scores.mean(1) - _LEAST_RISE * sem(scores - scores[0], axis=1)
+
+    def select(self, labelled: Labelled, seed: int) -> Selection:
+        rows, classes, groups = labelled
+        tables = [standardised(features)[rows] for features in self._candidates]
+        hits, tested = _hits(tables, classes, groups, np.arange(len(rows)), seed)
+        choice = self._choose(hits, groups[tested])
+        without, accuracies, errors = np.full(len(rows), choice), self._unknown, self._unknown
+        held_out = None
+        if len(np.unique(groups[tested])) > 1:
+            folds = assign_folds(classes, groups, _FOLDS, seed)
+            for fold in np.unique(folds):
+                theirs, others = _hits(tables, classes, groups, np.flatnonzero(folds != fold), seed)
+                without[folds == fold] = self._choose(theirs, groups[others])
+            fair = hits[without[tested], np.arange(len(tested))]
+            held_out = float(fair.mean()), standard_error(fair - hits[0], groups[tested])
+            accuracies = hits.mean(1).tolist()
+            errors = [standard_error(own - hits[0], groups[tested]) for own in hits]
+        evidence = [*map(Evidence, self._leakages, accuracies, errors, self._agreements)]
+        return Selection(choice, evidence, without, held_out)
+
+    def _choose(self, hits: Matrix, groups: Labels) -> int:
+        accuracies, is_behind = np.zeros((2, len(hits)))
+        if len(np.unique(groups)) > 1:
+            accuracies, gaps = hits.mean(1), hits[hits.mean(1).argmax()] - hits
+            is_behind[:] = [gap.mean() > standard_error(gap, groups) for gap in gaps]
+        is_changed = np.arange(len(hits)) > 0
+        return int(np.lexsort((-accuracies, is_changed, -self._merits, is_behind))[0])
+
+
+def _hits(
+    tables: Sequence[Floats], classes: Labels, groups: Labels, rows: Rows, seed: int
+) -> tuple[Matrix, Rows]:
+    """How often each table classes each of `rows` rightly, and those of them that were tested."""
+    right, tested = np.zeros((len(tables), len(classes))), np.zeros(len(classes))
     for draw in range(seed, seed + _DRAWS) if len(rows) else ():
-        kept, held = hold_out(classes, 0.5, draw, groups)
+        kept, held = (rows[side] for side in hold_out(classes[rows], 0.5, draw, groups[rows]))
         if not len(held):
             continue
         kept = kept[per_class(classes[kept], _LABELS_PER_CLASS, draw)]
-        targets = np.eye(classes.max() + 1, dtype=np.float32)[classes[kept]]
-        for counts, features in zip(right, standard, strict=True):
-            ridge = Ridge(_RIDGE_PENALTY * features.shape[1]).fit(features[kept], targets)
-            counts[held] += ridge.predict(features[held]).argmax(1) == classes[held]
+        targets = np.eye(classes[rows].max() + 1, dtype=np.float32)[classes[kept]]
+        for counts, table in zip(right, tables, strict=True):
+            counts[held] += _ridge(table[kept], targets, table)[held].argmax(1) == classes[held]
         tested[held] += 1
-    return right[:, tested > 0] / tested[tested > 0], groups[tested > 0]
+    return right[:, tested > 0] / tested[tested > 0], np.flatnonzero(tested)
+
+
+def _ridge(features: Floats, targets: Floats, queries: Floats) -> Floats:
+    """There are a thousand of these fits, each far shorter than scikit-learn's checks of it."""
+    mean, prior = features.mean(0), targets.mean(0)
+    centred = features - mean
+    gram = centred @ centred.T
+    gram[np.diag_indices(len(gram))] += _RIDGE_PENALTY * features.shape[1]
+    weights = centred.T @ np.linalg.solve(gram, targets - prior)
+    return queries @ weights + (prior - mean @ weights)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neural_harmonics.array_types import Floats
+from neural_harmonics.classify.blocks import has_enough_scenes, largest_blocks
 from neural_harmonics.classify.linear import Answers
 from neural_harmonics.classify.near_copies import near_copy_pairs
 from neural_harmonics.classify.splits import Labels, Rows, hold_out, linked, strata_of
@@ -23,7 +24,7 @@ from neural_harmonics.tables.numbers import Mark
 
 HELD_OUT_SHARE = 0.2
 
-_FEWEST_SCENES, _SHARE_COPIED = 5, 0.5
+_SHARE_COPIED, _FEWEST_ALIKE = 0.5, 5
 
 
 class Example(NamedTuple):
@@ -44,9 +45,11 @@ class Task:
     Attributes:
         scenes: Each example's, where scenes are groups.
         train: With `test`, the one split: that of the user's test set, or else a fifth held out.
-        duplicates: Test images that are exact copies of a training image.
-        has_neighbours: Tiles of one scene may be on both sides of a split.
-        near_copies: How many joins of groups it took to keep near copies together.
+        has_neighbours: Tiles may be tested beside their neighbours.
+        block_size: The side in pixels of the blocks that tiles are held out in, if they are.
+        near_copies: How many examples are copies of others.
+        test_copies: The user's test images that are copies, each with a training image that it is
+            a copy of. They are not in `test`.
     """
 
     target: Target
@@ -54,12 +57,14 @@ class Task:
     groups: Labels
     is_chosen: NDArray[np.bool_]
     scenes: Sequence[str | None]
+    digests: Sequence[Hashable | None]
     train: Rows
     test: Rows
-    duplicates: int = 0
     has_neighbours: bool = False
+    block_size: int | None = None
     has_test_set: bool = False
     near_copies: int = 0
+    test_copies: Sequence[tuple[int, int]] = ()
 
     @property
     def count(self) -> int:
@@ -67,15 +72,26 @@ class Task:
         return len(self.train) if self.has_test_set else len(self.labels)
 
     def with_near_copies(self, features: Floats, thumbnails: Floats, seed: int) -> Self:
-        """Join the groups wherever they share near copies, and hold out a fifth of those."""
+        """Keep every example's copies on its own side. The arguments have a row for each.
+
+        Groups that share copies are joined, and a test image that is a copy of a training image is
+        left out. That may leave none.
+        """
         strata = strata_of(self.labels)
-        sets = joined_sets(len(features), near_copy_pairs(features, thumbnails))
-        copies = _unless_the_class(sets, strata).tolist()
-        groups = linked(self.groups.tolist(), between_scenes(copies, self.scenes))
-        if joins := len(np.unique(self.groups)) - len(np.unique(groups)):
-            logger.info(f"Near copies among the labelled images are tested together ({joins:,}).")
+        alike = joined_sets(len(features), near_copy_pairs(features, thumbnails))
+        copies = linked(_unless_the_class(alike, strata).tolist(), self.digests)
+        joins = between_scenes(copies.tolist(), self.scenes)
+        groups, found = linked(self.groups.tolist(), joins), len(copies) - len(np.unique(copies))
+        if self.has_test_set:
+            originals = dict(zip(copies[self.train].tolist(), self.train.tolist(), strict=True))
+            is_copy = np.isin(copies[self.test], copies[self.train])
+            left_out = [(row, originals[copies[row]]) for row in self.test[is_copy].tolist()]
+            test = self.test[~is_copy]
+            return replace(self, groups=groups, test=test, near_copies=found, test_copies=left_out)
+        if found:
+            logger.info(f"Near copies among the labelled images are tested together ({found:,}).")
         train, test = hold_out(strata, HELD_OUT_SHARE, seed, groups)
-        return replace(self, groups=groups, train=train, test=test, near_copies=joins)
+        return replace(self, groups=groups, train=train, test=test, near_copies=found)
 
 
 def labelled_part(source: Source) -> Source:
@@ -112,21 +128,28 @@ def make_task(
     """Without `test`, whole groups are held out of `train`, if any class has two."""
     examples = [*train, *(test or ())]
     target, labels = read_target([e.label for e in examples], len(train), kind, decimal, values)
-    scenes = [tile[0] if (tile := parse_tile_id(e.id)) else None for e in examples]
-    is_by_scene = _has_enough_scenes(scenes[: len(train)], strata_of(labels)[: len(train)])
-    in_groups = scenes if is_by_scene else [None] * len(scenes)
-    copies = between_scenes([example.digest for example in examples], in_groups)
-    groups = linked([e.group for e in examples], [e.file for e in examples], copies, in_groups)
-    about = target, labels, groups, np.array([example.is_chosen for example in examples]), in_groups
-    if test is None:
-        held = hold_out(strata_of(labels), HELD_OUT_SHARE, seed, groups)
-        # A table's own groups may already keep each scene together.
-        tiles = {pair for pair in zip(scenes, groups, strict=True) if pair[0]}
-        return Task(*about, *held, 0, len(tiles) > len({scene for scene, _ in tiles}))
-    _require_whole_groups(train, test)
-    rows = np.split(np.arange(len(labels)), [len(train)])
-    is_shared = bool({*scenes[: len(train)]} & {*scenes[len(train) :]} - {None})
-    return Task(*about, rows[0], rows[1], _count_duplicates(train, test), is_shared, True)
+    places, strata = [parse_tile_id(e.id) for e in examples], strata_of(labels)[: len(train)]
+    scenes = [place[0] if place else None for place in places]
+    in_groups = scenes if has_enough_scenes(scenes[: len(train)], strata) else [None] * len(scenes)
+    digests, named = [e.digest for e in examples], [e.group for e in examples]
+    copies = between_scenes(digests, in_groups)
+    groups = linked(named, [e.file for e in examples], copies, in_groups)
+    about = np.array([example.is_chosen for example in examples]), in_groups, digests
+    if test is not None:
+        _require_whole_groups(train, test)
+        first, last = np.split(np.arange(len(labels)), [len(train)])
+        is_shared = bool({*scenes[: len(train)]} & {*scenes[len(train) :]} - {None})
+        return Task(target, labels, groups, *about, first, last, is_shared, has_test_set=True)
+
+    # A table's own groups may keep each scene together, or state what the blocks are.
+    tiles = {pair for pair in zip(scenes, groups, strict=True) if pair[0]}
+    is_split = len(tiles) > len({scene for scene, _ in tiles})
+    ungrouped = [None if name else place for place, name in zip(places, named, strict=True)]
+    if blocks := largest_blocks(ungrouped, strata) if is_split else None:
+        groups = linked(groups.tolist(), blocks.names)
+    held = hold_out(strata, HELD_OUT_SHARE, seed, groups)
+    side = blocks.side if blocks else None
+    return Task(target, labels, groups, *about, *held, is_split and not blocks, side)
 
 
 def between_scenes(
@@ -150,15 +173,10 @@ def _unless_the_class(sets: Labels, strata: Labels) -> Labels:
     _, cells, sizes = np.unique(
         np.column_stack([sets, strata]), axis=0, return_inverse=True, return_counts=True
     )
-    is_the_class = sizes[cells] > np.bincount(strata)[strata] / 2
+    is_the_class = (sizes[cells] > np.bincount(strata)[strata] / 2) & (
+        sizes[cells] >= _FEWEST_ALIKE
+    )
     return np.where(is_the_class, len(sets) + np.arange(len(sets)), sets)
-
-
-def _has_enough_scenes(scenes: Sequence[str | None], strata: Labels) -> bool:
-    """Whether whole scenes can be held out, and most classes still be learned and tested."""
-    pairs = {pair for pair in zip(scenes, strata.tolist(), strict=True) if pair[0]}
-    counts = np.bincount([stratum for _, stratum in pairs], minlength=1)
-    return len({scene for scene, _ in pairs}) >= _FEWEST_SCENES and bool(np.median(counts) >= 2)
 
 
 def _require_whole_groups(train: Sequence[Example], test: Sequence[Example]) -> None:
@@ -168,14 +186,3 @@ def _require_whole_groups(train: Sequence[Example], test: Sequence[Example]) -> 
             f"The training and test sets share these groups: {', '.join(shared[:5])}"
             f"{', …' * (len(shared) > 5)}.\nThat would flatter the score. Put each on one side."
         )
-
-
-def _count_duplicates(train: Sequence[Example], test: Sequence[Example]) -> int:
-    seen = {example.digest: example.id for example in train if example.digest}
-    copies = [(example.id, seen[example.digest]) for example in test if example.digest in seen]
-    if copies:
-        logger.warning(
-            f"{len(copies):,} of the {len(test):,} test images are exact copies of training "
-            f"images, which flatters the score: {copies[0][0]} is {copies[0][1]}."
-        )
-    return len(copies)

@@ -1,13 +1,14 @@
 """Out-of-fold predictions, and the choice between completion and regression inside each fold."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from neural_harmonics.array_types import Floats, Matrix
+from neural_harmonics.array_types import Floats, Mask, Matrix
 from neural_harmonics.classify.learners import Learner, Method
 from neural_harmonics.classify.linear import Weights, logits_of
 from neural_harmonics.classify.splits import Labels, Rows, assign_folds, hold_out, strata_of
@@ -18,6 +19,17 @@ from neural_harmonics.spectral.label_completion import inverse_temperature
 # Each fold leaves fewer labels to learn from, which matters most when they are scarce.
 _MOST_SCARCE = 200
 _FOLDS_AND_REPEATS = {True: (10, 3), False: (5, 1)}
+
+
+class Alternative(NamedTuple):
+    """The features that would have been chosen without some labels, and so must score those.
+
+    Attributes:
+        scores: Whether each labelled image is one of those.
+    """
+
+    features: Floats
+    scores: Mask
 
 
 @dataclass(frozen=True)
@@ -39,8 +51,18 @@ class Validated:
     factor: float = 1.0
 
     @classmethod
-    def of(cls, learner: Learner, has_test_set: bool = False) -> Self:
+    def of(
+        cls, learner: Learner, has_test_set: bool = False, alternatives: Sequence[Alternative] = ()
+    ) -> Self:
         """With a test set, only what the choice and the calibration need is computed."""
+        found = cls._of_one(learner, has_test_set)
+        for features, scores in alternatives:
+            if (theirs := scores[found.rows]).any():
+                found.outputs[theirs] = cls._of_one(learner.on(features), False).outputs[theirs]
+        return found
+
+    @classmethod
+    def _of_one(cls, learner: Learner, has_test_set: bool) -> Self:
         everything, target = np.arange(len(learner.answers)), learner.target
         if learner.has_few_labels:
             return cls._across_folds(learner, has_test_set)

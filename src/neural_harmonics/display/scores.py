@@ -55,6 +55,9 @@ def has_probes(scores: Scores) -> bool:
 def advice(scores: Scores) -> str:
     """Say which of the two encoders to use, judged by regression on all the labels."""
     if (key := rival_of(scores)) is None:
+        own = scores.get("model", "").lower()
+        if "dinov2" in own and "small" in own:
+            return "To compare it with a larger model, add --against facebook/dinov2-base."
         return "To compare it with a published model, add --against facebook/dinov2-small."
     rival = column_title(scores, key)
     if regression_rows(scores):

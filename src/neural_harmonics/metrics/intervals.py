@@ -35,24 +35,36 @@ class Interval:
 
 
 def standard_error(values: Matrix, groups: Indices) -> float:
-    """Return the standard error of the mean of `values`, as if whole groups were resampled."""
+    """Return the standard error of the mean of `values`, by leaving out each group in turn.
+
+    A large group pulls the mean towards itself, and this jackknife still sees how far off it is.
+    """
     if (count := len(np.unique(groups))) < 2:
         return np.inf
-    sums = np.bincount(groups, values - values.mean())
-    return float(np.sqrt(np.square(sums).sum() * count / (count - 1)) / len(values))
+    shifts = np.bincount(groups, values - values.mean()) / (len(values) - np.bincount(groups))
+    return float(np.sqrt(np.square(shifts).sum() * (count - 1) / count))
 
 
 def share_interval(hits: Matrix, groups: Indices) -> Interval:
     """Clopper and Pearson's interval, for as many independent images as the groups are worth.
 
-    This is Korn and Graubard's method. Unlike a bootstrap, it is not a point when all are right.
+    Unlike a bootstrap, it is not a point when all are right.
     """
-    share, error = float(hits.mean()), standard_error(hits, groups)
-    sizes = np.bincount(groups)
-    fewest = sizes.sum() ** 2 / np.square(sizes).sum()
-    # A few groups that happen to agree are no proof that the next will.
-    worth = share * (1 - share) / error**2 * _shrinkage(groups) if error > 1e-12 else fewest
-    return binomial_interval(share, float(np.clip(worth, fewest, len(hits))))
+    return binomial_interval(float(hits.mean()), effective_trials(hits, groups))
+
+
+def effective_trials(hits: Matrix, groups: Indices) -> float:
+    """How many independent images would fix the share as well, by Korn and Graubard's method."""
+    share, error, fewest = hits.mean(), standard_error(hits, groups), effective_groups(groups)
+    if error <= 1e-12:  # A few groups that happen to agree are no proof that the next will.
+        return fewest
+    shrinkage = (_quantile(len(hits)) / _quantile(fewest)) ** 2
+    return float(np.clip(share * (1 - share) / error**2 * shrinkage, fewest, len(hits)))
+
+
+def effective_groups(groups: Indices) -> float:
+    """Kish's count, which is the number of groups if they are even, and 1 if one has all."""
+    return float(len(groups) ** 2 / np.square(np.bincount(groups)).sum())
 
 
 def binomial_interval(share: float, trials: float) -> Interval:
@@ -66,10 +78,9 @@ def mean_interval(values: Matrix, groups: Indices) -> Interval:
     """Return Student's interval. If there is only one group, each image counts as its own."""
     if len(np.unique(groups)) < 2:
         groups = np.arange(len(values))
-    mean, freedom = float(values.mean()), len(np.unique(groups)) - 1
-    if not freedom:
-        return Interval(mean, mean, mean)
-    reach = float(stats.t.ppf(1 - _TAIL, freedom) * standard_error(values, groups))
+    mean, reach = float(values.mean()), 0.0
+    if len(values) > 1:
+        reach = _quantile(effective_groups(groups)) * standard_error(values, groups)
     return Interval(mean, mean - reach, mean + reach)
 
 
@@ -81,7 +92,7 @@ def lead_interval(ours: Matrix, theirs: Matrix, groups: Indices) -> Interval:
     padded = np.append(ours - theirs, [-1, 1])
     found = mean_interval(padded, np.append(groups, groups.max() + np.array([1, 2])))
     lead = float((ours - theirs).mean())
-    return Interval(lead, min(lead, found.low), max(lead, found.high))
+    return Interval(lead, max(-1, min(lead, found.low)), min(1, max(lead, found.high)))
 
 
 def lead_between(ours: float, theirs: float, count: int) -> Interval:
@@ -96,7 +107,5 @@ def lead_between(ours: float, theirs: float, count: int) -> Interval:
     return lead_interval(only_ours.astype(float), only_theirs.astype(float), rows)
 
 
-def _shrinkage(groups: Indices) -> float:
-    freedoms = [max(len(groups) - 1, 1), max(len(np.unique(groups)) - 1, 1)]
-    by_images, by_groups = stats.t.ppf(1 - _TAIL, freedoms)
-    return float(by_images / by_groups) ** 2
+def _quantile(count: float) -> float:
+    return float(stats.t.ppf(1 - _TAIL, max(count - 1, 1)))

@@ -144,11 +144,12 @@ def judge_adaptation(
 
     reasons, direction = ["It has {strength} levelling, over {views} views.".format_map(chosen)], 0
     if is_labelled:
+        fair = adaptation["held_out"]
         reasons.append(
-            f"A few labels a class give {chosen['accuracy']:.1%} on the other labelled images, "
+            f"A few labels a class give {fair['accuracy']:.1%} on the other labelled images, "
             f"against {first['accuracy']:.1%} before."
         )
-        direction = chosen["accuracy"] - first["accuracy"] > _STANDARD_ERRORS * chosen["error"]
+        direction = fair["accuracy"] - first["accuracy"] > _STANDARD_ERRORS * fair["error"]
     for tested in _probe_changes(probe):
         reasons.append(str(tested._replace(start="before")))
         direction = tested.direction or direction
@@ -164,8 +165,7 @@ def judge_adaptation(
         if not ranked or ranked["against"] != against:
             reasons.append(str(_Agreement({"against": against, **both})))
     elif chosen["leakage"] is not None and chosen["leakage"] < first["leakage"]:
-        fall = 1 - chosen["leakage"] / first["leakage"]
-        reasons.append(f"The clusters of its neighbour graph leak {fall:.0%} less.")
+        reasons.append("Your images now fall into more distinct clusters, which often helps.")
     if is_labelled or probe:
         return Verdict("promising", " ".join(reasons), f"More labels would settle it. {use}")
     return Verdict("promising", " ".join(reasons), _after_learning(None, is_probed=False))

@@ -10,16 +10,18 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from neural_harmonics.array_types import Floats
 from neural_harmonics.augment.views import ViewMaker
-from neural_harmonics.classify.selection import Evidence, Labelled, select
+from neural_harmonics.classify.selection import Labelled, Selection, Selector
 from neural_harmonics.classify.splits import Rows
 from neural_harmonics.data.cache import CachedImages
 from neural_harmonics.features.cache import FeatureCache
 from neural_harmonics.logs import progress_bar, timed
 from neural_harmonics.metrics.graphs import Reference
+from neural_harmonics.models.alternatives import Alternatives
 from neural_harmonics.models.backbones.levelled import LevelledNet, Summariser, choose_taps
 from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.models.levelling import Moments, solve_levelling
@@ -121,9 +123,7 @@ class Adaptation:
 
     summaries: Summaries
     candidates: list[Candidate]
-    evidence: list[Evidence]
-    choice: int
-    labelled: int
+    selection: Selection
 
     @classmethod
     @timed("Solving and choosing")
@@ -143,8 +143,11 @@ class Adaptation:
             for strength, floor in _FLOORS.items():
                 candidates.append(Candidate(kind, strength, *summaries.solve(kind, floor, read)))
         features = [(summaries.of_images @ each.matrix).numpy() for each in candidates]
-        choice, evidence = select(features, labelled, seed, reference)
-        return cls(summaries, candidates, evidence, choice, len(labelled.rows))
+        return cls(summaries, candidates, Selector(features, reference).select(labelled, seed))
+
+    @property
+    def choice(self) -> int:
+        return self.selection.choice
 
     @property
     def chosen(self) -> Candidate:
@@ -159,6 +162,16 @@ class Adaptation:
             encoder.backbone_config = backbone.backbone_config()
             if first := _first_layer(encoder):
                 first.weight.copy_(self.chosen.read.T)
+
+    def alternatives(self, digests: NDArray[np.int64]) -> Alternatives | None:
+        """`digests` are the labelled images'. Returns None if every fold makes the same choice."""
+        without = self.selection.without
+        if not (differs := without != self.choice).any():
+            return None
+        others, choices = np.unique(without[differs], return_inverse=True)
+        matrices = np.stack([self.candidates[other].matrix.numpy() for other in others])
+        taps = np.array(self.summaries.summariser.taps, np.intp)
+        return Alternatives(matrices, digests[differs], choices, taps, np.array(self.choice > 0))
 
     def harmonics(self) -> Harmonics:
         """Of the chosen features, on the graph that joins each image to its view."""
@@ -176,10 +189,21 @@ class Adaptation:
         tried = [
             {"views": each.views if each.strength else None, "strength": each.strength}
             | found._asdict()
-            for each, found in zip(self.candidates, self.evidence, strict=True)
+            for each, found in zip(self.candidates, self.selection.evidence, strict=True)
         ]
-        counts = {"images": len(self.summaries.of_images), "labelled": self.labelled}
-        return {**counts, "candidates": tried, "choice": self.choice}
+        counts = {"images": len(self.summaries.of_images), "labelled": len(self.selection.without)}
+        fair = self.selection.held_out
+        held_out = fair and {"accuracy": fair[0], "error": fair[1]}
+        return {**counts, "candidates": tried, "choice": self.choice, "held_out": held_out}
+
+
+def side_by_side(encoder: Encoder, alternatives: Alternatives) -> Encoder:
+    """An encoder whose features are those of all the alternatives, one after another."""
+    summariser = Summariser(encoder.backbone, encoder.backbone_config, alternatives.taps.tolist())
+    if alternatives.is_levelled and isinstance(encoder.backbone, LevelledNet):
+        summariser = encoder.backbone.summariser
+    network = LevelledNet(summariser, torch.from_numpy(np.hstack([*alternatives.matrices]))).eval()
+    return encoder.with_backbone(network, network.backbone_config())
 
 
 def distinct_rows(images: CachedImages, rng: np.random.Generator) -> Rows:

@@ -27,6 +27,7 @@ from neural_harmonics.errors import HarmonicsError, require, unknown
 from neural_harmonics.features.extraction import FeatureExtractor, not_lined_up
 from neural_harmonics.features.features import Features
 from neural_harmonics.features.runtime import Layer, Precision
+from neural_harmonics.models.alternatives import Alternatives
 from neural_harmonics.models.backbones.base import BackboneConfig, pooled
 from neural_harmonics.models.runtime import TorchRuntime
 from neural_harmonics.models.scaling import Scaling
@@ -61,6 +62,7 @@ class Encoder(nn.Module):
         self.projector = build_projector(widths[0], widths[1:])
         self.scaling = Scaling(preprocessing)
         self.harmonics: Harmonics | None = None
+        self.alternatives: Alternatives | None = None
         self.backbone_config, self.widths = backbone_config, list(widths)
         self.preprocessing, self.run = preprocessing, run
         self.precision: Precision = "float32"

@@ -18,16 +18,19 @@ from neural_harmonics.data.preprocessing import Preprocessing
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.files import HEADER_KEY, read_tensors, require_format, write_bytes
 from neural_harmonics.memory import release_memory
+from neural_harmonics.models.alternatives import Alternatives
 from neural_harmonics.models.backbones import backbone_config_from_json
 from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.runs.files import ENCODER_FILE, UNTRAINED_FILE, Record
 from neural_harmonics.spectral.ritz import Harmonics
 
 # Format 2 adds what published models need, 3 their levelled form, 4 how images are cut and
-# joined, 5 the twin networks, 6 their stem that keeps colour, and 7 image towers and a fit that
-# folds or that the user gave. A file has the oldest format that can hold it.
+# joined, 5 the twin networks, 6 their stem that keeps colour, and 7 image towers, an adaptation's
+# alternatives, and a fit that folds or that the user gave. A file has the oldest format that can
+# hold it.
 _FORMAT = 7
-_HARMONICS = "harmonics."
+# The encoder's attributes that are arrays and no part of its network.
+_ATTACHED = {"harmonics": Harmonics, "alternatives": Alternatives}
 
 
 class EncoderState(NamedTuple):
@@ -47,7 +50,11 @@ class EncoderState(NamedTuple):
             "widths": encoder.widths,
             "preprocessing": encoder.preprocessing.to_json(),
         }
-        if encoder.preprocessing.fit == "fold" or encoder.preprocessing.is_fit_given:
+        if (
+            encoder.preprocessing.fit == "fold"
+            or encoder.preprocessing.is_fit_given
+            or encoder.alternatives
+        ):
             header["format"] = max(header["format"], 7)
         if encoder.precision != "float32":
             header["precision"] = encoder.precision
@@ -55,8 +62,10 @@ class EncoderState(NamedTuple):
         if reading := replace(encoder.reading, path_column=None).to_json():
             header |= {"format": max(header["format"], 4), "data": reading}
         tensors = cpu_copies(encoder.state_dict(), is_snapshot)
-        for key, values in vars(encoder.harmonics).items() if encoder.harmonics else ():
-            tensors[_HARMONICS + key] = torch.from_numpy(values.copy())
+        for name in _ATTACHED:
+            part = getattr(encoder, name)
+            for key, values in vars(part).items() if part else ():
+                tensors[f"{name}.{key}"] = torch.from_numpy(values.copy())
         return cls(header, tensors)
 
     @classmethod
@@ -92,9 +101,10 @@ class EncoderState(NamedTuple):
             )
         encoder.precision = header.get("precision", "float32")
         encoder.reading = DataOptions(**header.get("data", {}))
-        if keys := [key for key in tensors if key.startswith(_HARMONICS)]:
-            arrays = {key.removeprefix(_HARMONICS): tensors.pop(key).numpy() for key in keys}
-            encoder.harmonics = Harmonics(**arrays)
+        for part, kind in _ATTACHED.items():
+            if keys := [key for key in tensors if key.startswith(f"{part}.")]:
+                arrays = {key.partition(".")[2]: tensors.pop(key).numpy() for key in keys}
+                setattr(encoder, part, kind(**arrays))
         try:
             encoder.load_state_dict(tensors)
         except RuntimeError as error:

@@ -3,9 +3,10 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
+import torch
 
 from neural_harmonics.array_types import Floats
 from neural_harmonics.augment.presets import MILD, Augmentation
@@ -30,6 +31,7 @@ from neural_harmonics.models.adaptation import (
 )
 from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.pipeline.opening import reading_like, require_same_images
+from neural_harmonics.pipeline.unlabelled import Seen
 from neural_harmonics.runs.files import Record
 from neural_harmonics.training.monitor.gallery import build_gallery
 from neural_harmonics.training.monitor.measures import SampleOutputs
@@ -41,14 +43,6 @@ from neural_harmonics.training.monitor.sample import (
 )
 
 _IMAGES_SHOWN, _PICTURES_AT_ONCE = 320, 32
-
-
-class Seen(NamedTuple):
-    """One image's digest, its features, and those before any levelling."""
-
-    digest: int
-    values: Floats
-    plain: Floats
 
 
 class TooFewImagesError(HarmonicsError):
@@ -116,6 +110,9 @@ class Adapted:
         adaptation = Adaptation.solve(encoder, summaries, labelled, seed, reference)
         adaptation.apply(encoder)
         encoder.harmonics = adaptation.harmonics()
+        encoder.alternatives = adaptation.alternatives(
+            np.asarray(images.index.digests)[rows[labelled.rows]]
+        )
         encoder.adaptation = adaptation.to_record() | {"against": judge.name if judge else None}
         return cls(encoder, adaptation, images, rows, kinds[adaptation.chosen.views], rng)
 
@@ -126,10 +123,14 @@ class Adapted:
             return f"Adapted {name}, with {chosen.strength} levelling over {chosen.views} views."
         return f"Adapting was not shown to help, so {name} is used as it is."
 
-    def seen(self) -> dict[str, Seen]:
-        """The sample's files, by their ids, so that a classifier need not decode them again."""
+    def seen(self, matrix: Floats | None = None) -> dict[str, Seen]:
+        """The sample's files, by their ids, so that a classifier need not decode them again.
+
+        `matrix` levels their summaries, in place of the one that was chosen.
+        """
         summaries, index = self.adaptation.summaries.of_images, self.images.index
-        values = (summaries @ self.adaptation.chosen.matrix).numpy()
+        levelling = self.adaptation.chosen.matrix if matrix is None else torch.from_numpy(matrix)
+        values = (summaries @ levelling).numpy()
         plain = summaries[:, : self.encoder.num_features].numpy().copy()
         places = {index.digests[row]: place for place, row in enumerate(self.rows.tolist())}
         frames = Counter(index.rows)

@@ -8,7 +8,13 @@ from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.models.storage import load_untrained, run_of, weights_digest
 from neural_harmonics.pipeline.fitting import Fit, FitOptions
 from neural_harmonics.pipeline.opening import reading_like, require_same_images
-from neural_harmonics.runs.files import ADAPTATION_FILE, CONFIG_FILE, UNTRAINED_FILE, read_config
+from neural_harmonics.runs.files import (
+    ADAPTATION_FILE,
+    CONFIG_FILE,
+    UNTRAINED_FILE,
+    read_config,
+    was_trained,
+)
 
 
 def fit_beside_baselines(
@@ -27,24 +33,34 @@ def fit_beside_baselines(
 
     fit = Fit.of(encoder, dataset, options, beside=starts)
     sets = {
-        "encoder": FeatureSet(*(part.values for part in fit.parts)),
-        **{name: FeatureSet(*(part.beside[name] for part in fit.parts)) for name in starts},
-        "pixels": FeatureSet(*(part.thumbnails for part in fit.parts)),
+        "encoder": FeatureSet.of((part.values for part in fit.parts), fit.alternatives),
+        **{name: FeatureSet.of(part.beside[name] for part in fit.parts) for name in starts},
+        "pixels": FeatureSet.of(part.thumbnails for part in fit.parts),
     }
     if rival:
         with silenced():  # The notices were given for the encoder.
             training, testing = theirs.split()
             sources = [labelled_part(source) for source in (training, testing) if source]
         extractor, indices = rival.settled_on(training).extractor(), (p.index for p in fit.parts)
-        sets["against"] = FeatureSet(*map(extractor.rows_like, sources, indices))
+        sets["against"] = FeatureSet.of(map(extractor.rows_like, sources, indices))
 
     scores = compare(fit.assessment, sets, options.seed)
     scores["encoder_digest"] = weights_digest(fit.encoder)
+    if model := _published_model(encoder):
+        scores["model"] = model
     if starts:
         scores["baselines"]["untrained"] |= _describe_start(encoder)
     if rival:
         scores["baselines"]["against"]["name"] = rival.name
     return fit, scores
+
+
+def _published_model(encoder: Encoder) -> str | None:
+    """The name of the model that the encoder is, or was adapted from without training."""
+    if not (encoder.run and (encoder.run / CONFIG_FILE).exists()):
+        return encoder.origin
+    config = read_config(encoder.run / CONFIG_FILE)
+    return None if was_trained(config) else config.get("init")
 
 
 def _describe_start(encoder: Encoder) -> Baseline:

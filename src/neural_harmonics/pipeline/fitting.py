@@ -2,28 +2,29 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from operator import itemgetter
+from functools import partial
 from typing import Annotated, Self
 
 import numpy as np
 
-from neural_harmonics.array_types import Floats
 from neural_harmonics.classify.assessment import Assessment
 from neural_harmonics.classify.head import Head
 from neural_harmonics.classify.learners import MOST_FEW_LABELS
 from neural_harmonics.classify.novelty import Novelty
 from neural_harmonics.classify.targets import Kind, read_target
-from neural_harmonics.classify.task import examples_of, labelled_part, make_task
-from neural_harmonics.data.dataset import Data, Dataset, Labels, sample
-from neural_harmonics.data.sources.base import Source, Subset
-from neural_harmonics.errors import HarmonicsError, abbreviate, counted, require
+from neural_harmonics.classify.task import Task, examples_of, labelled_part, make_task
+from neural_harmonics.classify.validation import Alternative
+from neural_harmonics.data.dataset import Data, Dataset, Labels
+from neural_harmonics.errors import HarmonicsError, abbreviate, require
 from neural_harmonics.features.features import Features
 from neural_harmonics.logs import logger, silenced, timed
+from neural_harmonics.models.adaptation import side_by_side
 from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.models.opening import EncoderOptions
 from neural_harmonics.options import Range, keywords, require_ranges, validate
-from neural_harmonics.pipeline.adapting import Adapted, Seen, TooFewImagesError
+from neural_harmonics.pipeline.adapting import Adapted, TooFewImagesError
 from neural_harmonics.pipeline.opening import divide_options
+from neural_harmonics.pipeline.unlabelled import Unlabelled
 from neural_harmonics.tables.numbers import Mark
 
 
@@ -59,12 +60,14 @@ class Fit:
     Attributes:
         encoder: The encoder that was used, which remembers how it read and scaled the data.
         parts: The features of the labelled training images, and then of any test images.
+        alternatives: Other features of the training images, on which some of them were scored.
     """
 
     encoder: Encoder
     parts: list[Features]
     assessment: Assessment
     head: Head
+    alternatives: list[Alternative]
 
     @classmethod
     def of(
@@ -75,7 +78,7 @@ class Fit:
         adapts: bool = False,
         beside: Mapping[str, Encoder] | None = None,
     ) -> Self:
-        """With `beside`, the parts also hold thumbnails, and the features of those encoders."""
+        """The parts also hold thumbnails, and the features of any encoders `beside` this one."""
         encoder, opened = encoder.open(dataset)
         training, testing = opened.split()
         if dataset.tables and not any(training.labels()):
@@ -90,35 +93,34 @@ class Fit:
             labels = [label or "" for source in sources for label in source.labels()]
             read_target(labels, len(sources[0].ids), options.target, decimal)
         encoder = encoder.settled_on(training)
-        encoder, seen = _adapted(encoder, dataset, options.seed) if adapts else (encoder, {})
+        adapted = _adapted(encoder, dataset, options.seed) if adapts else None
+        encoder = adapted.encoder if adapted else encoder
 
         extractor = encoder.extractor()
         others = {name: other.extractor() for name, other in (beside or {}).items()}
-        thumbnails = extractor.thumbnails if beside is not None or not testing else None
-        parts = [extractor.extract(s, thumbnails=thumbnails, beside=others) for s in sources]
-        own, examples = parts[0], [examples_of(part.source, part.index) for part in parts]
-        task = make_task(
-            examples[0],
-            examples[1] if testing else None,
-            options.seed,
-            options.target,
-            decimal,
-            values,
-        )
-        if (kind := task.target.kind) != "number":
-            logger.info(f"The {kind} are: {abbreviate(task.target.names, 20)}.")
+        parts = [
+            extractor.extract(source, thumbnails=extractor.thumbnails, beside=others)
+            for source in sources
+        ]
+        own, task = parts[0], _task_of(parts, options, decimal, values)
         wanted = options.max_images if len(own) <= MOST_FEW_LABELS else 0
-        features, plain = _with_unlabelled(parts, training, wanted, options.seed, seen)
+        unlabelled = Unlabelled.draw(training, wanted, options.seed, parts)
+        features, plain = unlabelled.below(own, adapted.seen() if adapted else {})
+        tests, alternatives = None, []
+        if task.has_test_set:
+            tests = parts[1].values
+        else:
+            parts, alternatives = [own], _alternatives(encoder, own, unlabelled, adapted)
 
         with timed("Fitting the classifier"):
-            if not testing:
-                task = task.with_near_copies(own.values, own.thumbnails, options.seed)
-            tests = parts[1].values if testing else None
-            assessment = Assessment.of(task, features, tests, options.seed, options.balanced)
+            assessment = Assessment.of(
+                task, features, tests, options.seed, options.balanced, alternatives
+            )
             numbers = [values[name] for name in task.target.names if name in values]
             novelty = Novelty.fit(plain, options.seed)
         head = replace(assessment.head, novelty=novelty, values=numbers or None)
-        return cls(encoder, parts, assessment, head)
+        of_labelled = [Alternative(table[: len(own)], scores) for table, scores in alternatives]
+        return cls(encoder, parts, assessment, head, of_labelled)
 
     @property
     def ids(self) -> list[str]:
@@ -137,37 +139,56 @@ def divide_fit_options(
     return dataset.tested_on(test), of_encoders, of_fit
 
 
-def _adapted(model: Encoder, dataset: Dataset, seed: int) -> tuple[Encoder, dict[str, Seen]]:
+def _adapted(model: Encoder, dataset: Dataset, seed: int) -> Adapted | None:
     try:
         adapted = Adapted.of(model, dataset, seed)
     except TooFewImagesError:
         logger.info(f"The images are too few to adapt {model.name} to, so it is used as it is.")
-        return model, {}
+        return None
     logger.info(adapted.outcome)
-    return adapted.encoder, adapted.seen()
+    return adapted
 
 
-def _with_unlabelled(
-    parts: list[Features], source: Source, most: int, seed: int, seen: Mapping[str, Seen]
-) -> tuple[Floats, Floats]:
-    """The features and the plain ones of the training images, and then of a sample of others."""
-    own, labels = parts[0], source.labels()
-    rows = [row for row in sample(source, most, seed).tolist() if not labels[row]]
-    images = [(row, seen[source.ids[row]]) for row in rows if source.ids[row] in seen]
-    if rest := [row for row in rows if source.ids[row] not in seen]:
-        try:
-            found = own.extractor.extract(Subset.of_rows(source, rest))
-        except HarmonicsError as error:  # The labelled images make a classifier without them.
-            logger.warning(f"{counted(len(rest), 'image')} with no label went unused. {error}")
-        else:
-            each = map(Seen, found.index.digests, found.values, found.plain)
-            images += zip((rest[row] for row in found.index.rows), each, strict=True)
-    known, kept = {digest for part in parts for digest in part.index.digests}, []
-    for _, image in sorted(images, key=itemgetter(0)):
-        if image.digest not in known:  # A copy would be its own original's only neighbour.
-            known.add(image.digest)
-            kept.append(image)
-    if not kept:
-        return own.values, own.plain
-    _, values, plain = zip(*kept, strict=True)
-    return np.vstack([own.values, *values]), np.vstack([own.plain, *plain])
+def _task_of(
+    parts: list[Features], options: FitOptions, decimal: Mark | None, values: Mapping[str, float]
+) -> Task:
+    """If every test image is a copy of a training image, the training labels give the score."""
+    train, *tests = (examples_of(part.source, part.index) for part in parts)
+    make = partial(
+        make_task, seed=options.seed, kind=options.target, decimal=decimal, values=values
+    )
+    task = make(train, tests[0] if tests else None)
+    if (kind := task.target.kind) != "number":
+        logger.info(f"The {kind} are: {abbreviate(task.target.names, 20)}.")
+    with timed("Finding near copies"):
+        tables = zip(*((part.plain, part.thumbnails) for part in parts), strict=True)
+        features, thumbnails = (np.concatenate(x) if tests else x[0] for x in tables)
+        task = task.with_near_copies(features, thumbnails, options.seed)
+    if task.test_copies:
+        copy, original = ([*train, *tests[0]][row].id for row in task.test_copies[0])
+        logger.warning(
+            f"{len(task.test_copies):,} of the {len(tests[0]):,} test images are near copies of "
+            f"training images, and are left out of the score: {copy} is {original}."
+        )
+    if not task.has_test_set or len(task.test):
+        return task
+    with silenced():
+        alone = make(train, None).with_near_copies(
+            parts[0].plain, parts[0].thumbnails, options.seed
+        )
+    return replace(alone, near_copies=task.near_copies, test_copies=task.test_copies)
+
+
+def _alternatives(
+    encoder: Encoder, own: Features, unlabelled: Unlabelled, adapted: Adapted | None
+) -> list[Alternative]:
+    """The features of the other adaptations, if any of these labels swayed the encoder's."""
+    if not (others := encoder.alternatives):
+        return []
+    if (choices := others.choices_for(own.index.digests)).max() < 0:
+        return []
+    with silenced():  # The notices have been given for these same images.
+        theirs = side_by_side(encoder, others).extractor().extract(own.source)
+        seen = adapted.seen(np.hstack([*others.matrices])) if adapted else {}
+        tables = np.hsplit(unlabelled.below(theirs, seen)[0], len(others.matrices))
+    return [Alternative(table, choices == i) for i, table in enumerate(tables)]

@@ -126,6 +126,11 @@ def read_record(path: Path) -> Record | None:
     return _parsed(path, path.read_bytes()) if path.exists() else None
 
 
+def read_adaptation(run: Path) -> Record | None:
+    record = read_record(run / ADAPTATION_FILE)
+    return record and migrations.adaptation(record)
+
+
 def read_scores(run: Path) -> Record | None:
     record = read_record(run / PROBE_FILE)
     return record and migrations.scores(record)

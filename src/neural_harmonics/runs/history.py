@@ -9,7 +9,6 @@ from neural_harmonics.files import PathLike
 from neural_harmonics.logs import logger
 from neural_harmonics.metrics.verdict import Verdict, judge, judge_adaptation
 from neural_harmonics.runs.files import (
-    ADAPTATION_FILE,
     AGREEMENT_FILE,
     CHECKS_FILE,
     CONFIG_FILE,
@@ -20,6 +19,7 @@ from neural_harmonics.runs.files import (
     Record,
     has_successor,
     is_finished,
+    read_adaptation,
     read_config,
     read_record,
     read_records,
@@ -63,7 +63,7 @@ class RunHistory:
             read_record(folder / GALLERY_FILE),
             probe,
             read_record(folder / MISTAKES_FILE) if probe else None,
-            read_record(folder / ADAPTATION_FILE),
+            read_adaptation(folder),
             _unless_stale(read_record(folder / AGREEMENT_FILE), folder, "rank"),
             is_finished(folder),
         )

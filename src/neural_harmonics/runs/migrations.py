@@ -26,10 +26,16 @@ def classifier(header: Record, usual: Record) -> Record:
     return {"target": "classes", "values": None, "fingerprint": fingerprint, **header}
 
 
+def adaptation(stored: Record) -> Record:
+    """An early one judged its choice on the labels that had made it."""
+    return {"held_out": stored["candidates"][stored["choice"]], **stored}
+
+
 def scores(stored: Record) -> Record:
     """The first probe.json had no classifier's score, and later ones lacked a few of its keys."""
     if "classifier" in stored:
-        added = {"groups": None, "neighbouring_tiles": False, "balanced": False}
+        added: Record = {"groups": None, "neighbouring_tiles": False, "balanced": False}
+        added |= {"test_copies": 0, "block_size": None}
         stored["classifier"] = added | stored["classifier"]
     if "linear" in stored and "regressions" not in stored.get("classifier", {}):
         for baseline in stored["baselines"].values():
