@@ -12,6 +12,7 @@ agreement-format-1 is a run that `adapt --against` made and `rank` then judged.
 classifier-format-5 has the encoder of format 2, which crops, and a classifier that folds.
 encoder-format-7 has that encoder as the classifier uses it, with the fit stated by its user.
 encoder-format-7-tower has the image tower of a CLIP, and what transformers gave for its images.
+encoder-format-7-alternatives was adapted with labels, some of which swayed the choice.
 """
 
 import shutil
@@ -22,6 +23,7 @@ import pandas
 import pytest
 
 import neural_harmonics as nh
+from neural_harmonics.models.adaptation import side_by_side
 
 pytestmark = pytest.mark.usefixtures("quick_scores")
 
@@ -190,3 +192,13 @@ def test_an_image_tower_gives_its_librarys_features():
     expected = np.load(stored / "expected.npz")
     found = nh.load(stored / "run", device="cpu").embed(expected["images"])
     np.testing.assert_allclose(found, expected["backbone"], atol=1e-3)
+
+
+def test_an_adapted_encoder_knows_which_labels_swayed_it():
+    stored = STORED / "encoder-format-7-alternatives"
+    encoder, expected = nh.load(stored / "run"), np.load(stored / "expected.npz")
+    found, others = encoder.features(expected["images"]), encoder.alternatives
+    np.testing.assert_allclose(found.values, expected["backbone"], atol=1e-3)
+    np.testing.assert_array_equal(others.choices_for(found.index.digests), expected["choices"])
+    theirs = side_by_side(encoder, others).embed(expected["images"])
+    np.testing.assert_allclose(theirs, expected["alternatives"], atol=1e-3)
