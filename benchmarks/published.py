@@ -28,7 +28,13 @@ import neural_harmonics as nh
 from neural_harmonics.logs import logger
 
 DINO = "facebook/dinov2-small"
-MODELS = (DINO, "resnet18.a1_in1k", "google/vit-base-patch16-224")
+MODELS = (
+    DINO,
+    "facebook/dinov2-with-registers-small",
+    "google/siglip2-base-patch16-224",
+    "google/vit-base-patch16-224",
+    "resnet18.a1_in1k",
+)
 ROUNDS, BATCH = 3, 8
 
 
@@ -39,7 +45,10 @@ def documented(name: str) -> Callable[[list[Path], int], np.ndarray]:
         model = transformers.AutoModel.from_pretrained(name)
 
         def embed(images: list[Image.Image]) -> Tensor:
-            return model(**processor(images, return_tensors="pt")).last_hidden_state[:, 0]
+            inputs = processor(images, return_tensors="pt")
+            if "siglip" in name:
+                return model.get_image_features(**inputs).pooler_output
+            return model(**inputs).last_hidden_state[:, 0]
     else:
         model = timm.create_model(name, pretrained=True, num_classes=0).eval()
         transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
@@ -94,10 +103,14 @@ def through_the_cache(encoder: nh.Encoder, paths: list[Path], scratch: Path, is_
 
 
 def agreement(paths: list[Path]) -> None:
-    print("| Model | Least cosine |\n|---|---|")
+    print("| Least cosine | float32 | bfloat16 |\n|---|---|---|")
     for name in MODELS:
-        ours = nh.load(name, device="cpu").embed(paths)
-        print(f"| {name} | {least_cosine(ours, documented(name)(paths, BATCH)):.5f} |", flush=True)
+        encoder, theirs = nh.load(name, device="cpu"), documented(name)(paths, BATCH)
+        exact, reduced = (
+            least_cosine(encoder.with_precision(precision).embed(paths), theirs)
+            for precision in ("float32", "bfloat16")
+        )
+        print(f"| {name} | {exact:.5f} | {reduced:.5f} |", flush=True)
 
 
 def speed(paths: list[Path], scratch: Path) -> None:
@@ -116,10 +129,11 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("measure", choices=["agreement", "speed"])
     parser.add_argument("data")
-    parser.add_argument("--images", type=int, help="time only this many of the photographs")
+    parser.add_argument("--images", type=int, help="use only this many of the photographs")
     given = parser.parse_args()
     logger.setLevel(logging.WARNING)
-    photos = sorted(Path(given.data).rglob("*.jpg"))[: given.images]
+    photos = sorted(Path(given.data).rglob("*.jpg"))
+    photos = photos[:: len(photos) // (given.images or len(photos)) or 1][: given.images]
     with tempfile.TemporaryDirectory() as folder:
         if given.measure == "agreement":
             agreement(photos)

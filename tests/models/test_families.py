@@ -9,12 +9,15 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import safetensors.torch
+import timm
 import torch
 import transformers as hf
 from PIL import Image
 
 import neural_harmonics as nh
 from neural_harmonics.models.backbones.base import measure_backbone
+from neural_harmonics.models.backbones.levelled import choose_taps
+from neural_harmonics.models.backbones.timm_models import TimmConfig
 from neural_harmonics.models.storage import EncoderState
 
 pytestmark = pytest.mark.usefixtures("without_bfloat16")
@@ -197,3 +200,23 @@ def test_more_bands_reach_a_tower_unless_its_first_layer_is_fixed(rng, tmp_path)
     publish(tmp_path, hf.BlipModel, TOWERS)
     with pytest.raises(nh.HarmonicsError, match="cannot be fitted to images of 6 bands"):
         nh.load(tmp_path).embed(np.tile(colour, 2))
+
+
+def test_a_network_with_no_norm_for_its_maps_still_gives_them():
+    config = TimmConfig("hiera_tiny_224", {"embed_dim": 8})
+    assert choose_taps(config.build().eval(), config, torch.rand(1, 3, 224, 224))
+
+
+def test_a_layer_whose_width_follows_the_tag_is_stored_and_exported(pixels, tmp_path, monkeypatch):
+    def tagged(pretrained=False, **options):
+        given = {name: options.get(name) for name in ("pretrained_cfg", "pretrained_cfg_overlay")}
+        is_wide = timm.models.resolve_pretrained_cfg("test_resnet", **given).tag == "wide"
+        return plain(pretrained, **options, stem_width=24 if is_wide else 16)
+
+    plain = timm.models.model_entrypoint("test_resnet")
+    monkeypatch.setitem(timm.models._registry._model_entrypoints, "test_resnet", tagged)
+    model = timm.create_model("test_resnet", pretrained_cfg_overlay={"tag": "wide"})
+    families.save_for_hf(model, tmp_path, safe_serialization=True)
+    encoder = nh.load(tmp_path)
+    exported = nh.load(nh.export(encoder, tmp_path / "again", format="timm"))
+    np.testing.assert_allclose(exported.embed(pixels), encoder.embed(pixels), atol=1e-5)

@@ -73,15 +73,18 @@ def _hub_config(encoder: Encoder, config: TimmConfig, enlargement: int) -> dict[
     how = encoder.preprocessing
     side, is_enlarged = how.size * enlargement, enlargement > 1
     resize = how.transform or EvalTransform(1.0, "nearest" if is_enlarged else "bilinear", "round")
+    options = {name: value for name, value in config.options.items() if name != "num_classes"}
+    tag = options.pop("pretrained_cfg_overlay", {})
     return {
         "architecture": config.name,
         "num_classes": 0,
         "num_features": encoder.num_features,
         "model_args": {
-            **{name: value for name, value in config.options.items() if name != "num_classes"},
+            **options,
             **({"replace_stem_pool": True} if is_enlarged else {}),
         },
         "pretrained_cfg": {
+            **tag,
             "input_size": [how.channels, side, side],
             "fixed_input_size": "img_size" in config.options,
             "interpolation": resize.interpolation,

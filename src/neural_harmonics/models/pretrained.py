@@ -132,6 +132,10 @@ class _TimmWeights(PublishedWeights):
         self.name, self.shape = name, self._about["input_size"][1:]
         self.mean, self.std = self._about["mean"], self._about["std"]
         self._options, self._size = options, size
+        # A few architectures take the width of a layer from the tag of their weights.
+        tag, usual = about.get("tag"), timm.get_pretrained_cfg(self.config.name)
+        if tag and usual and tag != usual.tag:
+            self._options = options | {"pretrained_cfg_overlay": {"tag": tag}}
 
     def resizing(self) -> tuple[int, Fit, EvalTransform | None]:
         about, (height, width) = self._about, self.shape

@@ -46,7 +46,10 @@ class TimmConfig(BackboneConfig):
     def intermediates(self, network: Any, images: Tensor) -> tuple[Tensor, Sequence[Tensor]]:
         if not hasattr(network, "forward_intermediates"):
             return super().intermediates(network, images)
-        last, maps = network.forward_intermediates(images, norm=True)
+        try:
+            last, maps = network.forward_intermediates(images, norm=True)
+        except AssertionError:  # That is how timm says that a network has no norm for its maps.
+            last, maps = network.forward_intermediates(images)
         return network.forward_head(last), maps
 
     def build(self) -> nn.Module:
