@@ -203,5 +203,5 @@ def _warn_of_unknown_places(maps: list[_Map]) -> None:
     if vague := [name for name, place in places.items() if place.is_located and not place.has_crs]:
         logger.warning(
             f"These scenes have coordinates but name no coordinate system: {abbreviate(vague)}. "
-            "Give their maps the same one as them in your GIS."
+            "Assign one to their maps in your GIS."
         )
