@@ -116,11 +116,11 @@ def test_a_table_labels_tiles_or_whole_scenes(tmp_path, scene, save_image):
         open_labelled(tmp_path / "data", table)
 
 
-@pytest.mark.parametrize(("scenes", "groups"), [(4, 24), (5, 5)])
-def test_scenes_are_groups_where_there_are_enough(scenes, groups):
+@pytest.mark.parametrize(("scenes", "groups"), [(4, 12), (5, 5)])
+def test_scenes_are_groups_where_there_are_enough_and_blocks_otherwise(scenes, groups):
     examples = [Example("ab"[n % 2], f"{s}.tif@0,{n}") for s in range(scenes) for n in range(6)]
     task = make_task(examples, None, 0)
-    assert (len(set(task.groups)), task.has_neighbours) == (groups, scenes < 5)
+    assert (len(set(task.groups)), task.has_neighbours) == (groups, False)
 
 
 def test_a_shrunken_scene_gets_a_notice(tmp_path, run, save_image, capsys):
