@@ -78,18 +78,20 @@ def copies(given: argparse.Namespace) -> None:
             groups[row["duplicate_group"] or row["id"]].append(row["id"])
         shutil.rmtree(folder / "out")
         report("audit", sets := [*groups.values()], files, seconds)
-        if given.sheet and (false := judged(sets, files)[1][:60]):
-            sheet = Image.new("RGB", (1200, 100 * -(-len(false) // 6)), "white")
-            for number, name in enumerate(np.ravel(false)):
+        false = judged(sets, files)[1]
+        if given.sheet and (shown := false[:60]):
+            sheet = Image.new("RGB", (1200, 100 * -(-len(shown) // 6)), "white")
+            for number, name in enumerate(np.ravel(shown)):
                 place = number % 12 * 100, number // 12 * 100
                 sheet.paste(Image.open(folder / name).resize((96, 96)), place)
             sheet.save(given.sheet)
-        for peer in (cleanvision, imagededup) if given.peers else ():
-            # Its best setting finds the most with under one false pair in 1,000 images.
-            def rank(trial: tuple[str, Sets, float]) -> tuple[int, int]:
-                missed, false = judged(trial[1], files)
-                return max(len(false), (len(files) - 1) // 1000), len(missed)
 
+        def rank(trial: tuple[str, Sets, float]) -> tuple[int, int]:
+            """A peer may have as many false pairs as `audit`, or else one in 1,000 images."""
+            missed, its_false = judged(trial[1], files)
+            return max(len(its_false), len(false), len(files) // 1000), len(missed)
+
+        for peer in (cleanvision, imagededup) if given.peers else ():
             name, sets, seconds = min(peer(folder), key=rank)
             report(name, sets, files, seconds)
 
@@ -97,7 +99,7 @@ def copies(given: argparse.Namespace) -> None:
 def cleanvision(folder: Path) -> Iterator[tuple[str, Sets, float]]:
     from cleanvision import Imagelab
 
-    for size in (4, 5, 6, 8, 12):
+    for size in (4, 5, 6, 8):
         lab, start = Imagelab(str(folder), verbose=False), time.process_time()
         lab.find_issues({"near_duplicates": {"hash_size": size}}, n_jobs=1, verbose=False)
         sets = lab.info["near_duplicates"]["sets"] + lab.info["exact_duplicates"]["sets"]

@@ -97,6 +97,12 @@ def test_an_image_may_have_more_copies_than_neighbours(rng):
     assert sets_of(noisy) == np.arange(3).repeat(30).tolist()
 
 
+def test_a_caption_does_not_hide_a_copy_that_is_like_nothing_else(rng):
+    images = [photo(rng).convert("L") for _ in range(20)]
+    ImageDraw.Draw(captioned := images[0].copy()).text((12, 72), "12:00", fill="white")
+    assert sets_of(thumbnails_of([*images, captioned])) == [*range(20), 0]
+
+
 def test_colour_counts_in_each_place(rng):
     """The last two have the first one's luma and mean colour, and only one has its colours."""
     thumbnails = thumbnails_of([photo(rng) for _ in range(20)])[[*range(20), 0, 0]]

@@ -25,13 +25,17 @@ SMALLEST_THUMBNAIL = 16
 _BY_PATTERN, _BY_TURNED_PATTERN, _BY_FEATURES = 6, 2, 3
 _FREQUENCIES, _COMPONENTS, _ROWS_FOR_AXES, _MOST_SEARCHES = 10, 48, 4000, 3
 # A copy's gap is at most this share of the usual one, which is that to the third nearest image.
-_SHARE, _USUAL, _USUAL_IF_ALONE = 0.3, 3, 0.15
+_SHARE, _USUAL, _USUAL_IF_ALONE = 0.1, 3, 0.3
+# The share is larger where something explains a difference.
+_IF_DEGRADED = 0.38
+# Beyond this usual gap, two images may differ by this much on average, if faint or else.
+_UNLIKE, _MOST_IF_LONE = 0.8, (0.4, 0.05)
 # A gap this small needs nothing to be judged against.
 _NEGLIGIBLE = 3e-4
-# Noise is no more uneven than this in a pair, and in most pairs of a crowd.
-_NOISE_IN_A_PAIR, _NOISE_IN_A_CROWD = 4, 5
-# Crowds are sought at each of these gaps.
-_LEVELS = 0.1 / 2 ** np.arange(7)
+# A difference that is more uneven than this is not mere noise.
+_NOISE = 5
+# Crowds are sought at each of these gaps, and all else must be this many times as far.
+_LEVELS, _APART = 0.1 / 2 ** np.arange(7), 3.3
 # A crowd may be a template from the first share of all images, and is the set's look at the second.
 _LARGE_CROWD, _WHOLE_SET = 0.03, 0.75
 
@@ -81,13 +85,20 @@ def _stands_out(links: Differences, sets: Indices) -> Mask:
     ends = sets[links.pairs]
     order = ends.ravel().argsort(kind="stable")
     listed = ends.ravel()[order]
-    is_usual = np.arange(len(order)) - np.searchsorted(listed, listed) == _USUAL - 1
+    ranks = np.arange(len(order)) - np.searchsorted(listed, listed)
+    is_usual = ranks == _USUAL - 1
     usual = np.full(len(sets), _USUAL_IF_ALONE)
     usual[listed[is_usual]] = links.gaps[order[is_usual] // 2].clip(max=UNRELATED)
+    # A blurred copy is also near its original's look-alikes, so only its best match is excused.
+    is_excused = links.is_degraded & (np.bincount(order[ranks == 0] // 2, minlength=len(ends)) == 2)
+    shares, usual = np.where(is_excused, _IF_DEGRADED, _SHARE), usual[ends].min(1)
     # An uneven difference may be a word or a spot, so it must be smaller still.
-    shares = _SHARE * _NOISE_IN_A_PAIR / links.unevenness.clip(_NOISE_IN_A_PAIR)
-    is_negligible = (links.gaps < _NEGLIGIBLE) & (links.unevenness < _NOISE_IN_A_PAIR)
-    return is_negligible | (links.gaps < shares * usual[ends].min(1))
+    is_near = links.gaps < usual * shares * _NOISE / links.unevenness.clip(_NOISE)
+    is_negligible = (links.gaps < _NEGLIGIBLE) & (links.unevenness < _NOISE)
+    # Where nothing else is like the two, a caption or the noise of JPEG does not tell them apart.
+    mean_gaps = links.gaps / np.sqrt(links.unevenness.clip(1))
+    is_lone = (usual > _UNLIKE) & (mean_gaps < np.where(links.is_faint, *_MOST_IF_LONE))
+    return is_near | is_negligible | is_lone
 
 
 def _is_in_a_crowd(links: Differences, sets: Indices, rows: Indices) -> Mask:
@@ -97,11 +108,12 @@ def _is_in_a_crowd(links: Differences, sets: Indices, rows: Indices) -> Mask:
         is_short = (links.gaps < level) & ~links.is_other
         crowds = joined_sets(len(sets), ends[is_short])
         first, second = crowds[ends].T
-        shares = np.bincount(crowds[sets[rows]], minlength=len(sets)) / len(rows)
-        votes = np.sign(_NOISE_IN_A_CROWD - links.unevenness[is_short])
+        sizes = np.bincount(crowds[sets[rows]], minlength=len(sets))
+        votes = np.sign(_NOISE - links.unevenness[is_short])
         is_noise = np.bincount(first[is_short], votes, len(sets)) > 0
-        are_copies = shares < np.where(is_noise, _WHOLE_SET, _LARGE_CROWD)
-        are_copies[crowds[ends[(first != second) & (_SHARE * links.gaps < level)]]] = False
+        most = len(rows) * np.where(is_noise, _WHOLE_SET, _LARGE_CROWD)
+        are_copies = (sizes > _USUAL) & (sizes < most)
+        are_copies[crowds[ends[(first != second) & (links.gaps < _APART * level)]]] = False
         is_inside |= is_short & are_copies[first]
     return is_inside
 

@@ -27,8 +27,12 @@ _FAINTEST = 0.1
 _MOST_LEFT = 0.6, 0.35
 _LEAST_TO_TURN, _MOST_WARP, _RIDGE = 0.5, 0.13, 1e-3
 # Beyond these, two images show different things, whatever else the set holds.
-_MOST_TINT, _MOST_GAIN, _MOST_IN_A_SPOT, _SPOT_OVER_MEAN = 0.25, 2.0, 0.25, 3.3
+_MOST_TINT, _MOST_GAIN = 0.25, 2.0
 _WEIGHT_OF_TINT = 0.1
+# An image is degraded from this much of a crop, ratio of sharpness, or share that has turned white.
+_LEAST_WARP, _SHARPER, _WHITER, _WHITE = 0.008, 1.25, 0.02, 0.985
+# An image is faint if its detail is less than this share of the set's contrast.
+_FAINT = 0.025
 _POSITIONS, _AT_ONCE = 1024, 128
 
 
@@ -37,14 +41,19 @@ class Differences(NamedTuple):
 
     Attributes:
         pairs: Shape (P, 2), rows of the thumbnails.
-        gaps: From 0, for equal images, to about `UNRELATED`.
-        unevenness: The worst local difference over the mean one. Noise gives about 3.
-        is_other: The two differ as no copy does: much in one spot, or in colour or contrast.
+        gaps: The geometric mean of the worst local difference and the mean one. It runs from 0,
+            for equal images, to about `UNRELATED`.
+        unevenness: The first of those over the second. Noise gives about 3.
+        is_degraded: One is a crop of the other, is blurrier or is more burnt out.
+        is_faint: Both have so little detail that saving them again changes much of it.
+        is_other: The two differ in colour or contrast as no copies do.
     """
 
     pairs: Indices
     gaps: Floats
     unevenness: Floats
+    is_degraded: Mask
+    is_faint: Mask
     is_other: Mask
 
 
@@ -62,14 +71,23 @@ class Overlay:
         self._thumbnails, self.grey = thumbnails, np.empty((count, side, side), np.float32)
         self._coarse = np.empty((count, _COARSE[0], _COARSE[0]), np.float32)
         self._whole = _places(np.zeros((1, 2, 2), np.float32), side, *_COARSE)[0]
+        strengths, roughness, self._white = np.empty((3, count), np.float32)
         for part in slices(count, _AT_ONCE):
-            self.grey[part] = np.einsum("nchw,c->nhw", as_float32(thumbnails[part]), weights)
-            self._coarse[part] = _detail(_sampled(self.grey[part], self._whole, _COARSE[1]))
+            grey = np.einsum("nchw,c->nhw", as_float32(thumbnails[part]), weights)
+            coarse = _sampled(grey, self._whole, _COARSE[1])
+            self.grey[part], self._coarse[part] = grey, _detail(coarse)
+            strengths[part] = (coarse - _blurred(coarse, _DETAIL)).std((1, 2))
+            roughness[part] = (grey - _blurred(grey, 1.0)).std((1, 2))
+            self._white[part] = (grey > _WHITE).mean((1, 2))
         self._has_detail = _mean_products(self._coarse, self._coarse) > 0.5
+        self._is_faint = strengths < _FAINT * self.grey[:, ::4, ::4].std()
+        self._sharpness = roughness / (strengths + 1e-9)
 
     def differences(self, pairs: Indices) -> Differences:
         gaps, unevenness = np.full((2, len(pairs)), UNRELATED, np.float32)
-        is_other = np.ones(len(pairs), bool)
+        is_other, (softer, sharper) = np.ones(len(pairs), bool), np.sort(self._sharpness[pairs]).T
+        is_degraded = (sharper > _SHARPER * softer) | (np.ptp(self._white[pairs], 1) > _WHITER)
+        is_faint = self._is_faint[pairs].all(1)
         for part in slices(len(pairs), _AT_ONCE):
             rows, turns, warps = self._roughly_aligned(pairs[part])
             if not len(rows := rows + part.start):
@@ -77,13 +95,13 @@ class Overlay:
             first, second = self._both(pairs[rows], turns)
             warps = _aligned(first, second, warps, *_FINE)[0]
             overall, worst = _unexplained(first, second, warps)
+            is_degraded[rows] |= _is_crop(warps) & (turns == 0)
             first, second = (as_float32(self._thumbnails[column]) for column in pairs[rows].T)
             tints, gains = _changes_of_colour(first, _turned(second, turns), warps)
             gaps[rows] = np.sqrt(overall * worst) + _WEIGHT_OF_TINT * tints**2
             unevenness[rows] = worst / (overall + 1e-9)
-            has_spot = worst > np.maximum(_MOST_IN_A_SPOT, _SPOT_OVER_MEAN * overall)
-            is_other[rows] = has_spot | (tints > _MOST_TINT) | (gains > _MOST_GAIN)
-        return Differences(pairs, gaps, unevenness, is_other)
+            is_other[rows] = (tints > _MOST_TINT) | (gains > _MOST_GAIN)
+        return Differences(pairs, gaps, unevenness, is_degraded, is_faint, is_other)
 
     def _roughly_aligned(self, pairs: Indices) -> tuple[Indices, Indices, Floats]:
         """Return the rows of the pairs whose coarse detail agrees, with their turns and warps."""
@@ -113,6 +131,12 @@ class Overlay:
         has_detail = self._has_detail[pairs[rows]].all(1)
         kept = has_detail & (left < _MOST_LEFT[0])
         return rows[kept], turns[kept], warps[kept].clip(-_MOST_WARP, _MOST_WARP)
+
+
+def _is_crop(warps: Floats) -> Mask:
+    """Whether one image is larger, and holds all of the other."""
+    stretches = warps[:, 0] * np.sign(warps[:, 0].sum(1, keepdims=True))
+    return (stretches.max(1) > _LEAST_WARP) & (np.abs(warps[:, 1]) < stretches + _LEAST_WARP).all(1)
 
 
 def _aligned(
