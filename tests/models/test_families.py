@@ -172,7 +172,7 @@ def test_a_model_that_is_not_square_says_so(fit, tmp_path):
 def test_a_model_that_keeps_each_images_shape_needs_a_fit_only_to_embed(colours, tmp_path):
     processor = hf.Siglip2ImageProcessor(max_num_patches=16, patch_size=8)
     publish(tmp_path, hf.Siglip2VisionModel, {**VIT, "num_patches": 16}, processor)
-    with pytest.raises(nh.HarmonicsError, match=r"do not make them square.*--fit stretch"):
+    with pytest.raises(nh.HarmonicsError, match=r"do not make its images square.*--fit stretch"):
         nh.load(tmp_path).embed(colours)
     assert nh.Classifier(tmp_path).fit(colours).evaluation_.accuracy.value > 0.9
 
@@ -220,3 +220,9 @@ def test_a_layer_whose_width_follows_the_tag_is_stored_and_exported(pixels, tmp_
     encoder = nh.load(tmp_path)
     exported = nh.load(nh.export(encoder, tmp_path / "again", format="timm"))
     np.testing.assert_allclose(exported.embed(pixels), encoder.embed(pixels), atol=1e-5)
+
+
+def test_a_model_that_packs_a_batch_into_one_sequence_is_refused(tmp_path):
+    publish(tmp_path, hf.PixtralVisionModel)
+    with pytest.raises(nh.HarmonicsError, match="joins a batch's images into one row"):
+        nh.load(tmp_path)

@@ -4,6 +4,7 @@ Its config cannot be trusted to say: each class reads the same keys in its own w
 the channels or scale twice.
 """
 
+from enum import StrEnum
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,13 @@ from neural_harmonics.models.hub import Repository, translate_hub_errors
 
 # This is a share of the test picture's deviation. A crop that is one pixel off differs by more.
 _MOST_DIFFERENCE = 0.02
+
+
+class Unrepeatable(StrEnum):
+    """What a model's makers do to an image, and we cannot."""
+
+    NOT_SQUARE = "do not make its images square, as is done here"
+    OTHER = "pad or resize its images in a way that cannot be repeated here"
 
 
 class ImageProcessor:
@@ -42,24 +50,24 @@ class ImageProcessor:
         self.std = [_rounded(value) for value in 1 / gains.diagonal()]
         self.mean = [_rounded(value) for value in -black / gains.diagonal()]
 
-    def resizing(self) -> tuple[int, Fit, EvalTransform | None]:
-        """Measure its size and resizing. The transform is None if ours cannot do the same."""
+    def resizing(self) -> tuple[int, Fit, EvalTransform | Unrepeatable]:
+        """Measure its size and its resizing, or say why ours cannot do the same."""
         size = min(self.shape)
         rows, columns = np.mgrid[:512, :1024]
         ramps = [self._unit(self._grey(ramp))[..., 0] for ramp in (rows // 2, columns // 4)]
         if ramps[0].shape != (size, size):
-            return size, "stretch", None
+            return size, "stretch", Unrepeatable.NOT_SQUARE
         # A ramp's slope in the output says how much of the picture was kept.
         places, middle = np.arange(size) / size, size // 2
         down = np.polyfit(places, ramps[0][:, middle], 1)[0] * 255 / 256
         across = np.polyfit(places, ramps[1][middle], 1)[0] * 255 / 256
         if down <= 0:
-            return size, "stretch", None
+            return size, "stretch", Unrepeatable.OTHER
         fit: Fit = "crop" if across < 0.75 * down else "stretch"
         resample = getattr(self._processor, "resample", None)
         kind = "bilinear" if resample is None else Image.Resampling(resample).name.lower()
         transform = EvalTransform(min(size / round(size / down), 1.0), kind, "floor")
-        return size, fit, transform if self._agrees(size, fit, transform) else None
+        return size, fit, transform if self._agrees(size, fit, transform) else Unrepeatable.OTHER
 
     def _agrees(self, size: int, fit: Fit, transform: EvalTransform) -> bool:
         blocks = np.random.default_rng(0).integers(64, 192, (12, 17), dtype=np.uint8)

@@ -28,7 +28,7 @@ from neural_harmonics.models.backbones.base import (
 from neural_harmonics.models.backbones.timm_models import TimmConfig, has_small_stem
 from neural_harmonics.models.from_transformers import as_backbone, lacking, read_config, read_model
 from neural_harmonics.models.hub import ModelFile, Repository, quoted, translate_hub_errors
-from neural_harmonics.models.image_processor import ImageProcessor
+from neural_harmonics.models.image_processor import ImageProcessor, Unrepeatable
 from neural_harmonics.models.initial_weights import InitialWeights, ModuleWeights
 from neural_harmonics.models.state_dicts import load_weights, read_weights
 
@@ -71,8 +71,8 @@ class PublishedWeights(_Pretrained):
     shape: tuple[int, int]
 
     @abstractmethod
-    def resizing(self) -> tuple[int, Fit, EvalTransform | None]:
-        """Return the makers' size and resizing. The transform is None if we cannot repeat it."""
+    def resizing(self) -> tuple[int, Fit, EvalTransform | Unrepeatable]:
+        """Return the makers' size and resizing, or what keeps us from repeating that."""
 
     @abstractmethod
     def _build(self, size: int, channels: int) -> tuple[BackboneConfig, nn.Module]: ...
@@ -137,12 +137,14 @@ class _TimmWeights(PublishedWeights):
         if tag and usual and tag != usual.tag:
             self._options = options | {"pretrained_cfg_overlay": {"tag": tag}}
 
-    def resizing(self) -> tuple[int, Fit, EvalTransform | None]:
+    def resizing(self) -> tuple[int, Fit, EvalTransform | Unrepeatable]:
         about, (height, width) = self._about, self.shape
-        is_ours = height == width and about["crop_mode"] != "border" and about["crop_pct"] <= 1
+        if height != width:
+            return min(height, width), "stretch", Unrepeatable.NOT_SQUARE
+        is_ours = about["crop_mode"] != "border" and about["crop_pct"] <= 1
         transform = EvalTransform(about["crop_pct"], about["interpolation"], "round")
         fit: Fit = "stretch" if about["crop_mode"] == "squash" else "crop"
-        return min(height, width), fit, transform if is_ours else None
+        return height, fit, transform if is_ours else Unrepeatable.OTHER
 
     def default_size(self, side: int) -> int | None:
         return self._size or super().default_size(side)
@@ -173,7 +175,7 @@ class _TransformersWeights(PublishedWeights):
             self._backbone = as_backbone(self.name, model, missing, processor.is_bgr, trial)
         self.config = self._backbone.backbone_config()
 
-    def resizing(self) -> tuple[int, Fit, EvalTransform | None]:
+    def resizing(self) -> tuple[int, Fit, EvalTransform | Unrepeatable]:
         return self._processor.resizing()
 
     def default_size(self, side: int) -> int | None:

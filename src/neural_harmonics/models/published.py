@@ -17,6 +17,7 @@ from neural_harmonics.errors import HarmonicsError, require
 from neural_harmonics.logs import logger, timed
 from neural_harmonics.models.backbones.base import BackboneConfig
 from neural_harmonics.models.encoder import Encoder
+from neural_harmonics.models.image_processor import Unrepeatable
 from neural_harmonics.models.pretrained import published_weights, with_channels
 
 
@@ -30,9 +31,11 @@ class PublishedEncoder(Encoder):
         config: BackboneConfig,
         width: int,
         preprocessing: Preprocessing,
+        unrepeatable: Unrepeatable | None,
     ) -> None:
         super().__init__(backbone, config, [width], preprocessing)
         self.origin, self.precision, self._is_settled = source, "bfloat16", False
+        self._unrepeatable = unrepeatable
         self.eval()
 
     @property
@@ -43,10 +46,10 @@ class PublishedEncoder(Encoder):
         """Each deep image is scaled by its own range, and more bands get more filters."""
         if self._is_settled:
             return self
-        if self._has_makers_fit and not self.preprocessing.transform:
+        if self._has_makers_fit and self._unrepeatable:
             raise HarmonicsError(
-                f"The makers of {self.name} pad its images, do not make them square, or resize "
-                "them in another way that cannot be repeated. Choose --fit stretch, crop or pad."
+                f"The makers of {self.name} {self._unrepeatable}. To use it all the same, choose "
+                "--fit stretch, crop or pad."
             )
         channels, is_deep = self._survey(ImageCache(source, is_streaming=True))
         if is_deep:
@@ -117,7 +120,8 @@ def open_published(name: str, image_size: int | None, fit: Fit | None) -> Publis
     # Building draws initial weights, which must not move the caller's random state.
     with torch.random.fork_rng(devices=[]), timed(f"Opening {name}"):
         weights = published_weights(name)
-        own_size, own_fit, transform = weights.resizing()
+        own_size, own_fit, way = weights.resizing()
+        transform, unrepeatable = (None, way) if isinstance(way, Unrepeatable) else (way, None)
         size, channels = image_size or own_size, len(weights.mean)
         config, backbone, width = weights.measured(size, channels)
         scale = [0.0] * channels, [255.0] * channels, [*weights.mean], [*weights.std]
@@ -126,4 +130,4 @@ def open_published(name: str, image_size: int | None, fit: Fit | None) -> Publis
         )
         if fit:
             preprocessing = replace(preprocessing.with_fit(fit), is_fit_given=True)
-        return PublishedEncoder(name, backbone, config, width, preprocessing)
+        return PublishedEncoder(name, backbone, config, width, preprocessing, unrepeatable)

@@ -173,6 +173,8 @@ def feature_width(backbone: nn.Module, size: int, channels: int) -> int:
         ) from error
     if not isinstance(output, Tensor) or output.ndim not in (2, 3, 4):
         raise HarmonicsError("The backbone must return (N, d), (N, tokens, d) or (N, d, H, W).")
+    if len(output) != 2:
+        raise HarmonicsError("The backbone joins a batch's images into one row. Choose another.")
     return pooled(output).shape[1]
 
 
