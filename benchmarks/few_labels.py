@@ -2,7 +2,6 @@
 
     python benchmarks/few_labels.py path DATA... --out FOLDER [--uneven] [--run RUN]
     python benchmarks/few_labels.py plot --out FOLDER
-    python benchmarks/few_labels.py intervals DATA... --out FOLDER
     python benchmarks/few_labels.py novelty DATA --out FOLDER --strangers PHOTOS [--run RUN]
 
 `pools.py` says what DATA may be. The later measures use what `path` leaves in FOLDER.
@@ -12,18 +11,13 @@ import argparse
 import json
 import logging
 from collections import defaultdict
-from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 from pools import Part, lay_out, tuned_regression
 from sklearn.metrics import roc_auc_score
 
 import neural_harmonics as nh
-from neural_harmonics.classify.assessment import Assessment
-from neural_harmonics.classify.suggesting import doubts_of, herd
-from neural_harmonics.classify.task import Example, make_task
 from neural_harmonics.display.charts import figure
 from neural_harmonics.logs import logger
 
@@ -31,7 +25,6 @@ MODEL = "facebook/dinov2-small"
 RIVAL_DRAWS, OUR_DRAWS = 10, 3
 # `suggest` is deterministic, so each of our draws shows it another sample of the pool.
 SHARE_SEEN = 0.9
-USERS_PER_SET = 70
 
 
 def encoder_for(pool: Part, out: Path, run: Path | None) -> Path:
@@ -94,52 +87,6 @@ def plot(folder: Path) -> None:
         drawn.savefig(folder / "labels.png", dpi=130)
 
 
-def intervals(parts: tuple[Part, Part], out: Path, given: argparse.Namespace) -> None:
-    """Each user has 1,000 of the pool's images. All the others give the true accuracy."""
-    encoder = encoder_for(parts[0], out, given.run)
-    features = np.vstack([nh.embed(encoder, part.folder) for part in parts])
-    labels = np.concatenate([part.labels for part in parts])
-    files = [file for part in parts for file in sorted(part.folder.iterdir())]
-    pixels = np.stack([Image.open(file).convert("RGB").resize((32, 32)) for file in files])
-    for user in range(USERS_PER_SET):
-        rng, how = np.random.default_rng([user, len(out.name)]), ("random", "one", "two")[user % 3]
-        own, others = np.split(rng.permutation(len(labels)), [1000])
-        count = round(np.exp(rng.uniform(np.log(30), np.log(200))))
-        rows = np.arange(count) if how == "random" else herd(features[own], own[:0], count)
-        if how == "two":
-            known = [
-                label if row in rows[: count // 2] else None
-                for row, label in enumerate(labels[own])
-            ]
-            doubts = doubts_of(features[own], known, user)
-            rows[count // 2 :] = herd(features[own], rows[: count // 2], count - count // 2, doubts)
-        task = make_task(
-            [Example(x, is_chosen=how != "random") for x in labels[own[rows]]], None, 0
-        )
-        thumbnails = pixels[own[rows]].transpose(0, 3, 1, 2)
-        task = task.with_near_copies(features[own[rows]], thumbnails, user)
-        found = Assessment.of(task, features[[*own[rows], *np.delete(own, rows)]], None, user)
-        predicted = task.target.spell(found.head.outputs(features[others]).argmax(1))
-        record = {"how": how, "count": count, "truth": np.mean(predicted == labels[others])}
-        with (out.parent / "intervals.jsonl").open("a") as file:
-            print(json.dumps(record | asdict(found.evaluation.accuracy)), file=file)
-
-
-def summarise_intervals(folder: Path) -> None:
-    groups = defaultdict(list)
-    for line in (folder / "intervals.jsonl").read_text().splitlines():
-        user = json.loads(line)
-        holds, bias = user["low"] <= user["truth"] <= user["high"], user["value"] - user["truth"]
-        for key in (user["how"], "under 80" if user["count"] < 80 else "80 or more", "all"):
-            groups[key].append((holds, user["high"] - user["low"], bias))
-    for key, users in sorted(groups.items()):
-        print(
-            "| {} | {} | {:.0f}% | {:.0f} | {:+.1f} |".format(
-                key, len(users), *100 * np.mean(users, 0)
-            )
-        )
-
-
 def novelty(parts: tuple[Part, Part], out: Path, given: argparse.Namespace) -> None:
     """With the classifier that `path` left."""
     run, rng = encoder_for(parts[0], out, given.run), np.random.default_rng(1)
@@ -153,7 +100,7 @@ def novelty(parts: tuple[Part, Part], out: Path, given: argparse.Namespace) -> N
 
 
 if __name__ == "__main__":
-    measures = {function.__name__: function for function in (path, intervals, novelty)}
+    measures = {function.__name__: function for function in (path, novelty)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("measure", choices=[*measures, "plot"])
     parser.add_argument("data", nargs="*")
@@ -169,5 +116,3 @@ if __name__ == "__main__":
         measures[given.measure](lay_out(each, folder, given.uneven), folder, given)
     if given.measure == "plot":
         plot(given.out)
-    elif given.measure == "intervals":
-        summarise_intervals(given.out)

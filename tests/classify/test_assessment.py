@@ -8,7 +8,7 @@ from neural_harmonics.classify import validation
 from neural_harmonics.classify.assessment import Assessment
 from neural_harmonics.classify.learners import Learner
 from neural_harmonics.classify.novelty import Novelty
-from neural_harmonics.classify.quality import allowing_for_choice, labels_to_halve, with_figures
+from neural_harmonics.classify.quality import labels_to_halve, with_figures
 from neural_harmonics.classify.splits import assign_folds
 from neural_harmonics.classify.targets import Classes
 from neural_harmonics.classify.task import Example, make_task
@@ -105,17 +105,6 @@ def test_the_figures_are_scikit_learns(rng):
     for key, measure in [("recall", metrics.recall_score), ("precision", metrics.precision_score)]:
         ours = [getattr(each, key) for each in found.per_class.values()]
         assert ours == pytest.approx(measure(labels, predicted, average=None))
-
-
-def test_doubtful_labels_are_weighted_down_and_random_ones_take_over(rng):
-    everyone = rng.beta(5, 1, 5000)
-    doubtful = rng.choice(everyone, 300, p=(w := 1.05 - everyone) / w.sum())
-    confidences = np.append(doubtful, everyone[:1000])
-    hits, rows = (rng.random(1300) < confidences) * 1.0, np.arange(1300)
-    found = allowing_for_choice(hits[:300], rows[:300], rows[:300] >= 0, doubtful, everyone)
-    assert hits[:300].mean() < found.low < 5 / 6 < found.high
-    both = allowing_for_choice(hits, rows, rows < 300, confidences, everyone)
-    assert both == share_interval(hits[300:], rows[300:])
 
 
 def test_about_three_times_as_many_more_labels_halve_an_interval():

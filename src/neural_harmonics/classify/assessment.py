@@ -7,16 +7,18 @@ from typing import Self
 import numpy as np
 
 from neural_harmonics.array_types import Floats, Matrix
+from neural_harmonics.classify.allowances import allowing_for_choice, margins_of, steadied
 from neural_harmonics.classify.evaluation import MORE_TO_HALVE, Evaluation, ScoredOn, are_grouped
 from neural_harmonics.classify.head import Head
 from neural_harmonics.classify.learners import Learner, Pool
-from neural_harmonics.classify.linear import logits_of
-from neural_harmonics.classify.quality import allowing_for_choice, labels_to_halve, with_figures
+from neural_harmonics.classify.linear import Weights, logits_of
+from neural_harmonics.classify.quality import labels_to_halve, with_figures
 from neural_harmonics.classify.splits import Labels, Rows
 from neural_harmonics.classify.task import Task
-from neural_harmonics.classify.validation import Alternative, Validated
+from neural_harmonics.classify.validation import MOST_SCARCE, Alternative, Validated
 from neural_harmonics.errors import abbreviate
 from neural_harmonics.logs import logger
+from neural_harmonics.metrics.intervals import Interval
 
 
 @dataclass(frozen=True)
@@ -87,18 +89,33 @@ class Assessment:
         if len(rows):
             evaluation = with_figures(evaluation, target, outputs, answers, groups)
         if accuracy := evaluation.accuracy:
-            if is_chosen.any():
-                others = target.activate(logits_of(fitted.weights, learner.features[count:]))
-                hits, confidences = target.measure(outputs, answers), target.confidences(outputs)
-                accuracy = allowing_for_choice(
-                    hits, groups, is_chosen, confidences, target.confidences(others)
-                )
+            accuracy = _with_allowances(accuracy, task, learner, fitted.weights, rows, outputs)
             more = MORE_TO_HALVE * len(rows)
             if not are_grouped(len(rows), group_count):
                 more = labels_to_halve(accuracy, len(rows) - evaluation.chosen)
             evaluation = replace(evaluation, accuracy=accuracy, random_labels_to_halve=more)
         _warn_of_rare_classes(task)
         return cls(task, head, evaluation, rows, outputs, folds, fitted.factor)
+
+
+def _with_allowances(
+    accuracy: Interval, task: Task, learner: Learner, weights: Weights, rows: Rows, outputs: Matrix
+) -> Interval:
+    target, answers, groups = task.target, task.labels[rows], task.groups[rows]
+    # Only cross-validation predicts every label, as the margins need.
+    can_compare = learner.has_unlabelled and len(rows) == task.count and not task.has_test_set
+    others = target.activate(logits_of(weights, learner.features[task.count :]))
+    if (is_chosen := task.is_chosen[rows]).any():
+        margins, hits = None, target.measure(outputs, answers)
+        if can_compare:
+            decided = target.decide(np.vstack([outputs, others]))
+            margins = margins_of(learner.pool.smoothed, answers, groups, decided)
+        chance = np.unique(answers, axis=0, return_counts=True)[1].max() / len(rows)
+        return allowing_for_choice(hits, groups, is_chosen, margins, chance)
+    # The classifier is too sure of the unlabelled images of a group that it has labels from.
+    if can_compare and len(rows) <= MOST_SCARCE and not are_grouped(len(rows), len({*groups})):
+        return steadied(accuracy, float(target.confidences(others).mean()))
+    return accuracy
 
 
 def _warn_of_rare_classes(task: Task) -> None:

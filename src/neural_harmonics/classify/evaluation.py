@@ -217,7 +217,7 @@ class Evaluation:
         if self.chosen:
             yield (
                 f"{self.chosen:,} of those labels were chosen, and not drawn at random. The "
-                "interval allows for that, but the other figures do not, and are usually too low."
+                "accuracy allows for that, but the other figures do not, and are usually too low."
             )
         more = f"About {self.random_labels_to_halve:,} more"
         if self.groups and are_grouped(self.scored_images, self.groups):

@@ -32,7 +32,7 @@ MOST_FEW_LABELS = 2000
 
 # If the labels times the classes exceed this, so many fits would take minutes.
 _MOST_CELLS = 200_000
-_FEWEST_UNLABELLED = 50
+_FEWEST_UNLABELLED, _SMOOTHING_STEPS = 50, 2
 # So few labels cannot tune a penalty, and accuracy hardly depends on it.
 _PENALTY = 10.0
 # This is the penalty for each row, on standardised features.
@@ -55,6 +55,7 @@ class Pool:
         """Put the rows in another order, which is far quicker than making a new pool."""
         other = copy.copy(self)
         other.features = self.features[order]
+        vars(other).pop("smoothed", None)
         if len(order) > _FEWEST_UNLABELLED:
             other.graph, other.ridge = self.graph.reordered(order), self.ridge[:, order]
         return other
@@ -62,6 +63,14 @@ class Pool:
     @cached_property
     def graph(self) -> LabelGraph:
         return LabelGraph(normalize(self.features))
+
+    @cached_property
+    def smoothed(self) -> Floats:
+        """Each image's direction, averaged over the graph."""
+        points = normalize(self.features)
+        for _ in range(_SMOOTHING_STEPS):
+            points = self.graph.average(points)
+        return normalize(points)
 
     @cached_property
     def ridge(self) -> Floats:
@@ -87,10 +96,12 @@ class Learner:
         is_balanced: bool = False,
     ) -> None:
         self.target, self.answers, self.groups, self.seed = target, answers, groups, seed
-        self._pool = pool = features if isinstance(features, Pool) else Pool(features)
+        self.pool = pool = features if isinstance(features, Pool) else Pool(features)
         self.features, self.mean, self.std = pool.features, pool.mean, pool.std
         self.has_few_labels = has_few_labels(len(answers), target)
-        has_unlabelled = len(self.features) - len(answers) >= _FEWEST_UNLABELLED
+        self.has_unlabelled = has_unlabelled = (
+            len(self.features) - len(answers) >= _FEWEST_UNLABELLED
+        )
         self.can_complete = (
             target.kind == "classes" and self.has_few_labels and has_unlabelled and not is_balanced
         )
@@ -145,13 +156,13 @@ class Learner:
         sources[rows] = given
         # One solve for each label pays only over many folds.
         heat = self._diffused(sources) if len(rows) == len(sources) else self._heat @ sources
-        votes = self._pool.graph.votes(heat, counts)
+        votes = self.pool.graph.votes(heat, counts)
         votes /= max(votes.max(1).mean(), np.finfo(np.float32).tiny)
         votes += self.target.activate(logits_of(regression, self.features))
         completed = one_hot[np.where(counts, votes, -np.inf).argmax(1)]
         completed[rows] = given
         bias = np.where(counts, completed.mean(0), -np.inf)
-        return np.vstack([self._pool.ridge @ completed, bias])
+        return np.vstack([self.pool.ridge @ completed, bias])
 
     @cached_property
     def _solver(self) -> LogisticSolver:
@@ -166,4 +177,4 @@ class Learner:
         """Spread `sources`, which has a row for each labelled image, over all the images."""
         count = len(self.answers)
         padded = sparse.eye_array(len(self.features), count) @ sparse.csr_array(sources)
-        return self._pool.graph.diffuse(padded, count)
+        return self.pool.graph.diffuse(padded, count)

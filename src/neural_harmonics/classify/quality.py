@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from itertools import count
-from operator import attrgetter
 
 import numpy as np
 from scipy.stats import rankdata
@@ -18,11 +17,6 @@ from neural_harmonics.metrics.intervals import (
     mean_interval,
     share_interval,
 )
-
-_STRATA = 3
-# A chosen label stands for images that no other label does, so holding it out costs more than
-# holding out a random one. The interval allows for odds of being right that are this much higher.
-_ODDS_FOR_CHOICE = 2
 
 
 def headline(target: Target, outputs: Matrix, answers: Answers, groups: Labels) -> Interval:
@@ -53,32 +47,6 @@ def with_figures(
     areas = [each.auc for each in per_class.values() if each.auc is not None]
     auc = float(np.mean(areas)) if areas else None
     return replace(blank, accuracy=score, per_class=per_class, confusion=confusion, auc=auc)
-
-
-def allowing_for_choice(
-    hits: Matrix, groups: Labels, is_chosen: Mask, confidences: Matrix, unlabelled: Matrix
-) -> Interval:
-    """The accuracy on all the images, from labels of which some were not drawn at random.
-
-    Each label is weighted by how common its confidence is among the `unlabelled` images'. If the
-    random labels alone give a narrower interval, that one is returned.
-    """
-    weights = np.ones(len(hits))
-    if len(unlabelled):
-        both = np.append(confidences, np.quantile(unlabelled, np.linspace(0, 1, len(hits))))
-        edges = np.quantile(both, np.arange(1, _STRATA) / _STRATA)
-        strata = np.searchsorted(edges, confidences)
-        sizes = np.bincount(strata, minlength=_STRATA)
-        totals = sizes + np.bincount(np.searchsorted(edges, unlabelled), minlength=_STRATA)
-        weights = totals[strata] / sizes[strata]
-    weights /= weights.sum()
-    worth = 1 / np.square(np.bincount(groups, weights)).sum()
-    found = binomial_interval(min(1, float(weights @ hits)), worth)
-    raised = found.high * _ODDS_FOR_CHOICE / (1 + (_ODDS_FOR_CHOICE - 1) * found.high)
-    found = replace(found, high=raised)
-    if is_chosen.all():
-        return found
-    return min(found, share_interval(hits[~is_chosen], groups[~is_chosen]), key=attrgetter("width"))
 
 
 def labels_to_halve(accuracy: Interval, random_labels: int) -> int:

@@ -18,7 +18,6 @@ from neural_harmonics.data.labels.tags import TagList
 from neural_harmonics.data.sources.base import Texts
 from neural_harmonics.spectral.label_completion import LabelGraph
 
-_SMOOTHING_STEPS = 2
 # An image covers another by exp(κ(cos − 1)).
 _CONCENTRATION = 4
 # Two images are taken for copies if they are this much nearer than an image's neighbours are.
@@ -36,11 +35,7 @@ def herd(features: Floats | Pool, known: Rows, count: int, doubts: Matrix | None
         doubts: How much it is worth to cover each row. By default they are worth the same.
     """
     pool = features if isinstance(features, Pool) else Pool(features)
-    directions = points = normalize(pool.features)
-    graph = pool.graph
-    for _ in range(_SMOOTHING_STEPS):
-        points = graph.average(points)
-    points = normalize(points)
+    directions, points, graph = normalize(pool.features), pool.smoothed, pool.graph
     worth = np.ones(len(points), np.float32) if doubts is None else doubts.astype(np.float32)
 
     def kernel(rows: Rows | slice) -> Floats:

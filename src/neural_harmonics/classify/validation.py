@@ -17,7 +17,7 @@ from neural_harmonics.metrics.intervals import standard_error
 from neural_harmonics.spectral.label_completion import inverse_temperature
 
 # Each fold leaves fewer labels to learn from, which matters most when they are scarce.
-_MOST_SCARCE = 200
+MOST_SCARCE = 200
 _FOLDS_AND_REPEATS = {True: (10, 3), False: (5, 1)}
 
 
@@ -78,7 +78,7 @@ class Validated:
     @classmethod
     def _across_folds(cls, learner: Learner, has_test_set: bool) -> Self:
         everything, target = np.arange(len(learner.answers)), learner.target
-        count, repeats = _FOLDS_AND_REPEATS[len(everything) <= _MOST_SCARCE]
+        count, repeats = _FOLDS_AND_REPEATS[len(everything) <= MOST_SCARCE]
         fitted, strata = learner.fit(everything), strata_of(learner.answers)
         method = learner.usual_method
         count = min(count, len(np.unique(learner.groups)))
