@@ -29,7 +29,7 @@ _SHARE, _USUAL, _USUAL_IF_ALONE = 0.1, 3, 0.3
 # The share is larger where something explains a difference.
 _IF_DEGRADED = 0.38
 # Beyond this usual gap, two images may differ by this much on average, if faint or else.
-_UNLIKE, _MOST_IF_LONE = 0.8, (0.4, 0.05)
+_UNLIKE, _MOST_IF_LONE = 0.8, (0.35, 0.05)
 # A gap this small needs nothing to be judged against.
 _NEGLIGIBLE = 3e-4
 # A difference that is more uneven than this is not mere noise.

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from scipy.interpolate import CubicSpline
+from sklearn.preprocessing import normalize
 
 from neural_harmonics.array_types import Floats, Indices, Mask, as_float32, slices
 from neural_harmonics.data.decoding import LUMA
@@ -32,7 +33,7 @@ _WEIGHT_OF_TINT = 0.1
 # An image is degraded from this much of a crop, ratio of sharpness, or share that has turned white.
 _LEAST_WARP, _SHARPER, _WHITER, _WHITE = 0.008, 1.25, 0.02, 0.985
 # An image is faint if its detail is less than this share of the set's contrast.
-_FAINT = 0.025
+_FAINT, _SAME_HUE = 0.025, 0.015
 _POSITIONS, _AT_ONCE = 1024, 128
 
 
@@ -45,7 +46,7 @@ class Differences(NamedTuple):
             for equal images, to about `UNRELATED`.
         unevenness: The first of those over the second. Noise gives about 3.
         is_degraded: One is a crop of the other, is blurrier or is more burnt out.
-        is_faint: Both have so little detail that saving them again changes much of it.
+        is_faint: Both have one hue, and so little detail that JPEG changes much of it.
         is_other: The two differ in colour or contrast as no copies do.
     """
 
@@ -71,9 +72,12 @@ class Overlay:
         self._thumbnails, self.grey = thumbnails, np.empty((count, side, side), np.float32)
         self._coarse = np.empty((count, _COARSE[0], _COARSE[0]), np.float32)
         self._whole = _places(np.zeros((1, 2, 2), np.float32), side, *_COARSE)[0]
+        self._hues = np.empty((count, bands), np.float32)
         strengths, roughness, self._white = np.empty((3, count), np.float32)
         for part in slices(count, _AT_ONCE):
-            grey = np.einsum("nchw,c->nhw", as_float32(thumbnails[part]), weights)
+            images = as_float32(thumbnails[part])
+            grey = np.einsum("nchw,c->nhw", images, weights)
+            self._hues[part] = normalize(images.mean((2, 3)))
             coarse = _sampled(grey, self._whole, _COARSE[1])
             self.grey[part], self._coarse[part] = grey, _detail(coarse)
             strengths[part] = (coarse - _blurred(coarse, _DETAIL)).std((1, 2))
@@ -87,7 +91,8 @@ class Overlay:
         gaps, unevenness = np.full((2, len(pairs)), UNRELATED, np.float32)
         is_other, (softer, sharper) = np.ones(len(pairs), bool), np.sort(self._sharpness[pairs]).T
         is_degraded = (sharper > _SHARPER * softer) | (np.ptp(self._white[pairs], 1) > _WHITER)
-        is_faint = self._is_faint[pairs].all(1)
+        has_one_hue = np.ptp(self._hues[pairs], 1).max(1) < _SAME_HUE
+        is_faint = self._is_faint[pairs].all(1) & has_one_hue
         for part in slices(len(pairs), _AT_ONCE):
             rows, turns, warps = self._roughly_aligned(pairs[part])
             if not len(rows := rows + part.start):
