@@ -1,6 +1,6 @@
 """Few-label accuracy on whole images, beside the centre crop of DINOv2's makers.
 
-    python benchmarks/whole_image.py crop DATA... --out FOLDER
+    python benchmarks/whole_image.py crop DATA... --out FOLDER [--image-size 252]
     python benchmarks/whole_image.py strips DATA... --out FOLDER [--pieces 6]
 
 `pools.py` says what DATA may be. `strips` sets each image at a random place in a row of images of
@@ -29,11 +29,16 @@ COUNTS, DRAWS, STRIP_HEIGHT = (30, 100), 50, 128
 
 def crop(name: str, files: list[Path], labels: np.ndarray, given: argparse.Namespace) -> None:
     # A model that is already open keeps its makers' crop if that fit is asked for.
-    model, fits = nh.load(MODEL), {"makers' crop": "crop", "whole": None}
-    adapted = {way: nh.adapt(model, files, fit=fit).embed(files) for way, fit in fits.items()}
+    ways = {
+        "makers' crop": (nh.load(MODEL), "crop"),
+        "whole": (nh.load(MODEL, image_size=given.image_size), None),
+    }
+    adapted = {
+        way: nh.adapt(model, files, fit=fit).embed(files) for way, (model, fit) in ways.items()
+    }
     frozen = {
         way: nh.fit(files, labels=labels, encoder=model, fit=fit).encoder_.embed(files)
-        for way, fit in fits.items()
+        for way, (model, fit) in ways.items()
     }
     compare(f"{name}, frozen", frozen, labels)
     compare(f"{name}, adapted", adapted, labels)
@@ -82,6 +87,7 @@ if __name__ == "__main__":
     parser.add_argument("data", nargs="+")
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--images", type=int, default=1000, help="the most to take of each set")
+    parser.add_argument("--image-size", type=int, help="for whole images, in place of 224")
     parser.add_argument("--pieces", type=int, default=6, help="a strip's length over its height")
     given = parser.parse_args()
     logger.setLevel(logging.ERROR)
