@@ -54,6 +54,16 @@ def test_a_classifier_learns_a_mark_that_embed_crops(cropping, shape, tmp_path):
     assert sees_mark(nh.embed(tmp_path / "run", images))
 
 
+@pytest.mark.usefixtures("tiny_network", "quick_finish")
+@pytest.mark.parametrize(("shape", "fit"), [(WIDE, "stretch"), (STRIP, "fold")])
+def test_a_trained_run_sees_the_mark(shape, fit, tmp_path):
+    images = marked(shape)
+    nh.train(images, tmp_path, steps=1, batch_size=4, image_size=16)
+    assert f"fit: {fit}" in (tmp_path / "config.yaml").read_text(encoding="utf-8")
+    assert nh.load(tmp_path).preprocessing.fit == fit
+    assert sees_mark(nh.embed(tmp_path, images))
+
+
 def test_an_adapted_encoder_sees_the_mark(cropping):
     images = marked(WIDE)
     assert sees_mark(nh.adapt(cropping, images).embed(images))

@@ -14,6 +14,7 @@ from neural_harmonics.data.cache import ImageCache
 from neural_harmonics.data.dataset import READING_OPTIONS, Data, Dataset
 from neural_harmonics.data.decoding import DecodeSpec
 from neural_harmonics.data.formats.common import ReadOptions
+from neural_harmonics.data.resizing import whole_fit
 from neural_harmonics.data.scan import require_few_skipped
 from neural_harmonics.distributed import SINGLE_PROCESS, Distributed
 from neural_harmonics.errors import missing_extra, require
@@ -124,7 +125,8 @@ class Setup:
         backbone_config, backbone = init.build(size, channels)
         width, self._flops = measure_backbone(backbone, size, channels)
 
-        spec = DecodeSpec(cached_size(size, headers.side), channels, options.fit, options.reading)
+        fit = options.fit or whole_fit(headers.headers)
+        spec = DecodeSpec(cached_size(size, headers.side), channels, fit, options.reading)
         self.images = images = decode_for_training(cache, spec)
         if self.run and (checkpoint := self.request.checkpoint):
             require_same_images(self.run, checkpoint.images, images.index.digests, images.ids)
@@ -134,6 +136,7 @@ class Setup:
             init,
             device,
             image_size=size,
+            fit=fit,
             images=len(images.pixels),
             forward_flops=self._flops,
             processes=self.distributed.world_size,

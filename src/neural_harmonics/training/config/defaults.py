@@ -12,7 +12,7 @@ import torch
 
 from neural_harmonics import default_recipe as recipe
 from neural_harmonics.augment.presets import resolve_augmentation
-from neural_harmonics.data.resizing import require_worth_enlarging
+from neural_harmonics.data.resizing import Fit, require_worth_enlarging
 from neural_harmonics.errors import HarmonicsError, require
 from neural_harmonics.hardware import Speed, can_compile, has_bfloat16, nominal_flops
 from neural_harmonics.logs import logger
@@ -99,6 +99,7 @@ def resolve_config(
     image_size: int,
     images: int,
     forward_flops: int,
+    fit: Fit = "stretch",
     processes: int = 1,
     blocks: int = 0,
     work: float = math.inf,
@@ -134,6 +135,7 @@ def resolve_config(
         budget.unit: budget.amount,
         "backbone": init.config.option,
         "image_size": image_size,
+        "fit": fit,
         "views": views,
         "projector": projector if init.projector is None else init.projector,
         "early_scale": early_scale,

@@ -11,7 +11,7 @@ from neural_harmonics.augment.views import Transform
 from neural_harmonics.data.dataset import READING_OPTIONS
 from neural_harmonics.data.formats.common import ReadOptions
 from neural_harmonics.data.options import DataOptions
-from neural_harmonics.data.resizing import IMAGE_SIZES
+from neural_harmonics.data.resizing import IMAGE_SIZES, Fit
 from neural_harmonics.errors import HarmonicsError, require
 from neural_harmonics.methods.base import OwnMethod
 from neural_harmonics.options import CUSTOM, Range
@@ -48,7 +48,8 @@ class TrainOptions(DataOptions, ReadOptions):
         loss_scale: Multiplies the gradients, which only lars is sensitive to.
         views: Views of each image in a step.
         projector: Widths of the projector's layers, such as "[2048, 2048, 2048]".
-        fit: How other shapes become square: stretch, crop or pad.
+        fit: How other shapes become square: stretch, crop, pad or fold. By default stretch, or fold
+            if any image is at least four times as long as it is wide.
         early_scale: Size of the views in the first 80% of the run, as a share of the image size.
         optimizer: muon, adamw or lars.
         schedule: How the learning rate falls to zero after its warm-up: linear or cosine.
@@ -86,7 +87,7 @@ class TrainOptions(DataOptions, ReadOptions):
     loss_scale: Annotated[float, Range(0, excludes_low=True)] = 1.0
     views: Annotated[int | None, Range(2, 64)] = None
     projector: tuple[int, ...] | None = None
-    fit: Literal["stretch", "crop", "pad"] = "stretch"
+    fit: Fit | None = None
     early_scale: Annotated[float | None, Range(0.25, 1)] = None
     optimizer: Literal["muon", "adamw", "lars"] | None = None
     schedule: Literal["linear", "cosine"] = "linear"

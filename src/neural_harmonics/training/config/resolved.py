@@ -5,6 +5,7 @@ from typing import Literal
 
 import torch
 
+from neural_harmonics.data.resizing import Fit
 from neural_harmonics.training.config.options import BUDGETS, TrainOptions
 from neural_harmonics.training.schedule import Budget
 
@@ -19,6 +20,7 @@ class ResolvedConfig(TrainOptions):
     backbone: str
     batch_size: int
     image_size: int
+    fit: Fit
     views: int
     projector: tuple[int, ...]
     early_scale: float
