@@ -18,6 +18,7 @@ import neural_harmonics as nh
 from neural_harmonics.models.backbones.base import measure_backbone
 from neural_harmonics.models.backbones.levelled import choose_taps
 from neural_harmonics.models.backbones.timm_models import TimmConfig
+from neural_harmonics.models.pretrained import published_weights
 from neural_harmonics.models.storage import EncoderState
 
 pytestmark = pytest.mark.usefixtures("without_bfloat16")
@@ -226,3 +227,10 @@ def test_a_model_that_packs_a_batch_into_one_sequence_is_refused(tmp_path):
     publish(tmp_path, hf.PixtralVisionModel)
     with pytest.raises(nh.HarmonicsError, match="joins a batch's images into one row"):
         nh.load(tmp_path)
+
+
+def test_training_starts_at_a_models_own_size_if_it_takes_no_other(tmp_path):
+    publish(tmp_path, hf.Aimv2VisionModel)
+    assert published_weights(str(tmp_path)).default_size(500) == 32
+    publish(tmp_path, hf.ViTModel)
+    assert published_weights(str(tmp_path)).default_size(500) == 224

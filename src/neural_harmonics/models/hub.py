@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from http import HTTPStatus
 from pathlib import Path
-from typing import Any, Self, TypedDict
+from typing import Any, Self, TypedDict, cast
 
 from huggingface_hub import errors, hf_hub_download, is_offline_mode
 from safetensors import SafetensorError
@@ -78,7 +78,7 @@ class Repository:
         with translate_hub_errors(self.name):
             if not self.is_folder:
                 path = Path(hf_hub_download(self.place, CONFIG, revision=self.revision))
-            return json.loads(path.read_bytes())
+            return cast(ModelFile, {**json.loads(path.read_bytes())})
 
 
 @contextmanager

@@ -80,6 +80,16 @@ class PublishedWeights(_Pretrained):
     def build(self, size: int, channels: int) -> tuple[BackboneConfig, nn.Module]:
         return self.measured(size, channels)[:2]
 
+    def _or_own_size(self, size: int) -> int:
+        """A network that is tied to a size may not go to any other."""
+        if size != (own := min(self.shape)):
+            try:
+                with torch.random.fork_rng(devices=[]):
+                    published_weights(self.name).measured(size, len(self.mean))
+            except UnsuitableSizeError:
+                return own
+        return size
+
     def measured(self, size: int, channels: int) -> tuple[BackboneConfig, nn.Module, int]:
         """Build the network, and run it to find the width of its features.
 
@@ -112,7 +122,7 @@ class PublishedWeights(_Pretrained):
 
 
 class _TimmWeights(PublishedWeights):
-    """`source` and `stored` are arguments of `timm.create_model`, and `options` shape the model."""
+    """`timm.create_model(source, **stored)` opens it, and `options` rebuild it with no files."""
 
     def __init__(
         self,
@@ -125,10 +135,8 @@ class _TimmWeights(PublishedWeights):
         self._create = partial(timm.create_model, source, **stored or {})
         with translate_hub_errors(name):
             about: Any = self._create(pretrained=False).pretrained_cfg
-        self.config, self._about = (
-            TimmConfig(about["architecture"]),
-            resolve_data_config(pretrained_cfg=about),
-        )
+        self.config = TimmConfig(about["architecture"])
+        self._about = resolve_data_config(pretrained_cfg=about)
         self.name, self.shape = name, self._about["input_size"][1:]
         self.mean, self.std = self._about["mean"], self._about["std"]
         self._options, self._size = options, size
@@ -147,6 +155,8 @@ class _TimmWeights(PublishedWeights):
         return height, fit, transform if is_ours else Unrepeatable.OTHER
 
     def default_size(self, side: int) -> int | None:
+        if not self._size and (fixed := self.config.traits.fixed_size):
+            return self._or_own_size(min(fixed, _LARGEST_SIZE))
         return self._size or super().default_size(side)
 
     def _build(self, size: int, channels: int) -> tuple[BackboneConfig, nn.Module]:
@@ -180,7 +190,7 @@ class _TransformersWeights(PublishedWeights):
 
     def default_size(self, side: int) -> int | None:
         has_patches = hasattr(self._backbone.image_config, "patch_size")
-        return _LARGEST_SIZE if has_patches else super().default_size(side)
+        return self._or_own_size(_LARGEST_SIZE) if has_patches else super().default_size(side)
 
     def _build(self, size: int, channels: int) -> tuple[BackboneConfig, nn.Module]:
         if channels == len(self.mean):
@@ -223,6 +233,11 @@ def published_weights(name: str) -> PublishedWeights:
     file = repository.read_config()
     options = file.get("model_args") or {}
     if "architecture" in file and "model_type" not in file:
+        if not timm.is_model(file["architecture"]):
+            raise HarmonicsError(
+                f"{name} is a {file['architecture']}, which timm {timm.__version__} does not know. "
+                "Upgrade timm, or choose another model."
+            )
         return _TimmWeights(name, repository.timm_name, options, _exported_size(name, file))
     config = read_config(repository, file)
     if config.model_type != "timm_wrapper":
@@ -252,8 +267,8 @@ def with_channels(
 
 def _too_many_bands(name: str, channels: int) -> HarmonicsError:
     return HarmonicsError(
-        f"The first layer of {name} cannot be fitted to images of {channels} bands. Choose fewer "
-        "with --bands, or another model."
+        f"The first layer of {name} cannot be fitted to images of {channels} bands. Change "
+        "--bands, or choose another model."
     )
 
 
