@@ -16,7 +16,7 @@ from xxhash import xxh3_64_intdigest
 from neural_harmonics.array_types import Floats, Indices, Mask
 from neural_harmonics.classify.overlay import UNRELATED, Differences, Overlay
 from neural_harmonics.spectral.graphs import joined_sets
-from neural_harmonics.spectral.neighbours import nearest_others
+from neural_harmonics.spectral.neighbours import NeighbourIndex
 
 # In smaller thumbnails too many images look the same, and only equal ones count as copies.
 SMALLEST_THUMBNAIL = 16
@@ -54,7 +54,7 @@ def near_copy_pairs(features: NDArray[Any], thumbnails: NDArray[np.floating]) ->
         return found
     overlay, sets = Overlay(thumbnails), np.arange(count)
     signatures = _signatures(features, overlay.grey, rows)
-    links = overlay.differences(_proposed(signatures, rows))
+    links = overlay.differences(_proposed(signatures, rows, rows))
     for search in range(1, _MOST_SEARCHES + 1):
         links = _closest(links, sets)
         is_near = _stands_out(links, sets) | _is_in_a_crowd(links, sets, rows)
@@ -65,8 +65,7 @@ def near_copy_pairs(features: NDArray[Any], thumbnails: NDArray[np.floating]) ->
         rows, crowded = np.sort(rows[firsts]), rows[firsts[sizes >= _USUAL]]
         if len(rows) < 2 or not len(crowded) or search == _MOST_SEARCHES:
             break
-        pairs = _proposed(signatures, rows)
-        more = overlay.differences(pairs[np.isin(pairs, crowded).any(1)])
+        more = overlay.differences(_proposed(signatures, rows, crowded))
         links = Differences._make(np.r_[old, new] for old, new in zip(links, more, strict=True))
     return found
 
@@ -118,10 +117,16 @@ def _is_in_a_crowd(links: Differences, sets: Indices, rows: Indices) -> Mask:
     return is_inside
 
 
-def _proposed(signatures: list[tuple[Floats, int]], rows: Indices) -> Indices:
-    nearest = np.hstack([nearest_others(points[rows], count)[1] for points, count in signatures])
-    pairs = np.sort(np.column_stack([rows.repeat(nearest.shape[1]), rows[nearest].ravel()]))
-    return np.unique(pairs, axis=0)
+def _proposed(signatures: list[tuple[Floats, int]], rows: Indices, askers: Indices) -> Indices:
+    """Pair each of `askers` with its neighbours among `rows`, which include it."""
+    nearest = np.hstack(
+        [
+            NeighbourIndex(points[rows]).nearest(points[askers], min(count + 1, len(rows)))[1]
+            for points, count in signatures
+        ]
+    )
+    pairs = np.sort(np.column_stack([askers.repeat(nearest.shape[1]), rows[nearest].ravel()]))
+    return np.unique(pairs[pairs[:, 0] != pairs[:, 1]], axis=0)
 
 
 def _signatures(features: NDArray[Any], grey: Floats, rows: Indices) -> list[tuple[Floats, int]]:

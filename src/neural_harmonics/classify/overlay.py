@@ -34,7 +34,7 @@ _WEIGHT_OF_TINT = 0.1
 _LEAST_WARP, _SHARPER, _WHITER, _WHITE = 0.008, 1.25, 0.02, 0.985
 # An image is faint if its detail is less than this share of the set's contrast.
 _FAINT, _SAME_HUE = 0.025, 0.015
-_POSITIONS, _AT_ONCE = 1024, 128
+_POSITIONS, _AT_ONCE = 1024, 512
 
 
 class Differences(NamedTuple):
