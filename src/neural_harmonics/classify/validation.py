@@ -97,7 +97,8 @@ class Validated:
             method = _choose(learner, logits, everything)
             found = outputs[method]
             if learner.can_complete and not has_test_set:
-                completes = np.stack([split.completes() for split in splits])[..., None]
+                # A choice that was made without a label holds for it in every repeat.
+                completes = splits[0].completes()[:, None]
                 found = np.where(completes, outputs["completion"], outputs["regression"])
         factor = factors[method]
         return cls(
