@@ -29,6 +29,7 @@ from neural_harmonics.features.features import Features
 from neural_harmonics.features.runtime import Layer, Precision
 from neural_harmonics.models.alternatives import Alternatives
 from neural_harmonics.models.backbones.base import BackboneConfig, pooled
+from neural_harmonics.models.layout import lay_out_for_speed
 from neural_harmonics.models.runtime import TorchRuntime
 from neural_harmonics.models.scaling import Scaling
 from neural_harmonics.options import convert
@@ -72,7 +73,7 @@ class Encoder(nn.Module):
         self.adaptation: Record | None = None
         for module in self.modules():
             if isinstance(module, nn.Conv2d):
-                module.to(memory_format=torch.channels_last)
+                lay_out_for_speed(module, preprocessing.channels)
 
     def forward(self, images: Tensor, layer: Layer = "backbone") -> Tensor:
         """Return the outputs (N, d) of `layer`, for images (N, C, size, size) in [0, 1]."""
