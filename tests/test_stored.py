@@ -10,6 +10,7 @@ checkpoint-format-2 is a stopped run that holds the features of its teacher, whi
 classifier-format-4 has a classifier of numbered classes, fitted to tiles of 16-bit images.
 agreement-format-1 is a run that `adapt --against` made and `rank` then judged.
 classifier-format-5 has the encoder of format 2, which crops, and a classifier that folds.
+classifier-format-5-angles has a classifier on it whose novelty compares features by angle.
 encoder-format-7 has that encoder as the classifier uses it, with the fit stated by its user.
 encoder-format-7-tower has the image tower of a CLIP, and what transformers gave for its images.
 encoder-format-7-alternatives was adapted with labels, some of which swayed the choice.
@@ -128,6 +129,13 @@ def test_a_classifier_keeps_a_fit_that_its_encoder_lacks():
     found = nh.Classifier.load(run).predict_proba(expected["images"])
     np.testing.assert_allclose(found, expected["probabilities"], atol=1e-3)
     np.testing.assert_allclose(nh.embed(run, expected["images"]), expected["backbone"], atol=1e-3)
+
+
+def test_a_classifier_keeps_comparing_by_angle():
+    stored = STORED / "classifier-format-5-angles"
+    expected = np.load(stored / "expected.npz")
+    found = nh.predict(stored / "run", expected["images"])
+    np.testing.assert_allclose(found["novelty"], expected["novelty"], atol=0.05)
 
 
 def test_an_encoder_keeps_folding_and_knows_that_it_was_asked_to():
