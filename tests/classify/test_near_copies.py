@@ -25,6 +25,9 @@ CHANGES = [
 ]
 
 
+GAINS = (1.0, 0.45, 0.2, 0.09)
+
+
 def photo(rng):
     coarse = Image.fromarray(rng.integers(30, 200, (12, 12, 3), dtype=np.uint8))
     return coarse.resize((96, 96), Image.Resampling.BICUBIC)
@@ -129,3 +132,11 @@ def test_blank_images_are_copies_only_of_their_equals(rng):
 def test_one_straight_edge_makes_no_copies(rng):
     shores = 0.3 * (np.arange(32) > 15) + rng.normal(0.2, 0.02, (40, 1, 32, 32))
     assert sets_of(shores.astype(np.float16)) == [*range(40)]
+
+
+def test_other_exposures_of_a_scene_do_not_hide_a_copy(rng):
+    scenes = thumbnails_of([photo(rng) for _ in range(30)]).astype(np.float32)
+    exposures = [gain * scenes[0] + rng.normal(0, 0.008, scenes[0].shape) * gain for gain in GAINS]
+    copy = exposures[0] + rng.normal(0, 0.005 * GAINS[0], scenes[0].shape)
+    sets = sets_of(np.stack([copy, *exposures, *scenes[1:]]).astype(np.float16))
+    assert sets[0] == sets[1]

@@ -92,4 +92,4 @@ def test_a_name_that_no_font_has_gets_a_number_and_a_notice(rng, tmp_path, capsy
     labels = ["собака", "\U0010fffd"] * 20
     np.savez(tmp_path / "f.npz", embeddings=rng.normal(size=(40, 3)), labels=labels)
     nh.eigenmap(tmp_path / "f.npz", tmp_path / "m.csv")
-    assert "In the legend, class 1 is \U0010fffd." in capsys.readouterr().err
+    assert "In the legend, note 1 is \U0010fffd." in capsys.readouterr().err

@@ -48,7 +48,8 @@ def test_either_layer_can_collapse_alone(layer):
 def adaptation(before=None, after=None, choice=1):
     first = {"views": None, "strength": None, "leakage": 0.05, "accuracy": before, "error": 0}
     other = {"views": "colour", "strength": "gentle", "leakage": 0.04, "accuracy": after}
-    return {"candidates": [first, other | {"error": 0.02}], "choice": choice}
+    fair = {"accuracy": after, "error": 0.02}
+    return {"candidates": [first, other | {"error": 0.02}], "choice": choice, "held_out": fair}
 
 
 @pytest.mark.parametrize(
@@ -58,6 +59,12 @@ def adaptation(before=None, after=None, choice=1):
         (adaptation(), None, "promising", "Only labels can show"),
         (adaptation(0.7, 0.72), None, "promising", "More labels"),
         (adaptation(0.7, 0.8), None, "improved", "probe"),
+        (
+            adaptation(0.7, 0.8) | {"held_out": {"accuracy": 0.72, "error": 0.02}},
+            None,
+            "promising",
+            "More labels",
+        ),
         (adaptation(), probe(0.8, 0.7), "improved", "embed or predict"),
         (adaptation(0.7, 0.8), probe(0.6, 0.7), "worse than the start", "Use dino as it is"),
     ],
@@ -70,7 +77,7 @@ def test_only_labels_can_show_that_an_adapted_model_has_improved(record, scores,
 
 def test_an_adapted_models_verdict_gives_the_measure_that_chose():
     record = adaptation()
-    assert "leak 20% less" in judge_adaptation("resnet", record).reason
+    assert "more distinct clusters" in judge_adaptation("resnet", record).reason
     for candidate, agreement in zip(record["candidates"], (0.5, 0.6), strict=True):
         candidate["agreement"] = agreement
     verdict = judge_adaptation("resnet", record | {"against": "dino"})

@@ -49,17 +49,16 @@ def test_test_images_that_are_copies_are_left_out_and_counted(
         assert scores["majority"] == 0.5
 
 
-def test_a_test_set_of_nothing_but_copies_gives_way_to_cross_validation(
-    vit_folder, rng, save_image, tmp_path, no_report
+@pytest.mark.parametrize("fresh", [0, 3])
+def test_a_test_set_of_little_but_copies_gives_way_to_cross_validation(
+    fresh, vit_folder, rng, save_image, tmp_path, no_report
 ):
-    data = split_with_copies(tmp_path, rng, save_image, copies=40, fresh=0)
+    data = split_with_copies(tmp_path, rng, save_image, copies=40, fresh=fresh)
     scores = nh.probe(vit_folder, data)
     found = scores["classifier"]
     assert (found["scored_on"], found["test_copies"]) == ("cross-validation", 40)
     assert found["accuracy"] == nh.probe(vit_folder, data / "train")["classifier"]["accuracy"]
-    assert "40 of its 40 images are near copies" in str(
-        nh.fit(data, encoder=vit_folder).evaluation_
-    )
+    assert "training images. 40 were found" in str(nh.fit(data, encoder=vit_folder).evaluation_)
 
 
 def test_neighbouring_tiles_do_not_give_each_other_away(vit_folder, rng, tmp_path, no_report):
@@ -112,3 +111,20 @@ def test_a_label_that_swayed_the_adaptation_is_scored_on_another(
 def test_no_model_is_advised_as_its_own_rival():
     assert "dinov2-small" in advice({"baselines": {}, "model": "resnet18.a1_in1k"})
     assert "dinov2-base" in advice({"baselines": {}, "model": "facebook/dinov2-small"})
+
+
+def test_one_test_image_gives_a_number_no_interval(vit_folder, pixels):
+    test = nh.Dataset(pixels[:1], labels=[0.5])
+    found = nh.fit(
+        pixels[1:], labels=np.arange(23.0), test=test, target="number", encoder=vit_folder
+    )
+    assert (found.evaluation_.error, found.evaluation_.r2) == (None, None)
+
+
+@pytest.mark.parametrize(("mark", "dtype"), [(255, np.uint8), (-100, np.int64)])
+def test_a_usual_filler_among_small_class_numbers_is_asked_about(mark, dtype, vit_folder, pixels):
+    labels = np.where(np.arange(24) < 12, np.arange(24) % 3, mark).astype(dtype)
+    with pytest.raises(nh.HarmonicsError, match=f'--no-label "{mark}"'):
+        nh.fit(pixels, labels=labels, encoder=vit_folder)
+    found = nh.fit(pixels, labels=labels, encoder=vit_folder, no_label=str(mark))
+    assert found.classes_.tolist() == [0, 1, 2]

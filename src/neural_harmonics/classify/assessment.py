@@ -70,6 +70,9 @@ class Assessment:
             part = "a fifth" if folds is None else f"each of {folds.max() + 1} folds in turn"
             logger.info(f"With no test set, labels are held out: {part}.")
 
+        if target.kind == "number" and len(rows) == 1:  # One error has no spread to judge by.
+            rows, outputs = rows[:0], outputs[:0]
+
         answers, groups, is_chosen = task.labels[rows], task.groups[rows], task.is_chosen[rows]
         evaluation = Evaluation(
             target=target.kind,

@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 
 from neural_harmonics.classify.learners import Method
 from neural_harmonics.classify.targets import Kind
-from neural_harmonics.errors import abbreviate
+from neural_harmonics.errors import abbreviate, counted
 from neural_harmonics.metrics.intervals import Interval
 from neural_harmonics.runs.files import Record
 
@@ -180,10 +180,12 @@ class Evaluation:
                 f"That leaves out {self.test_copies:,} of the {total:,} test images, which are "
                 "near copies of training images."
             )
+            if self.test_copies > self.scored_images:
+                yield "Among so many a few may have been missed, so test on new images."
         elif self.test_copies:
             yield (
-                f"The test set is not scored, because {self.test_copies:,} of its "
-                f"{self.test_copies:,} images are near copies of training images."
+                f"The test set is not scored, because all or nearly all of it is near copies of "
+                f"training images. {self.test_copies:,} were found."
             )
 
     def _cautions(self) -> Iterator[str]:
@@ -220,14 +222,21 @@ class Evaluation:
                 "accuracy allows for that, but the other figures do not, and are usually too low."
             )
         more = f"About {self.random_labels_to_halve:,} more"
+        is_test = self.scored_on == "test set"
         if self.groups and are_grouped(self.scored_images, self.groups):
-            kind = "places" if self.block_size else "groups, such as patients or scenes"
+            kind = "groups, such as patients or scenes"
+            if self.block_size:
+                kind = "places in the scenes"
+            elif 2 * self.near_copies > self.scored_images - self.groups + 2 * self.test_copies:
+                kind = "images that are not copies of each other"
             yield (
-                f"To halve the interval, label about {MORE_TO_HALVE * self.groups:,} more {kind}. "
-                f"More labels in the same {self.groups:,} would tell less."
+                f"The scored images fall into {counted(self.groups, 'group')}. To halve the "
+                f"interval, {'test on' if is_test else 'label'} about "
+                f"{MORE_TO_HALVE * self.groups:,} more {kind}."
             )
         elif self.scored_on == "cross-validation":
-            yield f"{more} random labels would halve the interval. suggest --random draws them."
+            how = " suggest --random draws them." if self.unlabelled else ""
+            yield f"{more} random labels would halve the interval.{how}"
         else:
             yield f"{more} random test images would halve the interval."
 

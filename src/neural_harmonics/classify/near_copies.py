@@ -32,6 +32,8 @@ _IF_DEGRADED = 0.38
 _UNLIKE, _MOST_IF_LONE = 0.8, (0.35, 0.05)
 # A gap this small needs nothing to be judged against.
 _NEGLIGIBLE = 3e-4
+# Saving a detailed image again leaves less than this.
+_RESAVED = 1.5e-3
 # A difference that is more uneven than this is not mere noise.
 _NOISE = 5
 # Crowds are sought at each of these gaps, and all else must be this many times as far.
@@ -89,7 +91,10 @@ def _stands_out(links: Differences, sets: Indices) -> Mask:
     usual = np.full(len(sets), _USUAL_IF_ALONE)
     usual[listed[is_usual]] = links.gaps[order[is_usual] // 2].clip(max=UNRELATED)
     # A blurred copy is also near its original's look-alikes, so only its best match is excused.
-    is_excused = links.is_degraded & (np.bincount(order[ranks == 0] // 2, minlength=len(ends)) == 2)
+    is_best = np.bincount(order[ranks == 0] // 2, minlength=len(ends)) == 2
+    # So is one that differs only as JPEG would, though other exposures of the scene lie near it.
+    is_resaved = (links.gaps < _RESAVED) & (links.unevenness < _NOISE)
+    is_excused = is_best & (links.is_degraded | is_resaved)
     shares, usual = np.where(is_excused, _IF_DEGRADED, _SHARE), usual[ends].min(1)
     # An uneven difference may be a word or a spot, so it must be smaller still.
     is_near = links.gaps < usual * shares * _NOISE / links.unevenness.clip(_NOISE)

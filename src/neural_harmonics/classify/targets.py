@@ -140,7 +140,7 @@ def _names(training: list[set[str]], testing: list[set[str]], kind: Kind) -> lis
     if strangers := sorted(set().union(*testing) - set(names)):
         raise HarmonicsError(
             f"The test set has {kind} that the training set lacks: {abbreviate(strangers, 5)}. "
-            "They match by name, so rename or remove them."
+            f"They match by name, and it has {abbreviate(names, 5)}. Rename or remove them."
         )
     return names
 

@@ -93,7 +93,8 @@ def _legible(names: list[str]) -> tuple[list[str], list[str]]:
                     fonts.append(font.name)
                     lacking -= found
     odd = [name for name in names if lacking.intersection(map(ord, name))]
-    stand_ins = {name: f"class {number}" for number, name in enumerate(odd, 1)}
+    # "Class 1" would be taken for the value 1 in a map.
+    stand_ins = {name: f"note {number}" for number, name in enumerate(odd, 1)}
     if odd:
         key = ", ".join(f"{number} is {name}" for name, number in stand_ins.items())
         logger.warning(f"No installed font has the letters of some names. In the legend, {key}.")

@@ -27,6 +27,9 @@ from neural_harmonics.pipeline.opening import divide_options
 from neural_harmonics.pipeline.unlabelled import Unlabelled
 from neural_harmonics.tables.numbers import Mark
 
+# Where less of a test set is left, too much of that would be copies that were missed.
+_LEAST_SHARE_LEFT = 0.2
+
 
 @dataclass(frozen=True, kw_only=True)
 class FitOptions:
@@ -152,7 +155,7 @@ def _adapted(model: Encoder, dataset: Dataset, seed: int) -> Adapted | None:
 def _task_of(
     parts: list[Features], options: FitOptions, decimal: Mark | None, values: Mapping[str, float]
 ) -> Task:
-    """If every test image is a copy of a training image, the training labels give the score."""
+    """If nearly all of the test set is copies, the training labels give the score."""
     train, *tests = (examples_of(part.source, part.index) for part in parts)
     make = partial(
         make_task, seed=options.seed, kind=options.target, decimal=decimal, values=values
@@ -170,7 +173,7 @@ def _task_of(
             f"{len(task.test_copies):,} of the {len(tests[0]):,} test images are near copies of "
             f"training images, and are left out of the score: {copy} is {original}."
         )
-    if not task.has_test_set or len(task.test):
+    if not task.has_test_set or len(task.test) >= _LEAST_SHARE_LEFT * len(tests[0]):
         return task
     with silenced():
         alone = make(train, None).with_near_copies(

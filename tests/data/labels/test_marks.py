@@ -160,5 +160,5 @@ def test_other_spellings_of_a_missing_number(tmp_path, pixels):
     (table := tmp_path / "t.csv").write_text("id,label\n0,2\n1,NA\n2,-1")
     assert nh.Dataset(pixels[:3], table, no_label=np.nan).labels == ["2", None, "-1"]
     table.write_text("id,label\n0,2\n1,3\n2,(1)")
-    with pytest.raises(nh.HarmonicsError, match="could be a class, or -1"):
+    with pytest.raises(nh.HarmonicsError, match="could be a class, or a mark"):
         len(nh.Dataset(pixels[:3], table))

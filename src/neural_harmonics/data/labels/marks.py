@@ -18,6 +18,9 @@ NO_MARK = "none"
 
 _WORD = re.compile(r"(un|not)labell?ed(images|data)?|nolabels?")
 _AS_IN_ACCOUNTS = {"(1)", "1-"}
+# −1 in an unsigned array, torch's ignore_index, and statisticians' codes for a missing value.
+_USUAL_FILLERS = {255, 65535, -100, -9, -99, -999, -9999, 999, 9999}
+_SMALL_CODES = set(range(100))
 _CODE = re.compile(r"[-+]?\d+(\.\d*)?(e[-+]?\d+)?", re.IGNORECASE)
 
 
@@ -59,9 +62,9 @@ class Marks:
     def _is_mark(self, label: str) -> bool:
         if self._no_label is None and value_of(label) == -1:
             return not self._are_signed
-        if self._no_label is None and label in _AS_IN_ACCOUNTS and self._are_codes:
+        if self._no_label is None and self._could_be_either(label):
             raise HarmonicsError(
-                f"The label {label} could be a class, or -1 for no label.\n"
+                f"The label {label} could be a class, or a mark for no label.\n"
                 f'Pass --no-label {NO_MARK} for a class, or else --no-label "{label}".'
             )
         return is_always_a_mark(label, self._no_label)
@@ -72,9 +75,13 @@ class Marks:
         labels = {label for read in self._readers for label in read() if label} - _AS_IN_ACCOUNTS
         return {value_of(label) for label in labels if not is_always_a_mark(label, None)}
 
-    @property
-    def _are_codes(self) -> bool:
-        return bool(self._values) and None not in self._values
+    def _could_be_either(self, label: str) -> bool:
+        if label in _AS_IN_ACCOUNTS:
+            return bool(self._values) and None not in self._values
+        if (value := value_of(label)) not in _USUAL_FILLERS:
+            return False
+        others = self._values - {value}
+        return len(others) > 1 and others <= _SMALL_CODES
 
     @cached_property
     def _are_signed(self) -> bool:

@@ -63,6 +63,11 @@ class OneHot:
                 f"The columns of {self._path} are read as tags, and not as classes, only because "
                 f"these lines do not have exactly one 1: {abbreviate(odd)}."
             )
+        elif [] in lists and all(len(tags) < 2 for tags in lists if tags):
+            logger.warning(
+                f"No row of {self._path} has two 1s, and {lists.count([]):,} have none. Those "
+                "count as labels with no tag. If they are unlabelled, leave their cells blank."
+            )
         return as_labels(lists)
 
     def _flags(self, column: int) -> list[int | None]:
