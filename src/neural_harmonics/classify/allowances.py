@@ -23,7 +23,7 @@ from neural_harmonics.metrics.intervals import (
 # The most that the log-odds of being right rise for each deviation of the margin.
 _SLOPE = 3.5
 # This many chosen labels tell as much about the accuracy as one random label.
-_DESIGN_EFFECT = 1.8
+_DESIGN_EFFECT = 1.6
 # With no unlabelled images to correct by, the interval allows for odds that are this much higher.
 _ODDS_FOR_CHOICE = 2
 _ROWS_AT_ONCE = 1024
