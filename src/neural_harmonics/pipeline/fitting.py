@@ -7,6 +7,7 @@ from typing import Annotated, Self
 
 import numpy as np
 
+from neural_harmonics.array_types import Floats
 from neural_harmonics.classify.assessment import Assessment
 from neural_harmonics.classify.head import Head
 from neural_harmonics.classify.learners import MOST_FEW_LABELS
@@ -105,7 +106,8 @@ class Fit:
             extractor.extract(source, thumbnails=extractor.thumbnails, beside=others)
             for source in sources
         ]
-        own, task = parts[0], _task_of(parts, options, decimal, values)
+        task = _task_of(parts, options, decimal, values)
+        own = parts[0]
         wanted = options.max_images if len(own) <= MOST_FEW_LABELS else 0
         unlabelled = Unlabelled.draw(training, wanted, options.seed, parts)
         features, plain = unlabelled.below(own, adapted.seen() if adapted else {})
@@ -164,9 +166,8 @@ def _task_of(
     if (kind := task.target.kind) != "number":
         logger.info(f"The {kind} are: {abbreviate(task.target.names, 20)}.")
     with timed("Finding near copies"):
-        tables = zip(*((part.plain, part.thumbnails) for part in parts), strict=True)
-        features, thumbnails = (np.concatenate(x) if tests else x[0] for x in tables)
-        task = task.with_near_copies(features, thumbnails, options.seed)
+        features = np.concatenate([part.plain for part in parts]) if tests else parts[0].plain
+        task = task.with_near_copies(features, _joined_thumbnails(parts), options.seed)
     if task.test_copies:
         copy, original = ([*train, *tests[0]][row].id for row in task.test_copies[0])
         logger.warning(
@@ -180,6 +181,16 @@ def _task_of(
             parts[0].plain, parts[0].thumbnails, options.seed
         )
     return replace(alone, near_copies=task.near_copies, test_copies=task.test_copies)
+
+
+def _joined_thumbnails(parts: list[Features]) -> Floats:
+    """They are the largest arrays by far, so the `parts` are changed to share the result."""
+    if len(parts) == 1:
+        return parts[0].thumbnails
+    joined = np.concatenate([part.thumbnails for part in parts])
+    views = np.split(joined, [len(parts[0])])
+    parts[:] = [replace(part, made_thumbnails=x) for part, x in zip(parts, views, strict=True)]
+    return joined
 
 
 def _alternatives(
