@@ -60,12 +60,8 @@ class Assessment:
         rows, outputs, folds = fitted.rows, fitted.outputs, fitted.folds
         scored_on: ScoredOn = "held-out labels" if folds is None else "cross-validation"
         if tests is not None:
-            rows, outputs, folds, scored_on = (
-                task.test,
-                head.outputs(tests)[task.test - count],
-                None,
-                "test set",
-            )
+            rows, folds, scored_on = task.test, None, "test set"
+            outputs = head.outputs(tests)[rows - count]
         elif len(rows):
             part = "a fifth" if folds is None else f"each of {folds.max() + 1} folds in turn"
             logger.info(f"With no test set, labels are held out: {part}.")

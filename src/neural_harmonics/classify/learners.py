@@ -99,11 +99,12 @@ class Learner:
         self.pool = pool = features if isinstance(features, Pool) else Pool(features)
         self.features, self.mean, self.std = pool.features, pool.mean, pool.std
         self.has_few_labels = has_few_labels(len(answers), target)
-        self.has_unlabelled = has_unlabelled = (
-            len(self.features) - len(answers) >= _FEWEST_UNLABELLED
-        )
+        self.has_unlabelled = len(self.features) - len(answers) >= _FEWEST_UNLABELLED
         self.can_complete = (
-            target.kind == "classes" and self.has_few_labels and has_unlabelled and not is_balanced
+            target.kind == "classes"
+            and self.has_few_labels
+            and self.has_unlabelled
+            and not is_balanced
         )
         self.usual_method: Method = "completion" if self.can_complete else "regression"
         self._is_balanced = is_balanced

@@ -12,6 +12,7 @@ from neural_harmonics.runs.files import (
     ADAPTATION_FILE,
     CONFIG_FILE,
     UNTRAINED_FILE,
+    Record,
     read_config,
     was_trained,
 )
@@ -46,27 +47,27 @@ def fit_beside_baselines(
 
     scores = compare(fit.assessment, sets, options.seed)
     scores["encoder_digest"] = weights_digest(fit.encoder)
-    if model := _published_model(encoder):
+    run = encoder.run
+    config = read_config(run / CONFIG_FILE) if run and (run / CONFIG_FILE).exists() else None
+    if model := _published_model(encoder, config):
         scores["model"] = model
     if starts:
-        scores["baselines"]["untrained"] |= _describe_start(encoder)
+        scores["baselines"]["untrained"] |= _describe_start(encoder, config)
     if rival:
         scores["baselines"]["against"]["name"] = rival.name
     return fit, scores
 
 
-def _published_model(encoder: Encoder) -> str | None:
+def _published_model(encoder: Encoder, config: Record | None) -> str | None:
     """The name of the model that the encoder is, or was adapted from without training."""
-    if not (encoder.run and (encoder.run / CONFIG_FILE).exists()):
+    if config is None:
         return encoder.origin
-    config = read_config(encoder.run / CONFIG_FILE)
     return None if was_trained(config) else config.get("init")
 
 
-def _describe_start(encoder: Encoder) -> Baseline:
+def _describe_start(encoder: Encoder, config: Record | None) -> Baseline:
     """What the "untrained" baseline is, if it is not a network with random weights."""
-    run = run_of(encoder)
-    init = read_config(run / CONFIG_FILE).get("init") if (run / CONFIG_FILE).exists() else None
+    run, init = run_of(encoder), config.get("init") if config else None
     if not init:
         return {}
     return {"name": init, "unadapted": True} if (run / ADAPTATION_FILE).exists() else {"name": init}

@@ -106,8 +106,8 @@ class Fit:
             extractor.extract(source, thumbnails=extractor.thumbnails, beside=others)
             for source in sources
         ]
-        task = _task_of(parts, options, decimal, values)
-        own = parts[0]
+        parts, thumbnails = _sharing_thumbnails(parts)
+        own, task = parts[0], _task_of(parts, thumbnails, options, decimal, values)
         wanted = options.max_images if len(own) <= MOST_FEW_LABELS else 0
         unlabelled = Unlabelled.draw(training, wanted, options.seed, parts)
         features, plain = unlabelled.below(own, adapted.seen() if adapted else {})
@@ -155,7 +155,11 @@ def _adapted(model: Encoder, dataset: Dataset, seed: int) -> Adapted | None:
 
 
 def _task_of(
-    parts: list[Features], options: FitOptions, decimal: Mark | None, values: Mapping[str, float]
+    parts: list[Features],
+    thumbnails: Floats,
+    options: FitOptions,
+    decimal: Mark | None,
+    values: Mapping[str, float],
 ) -> Task:
     """If nearly all of the test set is copies, the training labels give the score."""
     train, *tests = (examples_of(part.source, part.index) for part in parts)
@@ -167,7 +171,7 @@ def _task_of(
         logger.info(f"The {kind} are: {abbreviate(task.target.names, 20)}.")
     with timed("Finding near copies"):
         features = np.concatenate([part.plain for part in parts]) if tests else parts[0].plain
-        task = task.with_near_copies(features, _joined_thumbnails(parts), options.seed)
+        task = task.with_near_copies(features, thumbnails, options.seed)
     if task.test_copies:
         copy, original = ([*train, *tests[0]][row].id for row in task.test_copies[0])
         logger.warning(
@@ -183,14 +187,13 @@ def _task_of(
     return replace(alone, near_copies=task.near_copies, test_copies=task.test_copies)
 
 
-def _joined_thumbnails(parts: list[Features]) -> Floats:
-    """They are the largest arrays by far, so the `parts` are changed to share the result."""
+def _sharing_thumbnails(parts: list[Features]) -> tuple[list[Features], Floats]:
+    """Join the thumbnails. They are the largest arrays by far, so the new parts hold only views."""
     if len(parts) == 1:
-        return parts[0].thumbnails
+        return parts, parts[0].thumbnails
     joined = np.concatenate([part.thumbnails for part in parts])
     views = np.split(joined, [len(parts[0])])
-    parts[:] = [replace(part, made_thumbnails=x) for part, x in zip(parts, views, strict=True)]
-    return joined
+    return [replace(part, made_thumbnails=x) for part, x in zip(parts, views, strict=True)], joined
 
 
 def _alternatives(
