@@ -18,7 +18,8 @@ import neural_harmonics as nh
 from neural_harmonics import metrics
 from neural_harmonics.augment.presets import PRESETS
 from neural_harmonics.augment.views import ViewMaker
-from neural_harmonics.classify.linear import fit_linear, predict, scaling
+from neural_harmonics.classify.layer import scaling
+from neural_harmonics.classify.linear import fit_linear, predict
 from neural_harmonics.data.cache import ImageCache
 from neural_harmonics.data.decoding import DecodeSpec
 from neural_harmonics.data.opening import open_contents

@@ -23,8 +23,8 @@ from sklearn.preprocessing import normalize
 from sklearn.semi_supervised import LabelSpreading
 
 import neural_harmonics as nh
+from neural_harmonics.classify.layer import logits_of
 from neural_harmonics.classify.learners import Learner
-from neural_harmonics.classify.linear import logits_of
 from neural_harmonics.classify.suggesting import herd
 from neural_harmonics.classify.targets import Classes
 

@@ -17,7 +17,8 @@ from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import normalize
 from threadpoolctl import threadpool_limits
 
-from neural_harmonics.classify.linear import LogisticSolver, standardised
+from neural_harmonics.classify.layer import standardised
+from neural_harmonics.classify.linear import LogisticSolver
 from neural_harmonics.spectral.cosines import nearest_by_cosine
 from neural_harmonics.spectral.neighbours import NeighbourIndex
 

@@ -12,7 +12,8 @@ import logging
 import numpy as np
 
 import neural_harmonics as nh
-from neural_harmonics.classify.linear import fit_linear, predict, scaling
+from neural_harmonics.classify.layer import scaling
+from neural_harmonics.classify.linear import fit_linear, predict
 from neural_harmonics.data.opening import open_contents
 from neural_harmonics.data.sources.base import Subset
 from neural_harmonics.logs import logger

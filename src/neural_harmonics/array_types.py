@@ -28,3 +28,10 @@ def as_float32(values: NDArray[Any]) -> Floats:
     floats = bits.view(np.float32)
     floats *= 2.0**112  # The two formats bias their exponents by 15 and by 127.
     return floats
+
+
+def unit_rows(values: Floats) -> Floats:
+    """Scale each row to length 1, as scikit-learn's `normalize` does. A row of zeros stays so."""
+    lengths = np.sqrt(np.einsum("ij,ij->i", values, values))
+    lengths[lengths < 10 * np.finfo(lengths.dtype).eps] = 1
+    return values / lengths[:, None]

@@ -3,7 +3,8 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 from neural_harmonics import HarmonicsError
-from neural_harmonics.classify.linear import LogisticSolver, logits_of
+from neural_harmonics.classify.layer import logits_of
+from neural_harmonics.classify.linear import LogisticSolver
 from neural_harmonics.classify.targets import read_target
 from neural_harmonics.data.labels.table import PathTable
 

@@ -12,7 +12,8 @@ import neural_harmonics as nh
 from neural_harmonics.classify.doubts import doubt_labels
 from neural_harmonics.classify.novelty import Novelty
 from neural_harmonics.cli import main
-from neural_harmonics.features.findings import Findings, directions
+from neural_harmonics.features.findings import Findings
+from neural_harmonics.features.likeness import directions
 
 COPIES = {
     "saved again": lambda image: image,

@@ -11,7 +11,7 @@ from scipy.optimize import brentq
 from scipy.special import expit
 
 from neural_harmonics.array_types import Floats, Mask, Matrix, slices
-from neural_harmonics.classify.linear import Answers
+from neural_harmonics.classify.layer import Answers
 from neural_harmonics.classify.splits import Labels
 from neural_harmonics.metrics.intervals import (
     Interval,

@@ -10,8 +10,8 @@ from neural_harmonics.array_types import Floats, Matrix
 from neural_harmonics.classify.allowances import allowing_for_choice, margins_of, steadied
 from neural_harmonics.classify.evaluation import MORE_TO_HALVE, Evaluation, ScoredOn, are_grouped
 from neural_harmonics.classify.head import Head
+from neural_harmonics.classify.layer import Weights, logits_of
 from neural_harmonics.classify.learners import Learner, Pool
-from neural_harmonics.classify.linear import Weights, logits_of
 from neural_harmonics.classify.quality import labels_to_halve, with_figures
 from neural_harmonics.classify.splits import Labels, Rows
 from neural_harmonics.classify.task import Task

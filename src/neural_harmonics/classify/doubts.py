@@ -8,7 +8,8 @@ from scipy.special import log_softmax
 from sklearn.preprocessing import normalize
 
 from neural_harmonics.array_types import Floats, Mask, Matrix
-from neural_harmonics.classify.linear import LogisticSolver, predict, standardised
+from neural_harmonics.classify.layer import standardised
+from neural_harmonics.classify.linear import LogisticSolver, predict
 from neural_harmonics.classify.splits import Labels
 from neural_harmonics.spectral.label_completion import inverse_temperature
 

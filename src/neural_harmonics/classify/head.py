@@ -9,7 +9,7 @@ import numpy as np
 import safetensors.numpy
 
 from neural_harmonics.array_types import Floats, Matrix
-from neural_harmonics.classify.linear import Weights, logits_of
+from neural_harmonics.classify.layer import Weights, logits_of
 from neural_harmonics.classify.novelty import Novelty
 from neural_harmonics.classify.targets import TARGETS, Target
 from neural_harmonics.data.fingerprint import Fingerprint

@@ -12,15 +12,8 @@ from sklearn.preprocessing import normalize
 
 from neural_harmonics.array_types import Floats
 from neural_harmonics.classify.head import Head
-from neural_harmonics.classify.linear import (
-    Answers,
-    LogisticSolver,
-    Weights,
-    fit_linear,
-    logits_of,
-    scaling,
-    standardised,
-)
+from neural_harmonics.classify.layer import Answers, Weights, logits_of, scaling, standardised
+from neural_harmonics.classify.linear import LogisticSolver, fit_linear
 from neural_harmonics.classify.splits import Labels, Rows
 from neural_harmonics.classify.targets import Target
 from neural_harmonics.spectral.label_completion import LabelGraph, class_weights

@@ -19,19 +19,14 @@ from scipy.special import expit, log_softmax
 from threadpoolctl import ThreadpoolController
 
 from neural_harmonics.array_types import Floats, as_float32, slices
+from neural_harmonics.classify.layer import Answers, Weights, logits_of
 from neural_harmonics.classify.splits import Labels, Rows, hold_out, strata_of
-
-Weights = NDArray[np.float64]  # (d + 1, outputs); the last row is the bias
-# A class for each row or, for tags, a row of booleans.
-Answers = NDArray[Any]
 
 # The penalty is 1 / C in scikit-learn's terms. Strongest first, so each fit warms up the next.
 _PENALTIES = (1e5, 1e4, 1e3, 1e2, 1e1, 1e0, 1e-1, 1e-2)
 _UNTUNED_PENALTY = 1.0
 _FEWEST_ROWS_TO_TUNE = 20
-_SMALLEST_RELATIVE_STD = 0.01
 _TYPICAL_CURVATURE = 0.05  # of the softmax; it affects the speed and not the answer
-_VALUES_AT_ONCE = 2**19
 _BLOCK_VALUES, _GRAM_BLOCK_VALUES, _MOST_COPIED = 2**19, 2**22, 2**25
 _THREADS = ThreadpoolController()
 
@@ -116,25 +111,6 @@ class LogisticSolver:
         return weights(best.x.reshape(-1, self.classes) * step)
 
 
-def scaling(features: Floats) -> tuple[Floats, Floats]:
-    """Compute the mean and the deviation that standardise `features`."""
-    parts = np.array_split(features, 1 + features.size // _VALUES_AT_ONCE)
-    total = sum(as_float32(part).sum(0, dtype=np.float64) for part in parts)
-    mean = np.asarray(total / len(features), np.float32)
-    squares = sum(np.square(as_float32(part) - mean).sum(0, dtype=np.float64) for part in parts)
-    std = np.sqrt(squares / len(features)).astype(np.float32)
-    # A feature that barely varies is noise, and standardising must not blow it up.
-    return mean, np.maximum(std, _SMALLEST_RELATIVE_STD * std.mean() + 1e-12)
-
-
-def standardised(features: Floats, scale: tuple[Floats, Floats] | None = None) -> Floats:
-    """Return a standardised copy. `scale` is a mean and a deviation, by default the rows' own."""
-    mean, std = scale or scaling(features)
-    centred = features - mean
-    centred /= std
-    return centred
-
-
 def fit_linear(
     features: Floats,
     labels: Answers,
@@ -164,12 +140,6 @@ def fit_linear(
             break
         least, chosen, warm = error, penalty, weights
     return solver.fit(table, labels, chosen, warm)
-
-
-def logits_of(weights: Weights, features: Floats) -> Floats:
-    logits = features @ weights[:-1].astype(np.float32, copy=False)
-    logits += weights[-1].astype(np.float32)
-    return logits
 
 
 def predict(weights: Weights, features: Floats) -> Floats:

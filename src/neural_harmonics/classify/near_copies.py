@@ -15,11 +15,9 @@ from xxhash import xxh3_64_intdigest
 
 from neural_harmonics.array_types import Floats, Indices, Mask
 from neural_harmonics.classify.overlay import UNRELATED, Differences, Overlay
+from neural_harmonics.data.resizing import SMALLEST_THUMBNAIL
 from neural_harmonics.spectral.graphs import joined_sets
 from neural_harmonics.spectral.neighbours import NeighbourIndex
-
-# In smaller thumbnails too many images look the same, and only equal ones count as copies.
-SMALLEST_THUMBNAIL = 16
 
 # How many neighbours each search proposes.
 _BY_PATTERN, _BY_TURNED_PATTERN, _BY_FEATURES = 6, 2, 3

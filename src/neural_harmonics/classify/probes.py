@@ -11,7 +11,8 @@ from scipy.stats import mode
 from threadpoolctl import threadpool_limits
 
 from neural_harmonics.array_types import Floats, Mask, as_float32
-from neural_harmonics.classify.linear import fit_linear, logits_of, scaling
+from neural_harmonics.classify.layer import logits_of, scaling
+from neural_harmonics.classify.linear import fit_linear
 from neural_harmonics.classify.splits import Labels, Rows, per_class
 from neural_harmonics.memory import release_memory
 from neural_harmonics.spectral.cosines import nearest_by_cosine

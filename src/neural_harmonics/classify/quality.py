@@ -8,7 +8,7 @@ from scipy.stats import rankdata
 
 from neural_harmonics.array_types import Mask, Matrix
 from neural_harmonics.classify.evaluation import ClassScore, Evaluation
-from neural_harmonics.classify.linear import Answers
+from neural_harmonics.classify.layer import Answers
 from neural_harmonics.classify.splits import Labels
 from neural_harmonics.classify.targets import Target
 from neural_harmonics.metrics.intervals import (

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.stats import sem
 
 from neural_harmonics.array_types import Floats, Matrix
-from neural_harmonics.classify.linear import standardised
+from neural_harmonics.classify.layer import standardised
 from neural_harmonics.classify.splits import Labels, Rows, assign_folds, hold_out, per_class
 from neural_harmonics.metrics.graphs import FEWEST_FOR_A_GRAPH, Reference, leakage
 from neural_harmonics.metrics.intervals import standard_error

@@ -9,10 +9,9 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit, softmax
 
 from neural_harmonics.array_types import Matrix
-from neural_harmonics.classify.linear import Answers
+from neural_harmonics.classify.layer import Answers
 from neural_harmonics.data.labels.tags import NO_TAGS, TagList, are_tags, may_be_tags, tag_sets
 from neural_harmonics.errors import HarmonicsError, abbreviate
 from neural_harmonics.logs import logger
@@ -50,7 +49,8 @@ class Classes(Target):
     kind = "classes"
 
     def activate(self, logits: NDArray[Any]) -> Matrix:
-        return softmax(logits.astype(np.float64), axis=-1)
+        odds = np.exp(logits.astype(np.float64) - logits.max(-1, keepdims=True))
+        return odds / odds.sum(-1, keepdims=True)
 
     def decide(self, outputs: Matrix) -> Answers:
         return outputs.argmax(-1)
@@ -69,7 +69,7 @@ class Tags(Target):
     kind = "tags"
 
     def activate(self, logits: NDArray[Any]) -> Matrix:
-        return expit(logits.astype(np.float64))
+        return np.exp(-np.logaddexp(0, -logits.astype(np.float64)))
 
     def decide(self, outputs: Matrix) -> Answers:
         return outputs > 0.5

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from neural_harmonics.array_types import Floats
 from neural_harmonics.classify.blocks import has_enough_scenes, largest_blocks
-from neural_harmonics.classify.linear import Answers
+from neural_harmonics.classify.layer import Answers
 from neural_harmonics.classify.near_copies import near_copy_pairs
 from neural_harmonics.classify.splits import Labels, Rows, hold_out, linked, strata_of
 from neural_harmonics.classify.targets import Kind, Target, read_target

@@ -9,8 +9,8 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from neural_harmonics.array_types import Floats, Mask, Matrix
+from neural_harmonics.classify.layer import Weights, logits_of
 from neural_harmonics.classify.learners import Learner, Method
-from neural_harmonics.classify.linear import Weights, logits_of
 from neural_harmonics.classify.splits import Labels, Rows, assign_folds, hold_out, strata_of
 from neural_harmonics.classify.task import HELD_OUT_SHARE
 from neural_harmonics.metrics.intervals import standard_error

@@ -60,7 +60,7 @@ def embed(
         path = distributed.on_main(
             lambda: output_path(out, EMBEDDING_SUFFIXES, overwrite, inputs=dataset.inputs)
         )
-        of_encoder = replace(of_encoder, device=str(distributed.device(of_encoder.device)))
+        of_encoder = replace(of_encoder, device=distributed.device(of_encoder.device))
         encoder, opened = open_encoder(run, of_encoder).open(dataset)
         opened.contents.require_apart(path)
         labels = labels_if_readable(source := opened.contents.whole())

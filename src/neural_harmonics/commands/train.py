@@ -14,7 +14,7 @@ from neural_harmonics.data.dataset import Data, Dataset
 from neural_harmonics.distributed import process_group
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.files import PathLike
-from neural_harmonics.hardware import fork_rng, tuned_for_throughput
+from neural_harmonics.hardware import fork_rng, pick_device, tuned_for_throughput
 from neural_harmonics.logs import logger
 from neural_harmonics.methods import find_method
 from neural_harmonics.methods.base import LossFunction, Method
@@ -101,7 +101,8 @@ def train(
         RunFolder(Path(place), overwrite=overwrite, resume=resume) as folder,
     ):
         request = reconcile(folder, asked, distributed)
-        device, kept = distributed.device(request.options.device), folder if run else None
+        device = pick_device(distributed.device(request.options.device))
+        kept = folder if run else None
         # Training seeds torch's global generators, and leaves the caller's state as it was.
         with fork_rng(device):
             with translate_errors(kept, request.options):

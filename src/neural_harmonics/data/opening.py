@@ -31,7 +31,6 @@ from neural_harmonics.data.sources.hdf5 import HDF5_SUFFIXES, open_hdf5
 from neural_harmonics.data.sources.listing import FOREIGN_SUFFIXES, Listing, list_files, suffix_of
 from neural_harmonics.data.sources.named import NAMED, open_named
 from neural_harmonics.data.sources.objects import is_dataset_object, open_object
-from neural_harmonics.data.sources.parquet import holds_images, open_parquet
 from neural_harmonics.data.sources.path_list import open_path_list
 from neural_harmonics.data.sources.splits import UNSPLIT
 from neural_harmonics.data.sources.tiles import TileSource
@@ -149,13 +148,14 @@ def _open_path(text: str, options: DataOptions) -> Contents:
         return open_array_file(path, options)
     if suffix in HDF5_SUFFIXES:
         return open_hdf5(text, path.parent, [path], options)
-    if suffix == ".parquet" and holds_images(path):
-        return open_parquet(
-            text, Listing(path.parent, [path.name]), [escaped_name(path.name)], options
-        )
+    listing = Listing(path.parent, [path.name])
+    if suffix == ".parquet":
+        from neural_harmonics.data.sources.parquet import holds_images, open_parquet
+
+        if holds_images(path):
+            return open_parquet(text, listing, [escaped_name(path.name)], options)
     if suffix in TABLE_SUFFIXES + JSON_SUFFIXES:
         return open_path_list(path, options)
-    listing = Listing(path.parent, [path.name])
     if listing.images(listing.names):
         return Contents(text, {UNSPLIT: FileSource.of_paths(text, listing.names, listing.path)})
     raise HarmonicsError(f"Cannot read images from {text}. {_remedy([path.name])}")
@@ -171,7 +171,11 @@ def _open_listing(listing: Listing, options: DataOptions) -> Contents:
 
     pictures = len(listing.images(names))
     has_few = pictures <= _MOST_STRAY_PICTURES
-    used, dataset = [name for name in having(".parquet") if holds_images(listing.path(name))], None
+    dataset: Contents | None = None
+    if used := having(".parquet"):
+        from neural_harmonics.data.sources.parquet import holds_images, open_parquet
+
+        used = [name for name in used if holds_images(listing.path(name))]
     if used:
         dataset = open_parquet(str(root), listing, used, options)
     elif has_few and (used := having(*ARCHIVE_SUFFIXES)):

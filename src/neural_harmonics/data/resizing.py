@@ -12,6 +12,9 @@ from neural_harmonics.data.formats.common import Header, Pixels
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.options import Range
 
+# In smaller thumbnails too many images look the same, and only equal ones count as copies.
+SMALLEST_THUMBNAIL = 16
+
 Fit = Literal["stretch", "crop", "pad", "fold"]
 IMAGE_SIZES = Range(8, 1024)
 Box = tuple[float, float, float, float]

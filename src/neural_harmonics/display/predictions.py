@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from neural_harmonics.array_types import Matrix
-from neural_harmonics.classify.assessment import Assessment
 from neural_harmonics.classify.targets import Target
 from neural_harmonics.data.dataset import Dataset
 from neural_harmonics.data.sources.base import Texts
@@ -15,6 +15,9 @@ from neural_harmonics.files import PathLike
 from neural_harmonics.logs import logger
 from neural_harmonics.tables.writing import output_path
 
+if TYPE_CHECKING:
+    from neural_harmonics.classify.assessment import Assessment
+
 
 def predictions_path(file: PathLike | None, overwrite: bool, dataset: Dataset) -> Path | None:
     if file is None:
@@ -22,7 +25,7 @@ def predictions_path(file: PathLike | None, overwrite: bool, dataset: Dataset) -
     return output_path(file, PREDICTION_SUFFIXES, overwrite, "--predictions", dataset.inputs)
 
 
-def write_scored(path: Path, assessment: Assessment, ids: Sequence[str]) -> None:
+def write_scored(path: Path, assessment: "Assessment", ids: Sequence[str]) -> None:
     """Write the predictions that a score comes from, each beside its label."""
     task, rows = assessment.task, assessment.rows
     texts = {"id": [ids[row] for row in rows], "truth": task.target.spell(task.labels[rows])}

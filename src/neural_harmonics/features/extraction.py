@@ -11,9 +11,9 @@ from typing import IO
 import numpy as np
 
 from neural_harmonics.array_types import Floats
-from neural_harmonics.classify.near_copies import SMALLEST_THUMBNAIL
 from neural_harmonics.data.formats.common import Pixels
 from neural_harmonics.data.index import ImageIndex
+from neural_harmonics.data.resizing import SMALLEST_THUMBNAIL
 from neural_harmonics.data.scan import log_findings, scan_pixels
 from neural_harmonics.data.sources.base import Source, Subset
 from neural_harmonics.distributed import Distributed

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from neural_harmonics.array_types import Floats
-from neural_harmonics.classify.linear import scaling
+from neural_harmonics.classify.layer import scaling
 from neural_harmonics.data.dataset import MOST_IMAGES, sample
 from neural_harmonics.data.fingerprint import Fingerprint
 from neural_harmonics.data.index import ImageIndex
@@ -21,13 +21,12 @@ from neural_harmonics.data.scan import scan_pixels
 from neural_harmonics.data.sources.base import Source, Texts, labels_if_readable
 from neural_harmonics.data.sources.contents import Contents
 from neural_harmonics.errors import HarmonicsError, counted, require
-from neural_harmonics.features.auditing import Audit
-from neural_harmonics.features.findings import likeness
-from neural_harmonics.features.suggesting import suggest_among
+from neural_harmonics.features.likeness import likeness
 from neural_harmonics.files import PathLike
 from neural_harmonics.logs import logger, silenced
 
 if TYPE_CHECKING:
+    from neural_harmonics.features.auditing import Audit
     from neural_harmonics.features.extraction import FeatureExtractor
 
 
@@ -96,6 +95,8 @@ class Features:
             random: Draw them at random. They teach less, but narrow the score's interval.
             seed: Fixes any random draw, and the sample of 5,000 that is taken of a larger set.
         """
+        from neural_harmonics.features.suggesting import suggest_among
+
         require(count >= 1, "count", count, "1 or more")
         source = self.contents.for_training() if self.contents else self.source
         known = source.labels() if self.has_given_labels else [None] * len(source.ids)
@@ -105,8 +106,10 @@ class Features:
         offered = {source.ids[row] for row in listed}
         return suggest_among(self._whole, candidates, offered, count, random, seed).ids
 
-    def audit(self) -> Audit:
+    def audit(self) -> "Audit":
         """Find near copies, outliers and labels that look wrong."""
+        from neural_harmonics.features.auditing import Audit
+
         splits = self.contents.row_splits() if self.contents else [""] * len(self.source.ids)
         return Audit.of(self._whole, self._for_each_image([split or None for split in splits]))
 

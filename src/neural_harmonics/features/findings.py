@@ -7,13 +7,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import median_abs_deviation
-from sklearn.preprocessing import normalize
 
-from neural_harmonics.array_types import Floats, Indices, Matrix, slices
+from neural_harmonics.array_types import Floats, Indices, Matrix
 from neural_harmonics.classify.doubts import doubt_labels
-from neural_harmonics.classify.linear import standardised
 from neural_harmonics.classify.near_copies import near_copy_pairs
-from neural_harmonics.classify.novelty import outliers_among
+from neural_harmonics.classify.outliers import outliers_among
 from neural_harmonics.data.labels.tags import are_tags
 from neural_harmonics.data.sources.base import Texts
 from neural_harmonics.spectral.graphs import joined_sets
@@ -98,14 +96,3 @@ class LabelFindings:
             likely[row] = name
         suspects = np.array(rows)[found.is_suspect]
         return cls(doubts, likely, suspects[np.argsort(-doubts[suspects], kind="stable")].tolist())
-
-
-def directions(features: Floats, scale: tuple[Floats, Floats] | None = None) -> Floats:
-    """Standardise the rows and scale them to length 1, so that dot products are cosines."""
-    return normalize(standardised(features, scale), copy=False)
-
-
-def likeness(features: Floats, query: Floats, scale: tuple[Floats, Floats]) -> Floats:
-    """Return the cosine between each row and the one row of `query`, once both are standardised."""
-    direction, parts = directions(query, scale)[0], slices(len(features), _ROWS_AT_ONCE)
-    return np.concatenate([directions(features[part], scale) @ direction for part in parts])

@@ -3,22 +3,17 @@
 from collections.abc import Mapping, Sequence
 from itertools import chain
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from neural_harmonics.array_types import slices
 from neural_harmonics.data.sources.base import Texts
 from neural_harmonics.files import atomic_write
 from neural_harmonics.tables.writing import write_delimited
 
 EMBEDDING_SUFFIXES = (".npz", ".npy", ".parquet", ".csv")
 PREDICTION_SUFFIXES = (".csv", ".parquet")
-
-_VALUES_PER_ROW_GROUP = 2**20
 
 
 def write_embeddings(
@@ -37,7 +32,9 @@ def write_embeddings(
             arrays = {f"{name}s": _text_array(texts[name]) for name in texts}
             np.savez(file, embeddings=embeddings, **arrays)  # type: ignore[arg-type]
         else:
-            _write_parquet(file, texts, embeddings)
+            from neural_harmonics.tables.parquet import write_vectors
+
+            write_vectors(file, texts, embeddings)
 
 
 def write_columns(
@@ -46,7 +43,9 @@ def write_columns(
     """Write columns of text, then the columns of `numbers`, as CSV or Parquet."""
     with atomic_write(path) as scratch:
         if path.suffix.lower() == ".parquet":
-            pq.write_table(pa.table({**texts, **dict(zip(names, numbers.T, strict=True))}), scratch)
+            from neural_harmonics.tables.parquet import write_table
+
+            write_table(scratch, {**texts, **dict(zip(names, numbers.T, strict=True))})
             return
         rows = zip(numbers, *texts.values(), strict=True)
         lines = (
@@ -59,17 +58,3 @@ def write_columns(
 def _text_array(texts: Texts) -> NDArray[np.str_]:
     longest = max(len(text or "") for text in texts)
     return np.fromiter((text or "" for text in texts), f"U{longest}", len(texts))
-
-
-def _write_parquet(
-    file: BinaryIO, texts: Mapping[str, Texts], embeddings: NDArray[np.float32]
-) -> None:
-    width = embeddings.shape[1]
-    schema = pa.schema(
-        {**dict.fromkeys(texts, pa.string()), "embedding": pa.list_(pa.float32(), width)}
-    )
-    with pq.ParquetWriter(file, schema) as writer:
-        for part in slices(len(embeddings), max(1, _VALUES_PER_ROW_GROUP // width)):
-            vectors = pa.FixedSizeListArray.from_arrays(embeddings[part].ravel(), width)
-            columns = [column[part] for column in texts.values()]
-            writer.write(pa.table([*columns, vectors], schema=schema))

@@ -7,7 +7,8 @@ import torch
 
 from neural_harmonics import metrics
 from neural_harmonics.array_types import Floats
-from neural_harmonics.classify.linear import fit_linear, predict, scaling
+from neural_harmonics.classify.layer import scaling
+from neural_harmonics.classify.linear import fit_linear, predict
 from neural_harmonics.classify.probes import top_accuracies
 from neural_harmonics.classify.splits import Rows
 from neural_harmonics.features.runtime import Layer

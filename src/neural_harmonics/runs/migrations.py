@@ -7,8 +7,6 @@ which networks and fields they may hold, and a field that is absent has its defa
 from dataclasses import asdict
 from typing import Any
 
-from neural_harmonics.metrics.intervals import lead_between
-
 # A stored JSON object, whose keys depend on the file and on the release that wrote it.
 Record = dict[str, Any]
 
@@ -40,6 +38,8 @@ def scores(stored: Record) -> Record:
     if "linear" in stored and "regressions" not in stored.get("classifier", {}):
         for baseline in stored["baselines"].values():
             if "lead" not in baseline:
+                from neural_harmonics.metrics.intervals import lead_between
+
                 shares = {k: (stored[k]["top1"], baseline[k]["top1"]) for k in ("linear", "knn")}
                 count = stored["test_images"]
                 baseline["lead"] = {k: asdict(lead_between(*shares[k], count)) for k in shares}

@@ -13,9 +13,9 @@ import pyarrow.parquet as pq
 
 from neural_harmonics.array_types import Matrix
 from neural_harmonics.files import atomic_write
+from neural_harmonics.tables.cells import StoredNumber
 from neural_harmonics.tables.numeric import NumericTable
 from neural_harmonics.tables.reading import TEXT_SUFFIXES, usual_delimiter
-from neural_harmonics.tables.rows import StoredNumber
 from neural_harmonics.tables.workbooks import escaped
 from neural_harmonics.tables.writing import write_delimited
 

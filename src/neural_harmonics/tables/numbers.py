@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from neural_harmonics.errors import HarmonicsError
-from neural_harmonics.tables.rows import StoredNumber
+from neural_harmonics.tables.cells import StoredNumber
 
 Mark = Literal[".", ","]
 

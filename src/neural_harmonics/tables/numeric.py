@@ -15,6 +15,7 @@ from neural_harmonics.array_types import Matrix
 from neural_harmonics.errors import HarmonicsError, abbreviate, unknown
 from neural_harmonics.logs import logger
 from neural_harmonics.options import validate
+from neural_harmonics.tables.cells import Row
 from neural_harmonics.tables.numbers import Mark, decimal_mark, is_missing, is_number, number
 from neural_harmonics.tables.reading import (
     Sheet,
@@ -23,7 +24,7 @@ from neural_harmonics.tables.reading import (
     read_sheet,
     require_no_overflow,
 )
-from neural_harmonics.tables.rows import Row, Rows
+from neural_harmonics.tables.rows import Rows
 
 _ROWS_SAMPLED = 500
 _ID_NAME = re.compile(

@@ -8,18 +8,18 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
-from decimal import Decimal
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import pyarrow as pa
-import pyarrow.parquet as pq
 import webencodings
 
 from neural_harmonics.errors import HarmonicsError, unknown, unless_damaged
-from neural_harmonics.tables.rows import Row, Rows, StoredNumber
+from neural_harmonics.tables.cells import Row, cell_text
+
+if TYPE_CHECKING:
+    from neural_harmonics.tables.rows import Rows
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
 TABLE_SUFFIXES = (*TEXT_SUFFIXES, ".xlsx", ".parquet")
@@ -47,7 +47,7 @@ class Sheet:
     """
 
     path: Path
-    rows: Rows
+    rows: "Rows"
     blank_rows: list[Row]
     delimiter: str = ""
     keys: Sequence[int] = ()
@@ -74,9 +74,12 @@ def read_sheet(
         with unless_damaged(path, "is not xlsx"), warnings.catch_warnings(action="ignore"):
             return _read_workbook(path, title, is_telling)
     if suffix == ".parquet":
+        from neural_harmonics.tables.parquet import count_cells, key_columns, read_rows
+
         with unless_damaged(path, "is not Parquet"):
-            rows, blank_rows = _split_off_blanks(path, _parquet(path))
-            return Sheet(path, rows, blank_rows, keys=_keys(pq.read_schema(path)))
+            _require_within(path, count_cells(path), MOST_CELLS, "cells")
+            rows, blank_rows = _split_off_blanks(path, read_rows(path))
+            return Sheet(path, rows, blank_rows, keys=key_columns(path))
     if path.stat().st_size > MOST_CELLS:
         _require_few_cells(path)
     text, _ = decoded(content := path.read_bytes(), path)
@@ -153,8 +156,10 @@ def require_no_overflow(sheet: Sheet, header: Row, rows: Iterable[Row]) -> None:
 
 def _split_off_blanks(
     path: Path, rows: Iterable[Row], is_typed: bool = True
-) -> tuple[Rows, list[Row]]:
+) -> "tuple[Rows, list[Row]]":
     """Separate the rows that hold something from the blank ones, within the limits on size."""
+    from neural_harmonics.tables.rows import Rows
+
     blank: list[Row] = []
 
     def filled() -> Iterator[Row]:
@@ -250,33 +255,3 @@ def _result(path: Path, shown: Any, typed: Any) -> str:
     if isinstance(shown.value, str):  # openpyxl undoes this escape only in shared strings.
         return shown.value.replace("_x005F_", "_")
     return cell_text(shown.value)
-
-
-def _parquet(path: Path) -> Iterator[Row]:
-    with pq.ParquetFile(path) as table:
-        names = table.schema_arrow.names
-        _require_within(path, table.metadata.num_rows * len(names), MOST_CELLS, "cells")
-        yield Row(1, names)
-        batches = ([c.to_pylist() for c in part] for part in table.iter_batches(_ROWS_SAMPLED))
-        rows = (values for columns in batches for values in zip(*columns, strict=True))
-        for line, values in enumerate(rows, 2):
-            yield Row(line, [cell_text(value) for value in values])
-
-
-def _keys(schema: pa.Schema) -> list[int]:
-    pandas = schema.pandas_metadata or {"index_columns": [], "columns": []}
-    names = pandas["index_columns"] + [
-        column["field_name"]
-        for column in pandas["columns"]
-        if column["pandas_type"] == "categorical"
-    ]
-    return [place for place, name in enumerate(schema.names) if name in names]
-
-
-def cell_text(value: Any) -> str:
-    """Write a typed cell as a spreadsheet shows it, so that 1.0 and "1" name one class."""
-    if value is None or value != value:
-        return ""
-    if isinstance(value, float) and value.is_integer():
-        return StoredNumber(int(value))
-    return StoredNumber(value) if isinstance(value, float | Decimal) else str(value)

@@ -4,27 +4,16 @@ from array import array
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from neural_harmonics.tables.cells import Row, StoredNumber
+
 _ROWS_AT_ONCE = 32
-
-
-class StoredNumber(str):
-    """A cell that the file holds as a number, so that its point is surely a decimal point."""
-
-
-class Row(NamedTuple):
-    line: int
-    cells: list[str]
-
-    def cell(self, place: int | None) -> str:
-        """Return the cell at `place`, or a blank if the row has none there."""
-        return self.cells[place] if place is not None and place < len(self.cells) else ""
 
 
 @dataclass(frozen=True, eq=False)

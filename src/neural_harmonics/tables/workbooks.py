@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from neural_harmonics.errors import HarmonicsError
-from neural_harmonics.tables.rows import StoredNumber
+from neural_harmonics.tables.cells import StoredNumber
 
 Item = TypeVar("Item")
 

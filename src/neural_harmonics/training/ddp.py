@@ -12,7 +12,8 @@ from torch.nn import functional
 from torch.nn.parallel import DistributedDataParallel
 from torch.overrides import TorchFunctionMode
 
-from neural_harmonics.distributed import Distributed, tensor_group
+from neural_harmonics.distributed import Distributed
+from neural_harmonics.torchrun import tensor_group
 
 
 def wrap_ddp(

@@ -18,7 +18,7 @@ from neural_harmonics.data.resizing import whole_fit
 from neural_harmonics.data.scan import require_few_skipped
 from neural_harmonics.distributed import SINGLE_PROCESS, Distributed
 from neural_harmonics.errors import missing_extra, require
-from neural_harmonics.hardware import Speed, seed_torch
+from neural_harmonics.hardware import Speed, pick_device, seed_torch
 from neural_harmonics.methods import find_method
 from neural_harmonics.methods.distillation import require_plain_forward
 from neural_harmonics.models.backbones.base import measure_backbone
@@ -66,7 +66,7 @@ class Setup:
     ) -> None:
         options, checkpoint = request.options, request.checkpoint
         self.run, self.request, self.distributed = run and run.absolute(), request, distributed
-        self.device = distributed.device(options.device)
+        self.device = pick_device(distributed.device(options.device))
         require(self.device.type != "mps", "device", options.device, "cpu or cuda, for training")
         if options.tensorboard and find_spec("tensorboard") is None:
             raise missing_extra("--tensorboard", "tensorboard", "tensorboard")

@@ -16,8 +16,8 @@ from sklearn.manifold import TSNE
 
 from neural_harmonics.array_types import Floats, Indices, Matrix
 from neural_harmonics.classify.assessment import Assessment
+from neural_harmonics.classify.layer import scaling
 from neural_harmonics.classify.learners import Learner, Method, Pool
-from neural_harmonics.classify.linear import scaling
 from neural_harmonics.classify.novelty import Novelty
 from neural_harmonics.classify.splits import Rows
 from neural_harmonics.classify.suggesting import doubts_in, herd
@@ -26,7 +26,8 @@ from neural_harmonics.classify.task import Example, make_task
 from neural_harmonics.data.dataset import draw
 from neural_harmonics.data.labels.table import is_chosen
 from neural_harmonics.errors import HarmonicsError
-from neural_harmonics.features.findings import Findings, LabelFindings, directions, likeness
+from neural_harmonics.features.findings import Findings, LabelFindings
+from neural_harmonics.features.likeness import directions, likeness
 from neural_harmonics.logs import logger, quiet_thread
 from neural_harmonics.metrics.intervals import Interval
 from neural_harmonics.web.editing import Editor, Snapshot

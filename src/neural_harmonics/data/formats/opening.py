@@ -1,4 +1,7 @@
-"""Choosing a file's reader by its content, since names often lie or have no suffix."""
+"""Choosing a file's reader by its content, since names often lie or have no suffix.
+
+A reader that needs a library besides Pillow is imported when a file of its format is met.
+"""
 
 import re
 from abc import ABC, abstractmethod
@@ -22,7 +25,6 @@ from neural_harmonics.data.formats.common import (
 from neural_harmonics.data.formats.image_file import SPREAD_SLIDES, ImageFile
 from neural_harmonics.data.formats.no_data import require_rasterio
 from neural_harmonics.data.formats.pillow import open_picture
-from neural_harmonics.data.formats.tiff import looks_like_a_slide, open_tiff, parse_tiff
 from neural_harmonics.errors import HarmonicsError, missing_extra
 
 MOST_BANDS, HEAD_BYTES = 512, 132
@@ -115,6 +117,8 @@ def _open_file(
             raise UnreadableError("it is HEIC, which needs: pip install pillow-heif") from error
         return open_heic(content, reading)
     if start.startswith((b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")):
+        from neural_harmonics.data.formats.tiff import looks_like_a_slide, open_tiff, parse_tiff
+
         is_slide = looks_like_a_slide(tiff := parse_tiff(content))
         slide = _open_if_slide(file, reading, wanted) if is_slide else None
         return slide or open_tiff(tiff, file, reading, wanted)

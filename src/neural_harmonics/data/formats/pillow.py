@@ -5,7 +5,6 @@ import threading
 from collections.abc import Iterator
 from typing import BinaryIO
 
-import imagecodecs
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 from PIL.ImageFile import ImageFile as Picture
@@ -70,8 +69,10 @@ def open_picture(
             picture.seek(index)
             # Pillow cuts 16-bit colour to 8 bits, and misses the transparent grey of 2 and 4 bits.
             if image.format == "PNG" and count == 1 and (is_deep_png or (is_grey and has_alpha)):
+                from imagecodecs import png_decode
+
                 content.seek(0)
-                stored = imagecodecs.png_decode(content.read())
+                stored = png_decode(content.read())
             else:
                 as_stored = picture.mode == mode or depth != EIGHT_BIT
                 stored = np.asarray(picture if as_stored else picture.convert(mode))

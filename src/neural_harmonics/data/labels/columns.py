@@ -11,8 +11,8 @@ from neural_harmonics.data.options import DataOptions
 from neural_harmonics.data.sources.listing import IMAGE_SUFFIXES
 from neural_harmonics.errors import HarmonicsError, unknown
 from neural_harmonics.logs import logger
+from neural_harmonics.tables.cells import Row
 from neural_harmonics.tables.reading import plain_name
-from neural_harmonics.tables.rows import Row
 
 Role = Literal["path", "label", "group", "split", "chosen"]
 

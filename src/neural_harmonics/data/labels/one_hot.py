@@ -15,8 +15,8 @@ from neural_harmonics.data.labels.tags import as_labels
 from neural_harmonics.data.options import Uncertain
 from neural_harmonics.errors import HarmonicsError, abbreviate
 from neural_harmonics.logs import logger
+from neural_harmonics.tables.cells import Row
 from neural_harmonics.tables.numbers import is_missing
-from neural_harmonics.tables.rows import Row
 
 _WORDS = {"true": 1, "false": 0}
 # These also answer questions such as "reviewed", so they are flags only in columns that are named.

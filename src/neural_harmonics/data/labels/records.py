@@ -10,8 +10,8 @@ from typing import Any
 
 from neural_harmonics.data.labels.tags import as_labels
 from neural_harmonics.errors import HarmonicsError, unless_damaged
-from neural_harmonics.tables.reading import cell_text, decoded, require_table
-from neural_harmonics.tables.rows import Row
+from neural_harmonics.tables.cells import Row, cell_text
+from neural_harmonics.tables.reading import decoded, require_table
 
 JSON_SUFFIXES = (".json", ".jsonl")
 

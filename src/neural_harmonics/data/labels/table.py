@@ -19,13 +19,13 @@ from neural_harmonics.data.options import NO_OPTIONS, DataOptions
 from neural_harmonics.data.sources.splits import split_word
 from neural_harmonics.errors import HarmonicsError, abbreviate
 from neural_harmonics.logs import logger
+from neural_harmonics.tables.cells import Row
 from neural_harmonics.tables.reading import (
     names_a_total,
     plain_name,
     read_sheet,
     require_no_overflow,
 )
-from neural_harmonics.tables.rows import Row
 from neural_harmonics.tables.writing import unguarded
 
 Image = TypeVar("Image", bound=Hashable)
