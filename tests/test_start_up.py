@@ -22,6 +22,7 @@ from neural_harmonics.classify.head import Head
 from neural_harmonics.classify.novelty import Novelty
 from neural_harmonics.classify.targets import Classes
 from neural_harmonics.data import cache
+from neural_harmonics.display import matches, pictures
 from neural_harmonics.data.dataset import Dataset
 from neural_harmonics.data.fingerprint import Fingerprint
 from neural_harmonics.data.formats.common import ReadOptions

@@ -6,11 +6,12 @@ from PIL import Image
 
 from neural_harmonics import HarmonicsError
 from neural_harmonics.data.cache import ImageCache
+from neural_harmonics.data.dataset import Dataset
 from neural_harmonics.data.decoding import DecodeSpec
 from neural_harmonics.data.formats import opening
 from neural_harmonics.data.formats.common import ReadOptions
 from neural_harmonics.data.opening import open_contents
-from neural_harmonics.data.scan import log_findings
+from neural_harmonics.data.scan import log_findings, scan_headers
 from neural_harmonics.files import cache_root
 
 
@@ -35,6 +36,26 @@ def test_a_second_run_maps_the_pixels_and_opens_no_image(root, pixels, monkeypat
     again = decoded(root).pixels
     assert isinstance(again.base, np.memmap)
     np.testing.assert_array_equal(again, pixels)
+
+
+def test_splits_that_are_read_together_share_their_headers(root, pixels, save_image, monkeypatch):
+    for split in ("train", "test"):
+        save_image(root / "set" / split / "a.png", pixels[0])
+        (root / "set" / split / "b.png").write_bytes(b"")
+    contents = open_contents(root / "set")
+    expected = scan_headers(contents.whole(), ReadOptions())
+    assert [row for row, _ in expected.unreadable] == [1, 3]
+    for split in contents.splits.values():
+        ImageCache(split).scan_headers(ReadOptions())
+    monkeypatch.delattr(Image, "open")
+    assert ImageCache(contents.whole()).scan_headers(ReadOptions()) == expected
+
+
+def test_images_in_memory_are_scanned_once_whatever_their_labels(pixels, monkeypatch):
+    dataset = Dataset(pixels, np.arange(len(pixels)) % 2)
+    first = ImageCache(dataset.open().contents.whole()).scan_headers(ReadOptions())
+    monkeypatch.delattr(opening, "open_pixels")
+    assert ImageCache(dataset.open().contents.whole()).scan_headers(ReadOptions()) == first
 
 
 def test_a_change_that_keeps_size_and_time_is_noticed(root, pixels, save_image):

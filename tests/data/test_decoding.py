@@ -51,3 +51,15 @@ def test_a_fault_of_our_own_is_not_taken_for_a_damaged_file(pixels, monkeypatch)
     monkeypatch.setattr("neural_harmonics.data.decoding.make_square", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         decode(pixels[0], DecodeSpec(8, 3))
+
+
+@pytest.mark.parametrize("fit", ["stretch", "crop", "pad", "fold"])
+@pytest.mark.parametrize("shape", [(30, 20), (10, 90)])
+@pytest.mark.parametrize("no_data", [None, 7])
+def test_a_file_decodes_exactly_as_its_array(fit, shape, no_data, rng, tmp_path):
+    values = rng.integers(0, 256, (*shape, 3), dtype=np.uint8)
+    Image.fromarray(values).save(tmp_path / "a.png")
+    spec = DecodeSpec(16, 3, fit, ReadOptions(no_data=no_data))
+    [of_file], [of_array] = decode(tmp_path / "a.png", spec), decode(values, spec)
+    np.testing.assert_array_equal(of_file.pixels, of_array.pixels, strict=True)
+    assert of_file[1:] == of_array[1:]

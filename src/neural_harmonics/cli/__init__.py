@@ -53,7 +53,7 @@ TASKS = {
     "Looking at your images": {
         "inspect": Command("display.summary:print_summary", json={"draw": False}),
         "audit": Command("display.audit:print_audit", json={}, required=_OUT),
-        "search": Command("display.audit:print_matches", json={}),
+        "search": Command("display.matches:print_matches", json={}),
         "embed": Command(required=_OUT),
     },
     "Making and judging an encoder": {

@@ -58,7 +58,7 @@ def inspect(
     contents.require_apart(sheet if out else None)
     summary, index = summarise_dataset(contents, how)
     if index.rows and (draw or out):
-        from neural_harmonics.display.contact_sheet import draw_contact_sheet  # It needs torch.
+        from neural_harmonics.training.contact_sheet import draw_contact_sheet  # It needs torch.
 
         draw_contact_sheet(sheet, contents.whole(), index.rows, how, augmentation)
         summary["contact_sheet"] = str(sheet)

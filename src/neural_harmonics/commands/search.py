@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from neural_harmonics.data.dataset import Data
 from neural_harmonics.data.formats.common import ReadOptions
 from neural_harmonics.data.options import DataOptions
-from neural_harmonics.display.audit import MatchRecord
+from neural_harmonics.display.matches import MatchRecord
 from neural_harmonics.errors import require
 from neural_harmonics.features.features import require_id
 from neural_harmonics.files import PathLike

@@ -5,6 +5,7 @@ import mmap
 import os
 import shutil
 import tempfile
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -95,7 +96,8 @@ class ImageCache:
     def scan_headers(self, reading: ReadOptions) -> HeaderStats:
         if reading not in self._headers:
             with self._locked():
-                self._headers[reading] = self._scan_headers(reading)
+                scan = self._stored_headers if self._folder else self._headers_by_piece
+                self._headers[reading] = scan(reading)
         return self._headers[reading]
 
     def decode(self, spec: DecodeSpec) -> CachedImages:
@@ -142,7 +144,21 @@ class ImageCache:
             return None
         return self._folder / f"{self._state}-{Fingerprint(reading, settings).digest}{suffix}"
 
-    def _scan_headers(self, reading: ReadOptions) -> HeaderStats:
+    def _headers_by_piece(self, reading: ReadOptions) -> HeaderStats:
+        """Splits that are read together, or under new labels, share what each was found to hold."""
+        counts: Counter[Header] = Counter()
+        unreadable, start = [], 0
+        for piece in self.source.pieces():
+            if piece.files and piece.reading:
+                found = ImageCache(piece).scan_headers(reading)
+            else:
+                found = _remembered_headers(piece, reading)
+            counts.update(dict(found.headers))
+            unreadable += [(start + row, reason) for row, reason in found.unreadable]
+            start += len(piece.ids)
+        return HeaderStats(list(counts.items()), unreadable)
+
+    def _stored_headers(self, reading: ReadOptions) -> HeaderStats:
         path = self._entry(reading, ".json")
         if path and path.exists():
             with suppress(ValueError):  # A damaged entry is rebuilt.
@@ -212,6 +228,13 @@ class ImageCache:
             with atomic_write(path) as scratch, scratch.open("wb") as index_file:
                 index.write(index_file)
         return index
+
+
+def _remembered_headers(source: Source, reading: ReadOptions) -> HeaderStats:
+    known, read = source.scanned.get(reading), partial(read_headers, reading=reading)
+    if not (known and still_fail(source, known.unreadable, read)):
+        source.scanned[reading] = scan_headers(source, reading)
+    return source.scanned[reading]
 
 
 def _is_whole(path: Path, size: int, checksum: str) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 from neural_harmonics.data.formats.common import (
     EIGHT_BIT,
     Header,
+    Pictured,
     Pixels,
     ReadOptions,
     UnreadableError,
@@ -130,6 +131,7 @@ def _prepare(pixels: Pixels, header: Header, spec: DecodeSpec) -> DecodedImage:
         pixels[gaps], missing = np.nan, int(gaps.sum())
         if missing == pixels.size:
             raise UnreadableError("every pixel is marked as no data")
+    picture = pixels.picture if isinstance(pixels, Pictured) else None
     pixels = np.ascontiguousarray(pixels)
     digest = hashlib.sha1(str(pixels.shape).encode(), usedforsecurity=False)
     digest.update(pixels.data)
@@ -137,7 +139,7 @@ def _prepare(pixels: Pixels, header: Header, spec: DecodeSpec) -> DecodedImage:
 
     if spec.scales_each and depth != EIGHT_BIT:
         pixels = _stretched(pixels)
-    pixels = make_square(pixels, spec.size, spec.fit, spec.transform)
+    pixels = make_square(pixels, spec.size, spec.fit, spec.transform, picture)
     if spec.ranges:
         low, high = spec.ranges[depth]
         pixels = (pixels - low) / (high - low or 1)

@@ -65,11 +65,18 @@ def whole_fit(headers: Iterable[tuple[Header, int]]) -> Fit:
 
 
 def make_square(
-    pixels: Pixels, size: int, fit: Fit, transform: EvalTransform | None = None
+    pixels: Pixels,
+    size: int,
+    fit: Fit,
+    transform: EvalTransform | None = None,
+    picture: Image.Image | None = None,
 ) -> Pixels:
-    """Resize uint8 or float32 pixels, antialiased. Padding is 0 in uint8 and −∞ in floats."""
-    if fit == "fold":
-        pixels = _folded(pixels)
+    """Resize uint8 or float32 pixels, antialiased. Padding is 0 in uint8 and −∞ in floats.
+
+    `picture` is an RGB image of the same pixels, if there is one at hand.
+    """
+    if fit == "fold" and _pieces(*pixels.shape[:2]) > 1:
+        pixels, picture = _folded(pixels), None
     height, width, _ = pixels.shape
     if height == width == size and (transform is None or transform.crop_pct == 1):
         return pixels
@@ -86,8 +93,9 @@ def make_square(
 
     def resize(values: Pixels) -> Pixels:
         # Pillow holds 8-bit RGB as one image, and anything else only a band at a time.
-        is_rgb = values.dtype == np.uint8 and values.shape[2] == 3
-        planes = map(Image.fromarray, [values] if is_rgb else np.moveaxis(values, 2, 0))
+        if values.dtype == np.uint8 and values.shape[2] == 3:
+            return np.array((picture or Image.fromarray(values)).resize(target, resampling, box))
+        planes = map(Image.fromarray, np.moveaxis(values, 2, 0))
         return np.dstack([np.asarray(p.resize(target, resampling, box)) for p in planes])
 
     is_float = pixels.dtype.kind == "f"
@@ -119,8 +127,7 @@ def _folded(pixels: Pixels) -> Pixels:
     height, width, _ = pixels.shape
     if height > width:
         return _folded(pixels.swapaxes(0, 1)).swapaxes(0, 1)
-    if (count := _pieces(height, width)) == 1:
-        return pixels
+    count = _pieces(height, width)
     length = math.ceil(width / count)
     starts = (piece * width // count for piece in range(count))
     return np.vstack([pixels[:, start : start + length] for start in starts])

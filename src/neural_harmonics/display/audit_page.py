@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from neural_harmonics.data.sources.base import Texts, spans
-from neural_harmonics.display.page import write_page
 from neural_harmonics.display.pictures import as_webp, read_pictures
+from neural_harmonics.display.rendering import write_page
 from neural_harmonics.features.auditing import Audit, sentences
 from neural_harmonics.files import atomic_write
 from neural_harmonics.tables.writing import write_delimited

@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-import jinja2
-
 from neural_harmonics.classify.evaluation import Evaluation
 from neural_harmonics.display import curves
+from neural_harmonics.display.rendering import render, write_page
 from neural_harmonics.display.scores import (
     advice,
     column_title,
@@ -18,14 +17,6 @@ from neural_harmonics.files import write_bytes
 from neural_harmonics.logs import logger
 from neural_harmonics.runs.files import REPORT_FILE, Record
 from neural_harmonics.runs.history import RunHistory
-
-_TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader(__package__),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
 
 
 def conclude(run: RunHistory) -> None:
@@ -46,7 +37,7 @@ def write_report(path: Path, run: RunHistory) -> None:
 def report_page(run: RunHistory) -> bytes:
     gallery, score = run.gallery, (run.probe or {}).get("classifier")
     classifier = Evaluation.from_json(score) if score else None
-    return _render(
+    return render(
         "run.html",
         run=run,
         gallery=gallery,
@@ -75,11 +66,3 @@ def _probe_columns(run: RunHistory) -> list[tuple[str, Record]]:
     if run.was_trained and run.options.get("init"):  # An older probe does not say so itself.
         titles["untrained"] = "Before training"
     return [("Encoder", scores), *((titles[key], s) for key, s in scores["baselines"].items())]
-
-
-def write_page(path: Path, template: str, **values: object) -> None:
-    write_bytes(path, _render(template, **values))
-
-
-def _render(template: str, **values: object) -> bytes:
-    return _TEMPLATES.get_template(template).render(**values).encode(errors="replace")

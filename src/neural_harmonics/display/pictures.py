@@ -5,10 +5,8 @@ import io
 from collections.abc import Sequence
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from PIL import Image
-from torch import Tensor
 
 from neural_harmonics.array_types import Floats
 from neural_harmonics.data.formats.common import EIGHT_BIT
@@ -23,9 +21,9 @@ LARGEST_PICTURE = 96
 _DEVIATIONS_SHOWN, _DARKEST_SHOWN = 3, 0.5
 
 
-def as_rgb(images: Tensor | Floats, preprocessing: Preprocessing) -> NDArray[np.uint8]:
+def as_rgb(images: Floats, preprocessing: Preprocessing) -> NDArray[np.uint8]:
     """Turn (..., C, H, W) in [0, 1] into (..., H, W, 3). Of many bands, three are shown."""
-    values = torch.as_tensor(images).movedim(-3, -1).float().cpu().numpy()
+    values = np.moveaxis(images, -3, -1).astype(np.float32, copy=False)
     channels = values.shape[-1]
     if list(preprocessing.ranges) != [EIGHT_BIT]:
         # One bright pixel sets the top of a deep image's range, so stretch round the mean.

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL.Image import Image
 
 from neural_harmonics.data.formats.image_file import ImageFile
 from neural_harmonics.errors import require
@@ -19,6 +20,21 @@ EIGHT_BIT = "8-bit"
 MOSTLY_MISSING = "tiles that are mostly no data"
 # The orientations that swap height and width.
 TRANSPOSING = (5, 6, 7, 8)
+
+
+class Pictured(np.ndarray[Any, Any]):
+    """Pixels with the Pillow image that has the same values, which saves making one to resize.
+
+    No view or result of the array has the `picture`.
+    """
+
+    picture: Image | None = None
+
+    @classmethod
+    def of(cls, pixels: Pixels, picture: Image) -> "Pictured":
+        view = cast(Pictured, pixels.view(cls))
+        view.picture = picture
+        return view
 
 
 class UnreadableError(Exception):

@@ -14,6 +14,7 @@ from neural_harmonics.data.formats.common import (
     TRANSPOSING,
     Header,
     OpenedImages,
+    Pictured,
     Pixels,
     ReadOptions,
     UnreadableError,
@@ -81,7 +82,11 @@ def open_picture(
                 pixels = on_white(pixels, np.iinfo(pixels.dtype).max)
             if alpha_marks_gaps:
                 pixels = with_gaps(pixels, stored[..., -1:] == 0)
-            yield upright(pixels, picture.getexif().get(_ORIENTATION))
+            pixels = upright(pixels, picture.getexif().get(_ORIENTATION))
+            is_unchanged = pixels is stored and depth == EIGHT_BIT and picture.mode == mode == "RGB"
+            if size and count == 1 and is_unchanged:
+                pixels = Pictured.of(pixels, picture)
+            yield pixels
 
     def orientation() -> object:
         with file.open() as again:

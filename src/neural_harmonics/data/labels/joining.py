@@ -50,6 +50,9 @@ class Relabelled(Source):
     def fetch(self, rows: Sequence[int]) -> list[RawImage]:
         return self.source.fetch(rows)
 
+    def pieces(self) -> list[Source]:
+        return self.source.pieces()
+
     def labels(self) -> Texts:
         return self.new_labels
 

@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, compress
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from neural_harmonics.data.formats.common import ReadOptions
 from neural_harmonics.data.formats.opening import RawImage
 from neural_harmonics.data.labels.marks import Marks
 from neural_harmonics.data.labels.marks import Texts as Texts
@@ -18,6 +19,9 @@ from neural_harmonics.data.options import DataOptions
 from neural_harmonics.data.sources.lazy import LazySequence
 from neural_harmonics.errors import HarmonicsError, unknown
 from neural_harmonics.logs import logger
+
+if TYPE_CHECKING:
+    from neural_harmonics.data.scan import HeaderStats
 
 LABEL_COLUMNS = ("label", "labels", "fine_label")
 
@@ -34,12 +38,14 @@ class Source(ABC):
         ids: One for each image.
         files: The files that the images come from. Empty if they are not worth caching.
         reading: The options that made images of those files. Without them nothing is cached.
+        scanned: The headers that have been read, where there are no files to cache them by.
     """
 
     name: str
     ids: Sequence[str]
     files: Sequence[Path]
     reading: DataOptions | None = field(default=None, kw_only=True)
+    scanned: "dict[ReadOptions, HeaderStats]" = field(default_factory=dict, init=False, repr=False)
 
     @abstractmethod
     def images(self) -> Iterator[RawImage]: ...
@@ -53,6 +59,10 @@ class Source(ABC):
         wanted = set(rows)
         found = {row: image for row, image in enumerate(self.images()) if row in wanted}
         return [found[row] for row in rows]
+
+    def pieces(self) -> "list[Source]":
+        """Return the sources whose images, one after another, are exactly this one's."""
+        return [self]
 
     def block_order(self, rng: np.random.Generator) -> NDArray[np.intp] | None:
         """Return a random sort key for each row that keeps blocks together, if there are any."""
@@ -116,6 +126,11 @@ class Subset(Source):
     def images(self) -> Iterator[RawImage]:
         for source, mask in self.parts:
             yield from compress(source.images(), mask)
+
+    def pieces(self) -> list[Source]:
+        if not all(all(mask) for _, mask in self.parts):
+            return [self]
+        return [piece for source, _ in self.parts for piece in source.pieces()]
 
     def labels(self) -> Texts:
         return [label for source, mask in self.parts for label in compress(source.labels(), mask)]

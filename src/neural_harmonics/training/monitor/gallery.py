@@ -38,7 +38,8 @@ def build_gallery(
     shown = sorted({*paired, *(row for rows in lists.values() for row in rows.ravel().tolist())})
 
     def picture(view: int, row: int) -> str:
-        return as_webp(as_rgb(sample.images[view, row], encoder.preprocessing))
+        image = sample.images[view, row].float().numpy(force=True)
+        return as_webp(as_rgb(image, encoder.preprocessing))
 
     return {
         "pictures": {

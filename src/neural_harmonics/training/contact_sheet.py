@@ -43,7 +43,8 @@ def draw_contact_sheet(
     images = Scaling(preprocessing).to_unit(pixels)
     with fork_rng(images.device):
         views = ViewMaker(augmentation, images.device)(images, 2, size, rng)
-    _write_sheet(path, as_rgb(torch.cat([images[None], views]), preprocessing).swapaxes(0, 1))
+    sets = torch.cat([images[None], views]).float().numpy(force=True)
+    _write_sheet(path, as_rgb(sets, preprocessing).swapaxes(0, 1))
 
 
 def _write_sheet(path: Path, sets: NDArray[np.uint8]) -> None:
