@@ -14,10 +14,11 @@ from neural_harmonics.features.runtime import Precision
 from neural_harmonics.files import PathLike
 from neural_harmonics.hardware import has_bfloat16, pick_device
 from neural_harmonics.logs import logger
+from neural_harmonics.models.backbones.positions import holds_positions
 from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.models.hub import names_a_path
 from neural_harmonics.models.published import open_published
-from neural_harmonics.models.storage import EncoderState, weights_digest
+from neural_harmonics.models.storage import EncoderState
 from neural_harmonics.options import validate_arguments
 from neural_harmonics.runs.files import ENCODER_FILE, is_finished
 from neural_harmonics.runs.replacing import settle
@@ -108,7 +109,11 @@ def as_encoders(runs: Sequence[EncoderLike], options: EncoderOptions) -> list[En
 
 
 def is_same_model(first: Encoder, second: Encoder) -> bool:
-    return weights_digest(first) == weights_digest(second)
+    """At any sizes, so the position embeddings are not compared."""
+    ours, theirs = (each.backbone.state_dict() for each in (first, second))
+    return ours.keys() == theirs.keys() and all(
+        holds_positions(name) or ours[name].cpu().equal(theirs[name].cpu()) for name in ours
+    )
 
 
 def names_a_model(run: EncoderLike) -> bool:

@@ -1,7 +1,7 @@
 """Initial weights from elsewhere: timm's, a transformers model's, or those in a file."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 from functools import partial
@@ -30,7 +30,7 @@ from neural_harmonics.models.from_transformers import as_backbone, lacking, read
 from neural_harmonics.models.hub import ModelFile, Repository, quoted, translate_hub_errors
 from neural_harmonics.models.image_processor import ImageProcessor, Unrepeatable
 from neural_harmonics.models.initial_weights import InitialWeights, ModuleWeights
-from neural_harmonics.models.state_dicts import load_weights, read_weights
+from neural_harmonics.models.state_dicts import load_weights, read_weights, sharing_weights
 
 _SMALLEST_SIZE, _LARGEST_SIZE = 64, 224
 _HUB_NAMES = "A Hugging Face name has the form owner/model."
@@ -85,7 +85,7 @@ class PublishedWeights(_Pretrained):
         if size != (own := min(self.shape)):
             try:
                 with torch.random.fork_rng(devices=[]):
-                    published_weights(self.name).measured(size, len(self.mean))
+                    self.measured(size, len(self.mean))
             except UnsuitableSizeError:
                 return own
         return size
@@ -93,8 +93,10 @@ class PublishedWeights(_Pretrained):
     def measured(self, size: int, channels: int) -> tuple[BackboneConfig, nn.Module, int]:
         """Build the network, and run it to find the width of its features.
 
+        Each call gives a new network, since some alter themselves as they run. The networks may
+        share the memory of their weights, so only one of them may be trained.
+
         Whatever was changed is blamed for a failure only if the model works without that change.
-        It is opened again for that trial, since some networks alter themselves as they run.
         """
         try:
             config, backbone = self._build(size, channels)
@@ -102,10 +104,10 @@ class PublishedWeights(_Pretrained):
         except UnsuitableSizeError as error:
             own, said = min(self.shape), quoted(error.__cause__ or error)
             if channels != len(self.mean):
-                published_weights(self.name).measured(size, len(self.mean))
+                self.measured(size, len(self.mean))
                 raise _too_many_bands(self.name, channels) from error
             if size != own:
-                published_weights(self.name).measured(own, channels)
+                self.measured(own, channels)
                 raise UnsuitableSizeError(
                     f"{self.name} cannot take {size} px images. Use its own, with --image-size "
                     f"{own}.\n{said}"
@@ -140,6 +142,7 @@ class _TimmWeights(PublishedWeights):
         self.name, self.shape = name, self._about["input_size"][1:]
         self.mean, self.std = self._about["mean"], self._about["std"]
         self._options, self._size = options, size
+        self._loaded: list[tuple[TimmConfig, nn.Module]] = []
         # A few architectures take the width of a layer from the tag of their weights.
         tag, usual = about.get("tag"), timm.get_pretrained_cfg(self.config.name)
         if tag and usual and tag != usual.tag:
@@ -161,6 +164,14 @@ class _TimmWeights(PublishedWeights):
 
     def _build(self, size: int, channels: int) -> tuple[BackboneConfig, nn.Module]:
         options = TimmConfig(self.config.name).for_images(size, channels).options
+        config = TimmConfig(self.config.name, {**self._options, **options})
+        backbone = next((each for known, each in self._loaded if known == config), None)
+        if backbone is None:
+            self._loaded.append((config, backbone := self._load(config, options)))
+        return config, sharing_weights(backbone)
+
+    def _load(self, config: TimmConfig, options: Mapping[str, Any]) -> nn.Module:
+        """timm fits the weights to the size as it reads them, in each model's own way."""
         try:
             # With its classifier, timm loads strictly. Without, it would let a missing tensor pass.
             published = self._create(pretrained=True, **options)
@@ -168,10 +179,9 @@ class _TimmWeights(PublishedWeights):
             with translate_hub_errors(self.name):
                 self._create(pretrained=True)
             raise UnsuitableSizeError from error
-        config = TimmConfig(self.config.name, {**self._options, **options})
         backbone = config.build()
         load_weights(backbone, published.state_dict(), self.name)
-        return config, backbone
+        return backbone
 
 
 class _TransformersWeights(PublishedWeights):
@@ -193,10 +203,14 @@ class _TransformersWeights(PublishedWeights):
         return self._or_own_size(_LARGEST_SIZE) if has_patches else super().default_size(side)
 
     def _build(self, size: int, channels: int) -> tuple[BackboneConfig, nn.Module]:
+        # At their own size, the features are the makers', however the library gets them.
+        resized = None if size == min(self.shape) else self._backbone.for_size(size)
+        config = resized.backbone_config() if resized else self.config
+        backbone = resized or sharing_weights(self._backbone)
         if channels == len(self.mean):
-            return self.config, self._backbone
-        feature_width(self._backbone, size, len(self.mean))  # If this fails, the size is to blame.
-        return with_channels(self.config, self._backbone, size, channels)
+            return config, backbone
+        feature_width(backbone, size, len(self.mean))  # If this fails, the size is to blame.
+        return with_channels(config, backbone, size, channels)
 
 
 class FileWeights(_Pretrained):

@@ -1,5 +1,6 @@
 """Reading a file of weights, and putting every one of them in its place."""
 
+import copy
 import pickle
 import re
 from argparse import Namespace
@@ -87,6 +88,14 @@ def load_weights(backbone: nn.Module, weights: Mapping[str, Tensor], source: str
                 f"{tuple(place.shape)}. {remedy}"
             )
         place.copy_(tensor.detach())
+
+
+def sharing_weights(network: nn.Module) -> nn.Module:
+    """Copy everything but the memory of the parameters. The copy may be run or moved freely."""
+    shared = {
+        id(each): nn.Parameter(each.detach(), each.requires_grad) for each in network.parameters()
+    }
+    return copy.deepcopy(network, shared)
 
 
 def _unwrapped(weights: Mapping[str, Tensor], source: str) -> dict[str, Tensor]:

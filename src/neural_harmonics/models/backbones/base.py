@@ -80,7 +80,7 @@ class BackboneConfig(ABC):
 
     @abstractmethod
     def build(self) -> nn.Module:
-        """Build the network, with random weights."""
+        """Build the network. Its weights are random, or unset if they are always loaded."""
 
     def for_images(self, size: int, channels: int) -> Self:
         """Fill in whatever depends on the images. A config made from a name needs this."""

@@ -13,13 +13,14 @@ from torch.nn import functional
 from neural_harmonics.data.sources.lazy import LazySequence
 from neural_harmonics.errors import HarmonicsError, abbreviate
 from neural_harmonics.models.backbones.base import BackboneConfig, BackboneTraits
+from neural_harmonics.models.backbones.positions import holds_positions, with_fewer_positions
 from neural_harmonics.models.backbones.transformers_loading import (
     PATCH_ARGUMENTS,
+    empty_model,
     has_two_towers,
     image_method,
     image_model_class,
     load_model,
-    new_model,
     quietly,
     transformers_library,
 )
@@ -51,10 +52,15 @@ class TransformersConfig(BackboneConfig):
         return TransformersBackbone.rebuilt(**self.shape)
 
     def for_channels(self, channels: int) -> Self:
-        shape, change = self.shape.copy(), {"num_channels": channels}
+        other = self.with_setting(num_channels=channels)
+        other.shape.pop("is_bgr", None)
+        return other
+
+    def with_setting(self, **change: object) -> Self:
+        """Change the part of the library's config that is about images."""
+        shape = self.shape.copy()
         tower = shape["config"].get(_TOWER)
         shape["config"] = shape["config"] | ({_TOWER: tower | change} if tower else change)
-        shape.pop("is_bgr", None)
         return replace(self, shape=shape)
 
     def intermediates(self, network: Any, images: Tensor) -> tuple[Tensor, Sequence[Tensor]]:
@@ -114,19 +120,25 @@ class TransformersBackbone(nn.Module):
             about = transformers_library().AutoConfig.for_model(**config)
         about.architectures = about.architectures if is_projected else None
         kind = image_model_class(about, "The run's model")
-        if not settings.get("left_out"):
-            return cls(new_model(kind, about), **settings)
-        # A text tower can be most of a model, so it is gone before any memory is taken.
-        with torch.device("meta"):
-            backbone = cls(new_model(kind, about), **settings)
-        backbone.to_empty(device="cpu")
-        for part in backbone.model.children():
-            # This also fills the buffers that no file holds, as `from_pretrained` does.
-            if hasattr(part, "initialize_weights"):
-                part.initialize_weights()
-            else:
-                part.apply(backbone.model._init_weights)
-        return backbone
+        return cls(empty_model(kind, about), **settings)
+
+    def for_size(self, size: int) -> Self | None:
+        """Return a network with these weights, and its position embeddings shrunk for `size`.
+
+        It is None if nothing needs that, or if the library has no such embeddings to interpolate.
+        """
+        weights, own = self.state_dict(), getattr(self.image_config, "image_size", None)
+        interpolates = any(hasattr(each, "interpolate_pos_encoding") for each in self.modules())
+        if not (own and interpolates and any(map(holds_positions, weights))):
+            return None
+        config = self.backbone_config().with_setting(
+            image_size=size if isinstance(own, int) else [size, size]
+        )
+        other = self.rebuilt(**config.shape)
+        if not (fitted := with_fewer_positions(weights, other.state_dict())):
+            return None
+        other.load_state_dict(fitted, assign=True)
+        return other
 
     @property
     def image_config(self) -> Any:

@@ -87,8 +87,11 @@ def load_model(
         )
 
 
-def new_model(kind: Any, config: Any) -> Any:
-    with quietly():
+def empty_model(kind: Any, config: Any) -> Any:
+    """Its weights are not drawn, so they take neither time nor memory until they are loaded."""
+    from transformers.initialization import no_init_weights
+
+    with quietly(), no_init_weights():
         return kind._from_config(config, dtype=torch.float32, **_INSTALLED_LAYERS)
 
 
