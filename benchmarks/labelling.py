@@ -12,10 +12,13 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from urllib.request import Request, urlopen
 
 import numpy as np
+from measuring import HARMONICS
 
 import neural_harmonics as nh
 
@@ -28,10 +31,28 @@ def ask(address: str, body: dict | None = None) -> dict:
         return json.load(answer)
 
 
-def sit(page: str, truth: list[str], start: float) -> None:
+@contextmanager
+def serving(
+    words: Sequence[object], variables: dict[str, str] | None = None
+) -> Iterator[tuple[str, int]]:
+    """Run `harmonics` with these words. Give the page's address and the server's process id."""
+    command = [sys.executable, *HARMONICS, *map(str, words), "--browser", "false", "--quiet"]
+    with subprocess.Popen(command, env=variables, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            yield server.stdout.readline().strip(), server.pid
+        finally:
+            server.kill()
+
+
+def await_first_image(page: str) -> dict:
     while not (state := ask(f"{page}state"))["offered"]:
         time.sleep(0.1)
     urlopen(f"{page}images/{state['offered'][0]['index']}/large").read()
+    return state
+
+
+def sit(page: str, truth: list[str], start: float) -> None:
+    state = await_first_image(page)
     first, settled = time.perf_counter() - start, None
     answers, waiting, predictions = [], {}, []
     while len(answers) < LABELS or waiting or not settled:
@@ -64,11 +85,7 @@ if __name__ == "__main__":
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         truth = nh.load(given.run).features(given.data).labels
-        flags = "--labels", Path(scratch, "labels.csv"), "--browser", "false", "--quiet"
-        command = [sys.executable, "-m", "neural_harmonics", "label", given.run, given.data, *flags]
+        words = "label", given.run, given.data, "--labels", Path(scratch, "labels.csv")
         start = time.perf_counter()
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-            try:
-                sit(server.stdout.readline().strip(), truth, start)
-            finally:
-                server.kill()
+        with serving(words) as (page, _):
+            sit(page, truth, start)

@@ -1,13 +1,16 @@
 """Data sets as a user with few labels has them: a flat folder of images, and labels held back."""
 
+import csv
 import gzip
 import io
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw
+from planting import subjects_of
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -26,13 +29,40 @@ class Part(NamedTuple):
     folder: Path
     labels: np.ndarray
 
+    def names(self) -> list[str]:
+        return sorted(file.name for file in self.folder.iterdir())
 
-def lay_out(data: str, folder: Path, is_uneven: bool = False) -> tuple[Part, Part]:
-    """Write a random pool and test set.
+    def draw(self, count: int, seed: int) -> np.ndarray:
+        return np.random.default_rng(seed).permutation(len(self.labels))[:count]
+
+    def draw_labels(self, count: int, seed: int, table: Path) -> Path:
+        """Write a table that labels the images that `draw` gives."""
+        names = self.names()
+        with table.open("w", newline="", encoding="utf-8") as file:
+            cells = ((names[row], self.labels[row]) for row in self.draw(count, seed))
+            csv.writer(file).writerows([("path", "label"), *cells])
+        return table
+
+    def hits(self, predictions: Path) -> np.ndarray:
+        """Whether a table with an `id` and a `label` column has each image right."""
+        with predictions.open(newline="", encoding="utf-8-sig") as file:
+            found = {row["id"]: row["label"] for row in csv.DictReader(file)}
+        return np.array([found[name] for name in self.names()]) == self.labels
+
+
+def lay_out(
+    data: str,
+    folder: Path,
+    is_uneven: bool = False,
+    sizes: tuple[int, int] = (POOL, TESTS),
+    keeps_files: bool = False,
+) -> tuple[Part, Part]:
+    """Write a random pool and test set, of at most these `sizes`.
 
     `data` is `spots`, a folder of Fashion-MNIST's files, a folder with train and test, or one with
-    only classes, of which two fifths become the test set. If `is_uneven`, both are thinned so that
-    the classes fall evenly in size, from 20 to 1.
+    only classes, of which two fifths or more become the test set. The exposures of a magnetic tile
+    stay on one side. If `is_uneven`, both are thinned so that the classes fall evenly in size, from
+    20 to 1. The images become PNG files, but with `keeps_files` a file is copied as it is.
     """
     path, rng = Path(data), np.random.default_rng(0)
     if data == SPOTS:
@@ -43,16 +73,18 @@ def lay_out(data: str, folder: Path, is_uneven: bool = False) -> tuple[Part, Par
         splits = [_stored(path / name) for name in ("train", "test")]
     else:
         images, labels = _stored(path)
-        halves = hold_out(np.unique(labels, return_inverse=True)[1], 0.4, seed=0)
+        classes, share = np.unique(labels, return_inverse=True)[1], max(0.4, sizes[1] / sum(sizes))
+        groups = np.array(subjects_of(images)) if isinstance(images[0], Path) else None
+        halves = hold_out(classes, share, seed=0, groups=groups)
         splits = [([images[row] for row in rows], labels[rows]) for rows in halves]
     parts = []
-    for (images, labels), name, most in zip(splits, ("pool", "test"), (POOL, TESTS), strict=True):
+    for (images, labels), name, most in zip(splits, ("pool", "test"), sizes, strict=True):
         rows = rng.permutation(len(labels))[:most]
         if is_uneven:
             names, classes = np.unique(labels[rows], return_inverse=True)
             chances = np.random.default_rng(2).permutation(np.geomspace(1, 1 / 20, len(names)))
             rows = rows[np.random.default_rng(3).random(len(rows)) < chances[classes]]
-        parts.append(_write(images, labels, rows, folder / name))
+        parts.append(_write(images, labels, rows, folder / name, keeps_files))
     return parts[0], parts[1]
 
 
@@ -99,10 +131,15 @@ def _spots(count: int, rng: np.random.Generator) -> tuple[list, np.ndarray]:
     return images, kinds
 
 
-def _write(images: Sequence, labels: np.ndarray, rows: np.ndarray, folder: Path) -> Part:
+def _write(
+    images: Sequence, labels: np.ndarray, rows: np.ndarray, folder: Path, keeps_files: bool
+) -> Part:
     folder.mkdir(parents=True, exist_ok=True)
     for number, row in enumerate(rows):
-        if isinstance(stored := images[row], np.ndarray):
+        if isinstance(stored := images[row], Path) and keeps_files:
+            shutil.copyfile(stored, folder / f"{number:05}{stored.suffix}")
+            continue
+        if isinstance(stored, np.ndarray):
             image = Image.fromarray(stored)
         else:
             image = Image.open(io.BytesIO(stored) if isinstance(stored, bytes) else stored)
