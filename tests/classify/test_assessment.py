@@ -7,6 +7,7 @@ from sklearn.datasets import load_digits
 from neural_harmonics.classify import validation
 from neural_harmonics.classify.assessment import Assessment
 from neural_harmonics.classify.learners import Learner
+from neural_harmonics.classify.near_copies import near_copy_sets
 from neural_harmonics.classify.novelty import Novelty
 from neural_harmonics.classify.quality import labels_to_halve, with_figures
 from neural_harmonics.classify.splits import assign_folds
@@ -24,7 +25,8 @@ def assess(features, labels, groups=None):
         [Example(str(y), group=g) for y, g in zip(labels, groups, strict=True)], None, 0
     )
     pixels = np.random.default_rng(0).random((count, 1, 16, 16))
-    return Assessment.of(task.with_near_copies(features[:count], pixels, 0), features, None, 0)
+    alike = near_copy_sets(features[:count], pixels)
+    return Assessment.of(task.with_near_copies(alike, 0), features, None, 0)
 
 
 def test_thirty_labels_of_digits_are_completed_and_the_interval_holds(rng):
@@ -116,7 +118,8 @@ def test_a_class_that_looks_alike_is_not_taken_for_copies(rng):
     labels = np.arange(40) % 2
     pixels = rng.random((2, 1, 16, 16))[labels] + 0.01 * rng.random((40, 1, 16, 16))
     task = make_task([Example(str(label)) for label in labels], None, 0)
-    assert len(set(task.with_near_copies(pixels.reshape(40, -1), pixels, 0).groups)) == 40
+    alike = near_copy_sets(pixels.reshape(40, -1), pixels)
+    assert len(set(task.with_near_copies(alike, 0).groups)) == 40
 
 
 def test_novelty_is_uniform_on_like_points_and_high_on_others(rng):

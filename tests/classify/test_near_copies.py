@@ -5,8 +5,7 @@ import pytest
 from PIL import Image, ImageDraw, ImageEnhance, ImageOps
 from scipy.ndimage import gaussian_filter
 
-from neural_harmonics.classify.near_copies import near_copy_pairs
-from neural_harmonics.spectral.graphs import joined_sets
+from neural_harmonics.classify.near_copies import near_copy_sets
 
 
 def saved_again(image):
@@ -59,7 +58,7 @@ def thumbnails_of(images):
 def sets_of(thumbnails):
     """The features say nothing, so the pixels must do all the work."""
     features = np.random.default_rng(0).normal(size=(len(thumbnails), 8)).astype(np.float32)
-    return joined_sets(len(thumbnails), near_copy_pairs(features, thumbnails)).tolist()
+    return near_copy_sets(features, thumbnails).tolist()
 
 
 @pytest.mark.parametrize("draw", [photo, form, cell])

@@ -152,7 +152,8 @@ def _measure(assessment: Assessment, features: FeatureSet, seed: int, is_own: bo
 
             others = [(of(x), own[test]) for x, own in features.alternatives if own[test].any()]
             return replace(of(table), alternatives=others)
-        tests = features.testing.reshape(len(features.testing), -1)[test - task.count]
+        tests = features.testing.reshape(len(features.testing), -1)
+        tests = tests if len(test) == len(tests) else tests[test - task.count]
         return Split(table, labels[train], groups[train], tests, labels[test])
 
     if folds is None:

@@ -13,7 +13,7 @@ from sklearn.preprocessing import normalize
 from sklearn.utils.extmath import randomized_svd
 from xxhash import xxh3_64_intdigest
 
-from neural_harmonics.array_types import Floats, Indices, Mask
+from neural_harmonics.array_types import Floats, Indices, Mask, as_float32, slices
 from neural_harmonics.classify.overlay import UNRELATED, Differences, Overlay
 from neural_harmonics.data.resizing import SMALLEST_THUMBNAIL
 from neural_harmonics.spectral.graphs import joined_sets
@@ -38,6 +38,11 @@ _NOISE = 5
 _LEVELS, _APART = 0.1 / 2 ** np.arange(7), 3.3
 # A crowd may be a template from the first share of all images, and is the set's look at the second.
 _LARGE_CROWD, _WHOLE_SET = 0.03, 0.75
+
+
+def near_copy_sets(features: NDArray[Any], thumbnails: NDArray[np.floating]) -> Indices:
+    """Give each image a number, which only its copies share."""
+    return joined_sets(len(features), near_copy_pairs(features, thumbnails))
 
 
 def near_copy_pairs(features: NDArray[Any], thumbnails: NDArray[np.floating]) -> Indices:
@@ -122,14 +127,14 @@ def _is_in_a_crowd(links: Differences, sets: Indices, rows: Indices) -> Mask:
 
 def _proposed(signatures: list[tuple[Floats, int]], rows: Indices, askers: Indices) -> Indices:
     """Pair each of `askers` with its neighbours among `rows`, which include it."""
-    nearest = np.hstack(
-        [
-            NeighbourIndex(points[rows]).nearest(points[askers], min(count + 1, len(rows)))[1]
-            for points, count in signatures
-        ]
-    )
+    indices = ((NeighbourIndex(x[rows], len(askers)), x[askers], n) for x, n in signatures)
+    nearest = np.hstack([index.nearest(x, min(n + 1, len(rows)))[1] for index, x, n in indices])
     pairs = np.sort(np.column_stack([askers.repeat(nearest.shape[1]), rows[nearest].ravel()]))
-    return np.unique(pairs[pairs[:, 0] != pairs[:, 1]], axis=0)
+    # As one number, a pair sorts many times as fast.
+    size = rows.max() + 1
+    return np.column_stack(
+        np.divmod(np.unique(pairs[pairs[:, 0] != pairs[:, 1]] @ [size, 1]), size)
+    )
 
 
 def _signatures(features: NDArray[Any], grey: Floats, rows: Indices) -> list[tuple[Floats, int]]:
@@ -137,7 +142,9 @@ def _signatures(features: NDArray[Any], grey: Floats, rows: Indices) -> list[tup
     places = (np.arange(grey.shape[-1]) + 0.5) * np.pi / grey.shape[-1]
     # A crop moves the middle least, so the window favours it.
     waves = np.cos(np.arange(_FREQUENCIES)[:, None] * places) * np.sin(places) ** 2
-    spectra = (waves := waves.astype(np.float32)) @ grey @ waves.T
+    waves = waves.astype(np.float32)
+    parts = slices(len(grey), _ROWS_FOR_AXES)
+    spectra = np.vstack([waves @ as_float32(grey[part]) @ waves.T for part in parts])
     of_blank = np.outer(waves.sum(1), waves.sum(1))
     spectra -= spectra[:, :1, :1] * of_blank / of_blank[0, 0]
     patterns = normalize(spectra.reshape(len(grey), -1))

@@ -14,6 +14,7 @@ from sklearn.preprocessing import normalize
 
 from neural_harmonics.array_types import Floats, Indices, Mask, as_float32, slices
 from neural_harmonics.data.decoding import LUMA
+from neural_harmonics.threads import in_threads
 
 # The gap between two unrelated images.
 UNRELATED = 1.0
@@ -34,7 +35,7 @@ _WEIGHT_OF_TINT = 0.1
 _LEAST_WARP, _SHARPER, _WHITER, _WHITE = 0.008, 1.25, 0.02, 0.985
 # An image is faint if its detail is less than this share of the set's contrast.
 _FAINT, _SAME_HUE = 0.025, 0.015
-_POSITIONS, _AT_ONCE = 1024, 512
+_POSITIONS, _AT_ONCE = 1024, 256
 
 
 class Differences(NamedTuple):
@@ -62,19 +63,20 @@ class Overlay:
     """Compares pairs of `thumbnails`, which have the shape (N, C, S, S).
 
     Attributes:
-        grey: Shape (N, S, S).
+        grey: Shape (N, S, S), in the precision of the thumbnails.
     """
 
     def __init__(self, thumbnails: NDArray[Any]) -> None:
         count, bands, side, _ = thumbnails.shape
         # JPEG keeps the luma, and blurs the colours.
         weights = LUMA if bands == 3 else np.full(bands, 1 / bands, np.float32)
-        self._thumbnails, self.grey = thumbnails, np.empty((count, side, side), np.float32)
+        self._thumbnails, self.grey = thumbnails, np.empty((count, side, side), thumbnails.dtype)
         self._coarse = np.empty((count, _COARSE[0], _COARSE[0]), np.float32)
         self._whole = _places(np.zeros((1, 2, 2), np.float32), side, *_COARSE)[0]
         self._hues = np.empty((count, bands), np.float32)
         strengths, roughness, self._white = np.empty((3, count), np.float32)
-        for part in slices(count, _AT_ONCE):
+
+        def describe(part: slice) -> None:
             images = as_float32(thumbnails[part])
             grey = np.einsum("nchw,c->nhw", images, weights)
             self._hues[part] = normalize(images.mean((2, 3)))
@@ -83,8 +85,10 @@ class Overlay:
             strengths[part] = (coarse - _blurred(coarse, _DETAIL)).std((1, 2))
             roughness[part] = (grey - _blurred(grey, 1.0)).std((1, 2))
             self._white[part] = (grey > _WHITE).mean((1, 2))
+
+        in_threads(describe, slices(count, _AT_ONCE))
         self._has_detail = _mean_products(self._coarse, self._coarse) > 0.5
-        self._is_faint = strengths < _FAINT * self.grey[:, ::4, ::4].std()
+        self._is_faint = strengths < _FAINT * as_float32(self.grey[:, ::4, ::4]).std()
         self._sharpness = roughness / (strengths + 1e-9)
 
     def differences(self, pairs: Indices) -> Differences:
@@ -93,10 +97,11 @@ class Overlay:
         is_degraded = (sharper > _SHARPER * softer) | (np.ptp(self._white[pairs], 1) > _WHITER)
         has_one_hue = np.ptp(self._hues[pairs], 1).max(1) < _SAME_HUE
         is_faint = self._is_faint[pairs].all(1) & has_one_hue
-        for part in slices(len(pairs), _AT_ONCE):
+
+        def compare(part: slice) -> None:
             rows, turns, warps = self._roughly_aligned(pairs[part])
             if not len(rows := rows + part.start):
-                continue
+                return
             first, second = self._both(pairs[rows], turns)
             warps = _aligned(first, second, warps, *_FINE)[0]
             overall, worst = _unexplained(first, second, warps)
@@ -106,6 +111,8 @@ class Overlay:
             gaps[rows] = np.sqrt(overall * worst) + _WEIGHT_OF_TINT * tints**2
             unevenness[rows] = worst / (overall + 1e-9)
             is_other[rows] = (tints > _MOST_TINT) | (gains > _MOST_GAIN)
+
+        in_threads(compare, slices(len(pairs), _AT_ONCE))
         return Differences(pairs, gaps, unevenness, is_degraded, is_faint, is_other)
 
     def _roughly_aligned(self, pairs: Indices) -> tuple[Indices, Indices, Floats]:
@@ -120,7 +127,8 @@ class Overlay:
         return rows[best], turns[best], warps[best]
 
     def _both(self, pairs: Indices, turns: Indices) -> tuple[Floats, Floats]:
-        return self.grey[pairs[:, 0]], _turned(self.grey[pairs[:, 1]], turns)
+        first, second = (as_float32(self.grey[column]) for column in pairs.T)
+        return first, _turned(second, turns)
 
     def _first_guesses(self, pairs: Indices) -> tuple[Indices, Indices, Floats]:
         """Return the pairs that are worth aligning, as they are or turned, with turns and warps."""
@@ -230,7 +238,7 @@ def _motions(images: Floats, places: Floats) -> list[Floats]:
 def _regressed(targets: Floats, planes: Floats) -> tuple[Floats, Floats]:
     """Fit each target as a sum of its own planes. Return their weights, and what is left."""
     flat = planes.reshape(*planes.shape[:2], -1)
-    gram = flat @ flat.mT
+    gram = np.vecdot(flat[:, :, None], flat[:, None])  # BLAS is slower with so few planes.
     gram += np.eye(flat.shape[1], dtype=np.float32) * (_RIDGE * gram + 1e-6)
     weights = np.linalg.solve(gram, flat @ targets.reshape(len(flat), -1, 1))
     return weights[..., 0], targets - (weights.mT @ flat).reshape(targets.shape)
@@ -266,7 +274,7 @@ def _mean_products(first: Floats, second: Floats) -> Floats:
 
 def _blurred(images: Floats, blur: float) -> Floats:
     kernels = _kernels(images.shape[-1], blur, is_fine=False)
-    return kernels @ images @ kernels.T
+    return kernels @ (images.reshape(-1, len(kernels)) @ kernels.T).reshape(images.shape)
 
 
 @cache

@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import mode
-from threadpoolctl import threadpool_limits
 
 from neural_harmonics.array_types import Floats, Mask, as_float32
 from neural_harmonics.classify.layer import logits_of, scaling
@@ -16,6 +15,7 @@ from neural_harmonics.classify.linear import fit_linear
 from neural_harmonics.classify.splits import Labels, Rows, per_class
 from neural_harmonics.memory import release_memory
 from neural_harmonics.spectral.cosines import nearest_by_cosine
+from neural_harmonics.threads import in_threads
 
 _NEIGHBOURS = 10
 _TEST_VALUES_AT_ONCE = 2**19
@@ -91,19 +91,21 @@ def neighbours_for(labels: Labels) -> int:
 
 def few_labels(splits: Sequence[Split], classes: int, seed: int) -> list[FewLabels]:
     """The accuracy from a few labels a class. The draws take the splits in turn."""
+
+    def score(count: int, draw: int) -> tuple[float, float]:
+        split = splits[draw % len(splits)]
+        rows = per_class(split.train_labels, count, seed + draw)
+        guesses = split.logits(classes, seed, rows).argmax(1)
+        return np.mean(guesses == split.test_labels), np.mean(
+            split.votes(rows) == split.test_labels
+        )
+
     found: list[FewLabels] = []
     for count, repeats in _DRAWS.items():
         if count >= np.median(np.bincount(splits[0].train_labels)):
             break
         release_memory()
-        linear, knn = [], []
-        with threadpool_limits(1):  # On problems this small, threads only wait for each other.
-            for draw in range(repeats):
-                split = splits[draw % len(splits)]
-                rows = per_class(split.train_labels, count, seed + draw)
-                guesses = split.logits(classes, seed, rows).argmax(1)
-                linear.append(np.mean(guesses == split.test_labels))
-                knn.append(np.mean(split.votes(rows) == split.test_labels))
+        linear, knn = zip(*in_threads(partial(score, count), range(repeats)), strict=True)
         found.append(
             {"per_class": count, "draws": repeats, "linear": _spread(linear), "knn": _spread(knn)}
         )

@@ -8,10 +8,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from neural_harmonics.array_types import Floats
 from neural_harmonics.classify.blocks import has_enough_scenes, largest_blocks
 from neural_harmonics.classify.layer import Answers
-from neural_harmonics.classify.near_copies import near_copy_pairs
 from neural_harmonics.classify.splits import Labels, Rows, hold_out, linked, strata_of
 from neural_harmonics.classify.targets import Kind, Target, read_target
 from neural_harmonics.data.index import ImageIndex
@@ -19,7 +17,6 @@ from neural_harmonics.data.sources.base import Source, Subset
 from neural_harmonics.data.sources.tiles import parse_tile_id
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.logs import logger
-from neural_harmonics.spectral.graphs import joined_sets
 from neural_harmonics.tables.numbers import Mark
 
 HELD_OUT_SHARE = 0.2
@@ -71,14 +68,13 @@ class Task:
         """The number of training examples, to all of which the classifier is fitted."""
         return len(self.train) if self.has_test_set else len(self.labels)
 
-    def with_near_copies(self, features: Floats, thumbnails: Floats, seed: int) -> Self:
-        """Keep every example's copies on its own side. The arguments have a row for each.
+    def with_near_copies(self, alike: Labels, seed: int) -> Self:
+        """Keep every example's copies on its own side. `alike` numbers each one's set of copies.
 
         Groups that share copies are joined, and a test image that is a copy of a training image is
         left out. That may leave none.
         """
         strata = strata_of(self.labels)
-        alike = joined_sets(len(features), near_copy_pairs(features, thumbnails))
         copies = linked(_unless_the_class(alike, strata).tolist(), self.digests)
         joins = between_scenes(copies.tolist(), self.scenes)
         groups, found = linked(self.groups.tolist(), joins), len(copies) - len(np.unique(copies))
@@ -176,7 +172,7 @@ def _unless_the_class(sets: Labels, strata: Labels) -> Labels:
     is_the_class = (sizes[cells] > np.bincount(strata)[strata] / 2) & (
         sizes[cells] >= _FEWEST_ALIKE
     )
-    return np.where(is_the_class, len(sets) + np.arange(len(sets)), sets)
+    return np.where(is_the_class, sets.max() + 1 + np.arange(len(sets)), sets)
 
 
 def _require_whole_groups(train: Sequence[Example], test: Sequence[Example]) -> None:

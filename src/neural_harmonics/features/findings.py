@@ -10,11 +10,10 @@ from scipy.stats import median_abs_deviation
 
 from neural_harmonics.array_types import Floats, Indices, Matrix
 from neural_harmonics.classify.doubts import doubt_labels
-from neural_harmonics.classify.near_copies import near_copy_pairs
+from neural_harmonics.classify.near_copies import near_copy_sets
 from neural_harmonics.classify.outliers import outliers_among
 from neural_harmonics.data.labels.tags import are_tags
 from neural_harmonics.data.sources.base import Texts
-from neural_harmonics.spectral.graphs import joined_sets
 
 # An outlier is this many robust deviations above the typical score.
 _DEVIATIONS = 4
@@ -38,7 +37,7 @@ class Findings:
 
     @classmethod
     def of(cls, features: Floats, thumbnails: NDArray[Any]) -> Self:
-        sets = joined_sets(len(features), near_copy_pairs(features, thumbnails))
+        sets = near_copy_sets(features, thumbnails)
         members = defaultdict(list)
         for row, number in enumerate(sets.tolist()):
             members[number].append(row)

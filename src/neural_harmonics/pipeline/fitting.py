@@ -11,6 +11,7 @@ from neural_harmonics.array_types import Floats
 from neural_harmonics.classify.assessment import Assessment
 from neural_harmonics.classify.head import Head
 from neural_harmonics.classify.learners import MOST_FEW_LABELS
+from neural_harmonics.classify.near_copies import near_copy_sets
 from neural_harmonics.classify.novelty import Novelty
 from neural_harmonics.classify.targets import Kind, read_target
 from neural_harmonics.classify.task import Task, examples_of, labelled_part, make_task
@@ -171,7 +172,8 @@ def _task_of(
         logger.info(f"The {kind} are: {abbreviate(task.target.names, 20)}.")
     with timed("Finding near copies"):
         features = np.concatenate([part.plain for part in parts]) if tests else parts[0].plain
-        task = task.with_near_copies(features, thumbnails, options.seed)
+        alike = near_copy_sets(features, thumbnails)
+    task = task.with_near_copies(alike, options.seed)
     if task.test_copies:
         copy, original = ([*train, *tests[0]][row].id for row in task.test_copies[0])
         logger.warning(
@@ -181,9 +183,7 @@ def _task_of(
     if not task.has_test_set or len(task.test) >= _LEAST_SHARE_LEFT * len(tests[0]):
         return task
     with silenced():
-        alone = make(train, None).with_near_copies(
-            parts[0].plain, parts[0].thumbnails, options.seed
-        )
+        alone = make(train, None).with_near_copies(alike[: len(train)], options.seed)
     return replace(alone, near_copies=task.near_copies, test_copies=task.test_copies)
 
 

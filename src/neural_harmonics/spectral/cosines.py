@@ -1,11 +1,13 @@
 """The nearest rows by cosine in a table that is too large to copy. It is searched in parts."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from neural_harmonics.array_types import Floats, Indices, as_float32, slices
 from neural_harmonics.spectral.shortlist import Cells, Shortlist, principal_axes, squared_lengths
+from neural_harmonics.threads import in_threads
 
 _VALUES_AT_ONCE, _VALUES_IN_CACHE, _MOST_QUERIES = 2**21, 2**18, 1024
 # Pixels and most features are so correlated that short sketches rule out nearly every pair.
@@ -33,18 +35,19 @@ def nearest_by_cosine(table: Floats, queries: Floats, count: int) -> Indices:
     if axes is None:
         return _search(table, centred, queries, centred, count).rows
 
-    def sketched(rows: Floats) -> Floats:
+    def sketch(rows: Floats) -> Floats:
         """Keep each row's leading components and the length of the rest.
 
         Two sketches are never farther apart than their rows are.
         """
-        parts = []
-        for part in slices(len(rows), _VALUES_AT_ONCE // rows.shape[1]):
-            points = centred(rows[part])
-            leading = points @ axes
-            rest = (squared_lengths(points) - squared_lengths(leading)).clip(0)
-            parts.append(np.column_stack([leading, np.sqrt(rest)]))
-        return np.vstack(parts)
+        points = centred(rows)
+        leading = points @ axes
+        rest = (squared_lengths(points) - squared_lengths(leading)).clip(0)
+        return np.column_stack([leading, np.sqrt(rest)])
+
+    def sketched(rows: Floats) -> Floats:
+        parts = slices(len(rows), _VALUES_AT_ONCE // rows.shape[1])
+        return np.vstack(in_threads(sketch, [rows[part] for part in parts]))
 
     listed = min(_CANDIDATES * count, len(table))
     candidates = _search(table, sketched, sketched(queries), np.asarray, listed)
@@ -74,11 +77,15 @@ def _search(
     """Search by Euclidean distance, among the points that the two functions make of the rows."""
     found, width = Shortlist.empty(len(queries), count), place_rows(table[:1]).shape[1]
     height = max(count, _VALUES_AT_ONCE // max(width, _COMPONENTS))
+
+    def search(cells: Cells, is_first: bool, part: slice) -> None:
+        within = None if is_first else found.squares[part, -1]
+        found.merge(part, *cells.shortlist(place_queries(queries[part]), count, within))
+
     for shard in slices(len(table), max(height, 2048)):
         cells = Cells(place_rows(table[shard]), shard.start)
-        for part in slices(len(queries), min(_MOST_QUERIES, height)):
-            within = found.squares[part, -1] if shard.start else None
-            found.merge(part, *cells.shortlist(place_queries(queries[part]), count, within))
+        parts = slices(len(queries), min(_MOST_QUERIES, height))
+        in_threads(partial(search, cells, not shard.start), parts)
         del cells  # The next shard needs its memory.
     return found
 
@@ -86,16 +93,17 @@ def _search(
 def _measured(table: Floats, queries: Floats, candidates: Shortlist, count: int) -> Shortlist:
     """Measure the candidates in full and in order, until their sketches rule out the rest."""
     found = Shortlist.empty(len(queries), count)
-    for columns in slices(candidates.rows.shape[1], count):
-        is_open = candidates.squares[:, columns.start] < found.squares[:, -1]
-        askers = np.flatnonzero(is_open)
+
+    def measure(columns: slice, askers: Indices) -> None:
         rows = candidates.rows[askers, columns]
-        cosines = np.empty(rows.shape, np.float32)
-        for part in slices(len(askers), 1 + _VALUES_IN_CACHE // (count * table.shape[1])):
-            near, asked = as_float32(table[rows[part]]), _directions(queries[askers[part]])
-            lengths = np.sqrt(squared_lengths(near)).clip(1e-30)
-            cosines[part] = np.vecdot(near, asked[:, None, :-1]) / lengths
-        found.merge(askers, rows, 2 - 2 * cosines)
+        near, asked = as_float32(table[rows]), _directions(queries[askers])
+        lengths = np.sqrt(squared_lengths(near)).clip(1e-30)
+        found.merge(askers, rows, 2 - 2 * np.vecdot(near, asked[:, None, :-1]) / lengths)
+
+    for columns in slices(candidates.rows.shape[1], count):
+        askers = np.flatnonzero(candidates.squares[:, columns.start] < found.squares[:, -1])
+        parts = slices(len(askers), 1 + _VALUES_IN_CACHE // (count * table.shape[1]))
+        in_threads(partial(measure, columns), [askers[part] for part in parts])
     return found
 
 

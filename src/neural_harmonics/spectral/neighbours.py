@@ -1,16 +1,15 @@
 """Finding near points: exactly where that is quick, and otherwise with faiss."""
 
 import math
-from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from sklearn.neighbors import NearestNeighbors
-from threadpoolctl import ThreadpoolController
 
 from neural_harmonics.array_types import Floats, Indices, Mask, Matrix
 from neural_harmonics.spectral.shortlist import Cells, squared_lengths
+from neural_harmonics.threads import in_threads
 
 _MOST_POINTS_SEARCHED_EXACTLY = 30_000
 _MOST_DIMENSIONS_FOR_A_TREE = 8
@@ -19,20 +18,21 @@ _CELLS_PROBED = 12
 _SPARE, _LARGEST_SHARE_LISTED = 4, 1 / 16
 _MOST_QUERIES, _VALUES_AT_ONCE = 2048, 2**21
 _MOST_SEARCHED_WHOLE, _COMPONENTS = 10_000, 128
-_THREADS = ThreadpoolController()
 
 
 class NeighbourIndex:
-    """Euclidean search among `points`."""
+    """Euclidean search among `points`. `queries` is how many will be sought, if that is known."""
 
-    def __init__(self, points: Matrix | Floats) -> None:
+    def __init__(self, points: Matrix | Floats, queries: int | None = None) -> None:
         # Both searches expand ‖x − y‖², which loses the digits of data far from the origin.
         self._centre = points.mean(0)
         self._unit = float(np.ptp(points, axis=0).max()) or 1.0
         self._points = self._moved(points)
         count, width = points.shape
         self._is_narrow = width <= _MOST_DIMENSIONS_FOR_A_TREE
-        self.is_exact = self._is_narrow or count <= _MOST_POINTS_SEARCHED_EXACTLY
+        self.is_exact = (
+            self._is_narrow or count * (queries or count) <= _MOST_POINTS_SEARCHED_EXACTLY**2
+        )
 
     def nearest(self, queries: Matrix | Floats, count: int) -> tuple[Matrix, Indices]:
         """Return the distances to each query's `count` nearest points, in order, and their rows."""
@@ -75,12 +75,8 @@ class NeighbourIndex:
             exact, rows = (np.take_along_axis(each, order, 1) for each in (exact, rows))
             return np.sqrt(exact), rows, ~(exact[:, -1] < unlisted)
 
-        # Most of the work is not in BLAS, so its threads are put to better use on whole blocks.
-        blas = _THREADS.select(user_api="blas")
-        workers = max((each["num_threads"] for each in blas.info()), default=1)
-        with blas.limit(limits=1), ThreadPoolExecutor(workers) as pool:
-            found = pool.map(search, np.array_split(queries, math.ceil(len(queries) / height)))
-            distances, rows, unsure = map(np.concatenate, zip(*found, strict=True))
+        found = in_threads(search, np.array_split(queries, math.ceil(len(queries) / height)))
+        distances, rows, unsure = map(np.concatenate, zip(*found, strict=True))
         return distances, rows, unsure
 
     def _moved(self, points: Matrix | Floats) -> Matrix:

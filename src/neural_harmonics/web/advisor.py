@@ -18,6 +18,7 @@ from neural_harmonics.array_types import Floats, Indices, Matrix
 from neural_harmonics.classify.assessment import Assessment
 from neural_harmonics.classify.layer import scaling
 from neural_harmonics.classify.learners import Learner, Method, Pool
+from neural_harmonics.classify.near_copies import near_copy_sets
 from neural_harmonics.classify.novelty import Novelty
 from neural_harmonics.classify.splits import Rows
 from neural_harmonics.classify.suggesting import doubts_in, herd
@@ -271,7 +272,8 @@ class Advisor:
             self.score = None
             return
         task = make_task([self._example(now, row) for row in rows], None, self._seed)
-        task = task.with_near_copies(images.features[known], images.thumbnails[known], self._seed)
+        alike = near_copy_sets(images.features[known], images.thumbnails[known])
+        task = task.with_near_copies(alike, self._seed)
         assessment = Assessment.of(task, self._labelled_first(known), None, self._seed)
         score = assessment.evaluation
         self.score = Score(
