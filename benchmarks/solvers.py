@@ -52,7 +52,7 @@ def logistic(features, labels):
         return np.vstack([model.coef_.T, model.intercept_])
 
     def ours():
-        return LogisticSolver(features, labels.max() + 1).fit(features, labels, PENALTY)
+        return LogisticSolver(features, labels, labels.max() + 1).fit(PENALTY)
 
     for name, fit in {"ours": ours, "scikit-learn": theirs}.items():
         weights, seconds = timed(fit)

@@ -5,6 +5,7 @@ from sklearn.linear_model import LogisticRegression
 from neural_harmonics.classify import linear
 from neural_harmonics.classify.assessment import Assessment
 from neural_harmonics.classify.comparison import FeatureSet, compare
+from neural_harmonics.classify.layer import scaling
 from neural_harmonics.classify.linear import LogisticSolver, fit_linear, predict
 from neural_harmonics.classify.probes import Split, few_labels
 from neural_harmonics.classify.task import Example, make_task
@@ -21,10 +22,36 @@ def blobs(rng, rows, width, classes, separation=0.5):
 def test_linear_probe_finds_scikit_learns_optimum(rng, rows, width, penalty):
     features, labels = blobs(rng, 2 * rows, width, 4)
     train, known = features[:rows], labels[:rows]
-    weights = LogisticSolver(train, 4).fit(train, known, penalty)
+    weights = LogisticSolver(train, known, 4).fit(penalty)
     reference = LogisticRegression(C=1 / penalty, tol=1e-10, max_iter=10_000)
     expected = reference.fit(train.astype(float), known).predict_proba(features)
     np.testing.assert_allclose(np.exp(predict(weights, features)), expected, atol=5e-3)
+
+
+@pytest.mark.parametrize("width", [12, 90])
+def test_each_subset_is_fitted_as_if_alone(rng, monkeypatch, width):
+    monkeypatch.setattr(linear, "_WEIGHTS_AT_ONCE", 500)
+    features, labels = blobs(rng, 60, width, 3)
+    subsets = rng.random((4, 60)) < [[0.5], [0.6], [0.9], [1]]
+    fitted = list(LogisticSolver(features, labels, 3).fit_each(2, subsets))
+    reference = LogisticRegression(C=0.5, tol=1e-10, max_iter=10_000)
+    for rows, weights in zip(subsets, fitted, strict=True):
+        expected = reference.fit(features[rows].astype(float), labels[rows]).predict_proba(features)
+        np.testing.assert_allclose(np.exp(predict(weights, features)), expected, atol=5e-3)
+
+    # The labels that a subset leaves out do not sway it at all, though the others fit them.
+    changed = np.where(subsets[0], labels, (labels + 1) % 3)
+    again = next(LogisticSolver(features, changed, 3).fit_each(2, subsets))
+    np.testing.assert_array_equal(again, fitted[0])
+
+
+def test_a_feature_that_the_sample_of_rows_misses_is_still_fitted(rng, monkeypatch):
+    monkeypatch.setattr(linear, "_MOST_GRAM_PRODUCTS", 0)
+    features, labels = blobs(rng, 360, 12, 3)
+    features[:, 0] = 5 * (np.arange(360) % 30 == 1)
+    weights = LogisticSolver(features, labels, 3).fit(1)
+    reference = LogisticRegression(tol=1e-10, max_iter=10_000).fit(features.astype(float), labels)
+    np.testing.assert_allclose(weights[:-1].T, reference.coef_, atol=5e-3)
 
 
 def test_the_penalty_grows_when_labels_are_noise(rng):
@@ -74,9 +101,9 @@ def test_six_labels_of_two_classes():
 def test_a_table_too_large_to_copy_gives_the_same_weights(rng, monkeypatch):
     features, labels = blobs(rng, 300, 12, 3)
     half = features.astype(np.float16)
-    copied = fit_linear(half, labels, 3, 0, scale=linear.scaling(half))
+    copied = fit_linear(half, labels, 3, 0, scale=scaling(half))
     monkeypatch.setattr(linear, "_MOST_COPIED", 0)
     monkeypatch.setattr(linear, "_BLOCK_VALUES", 500)
     np.testing.assert_allclose(
-        fit_linear(half, labels, 3, 0, scale=linear.scaling(half)), copied, atol=1e-3
+        fit_linear(half, labels, 3, 0, scale=scaling(half)), copied, atol=1e-3
     )

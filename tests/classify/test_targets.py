@@ -86,7 +86,7 @@ def test_a_column_for_each_class(rows, kind, spelled, tmp_path):
 def test_each_tag_is_scikit_learns_logistic_regression(rng):
     features = rng.normal(size=(200, 6)).astype(np.float32)
     tags = features[:, :3] + rng.normal(size=(200, 3)) > 0.5
-    logits = logits_of(LogisticSolver(features, 3).fit(features, tags, 2.0), features)
+    logits = logits_of(LogisticSolver(features, tags, 3).fit(2.0), features)
     for ours, column in zip(logits.T, tags.T, strict=True):
         reference = LogisticRegression(C=0.5, tol=1e-10).fit(features.astype(float), column)
         np.testing.assert_allclose(ours, reference.decision_function(features), atol=0.02)

@@ -48,7 +48,7 @@ def doubt_labels(features: Floats, labels: Labels) -> Doubts:
     tempered = log_softmax(inverse_temperature(outputs, labels) * outputs, axis=1)
     centred = outputs - outputs.mean(0)
     centred /= centred.std() + 1e-12
-    slopes = LogisticSolver(centred, classes).fit(centred, labels, _CALIBRATION_PENALTY)
+    slopes = LogisticSolver(centred, labels, classes).fit(_CALIBRATION_PENALTY)
     trust = count / (count + _LABELS_FOR_EVEN_TRUST)
     logs = trust * predict(slopes, centred) + (1 - trust) * tempered
     scores, likeliest = -np.expm1(logs[rows, labels].astype(np.float64)), logs.argmax(1)

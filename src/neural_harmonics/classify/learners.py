@@ -1,6 +1,7 @@
 """The two ways from labels to one linear layer: regression on them alone, and completion."""
 
 import copy
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Literal, Self
 
@@ -10,7 +11,7 @@ from scipy.special import logit
 from sklearn.linear_model import RidgeCV
 from sklearn.preprocessing import normalize
 
-from neural_harmonics.array_types import Floats
+from neural_harmonics.array_types import Floats, Mask, Matrix
 from neural_harmonics.classify.head import Head
 from neural_harmonics.classify.layer import Answers, Weights, logits_of, scaling, standardised
 from neural_harmonics.classify.linear import LogisticSolver, fit_linear
@@ -109,34 +110,43 @@ class Learner:
 
     def fit(self, rows: Rows) -> dict[Method, Weights]:
         """Fit each method to the labels at `rows`. A class with none there gets a bias of −∞."""
-        fitted: dict[Method, Weights] = {"regression": self._regress(rows)}
-        if self.can_complete:
-            fitted["completion"] = self._complete(rows, fitted["regression"])
-        return fitted
+        return next(self.fit_each(np.isin(np.arange(len(self.answers)), rows)[None]))
+
+    def fit_each(self, subsets: Mask) -> Iterator[dict[Method, Weights]]:
+        """Do as `fit` does for the labels that each row of `subsets` marks."""
+        each = [np.flatnonzero(subset) for subset in subsets]
+        is_small = self.has_few_labels and self.target.kind != "number"
+        solved = self._solver.fit_each(_PENALTY, subsets) if is_small else map(self._tuned, each)
+        for rows, weights in zip(each, solved, strict=True):
+            weights[-1] += self._adjustment(self.answers[rows])
+            fitted: dict[Method, Weights] = {"regression": weights}
+            if self.can_complete:
+                fitted["completion"] = self._complete(rows, weights)
+            yield fitted
 
     def head(self, weights: Weights) -> Head:
         """Make the layer that applies fitted weights to the features of any images."""
         return Head(self.target, self.mean, self.std, weights)
 
-    def _regress(self, rows: Rows) -> Weights:
+    def _tuned(self, rows: Rows) -> Weights:
+        """The regression with the penalty that suits these labels best."""
         is_whole = len(rows) == len(self.features)
         features = self.features if is_whole else self.features[rows]
         answers, outputs = self.answers[rows], len(self.target.names)
         if self.target.kind == "number":
             ridge = RidgeCV(_RIDGE_PENALTIES).fit(features.astype(np.float64), answers)
             return np.append(ridge.coef_, ridge.intercept_)[:, None]
-        if self.has_few_labels:
-            weights = self._solver.fit(features, answers, _PENALTY)
-        else:
-            weights = fit_linear(features, answers, outputs, self.seed, self.groups[rows])
-        # Balancing is logit adjustment: the prior that the labels imply is taken off the bias.
+        return fit_linear(features, answers, outputs, self.seed, self.groups[rows])
+
+    def _adjustment(self, answers: Answers) -> Matrix | float:
+        """Balancing is logit adjustment: the prior that the labels imply is taken off the bias."""
         if self.target.kind == "tags" and self._is_balanced:
-            weights[-1] -= logit((answers.sum(0) + 0.5) / (len(answers) + 1))
-        elif self.target.kind == "classes" and (self._is_balanced or self.has_few_labels):
-            counts = np.bincount(answers, minlength=outputs)
+            return -logit((answers.sum(0) + 0.5) / (len(answers) + 1))
+        if self.target.kind == "classes" and (self._is_balanced or self.has_few_labels):
+            counts = np.bincount(answers, minlength=len(self.target.names))
             shares = 1 / counts.clip(1) if self._is_balanced else class_weights(counts)
-            weights[-1] += np.where(counts, np.log(shares), -np.inf)
-        return weights
+            return np.where(counts, np.log(shares), -np.inf)
+        return 0.0
 
     def _complete(self, rows: Rows, regression: Weights) -> Weights:
         """Label every image by the graph and by `regression` together, and fit to them all.
@@ -160,7 +170,9 @@ class Learner:
 
     @cached_property
     def _solver(self) -> LogisticSolver:
-        return LogisticSolver(self.features[: len(self.answers)], len(self.target.names))
+        return LogisticSolver(
+            self.features[: len(self.answers)], self.answers, len(self.target.names)
+        )
 
     @cached_property
     def _heat(self) -> Floats:

@@ -4,31 +4,33 @@ scikit-learn minimises the same convex objective. Learned features and pixels ar
 that L-BFGS crawls on them as they are, so this solver works in whitened coordinates.
 """
 
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from operator import add, iadd
-from os import cpu_count
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.linalg import eigh
-from scipy.optimize import minimize
 from scipy.special import expit, log_softmax
-from threadpoolctl import ThreadpoolController
 
-from neural_harmonics.array_types import Floats, as_float32, slices
+from neural_harmonics.array_types import Floats, Mask, Matrix, as_float32, slices
 from neural_harmonics.classify.layer import Answers, Weights, logits_of
+from neural_harmonics.classify.lbfgs import minimise
 from neural_harmonics.classify.splits import Labels, Rows, hold_out, strata_of
+from neural_harmonics.threads import threaded_map
 
 # The penalty is 1 / C in scikit-learn's terms. Strongest first, so each fit warms up the next.
 _PENALTIES = (1e5, 1e4, 1e3, 1e2, 1e1, 1e0, 1e-1, 1e-2)
 _UNTUNED_PENALTY = 1.0
 _FEWEST_ROWS_TO_TUNE = 20
 _TYPICAL_CURVATURE = 0.05  # of the softmax; it affects the speed and not the answer
-_BLOCK_VALUES, _GRAM_BLOCK_VALUES, _MOST_COPIED = 2**19, 2**22, 2**25
-_THREADS = ThreadpoolController()
+_TOLERANCE = 1e-4
+# A fit that only ranks a penalty needs no finer tolerance than this share of the error.
+_TOLERANCE_TO_TUNE = 1e-3
+# Any full basis gives the same answer, so one from a sample of the rows serves a large table.
+_MOST_GRAM_PRODUCTS, _ROWS_PER_COLUMN = 2**36, 3
+_BLOCK_VALUES, _GRAM_BLOCK_VALUES, _MOST_COPIED, _WEIGHTS_AT_ONCE = 2**19, 2**22, 2**25, 2**15
 
 
 @dataclass(frozen=True)
@@ -58,57 +60,83 @@ Table = Floats | Standardised
 
 
 class LogisticSolver:
-    """A solver for any subset of the rows that it was built from, which should be centred."""
+    """Minimises the summed cross-entropy plus penalty · ‖W‖² / 2. The bias is not penalised.
 
-    def __init__(self, features: Table, classes: int) -> None:
-        self.classes = classes
+    It fits any subsets of the rows of `features`, which should be centred.
+    """
+
+    def __init__(self, features: Table, labels: Answers, classes: int) -> None:
+        self._table, self._labels, self._classes = features, labels, classes
         rows, width = features.shape
-        # The optimum lies in the span of the rows, so the smaller Gram matrix gives a full basis.
-        if rows < width:
+        self._is_rotated = rows < width
+        if self._is_rotated:
+            # The optimum lies in the span of the rows, so their coordinates there stand for them.
             whole = np.asarray(features)
-            gram = whole @ whole.T
+            energy, vectors = _eigenpairs(whole @ whole.T)
+            live = energy > 1e-7 * energy[-1]
+            energy, vectors = energy[live], vectors[:, live]
+            self._basis = whole.T @ vectors / np.sqrt(energy)
+            self._table, self._variances = vectors * np.sqrt(energy), energy / rows
         else:
-            parts = (np.asarray(features[s]) for s in slices(rows, _GRAM_BLOCK_VALUES // width))
-            gram = reduce(iadd, (part.T @ part for part in parts))
-        energy, vectors = eigh(gram.T, overwrite_a=True, driver="evd")
-        live = energy > 1e-7 * energy[-1]
-        energy, vectors = energy[live], vectors[:, live]
-        self._basis = whole.T @ vectors / np.sqrt(energy) if rows < width else vectors
-        self._variances = energy.astype(np.float64) / rows
+            wanted = max(_ROWS_PER_COLUMN * width, _MOST_GRAM_PRODUCTS // width**2)
+            sample = features[:: max(1, rows // wanted)]
+            parts = slices(count := sample.shape[0], _GRAM_BLOCK_VALUES // width)
+            blocks = (np.asarray(sample[part]) for part in parts)
+            energy, self._basis = _eigenpairs(reduce(iadd, (block.T @ block for block in blocks)))
+            self._variances = energy.clip(0) / count
 
     def fit(
-        self, features: Table, labels: Answers, penalty: float, start: Weights | None = None
+        self,
+        penalty: float,
+        count: int | None = None,
+        start: Weights | None = None,
+        tolerance: float = _TOLERANCE,
     ) -> Weights:
-        """Minimise the summed cross-entropy plus penalty · ‖W‖² / 2. The bias is not penalised."""
-        rows, basis = len(labels), self._basis
-        typical = min(_TYPICAL_CURVATURE, 1 / self.classes)
-        step = np.append(typical * self._variances + penalty / rows, typical)[:, None] ** -0.5
+        """Fit the first `count` rows, or all."""
+        subsets = np.ones((1, count or len(self._labels)), bool)
+        return self._fit_together(penalty, subsets, start, tolerance)[0]
 
-        size = max(self.classes, _BLOCK_VALUES // max(features.shape[1], self.classes))
-        blocks = [(features[part], labels[part]) for part in slices(rows, size)]
+    def fit_each(self, penalty: float, subsets: Mask) -> Iterator[Weights]:
+        """Fit the rows that each row of `subsets` marks. That is far quicker than one by one."""
+        size = self._classes * (len(self._variances) + 1)
+        for part in slices(len(subsets), 1 + _WEIGHTS_AT_ONCE // size):
+            yield from self._fit_together(penalty, subsets[part])
 
-        def weights(rotated: NDArray[Any]) -> Weights:
-            return np.vstack([basis @ rotated[:-1].astype(np.float32), rotated[-1]])
-
-        def objective(point: NDArray[Any]) -> tuple[float, NDArray[Any]]:
-            rotated = point.reshape(-1, self.classes) * step
-            run = threads.map if len(blocks) > 1 else map
-            found = run(partial(_loss_and_slopes, weights(rotated).astype(np.float32)), blocks)
-            loss, slope, of_bias = reduce(lambda sums, terms: (*map(add, sums, terms),), found)
-            of_weights = (slope @ basis).T + penalty * rotated[:-1]
-            gradient = np.vstack([of_weights, of_bias]) * step / rows
-            ridge = penalty / 2 * np.square(rotated[:-1]).sum() / rows
-            return loss / rows + ridge, gradient.ravel()
-
-        first = np.zeros((len(step), self.classes))
+    def _fit_together(
+        self,
+        penalty: float,
+        subsets: Mask,
+        start: Weights | None = None,
+        tolerance: float = _TOLERANCE,
+    ) -> list[Weights]:
+        """Within this method, weights have the shape (subsets, classes, axes + 1)."""
+        basis, counts = self._basis, subsets.sum(1, dtype=np.float32)[:, None, None]
+        typical = min(_TYPICAL_CURVATURE, 1 / self._classes)
+        penalties = as_float32(np.append(np.full(basis.shape[1], penalty), 0)) / counts
+        step = (typical * as_float32(np.append(self._variances, 1)) + penalties) ** -0.5
+        first = np.zeros((len(subsets), self._classes, step.shape[-1]), np.float32)
         if start is not None:
-            first = np.vstack([basis.T @ start[:-1].astype(np.float32), start[-1]]) / step
-        options = {"gtol": 1e-4, "ftol": 1e-7, "maxiter": 1000}
-        # NumPy and SciPy each bring a BLAS, and two sets of spinning threads starve each other.
-        # So a large problem is shared out by blocks of rows instead.
-        with _THREADS.limit(limits=1), ThreadPoolExecutor(cpu_count()) as threads:
-            best = minimize(objective, first.ravel(), jac=True, method="L-BFGS-B", options=options)
-        return weights(best.x.reshape(-1, self.classes) * step)
+            first += _rotated(as_float32(start.T), basis) / step
+
+        used, outputs = subsets.shape[1], len(subsets) * self._classes
+        size = max(outputs, _BLOCK_VALUES // max(self._table.shape[1], outputs))
+        table, labels = self._table[:used], self._labels[:used]
+        blocks = [(table[part], labels[part], subsets[:, part]) for part in slices(used, size)]
+
+        def objective(points: Floats) -> tuple[Matrix, Floats]:
+            rotated = points.reshape(first.shape) * step
+            weights = rotated if self._is_rotated else _rotated(rotated, basis.T)
+            found = run(partial(_losses_and_slopes, weights), blocks)
+            losses, slopes = reduce(lambda sums, terms: (*map(add, sums, terms),), found)
+            slopes = slopes if self._is_rotated else _rotated(slopes, basis)
+            ridges = (penalties * rotated * rotated).sum((1, 2), dtype=np.float64) / 2
+            gradients = (slopes / counts + penalties * rotated) * step
+            return losses / counts.ravel() + ridges, gradients.reshape(points.shape)
+
+        with threaded_map(len(blocks)) as run:
+            best = minimise(objective, first.reshape(len(subsets), -1), tolerance)
+            weights = _rotated(best.reshape(first.shape) * step, basis.T)
+        return list(weights.mT.astype(np.float64, order="C"))
 
 
 def fit_linear(
@@ -127,19 +155,20 @@ def fit_linear(
     order, cut = np.append(kept, held), len(kept)
     lazy, labels = Standardised(features, order, *scale), labels[order]
     table = np.asarray(lazy) if features.size <= _MOST_COPIED else lazy
-    solver = LogisticSolver(table, classes)
+    solver = LogisticSolver(table, labels, classes)
     if len(held) < _FEWEST_ROWS_TO_TUNE:
-        return solver.fit(table, labels, _UNTUNED_PENALTY)
+        return solver.fit(_UNTUNED_PENALTY)
     least, chosen, warm = np.inf, _PENALTIES[0], None
     for penalty in _PENALTIES:
-        weights = solver.fit(table[:cut], labels[:cut], penalty, warm)
+        tolerance = max(_TOLERANCE, _TOLERANCE_TO_TUNE * min(least, 1))
+        weights = solver.fit(penalty, cut, warm, tolerance)
         parts = slices(len(held), 1 + _BLOCK_VALUES // table.shape[1])
         logits = [logits_of(weights, np.asarray(table[cut:][part])) for part in parts]
-        error, _ = _cross_entropy(np.concatenate(logits), labels[cut:])
+        error = _cross_entropy(np.concatenate(logits).T[None], labels[cut:])[0].mean()
         if error > least:
             break
         least, chosen, warm = error, penalty, weights
-    return solver.fit(table, labels, chosen, warm)
+    return solver.fit(chosen, start=warm)
 
 
 def predict(weights: Weights, features: Floats) -> Floats:
@@ -147,20 +176,36 @@ def predict(weights: Weights, features: Floats) -> Floats:
     return log_softmax(logits_of(weights, features), axis=1)
 
 
-def _loss_and_slopes(weights: NDArray[Any], block: tuple[Table, Answers]) -> tuple[Any, ...]:
-    features, labels = np.asarray(block[0]), block[1]
-    loss, residual = _cross_entropy(logits_of(weights, features), labels)
-    return loss * len(labels), residual.T @ features, residual.sum(0, dtype=np.float64)
+def _eigenpairs(gram: Floats) -> tuple[Floats, Floats]:
+    return eigh(gram.T, overwrite_a=True, driver="evd")
 
 
-def _cross_entropy(logits: Floats, labels: Answers) -> tuple[float, Floats]:
-    """Return the mean loss, and the gradient of the summed loss. `logits` is overwritten."""
+def _rotated(weights: Floats, basis: Floats) -> Floats:
+    """Multiply along the last axis, whose last entry is the bias and stays as it is."""
+    flat = weights.reshape(-1, weights.shape[-1])
+    return np.hstack([flat[:, :-1] @ basis, flat[:, -1:]]).reshape(*weights.shape[:-1], -1)
+
+
+def _losses_and_slopes(
+    weights: Floats, block: tuple[Table, Answers, Mask]
+) -> tuple[Matrix, Floats]:
+    (features, labels, subsets), flat = block, weights.reshape(-1, weights.shape[-1])
+    features = np.asarray(features)
+    logits = np.add((features @ flat[:, :-1].T).T, flat[:, -1:], order="C")
+    losses, residuals = _cross_entropy(logits.reshape(len(weights), -1, len(labels)), labels)
+    residuals = (residuals * subsets[:, None]).reshape(logits.shape)
+    slopes = np.column_stack([residuals @ features, residuals.sum(1)])
+    return (losses * subsets).sum(1, dtype=np.float64), slopes.reshape(weights.shape)
+
+
+def _cross_entropy(logits: Floats, labels: Answers) -> tuple[Matrix, Floats]:
+    """Return each row's loss and its gradient. `logits`, (fits, classes, rows), is overwritten."""
     if labels.ndim == 2:
-        losses = np.logaddexp(0, np.where(labels, -logits, logits))
-        return float(losses.sum(dtype=np.float64) / len(labels)), expit(logits) - labels
+        losses = np.logaddexp(0, np.where(labels.T, -logits, logits))
+        return losses.sum(1, dtype=np.float64), expit(logits) - labels.T
     rows = np.arange(len(labels))
     logits -= logits.max(1, keepdims=True)
-    own, totals = logits[rows, labels], np.exp(logits, out=logits).sum(1, keepdims=True)
+    own, totals = logits[:, labels, rows], np.exp(logits, out=logits).sum(1, keepdims=True)
     logits /= totals
-    logits[rows, labels] -= 1
-    return float((np.log(totals[:, 0], dtype=np.float64) - own).mean()), logits
+    logits[:, labels, rows] -= 1
+    return np.log(totals[:, 0], dtype=np.float64) - own, logits

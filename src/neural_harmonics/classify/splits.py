@@ -60,16 +60,21 @@ def _groups_to_hold(labels: Labels, groups: Labels, share: float, seed: int) -> 
     """Take each group that brings the classes nearer their share, or that tests a new class."""
     order = np.argsort(groups, kind="stable")
     names, starts = np.unique(groups[order], return_index=True)
-    members = np.split(labels[order], starts[1:])
+    ordered, sizes = labels[order], np.diff(starts, append=len(order))
     totals = np.bincount(labels)
     held = np.zeros_like(totals)
     chosen: list[int] = []
-    shuffled = np.random.default_rng(seed).permutation(len(names)).tolist()
+    shuffled = np.random.default_rng(seed).permutation(len(names))
     # The second pass takes the smallest groups first, since it overshoots the share.
-    for is_second, tried in enumerate([shuffled, sorted(shuffled, key=lambda g: len(members[g]))]):
+    for is_second, tried in enumerate([shuffled, shuffled[sizes[shuffled].argsort(kind="stable")]]):
         taken = set(chosen)
-        for group in (group for group in tried if group not in taken):
-            after = held + np.bincount(members[group], minlength=len(totals))
+        # Once every class has this many, no further group would be taken.
+        enough = totals > 0 if is_second else share * totals - 0.49
+        for group in (group for group in tried.tolist() if group not in taken):
+            if (held >= enough).all():
+                break
+            members = ordered[starts[group] :][: sizes[group]]
+            after = held + np.bincount(members, minlength=len(totals))
             nearer = np.abs(after - share * totals).sum() < np.abs(held - share * totals).sum()
             tests_more = np.count_nonzero(after) > np.count_nonzero(held)
             if (tests_more if is_second else nearer) and (after < totals)[totals > 0].all():

@@ -1,6 +1,7 @@
 """Out-of-fold predictions, and the choice between completion and regression inside each fold."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import combinations
 from typing import NamedTuple, Self
@@ -78,7 +79,7 @@ class Validated:
     @classmethod
     def _across_folds(cls, learner: Learner, has_test_set: bool) -> Self:
         everything, target = np.arange(len(learner.answers)), learner.target
-        count, repeats = _FOLDS_AND_REPEATS[len(everything) <= MOST_SCARCE]
+        count, repeats = _FOLDS_AND_REPEATS[is_scarce := len(everything) <= MOST_SCARCE]
         fitted, strata = learner.fit(everything), strata_of(learner.answers)
         method = learner.usual_method
         count = min(count, len(np.unique(learner.groups)))
@@ -87,7 +88,8 @@ class Validated:
             return cls(method, fitted[method], everything[:0], np.empty((0, len(target.names))))
 
         seeds = range(learner.seed, learner.seed + repeats)
-        with threadpool_limits(1):  # On problems this small, threads only wait for each other.
+        # On problems this small, threads only wait for each other.
+        with threadpool_limits(1) if is_scarce else nullcontext():
             splits = [
                 _Folds(learner, assign_folds(strata, learner.groups, count, s)) for s in seeds
             ]
@@ -112,16 +114,18 @@ class _Folds:
     def __init__(self, learner: Learner, folds: Labels) -> None:
         self._learner, self.folds, self._count = learner, folds, folds.max() + 1
         self.logits: dict[Method, Floats] = {}
-        for fold in range(self._count):
-            self._predict(self.logits, folds == fold, learner.fit(np.flatnonzero(folds != fold)))
+        held = folds == np.arange(self._count)[:, None]
+        for mask, fitted in zip(held, learner.fit_each(~held), strict=True):
+            self._predict(self.logits, mask, fitted)
 
     def completes(self) -> np.ndarray:
         """For each row, whether cross-validation within the other folds chooses completion."""
         folds = self.folds
         inner: list[dict[Method, Floats]] = [{} for _ in range(self._count)]
         # A fit without two folds is an inner fold for each of them.
-        for first, second in combinations(range(self._count), 2):
-            fitted = self._learner.fit(np.flatnonzero((folds != first) & (folds != second)))
+        pairs = list(combinations(range(self._count), 2))
+        each = self._learner.fit_each(np.array([~np.isin(folds, pair) for pair in pairs]))
+        for (first, second), fitted in zip(pairs, each, strict=True):
             self._predict(inner[first], folds == second, fitted)
             self._predict(inner[second], folds == first, fitted)
         choices = [
