@@ -20,7 +20,7 @@ LAYERS = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
 # As with DINOv2, the stored grid is finer than that of the makers' images.
 GRID, PATCH, OWN = 11, 8, 56
 VIT = {**LAYERS, "intermediate_size": 8, "image_size": GRID * PATCH, "patch_size": PATCH}
-TOWERS = {"vision_config": VIT, "text_config": {**LAYERS, "intermediate_size": 8}}
+TEXT = {**LAYERS, "intermediate_size": 8}
 
 
 def publish(folder, kind=hf.Dinov2Model, settings=VIT):
@@ -52,7 +52,16 @@ def shrunk_by_pillow(table, side):
         (hf.Dinov2Model, VIT),
         (hf.DeiTModel, VIT),
         (hf.SiglipVisionModel, VIT),
-        (hf.CLIPModel, TOWERS),
+        (hf.CLIPModel, {"vision_config": VIT, "text_config": TEXT}),
+        (
+            hf.FlavaModel,
+            {
+                "image_config": VIT,
+                "text_config": TEXT,
+                "multimodal_config": TEXT,
+                "init_codebook": False,
+            },
+        ),
     ],
 )
 @pytest.mark.parametrize("size", [32, 45])

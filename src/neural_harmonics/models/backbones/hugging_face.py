@@ -25,7 +25,7 @@ from neural_harmonics.models.backbones.transformers_loading import (
     transformers_library,
 )
 
-_TOWER = "vision_config"
+_TOWERS = ("vision_config", "image_config")
 
 
 class TransformersShape(TypedDict):
@@ -59,8 +59,9 @@ class TransformersConfig(BackboneConfig):
     def with_setting(self, **change: object) -> Self:
         """Change the part of the library's config that is about images."""
         shape = self.shape.copy()
-        tower = shape["config"].get(_TOWER)
-        shape["config"] = shape["config"] | ({_TOWER: tower | change} if tower else change)
+        config = shape["config"]
+        towers = {tower: config[tower] | change for tower in _TOWERS if config.get(tower)}
+        shape["config"] = config | (towers or change)
         return replace(self, shape=shape)
 
     def intermediates(self, network: Any, images: Tensor) -> tuple[Tensor, Sequence[Tensor]]:
@@ -193,7 +194,7 @@ class TransformersBackbone(nn.Module):
 
 def image_config_of(config: Any) -> Any:
     """Return the part of a model's config that is about images."""
-    return getattr(config, _TOWER, None) or config
+    return next(filter(None, (getattr(config, tower, None) for tower in _TOWERS)), config)
 
 
 def _as_patches(images: Tensor, patch: int) -> dict[str, Tensor]:
