@@ -1,5 +1,7 @@
 """The kinds of NumPy array that the numerical packages share, and reading them in blocks."""
 
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,28 @@ Indices = NDArray[np.intp]
 # What a network gives: a row for each image.
 Floats = NDArray[np.float32]
 Mask = NDArray[np.bool_]
+
+
+class Stacked:
+    """Arrays that are read as one, with their rows in turn. Joining them would copy them all."""
+
+    def __init__(self, arrays: Sequence[NDArray[Any]]) -> None:
+        self._arrays, self._starts = arrays, np.cumsum([0, *map(len, arrays)])
+        self.shape, self.dtype = (int(self._starts[-1]), *arrays[0].shape[1:]), arrays[0].dtype
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[NDArray[Any]]:
+        return chain(*self._arrays)
+
+    def __getitem__(self, wanted: Indices | slice) -> NDArray[Any]:
+        rows = np.arange(*wanted.indices(len(self))) if isinstance(wanted, slice) else wanted
+        found = np.empty((len(rows), *self.shape[1:]), self.dtype)
+        for array, start in zip(self._arrays, self._starts, strict=False):
+            is_here = (start <= rows) & (rows < start + len(array))
+            found[is_here] = array[rows[is_here] - start]
+        return found
 
 
 def slices(count: int, size: int) -> list[slice]:

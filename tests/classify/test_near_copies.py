@@ -5,6 +5,7 @@ import pytest
 from PIL import Image, ImageDraw, ImageEnhance, ImageOps
 from scipy.ndimage import gaussian_filter
 
+from neural_harmonics.array_types import Stacked
 from neural_harmonics.classify.near_copies import near_copy_sets
 
 
@@ -139,3 +140,12 @@ def test_other_exposures_of_a_scene_do_not_hide_a_copy(rng):
     copy = exposures[0] + rng.normal(0, 0.005 * GAINS[0], scenes[0].shape)
     sets = sets_of(np.stack([copy, *exposures, *scenes[1:]]).astype(np.float16))
     assert sets[0] == sets[1]
+
+
+def test_two_arrays_are_read_as_if_they_were_joined(rng):
+    whole = rng.random((9, 3, 2))
+    stacked, rows = Stacked(np.split(whole, [6])), np.array([8, 0, 6, 5, 6])
+    assert stacked.shape == whole.shape
+    np.testing.assert_array_equal(list(stacked), whole)
+    for wanted in rows, slice(4, 20):
+        np.testing.assert_array_equal(stacked[wanted], whole[wanted])

@@ -67,7 +67,8 @@ def test_recognising_a_group_earns_no_accuracy(rng):
 def test_the_ridge_is_scikit_learns(rng):
     features, targets = rng.normal(1, 1, (50, 40)), rng.random((20, 3))
     expected = Ridge(0.3 * 40).fit(features[:20], targets).predict(features)
-    np.testing.assert_allclose(_ridge(features[:20], targets, features), expected)
+    weights = _ridge(features[:20], targets)
+    np.testing.assert_allclose(features @ weights[:-1] + weights[-1], expected)
 
 
 def test_the_best_of_many_useless_candidates_scores_chance_when_held_out(rng):

@@ -13,11 +13,13 @@ from sklearn.preprocessing import normalize
 from sklearn.utils.extmath import randomized_svd
 from xxhash import xxh3_64_intdigest
 
-from neural_harmonics.array_types import Floats, Indices, Mask, as_float32, slices
+from neural_harmonics.array_types import Floats, Indices, Mask, Stacked, as_float32, slices
 from neural_harmonics.classify.overlay import UNRELATED, Differences, Overlay
 from neural_harmonics.data.resizing import SMALLEST_THUMBNAIL
 from neural_harmonics.spectral.graphs import joined_sets
 from neural_harmonics.spectral.neighbours import NeighbourIndex
+
+Table = NDArray[Any] | Stacked
 
 # How many neighbours each search proposes.
 _BY_PATTERN, _BY_TURNED_PATTERN, _BY_FEATURES = 6, 2, 3
@@ -40,12 +42,12 @@ _LEVELS, _APART = 0.1 / 2 ** np.arange(7), 3.3
 _LARGE_CROWD, _WHOLE_SET = 0.03, 0.75
 
 
-def near_copy_sets(features: NDArray[Any], thumbnails: NDArray[np.floating]) -> Indices:
+def near_copy_sets(features: Table, thumbnails: Table) -> Indices:
     """Give each image a number, which only its copies share."""
     return joined_sets(len(features), near_copy_pairs(features, thumbnails))
 
 
-def near_copy_pairs(features: NDArray[Any], thumbnails: NDArray[np.floating]) -> Indices:
+def near_copy_pairs(features: Table, thumbnails: Table) -> Indices:
     """Return pairs of rows that are copies, shape (pairs, 2). Thumbnails are (N, C, S, S).
 
     Not every pair within a set of copies is listed, but `joined_sets` of the pairs gives the sets.
@@ -137,7 +139,7 @@ def _proposed(signatures: list[tuple[Floats, int]], rows: Indices, askers: Indic
     )
 
 
-def _signatures(features: NDArray[Any], grey: Floats, rows: Indices) -> list[tuple[Floats, int]]:
+def _signatures(features: Table, grey: Floats, rows: Indices) -> list[tuple[Floats, int]]:
     """Three short descriptions of each image, each with the number of neighbours to seek."""
     places = (np.arange(grey.shape[-1]) + 0.5) * np.pi / grey.shape[-1]
     # A crop moves the middle least, so the window favours it.
@@ -156,7 +158,7 @@ def _signatures(features: NDArray[Any], grey: Floats, rows: Indices) -> list[tup
     ]
 
 
-def _whitened(points: NDArray[Any], rows: Indices, power: float) -> Floats:
+def _whitened(points: Table, rows: Indices, power: float) -> Floats:
     """Play down what the whole set shares, such as a template, so that the rest is compared."""
     sample = points[rows[:: 1 + len(rows) // _ROWS_FOR_AXES]].astype(np.float32)
     centre = sample.mean(0)
@@ -164,4 +166,5 @@ def _whitened(points: NDArray[Any], rows: Indices, power: float) -> Floats:
     count = min(_COMPONENTS, points.shape[1], max(1, len(sample) // 2))
     _, sizes, axes = randomized_svd(sample - centre, count, n_iter=2, random_state=0)
     axes = axes.T / (sizes + 1e-3 * sizes[0] + 1e-12) ** (2 * power)
-    return normalize(points @ axes - centre @ axes)
+    places = np.vstack([points[part] @ axes for part in slices(len(points), _ROWS_FOR_AXES)])
+    return normalize(places - centre @ axes)

@@ -10,9 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from scipy.interpolate import CubicSpline
-from sklearn.preprocessing import normalize
 
-from neural_harmonics.array_types import Floats, Indices, Mask, as_float32, slices
+from neural_harmonics.array_types import (
+    Floats,
+    Indices,
+    Mask,
+    Stacked,
+    as_float32,
+    slices,
+    unit_rows,
+)
 from neural_harmonics.data.decoding import LUMA
 from neural_harmonics.threads import in_threads
 
@@ -66,7 +73,7 @@ class Overlay:
         grey: Shape (N, S, S), in the precision of the thumbnails.
     """
 
-    def __init__(self, thumbnails: NDArray[Any]) -> None:
+    def __init__(self, thumbnails: NDArray[Any] | Stacked) -> None:
         count, bands, side, _ = thumbnails.shape
         # JPEG keeps the luma, and blurs the colours.
         weights = LUMA if bands == 3 else np.full(bands, 1 / bands, np.float32)
@@ -79,7 +86,7 @@ class Overlay:
         def describe(part: slice) -> None:
             images = as_float32(thumbnails[part])
             grey = np.einsum("nchw,c->nhw", images, weights)
-            self._hues[part] = normalize(images.mean((2, 3)))
+            self._hues[part] = unit_rows(images.mean((2, 3)))
             coarse = _sampled(grey, self._whole, _COARSE[1])
             self.grey[part], self._coarse[part] = grey, _detail(coarse)
             strengths[part] = (coarse - _blurred(coarse, _DETAIL)).std((1, 2))

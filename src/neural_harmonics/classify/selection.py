@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.stats import sem
 
 from neural_harmonics.array_types import Floats, Matrix
-from neural_harmonics.classify.layer import standardised
+from neural_harmonics.classify.layer import Weights, logits_of, scaling, standardised
 from neural_harmonics.classify.splits import Labels, Rows, assign_folds, hold_out, per_class
 from neural_harmonics.metrics.graphs import FEWEST_FOR_A_GRAPH, Reference, leakage
 from neural_harmonics.metrics.intervals import standard_error
@@ -81,11 +80,12 @@ class Selector:
         if reference:
             scores = np.stack([reference.scores(features) for features in candidates])
             self._agreements = scores.mean(1).tolist()
-            self._merits = scores.mean(1) - _LEAST_RISE * sem(scores - scores[0], axis=1)
+            errors = (scores - scores[0]).std(1, ddof=1) / np.sqrt(scores.shape[1])
+            self._merits = scores.mean(1) - _LEAST_RISE * errors
 
     def select(self, labelled: Labelled, seed: int) -> Selection:
         rows, classes, groups = labelled
-        tables = [standardised(features)[rows] for features in self._candidates]
+        tables = [standardised(each[rows], scaling(each)) for each in self._candidates]
         hits, tested = _hits(tables, classes, groups, np.arange(len(rows)), seed)
         choice = self._choose(hits, groups[tested])
         without, accuracies, errors = np.full(len(rows), choice), self._unknown, self._unknown
@@ -115,24 +115,28 @@ def _hits(
     tables: Sequence[Floats], classes: Labels, groups: Labels, rows: Rows, seed: int
 ) -> tuple[Matrix, Rows]:
     """How often each table classes each of `rows` rightly, and those of them that were tested."""
-    right, tested = np.zeros((len(tables), len(classes))), np.zeros(len(classes))
+    draws: list[Rows] = []
+    is_held = np.zeros((len(classes), _DRAWS), bool)
     for draw in range(seed, seed + _DRAWS) if len(rows) else ():
         kept, held = (rows[side] for side in hold_out(classes[rows], 0.5, draw, groups[rows]))
-        if not len(held):
-            continue
-        kept = kept[per_class(classes[kept], _LABELS_PER_CLASS, draw)]
-        targets = np.eye(classes[rows].max() + 1, dtype=np.float32)[classes[kept]]
-        for counts, table in zip(right, tables, strict=True):
-            counts[held] += _ridge(table[kept], targets, table)[held].argmax(1) == classes[held]
-        tested[held] += 1
-    return right[:, tested > 0] / tested[tested > 0], np.flatnonzero(tested)
+        if len(held):
+            is_held[held, len(draws)] = True
+            draws.append(kept[per_class(classes[kept], _LABELS_PER_CLASS, draw)])
+    tested = np.flatnonzero(is_held.any(1))
+    hits, is_held = np.zeros((len(tables), len(tested))), is_held[tested, : len(draws)]
+    for shares, table in zip(hits, tables, strict=True) if draws else ():
+        one_hot = np.eye(classes[rows].max() + 1, dtype=np.float32)
+        weights = np.hstack([_ridge(table[kept], one_hot[classes[kept]]) for kept in draws])
+        guesses = logits_of(weights, table[tested]).reshape(*is_held.shape, -1).argmax(2)
+        shares[:] = (guesses == classes[tested, None]).mean(1, where=is_held)
+    return hits, tested
 
 
-def _ridge(features: Floats, targets: Floats, queries: Floats) -> Floats:
+def _ridge(features: Floats, targets: Floats) -> Weights:
     """There are a thousand of these fits, each far shorter than scikit-learn's checks of it."""
     mean, prior = features.mean(0), targets.mean(0)
     centred = features - mean
     gram = centred @ centred.T
     gram[np.diag_indices(len(gram))] += _RIDGE_PENALTY * features.shape[1]
     weights = centred.T @ np.linalg.solve(gram, targets - prior)
-    return queries @ weights + (prior - mean @ weights)
+    return np.vstack([weights, prior - mean @ weights])

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
+from scipy.special import betaincinv, stdtrit
 
 from neural_harmonics.array_types import Indices, Matrix
 
@@ -69,8 +69,8 @@ def effective_groups(groups: Indices) -> float:
 
 def binomial_interval(share: float, trials: float) -> Interval:
     right, wrong = share * trials, (1 - share) * trials
-    low = stats.beta.ppf(_TAIL, right, wrong + 1) if right > 0 else 0
-    high = stats.beta.ppf(1 - _TAIL, right + 1, wrong) if wrong > 0 else 1
+    low = betaincinv(right, wrong + 1, _TAIL) if right > 0 else 0
+    high = betaincinv(right + 1, wrong, 1 - _TAIL) if wrong > 0 else 1
     return Interval(share, float(low), float(high))
 
 
@@ -108,4 +108,4 @@ def lead_between(ours: float, theirs: float, count: int) -> Interval:
 
 
 def _quantile(count: float) -> float:
-    return float(stats.t.ppf(1 - _TAIL, max(count - 1, 1)))
+    return float(stdtrit(max(count - 1, 1), 1 - _TAIL))

@@ -7,7 +7,7 @@ from typing import Annotated, Self
 
 import numpy as np
 
-from neural_harmonics.array_types import Floats
+from neural_harmonics.array_types import Stacked
 from neural_harmonics.classify.assessment import Assessment
 from neural_harmonics.classify.head import Head
 from neural_harmonics.classify.learners import MOST_FEW_LABELS
@@ -20,6 +20,7 @@ from neural_harmonics.data.dataset import Data, Dataset, Labels
 from neural_harmonics.errors import HarmonicsError, abbreviate, require
 from neural_harmonics.features.features import Features
 from neural_harmonics.logs import logger, silenced, timed
+from neural_harmonics.memory import release_memory
 from neural_harmonics.models.adaptation import side_by_side
 from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.models.opening import EncoderOptions
@@ -107,8 +108,7 @@ class Fit:
             extractor.extract(source, thumbnails=extractor.thumbnails, beside=others)
             for source in sources
         ]
-        parts, thumbnails = _sharing_thumbnails(parts)
-        own, task = parts[0], _task_of(parts, thumbnails, options, decimal, values)
+        own, task = parts[0], _task_of(parts, options, decimal, values)
         wanted = options.max_images if len(own) <= MOST_FEW_LABELS else 0
         unlabelled = Unlabelled.draw(training, wanted, options.seed, parts)
         features, plain = unlabelled.below(own, adapted.seen() if adapted else {})
@@ -157,7 +157,6 @@ def _adapted(model: Encoder, dataset: Dataset, seed: int) -> Adapted | None:
 
 def _task_of(
     parts: list[Features],
-    thumbnails: Floats,
     options: FitOptions,
     decimal: Mark | None,
     values: Mapping[str, float],
@@ -171,8 +170,9 @@ def _task_of(
     if (kind := task.target.kind) != "number":
         logger.info(f"The {kind} are: {abbreviate(task.target.names, 20)}.")
     with timed("Finding near copies"):
-        features = np.concatenate([part.plain for part in parts]) if tests else parts[0].plain
-        alike = near_copy_sets(features, thumbnails)
+        thumbnails = Stacked([part.thumbnails for part in parts])
+        alike = near_copy_sets(Stacked([part.plain for part in parts]), thumbnails)
+    release_memory()
     task = task.with_near_copies(alike, options.seed)
     if task.test_copies:
         copy, original = ([*train, *tests[0]][row].id for row in task.test_copies[0])
@@ -185,15 +185,6 @@ def _task_of(
     with silenced():
         alone = make(train, None).with_near_copies(alike[: len(train)], options.seed)
     return replace(alone, near_copies=task.near_copies, test_copies=task.test_copies)
-
-
-def _sharing_thumbnails(parts: list[Features]) -> tuple[list[Features], Floats]:
-    """Join the thumbnails. They are the largest arrays by far, so the new parts hold only views."""
-    if len(parts) == 1:
-        return parts, parts[0].thumbnails
-    joined = np.concatenate([part.thumbnails for part in parts])
-    views = np.split(joined, [len(parts[0])])
-    return [replace(part, made_thumbnails=x) for part, x in zip(parts, views, strict=True)], joined
 
 
 def _alternatives(

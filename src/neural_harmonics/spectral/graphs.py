@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
-from sklearn.utils import check_array
 
 from neural_harmonics.array_types import Indices, Matrix
 from neural_harmonics.errors import HarmonicsError, require, unknown
@@ -119,6 +118,8 @@ def neighbour_graph(
         bandwidth: σ. By default it is the larger of the two points' distances to their last
             neighbour or, with a radius, the median length of an edge.
     """
+    from sklearn.utils import check_array  # It is slow to import, and every encoder imports this.
+
     checked = check_array(points, dtype=np.float64, ensure_min_samples=2)
     return PointGraph(checked, n_neighbors, radius, affinity, bandwidth).weights
 
@@ -138,6 +139,8 @@ def joined_sets(count: int, pairs: Indices) -> Indices:
 
 def checked_weights(weights: Any) -> Graph:
     """Check a user's weights, which may be rectangular, and return a sparse copy."""
+    from sklearn.utils import check_array
+
     array = check_array(weights, accept_sparse="csr", dtype=np.float64)
     graph = sparse.csr_array(array, copy=True)
     if graph.nnz and graph.data.min() < 0:

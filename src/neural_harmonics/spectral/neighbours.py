@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from sklearn.neighbors import NearestNeighbors
 
 from neural_harmonics.array_types import Floats, Indices, Mask, Matrix
 from neural_harmonics.spectral.shortlist import Cells, squared_lengths
@@ -83,7 +82,9 @@ class NeighbourIndex:
         return (points - self._centre) / self._unit
 
     @cached_property
-    def _exact(self) -> NearestNeighbors:
+    def _exact(self) -> Any:
+        from sklearn.neighbors import NearestNeighbors
+
         algorithm = "kd_tree" if self._is_narrow else "brute"
         return NearestNeighbors(algorithm=algorithm).fit(self._points)
 
