@@ -43,9 +43,10 @@ def measure_program(words: Sequence[object], variables: dict[str, str]) -> Cost:
 
 
 def measure_call(function: Callable[[], object]) -> Cost:
-    """Make the call in this process. The peak includes whatever the process held already."""
+    """Make the call in this process. Its peak is counted from what the process held before."""
     Path("/proc/self/clear_refs").write_text("5")  # This resets the peak.
-    return Cost(_timed(function)[1], peak_gigabytes(os.getpid()))
+    before = peak_gigabytes(os.getpid())
+    return Cost(_timed(function)[1], peak_gigabytes(os.getpid()) - before)
 
 
 def peak_gigabytes(process_id: int) -> float:

@@ -7,8 +7,9 @@ PHOTOS has a folder for each class, and 2,500 images or more. The results go int
 where they replace only the rows that were measured again.
 
 A command is timed from the start of its process to the end. From Python, a call is timed after the
-same function has run on the small input, so imports are left out. A task starts with empty caches,
-unless it comes `after` another, whose run and caches it then uses as a user would.
+same function has run on the small input, so imports are left out, and its memory is only what it
+adds to that process. A task starts with empty caches, unless it comes `after` another, whose run
+and caches it then uses as a user would.
 """
 
 import argparse
@@ -264,7 +265,7 @@ def main(given: argparse.Namespace, scratch: Path) -> None:
                 task.input,
                 task.after,
                 route,
-                f"{seconds - task.budget:.2f}",
+                f"{seconds - task.budget:.3f}",
                 f"{size:.2f}",
             )
             print(f"| {' | '.join(row)} |", flush=True)
