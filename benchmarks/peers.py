@@ -15,6 +15,9 @@ the other libraries' programs. Tuning, quantising and compiling those is not cou
     many     The training split of --many, for its memory.
 
 FOLDER keeps the classifiers, so that a part can be run alone. Only `fit` makes them afresh.
+
+With --avx2, no library uses bfloat16. But OpenVINO's float32 matrix products ignore the limit, and
+use AVX-512 where there is any, so a processor with only AVX2 would gain less from OpenVINO.
 """
 
 import argparse
@@ -47,6 +50,7 @@ LABELS, ROUNDS = 100, 3
 PARTS = ("embed", "fit", "predict", "one", "many")
 AVX2 = {
     "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "OV_CPU_MAX_ISA": "AVX2",
     "ATEN_CPU_CAPABILITY": "avx2",
     "MKL_ENABLE_INSTRUCTIONS": "AVX2",
 }
@@ -67,7 +71,7 @@ class Contest:
     def embed(self) -> None:
         contenders = {"ours": ()}
         if self.is_avx2:
-            # The processor still reports bfloat16, so the precision of one without it is stated.
+            # torch still reports bfloat16, so the precision of a processor without it is stated.
             exact = "--precision", "float32"
             contenders = {"ours": exact, "ours, with torch": (*exact, "--runtime", "torch")}
         results = {}
