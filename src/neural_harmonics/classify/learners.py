@@ -18,6 +18,7 @@ from neural_harmonics.classify.linear import LogisticSolver, fit_linear
 from neural_harmonics.classify.splits import Labels, Rows
 from neural_harmonics.classify.targets import Target
 from neural_harmonics.spectral.label_completion import LabelGraph, class_weights
+from neural_harmonics.threads import one_thread
 
 Method = Literal["completion", "regression"]
 
@@ -71,7 +72,8 @@ class Pool:
         """The matrix that turns targets for all the images into the weights of ridge regression."""
         count, width = self.features.shape
         gram = self.features.T @ self.features + _RIDGE_PENALTY * count * np.eye(width)
-        return linalg.inv(gram).astype(np.float32) @ self.features.T
+        with one_thread():
+            return linalg.inv(gram).astype(np.float32) @ self.features.T
 
 
 class Learner:

@@ -18,7 +18,7 @@ from neural_harmonics.array_types import Floats, Mask, Matrix, as_float32, slice
 from neural_harmonics.classify.layer import Answers, Weights, logits_of
 from neural_harmonics.classify.lbfgs import minimise
 from neural_harmonics.classify.splits import Labels, Rows, hold_out, strata_of
-from neural_harmonics.threads import threaded_map
+from neural_harmonics.threads import one_thread, threaded_map
 
 # The penalty is 1 / C in scikit-learn's terms. Strongest first, so each fit warms up the next.
 _PENALTIES = (1e5, 1e4, 1e3, 1e2, 1e1, 1e0, 1e-1, 1e-2)
@@ -177,7 +177,8 @@ def predict(weights: Weights, features: Floats) -> Floats:
 
 
 def _eigenpairs(gram: Floats) -> tuple[Floats, Floats]:
-    return eigh(gram.T, overwrite_a=True, driver="evd")
+    with one_thread():
+        return eigh(gram.T, overwrite_a=True, driver="evd")
 
 
 def _rotated(weights: Floats, basis: Floats) -> Floats:

@@ -7,7 +7,6 @@ from itertools import combinations
 from typing import NamedTuple, Self
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from neural_harmonics.array_types import Floats, Mask, Matrix
 from neural_harmonics.classify.layer import Weights, logits_of
@@ -16,6 +15,7 @@ from neural_harmonics.classify.splits import Labels, Rows, assign_folds, hold_ou
 from neural_harmonics.classify.task import HELD_OUT_SHARE
 from neural_harmonics.metrics.intervals import standard_error
 from neural_harmonics.spectral.label_completion import inverse_temperature
+from neural_harmonics.threads import one_thread
 
 # Each fold leaves fewer labels to learn from, which matters most when they are scarce.
 MOST_SCARCE = 200
@@ -88,8 +88,7 @@ class Validated:
             return cls(method, fitted[method], everything[:0], np.empty((0, len(target.names))))
 
         seeds = range(learner.seed, learner.seed + repeats)
-        # On problems this small, threads only wait for each other.
-        with threadpool_limits(1) if is_scarce else nullcontext():
+        with one_thread() if is_scarce else nullcontext():
             splits = [
                 _Folds(learner, assign_folds(strata, learner.groups, count, s)) for s in seeds
             ]

@@ -7,11 +7,11 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
 from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigsh, splu
-from threadpoolctl import threadpool_limits
 
 from neural_harmonics.array_types import Indices, Matrix
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.spectral.graphs import Graph
+from neural_harmonics.threads import one_thread
 
 _LARGEST_DENSE = 400
 _TOLERANCE = 1e-8
@@ -89,7 +89,7 @@ def _connected(
         lifted = laplacian.toarray() + 2 * bound * trivial @ trivial.T
         return linalg.eigh(lifted, subset_by_index=(0, count - 1))
     # NumPy and SciPy each bring a BLAS, and two sets of spinning threads starve each other.
-    with threadpool_limits(1, "blas"):
+    with one_thread():
         try:
             reflected = (bound * sparse.eye_array(size) - laplacian).tocsr()
             basis = _leading(reflected.dot, trivial, count, rng)
