@@ -38,6 +38,7 @@ nav:
       - labels.md
       - classifier.md
       - encoders.md
+      - speed.md
       - features.md
       - deploying.md
   - Training and research:

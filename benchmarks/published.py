@@ -68,7 +68,7 @@ def agreement(paths: list[Path]) -> None:
     for name in MODELS:
         encoder, theirs = nh.load(name, device="cpu"), documented(name)(paths, BATCH)
         exact, reduced = (
-            least_cosine(encoder.with_precision(precision).embed(paths), theirs)
+            least_cosine(encoder.with_arithmetic(precision=precision).embed(paths), theirs)
             for precision in ("float32", "bfloat16")
         )
         print(f"| {name} | {exact:.5f} | {reduced:.5f} |", flush=True)

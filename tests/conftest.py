@@ -18,7 +18,8 @@ import neural_harmonics as nh
 from neural_harmonics.classify import validation
 from neural_harmonics.files import cache_root
 from neural_harmonics.models.backbones.compact import design_stack
-from neural_harmonics.models.runtime import TorchRuntime
+from neural_harmonics.models.graphs import engine
+from neural_harmonics.models.runtime import NetworkRuntime, graph_of
 from neural_harmonics.training.stepper import Stepper
 
 
@@ -73,6 +74,28 @@ def no_cached_features(private_cache):
     """Those of an earlier test came from other batches, and may differ in their last digit."""
     for file in cache_root().glob("features-*"):
         file.unlink()
+    shutil.rmtree(cache_root() / "models", ignore_errors=True)
+    engine._latest.clear()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def runs_without_graphs():
+    """Making one takes longer than a tiny fit does. Such a run is like one of an early release."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("neural_harmonics.pipeline.classifier.graph_of", lambda _: None)
+        yield
+
+
+@pytest.fixture
+def with_graphs(monkeypatch):
+    monkeypatch.setattr("neural_harmonics.pipeline.classifier.graph_of", graph_of)
+
+
+@pytest.fixture
+def long_jobs(monkeypatch):
+    """Even a tiny network earns back the making of its graph, from 32 images."""
+    monkeypatch.setattr("neural_harmonics.models.runtime._WORTH_A_GRAPH", 0)
+    monkeypatch.setattr("neural_harmonics.models.graphs.making._CLEARLY_SLOWER", np.inf)
 
 
 @pytest.fixture
@@ -116,9 +139,9 @@ def during(monkeypatch):
 @pytest.fixture
 def computed(monkeypatch):
     """Counts the images that go through a network, and starts again each time that it is asked."""
-    counts, call = [], TorchRuntime.summarise
+    counts, call = [], NetworkRuntime.summarise
     monkeypatch.setattr(
-        TorchRuntime, "summarise", lambda *given: counts.append(len(given[1])) or call(*given)
+        NetworkRuntime, "summarise", lambda *given: counts.append(len(given[1])) or call(*given)
     )
     return lambda: (sum(counts), counts.clear())[0]
 
@@ -126,7 +149,8 @@ def computed(monkeypatch):
 @pytest.fixture
 def without_bfloat16(monkeypatch):
     """For exact comparisons of a published model, whatever the hardware."""
-    monkeypatch.setattr("neural_harmonics.models.runtime.has_bfloat16", lambda _: False)
+    monkeypatch.setattr("neural_harmonics.models.encoder.has_bfloat16", lambda _: False)
+    monkeypatch.setattr("neural_harmonics.models.graphs.library.has_bfloat16", lambda: False)
 
 
 @pytest.fixture

@@ -1,71 +1,83 @@
-"""What is loaded on the way from files to predictions. Each heavy library costs its user a wait."""
+"""What is loaded on the way from files to answers. Each heavy library costs its user a wait."""
 
 import csv
+import os
+import shutil
 import subprocess
 import sys
 
 import numpy as np
-from PIL import Image
+import pytest
 
+import neural_harmonics as nh
+
+NETWORKS = {"torch", "timm", "transformers"}
 HEAVY = {
-    *("torch", "timm", "transformers", "sklearn", "scipy", "matplotlib", "pyarrow", "faiss"),
-    *("openpyxl", "tifffile", "imagecodecs", "huggingface_hub", "jinja2"),
+    *("sklearn", "scipy", "matplotlib", "pyarrow", "faiss", "openpyxl", "tifffile"),
+    *("imagecodecs", "huggingface_hub", "jinja2", *NETWORKS),
 }
 
-PREDICTING = """
-from contextlib import nullcontext
-from pathlib import Path
-from types import SimpleNamespace
-import numpy as np
-from neural_harmonics import cli
-from neural_harmonics.classify.head import Head
-from neural_harmonics.classify.novelty import Novelty
-from neural_harmonics.classify.targets import Classes
-from neural_harmonics.data import cache
-from neural_harmonics.display import matches, pictures
-from neural_harmonics.data.dataset import Dataset
-from neural_harmonics.data.fingerprint import Fingerprint
-from neural_harmonics.data.formats.common import ReadOptions
-from neural_harmonics.display.predictions import predictions_path, write_predictions
-from neural_harmonics.distributed import process_group
-from neural_harmonics.features.extraction import FeatureExtractor
-from neural_harmonics.runs import files, replacing
-from neural_harmonics.data.preprocessing import Preprocessing
+PROGRAM = """
+import sys
+from neural_harmonics.cli import main
 
-cli.parser_for("predict").parse_args(["run", "images", "--out", "p.csv"])
-statistics = [0] * 3, [255] * 3, [0.5] * 3, [0.5] * 3
-preprocessing = Preprocessing(8, "stretch", ReadOptions(), {"8-bit": [0, 255]}, *statistics)
-runtime = SimpleNamespace(
-    preprocessing=preprocessing, advice="", plain_width=0, batch_size=4, cache_keys=("a", "a"),
-    running=nullcontext, level=lambda summaries: summaries,
-    summarise=lambda pixels, _: pixels.mean((1, 2), dtype=np.float32),
-)
-dataset = Dataset("images")
-with process_group() as distributed:
-    source = dataset.open().contents.whole()
-    found = FeatureExtractor(runtime).extract_to_disk(source, Path(), distributed)
-ones, fingerprint = np.ones(3, np.float32), Fingerprint(source.reading, preprocessing)
-head = Head(Classes([*"rgb"]), 0 * ones, ones, np.eye(4, 3), Novelty.fit(found.values, 0))
-Path(files.CLASSIFIER_FILE).write_bytes(head.to_bytes("digest", fingerprint))
-head, _ = Head.read(Path(), "digest", fingerprint)
-outputs, novelty = head.outputs(found.values), head.novelties(found.values)
-path = predictions_path("p.csv", False, dataset)
-write_predictions(path, head.target, {"id": found.ids}, outputs, novelty=novelty)
-assert found.search("images/g.png", 1)[0].id == "g.png"
+def refuse_the_network(event, _):
+    if event.startswith(("socket.connect", "socket.getaddrinfo", "os.fork", "subprocess.Popen")):
+        print("OUTSIDE", flush=True)
+        raise OSError(event)
+
+sys.addaudithook(refuse_the_network)
+assert not any(main(command.split("|")) for command in sys.argv[1:])
+print(*sys.modules)
 """
 
+pytestmark = pytest.mark.usefixtures("no_report", "quick_scores")
 
-def loaded_by(program, folder=None):
-    program += "\nimport sys; print(*sys.modules)"
-    done = subprocess.run([sys.executable, "-c", program], cwd=folder, capture_output=True)
+
+def loaded_by(*commands, **variables):
+    lines = ["|".join(map(str, [*command, "--device", "cpu"])) for command in commands]
+    # OpenVINO is silent in CI, and this process has already told it to be.
+    environment = {k: v for k, v in os.environ.items() if k != "CI" and "OPENVINO" not in k}
+    done = subprocess.run(
+        [sys.executable, "-c", PROGRAM, *lines], env=environment | variables, capture_output=True
+    )
     assert done.returncode == 0, done.stderr.decode()
+    assert b"OUTSIDE" not in done.stdout
     return set(done.stdout.decode().split())
 
 
-def test_files_become_predictions_without_a_heavy_library(tmp_path):
-    (tmp_path / "images").mkdir()
-    for name, colour in zip(("r.jpg", "g.png", "b.jpg"), 200 * np.eye(3, dtype=int), strict=True):
-        Image.new("RGB", (40, 30), tuple(colour)).save(tmp_path / "images" / name)
-    assert not HEAVY & loaded_by(PREDICTING, tmp_path)
-    rows = csv.DictReader((tmp_path / "p.csv").read_text().splitlines())
-    assert {row["id"]: row["label"] for row in rows} == {"r.jpg": "r", "g.png": "g", "b.jpg": "b"}
+@pytest.mark.usefixtures("with_graphs")
+@pytest.mark.parametrize("kind", ["trained", "adapted", "int8"])
+def test_a_moved_run_predicts_with_no_cache_no_heavy_library_and_no_telemetry(
+    kind, run, vit_folder, colours, tmp_path
+):
+    options = {
+        "trained": {"encoder": run, "out": run},
+        "adapted": {"encoder": vit_folder, "adapt": True, "precision": "float32"},
+        "int8": {"encoder": vit_folder, "precision": "int8"},
+    }[kind]
+    fitted = nh.fit(colours, **{"out": tmp_path / "run", "device": "cpu", **options})
+    moved = shutil.copytree(fitted.encoder_.run, tmp_path / "moved")
+    (home := tmp_path / "home").mkdir()
+    command = ["predict", moved, colours / "test", "--out", tmp_path / "p.csv"]
+    assert not HEAVY & loaded_by(command, HARMONICS_CACHE=tmp_path / "cache", HOME=home)
+    assert not [*home.iterdir()]
+
+    rows = [*csv.DictReader((tmp_path / "p.csv").read_text().splitlines())]
+    expected = fitted.predict_proba([colours / "test" / row["id"] for row in rows])
+    assert [row["label"] for row in rows] == fitted.classes_[expected.argmax(1)].tolist()
+    np.testing.assert_allclose([float(x["confidence"]) for x in rows], expected.max(1), atol=1e-3)
+
+
+@pytest.mark.parametrize("is_published", [True, False])
+def test_cached_features_need_no_network(is_published, trained, vit_folder, colours, tmp_path):
+    model, like = vit_folder if is_published else trained, colours / "test/red/00.png"
+    first = nh.embed(model, colours, tmp_path / "first.npy", device="cpu")
+    nh.search(model, colours, like="test/red/00.png", device="cpu")
+    assert not NETWORKS & loaded_by(
+        ["embed", model, colours, "--out", tmp_path / "second.npy"],
+        ["search", model, colours, "--like", like.relative_to(colours)],
+        ["audit", model, colours, "--out", tmp_path / "audit"],
+        ["suggest", model, colours, "--count", 3, "--out", tmp_path / "sheet.csv"],
+    )
+    np.testing.assert_array_equal(np.load(tmp_path / "second.npy"), first)

@@ -14,6 +14,7 @@ classifier-format-5-angles has a classifier on it whose novelty compares feature
 encoder-format-7 has that encoder as the classifier uses it, with the fit stated by its user.
 encoder-format-7-tower has the image tower of a CLIP, and what transformers gave for its images.
 encoder-format-7-alternatives was adapted with labels, some of which swayed the choice.
+classifier-format-6 has a cascade in int8, and both of its graphs, of format 1.
 """
 
 import shutil
@@ -210,3 +211,13 @@ def test_an_adapted_encoder_knows_which_labels_swayed_it():
     np.testing.assert_array_equal(others.choices_for(found.index.digests), expected["choices"])
     theirs = side_by_side(encoder, others).embed(expected["images"])
     np.testing.assert_allclose(theirs, expected["alternatives"], atol=1e-3)
+
+
+def test_a_cascade_and_its_graphs_give_the_same_answers(monkeypatch):
+    folder = STORED / "classifier-format-6"
+    expected = np.load(folder / "expected.npz")
+    monkeypatch.setattr("neural_harmonics.models.storage.EncoderState.build", None)
+    found = nh.predict(folder / "run", expected["images"], device="cpu")
+    # What int8 leaves alone is in bfloat16 on some processors, and in float32 on others.
+    np.testing.assert_allclose(found["probabilities"], expected["probabilities"], atol=0.05)
+    np.testing.assert_allclose(found["novelty"], expected["novelty"], atol=0.15)

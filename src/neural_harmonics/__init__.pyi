@@ -28,7 +28,7 @@ from .data.dataset import Dataset as Dataset
 from .errors import HarmonicsError as HarmonicsError
 from .features.features import Features as Features
 from .models.encoder import Encoder as Encoder
-from .models.opening import load as load
+from .models.loading import load as load
 from .paper.plan import plan as plan
 from .paper.reproduce import reproduce as reproduce
 from .pipeline.classifier import Classifier as Classifier

@@ -13,6 +13,10 @@ class HarmonicsError(ValueError):
     """A mistake in the input. The message names the cause and the remedy."""
 
 
+class UnsuitableSizeError(HarmonicsError):
+    """A network cannot take images of some size."""
+
+
 def unknown(kind: str, name: object, choices: Collection[str]) -> HarmonicsError:
     """Build the error for a name that is not among `choices`."""
     if len(choices) <= _MOST_CHOICES_LISTED:

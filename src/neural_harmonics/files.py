@@ -15,6 +15,7 @@ from typing import Any
 
 import platformdirs
 import safetensors
+from xxhash import xxh3_128
 
 from neural_harmonics.errors import HarmonicsError
 
@@ -36,6 +37,11 @@ def digest_of(values: Iterable[Any]) -> str:
     for value in values:
         digest.update(json.dumps(value).encode())
     return digest.hexdigest()[:24]
+
+
+def content_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, xxh3_128).hexdigest()
 
 
 def read_tensors(
@@ -63,7 +69,7 @@ def require_format(path: PathLike, version: object, newest: int) -> None:
 
 
 @contextmanager
-def atomic_write(path: Path) -> Iterator[Path]:
+def atomic_write(path: Path, is_durable: bool = True) -> Iterator[Path]:
     """Yield a temporary path, which replaces `path` only if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
     mark = digest_of([path.name])[:16]
@@ -75,8 +81,9 @@ def atomic_write(path: Path) -> Iterator[Path]:
     try:
         yield scratch
         # Without this, a power cut could leave the new name on a file that was never written.
-        with scratch.open("r+b") as file:
-            os.fsync(file)
+        if is_durable:
+            with scratch.open("r+b") as file:
+                os.fsync(file)
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)

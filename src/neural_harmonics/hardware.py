@@ -1,9 +1,7 @@
 """What this machine can do, and making the most of it."""
 
-import ctypes
 import importlib.util
 import os
-import platform
 import re
 import shutil
 import sysconfig
@@ -19,10 +17,8 @@ import torch
 
 from neural_harmonics.errors import HarmonicsError, require
 from neural_harmonics.logs import logger
-from neural_harmonics.memory import release_memory
+from neural_harmonics.memory import keeping_memory
 
-# Parameters of glibc's mallopt.
-_TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4
 _SIDE, _USUAL_SECONDS = 640, 0.0019
 
 
@@ -156,18 +152,6 @@ def tuned_for_throughput(device: torch.device) -> Iterator[None]:
                 yield
         finally:
             torch.backends.cudnn.benchmark = before
-    elif platform.libc_ver()[0] == "glibc":
-        # glibc hands large freed blocks back to the kernel, so each step faults them in again.
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_MMAP_MAX, 0)
-        libc.mallopt(_TRIM_THRESHOLD, -1)
-        try:
-            yield
-        finally:
-            # The values that glibc's own adjustment settles on in a process with large tensors.
-            libc.mallopt(_MMAP_MAX, 65536)
-            libc.mallopt(_MMAP_THRESHOLD, 32 << 20)
-            libc.mallopt(_TRIM_THRESHOLD, 64 << 20)
-            release_memory()
     else:
-        yield
+        with keeping_memory():
+            yield

@@ -7,8 +7,7 @@ import neural_harmonics as nh
 @pytest.fixture
 def with_bfloat16(monkeypatch):
     """Where the hardware lacks it, torch emulates it."""
-    for module in ("runtime", "opening"):
-        monkeypatch.setattr(f"neural_harmonics.models.{module}.has_bfloat16", lambda _: True)
+    monkeypatch.setattr("neural_harmonics.models.encoder.has_bfloat16", lambda _: True)
 
 
 @pytest.mark.usefixtures("with_bfloat16")
@@ -30,7 +29,7 @@ def test_bfloat16_is_given_up_where_it_changes_the_features(timm_folder, pixels,
     encoder = nh.load(timm_folder, device="cpu")
     # Adding 100 and taking it away leaves little of a bfloat16 number.
     encoder.backbone.register_forward_hook(lambda _, __, features: features + 100 - 100)
-    exact = encoder.with_precision("float32").embed(pixels)
+    exact = encoder.with_arithmetic(precision="float32").embed(pixels)
     np.testing.assert_array_equal(encoder.embed(pixels), exact)
     assert "bfloat16 changes these features" in capsys.readouterr().err
 
@@ -43,7 +42,7 @@ def test_a_long_job_says_how_long_and_what_a_smaller_size_would_save(
 
     encoder = nh.load(timm_folder, image_size=192, device="cpu")
     encoder.backbone.register_forward_pre_hook(take_two_seconds_an_image)
-    encoder.with_precision("float32").embed(pixels)
+    encoder.with_arithmetic(precision="float32").embed(pixels)
     assert capsys.readouterr().err.splitlines() == [
         "The rest will take about 0:00:32. "
         "--image-size 96 would take about 25% of that, and lose accuracy."

@@ -178,7 +178,8 @@ def test_a_classifier_that_is_put_back_works_as_before_or_is_refused(
 
 
 def test_a_classifier_keeps_the_precision_of_its_fit(run, colours, tmp_path, monkeypatch):
-    monkeypatch.setattr("neural_harmonics.models.runtime.has_bfloat16", lambda _: True)
+    monkeypatch.setattr("neural_harmonics.models.encoder.has_bfloat16", lambda _: True)
+    monkeypatch.setattr("neural_harmonics.models.graphs.library.has_bfloat16", lambda: True)
     monkeypatch.setenv("HARMONICS_FEATURES_GB", "0")
     found = {}
     for precision in ("bfloat16", "float32"):

@@ -1,6 +1,6 @@
 """From labelled and unlabelled features to the classifier's layer, and its one honest score."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -49,8 +49,12 @@ class Assessment:
         seed: int,
         is_balanced: bool = False,
         alternatives: Sequence[Alternative] = (),
+        predict: Callable[[Head, Floats], Matrix] = Head.outputs,
     ) -> Self:
-        """`features` has a row for each training example, and then for each unlabelled image."""
+        """`features` has a row for each training example, and then for each unlabelled image.
+
+        `predict` gives the outputs for the `tests`.
+        """
         target, count = task.target, task.count
         learner = Learner(
             features, target, task.labels[:count], task.groups[:count], seed, is_balanced
@@ -61,7 +65,7 @@ class Assessment:
         scored_on: ScoredOn = "held-out labels" if folds is None else "cross-validation"
         if tests is not None:
             rows, folds, scored_on = task.test, None, "test set"
-            outputs = head.outputs(tests)[rows - count]
+            outputs = predict(head, tests)[rows - count]
         elif len(rows):
             part = "a fifth" if folds is None else f"each of {folds.max() + 1} folds in turn"
             logger.info(f"With no test set, labels are held out: {part}.")

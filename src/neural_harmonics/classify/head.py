@@ -3,7 +3,7 @@
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import safetensors.numpy
@@ -11,6 +11,7 @@ import safetensors.numpy
 from neural_harmonics.array_types import Floats, Matrix
 from neural_harmonics.classify.layer import Weights, logits_of
 from neural_harmonics.classify.novelty import Novelty
+from neural_harmonics.classify.preview import Preview
 from neural_harmonics.classify.targets import TARGETS, Target
 from neural_harmonics.data.fingerprint import Fingerprint
 from neural_harmonics.data.options import DataOptions
@@ -20,8 +21,24 @@ from neural_harmonics.files import HEADER_KEY, read_tensors
 from neural_harmonics.runs import migrations
 from neural_harmonics.runs.files import CLASSIFIER_FILE
 
-_FORMAT = 5
+# Only a classifier with a cascade needs the newest format.
+_FORMAT, _FORMAT_WITHOUT_CASCADE = 6, 5
+_OF_PREVIEW = "preview."
 _ARRAYS = ("mean", "std", "weights")
+
+
+class Cascade(NamedTuple):
+    """Each image is seen at a smaller `size` first.
+
+    Attributes:
+        graph: The key of the network's graph at that size.
+        entry: The digest under which its summaries are cached.
+    """
+
+    preview: Preview
+    size: int
+    graph: str
+    entry: str
 
 
 @dataclass(frozen=True)
@@ -39,13 +56,17 @@ class Head:
     weights: Weights
     novelty: Novelty | None = None
     values: list[float] | None = None
+    cascade: Cascade | None = None
+
+    @property
+    def layer(self) -> Weights:
+        """The weights take the standardising, which would otherwise copy all the features."""
+        slopes = (self.weights[:-1] / self.std[:, None]).astype(np.float32)
+        return np.vstack([slopes, self.weights[-1] - self.mean.astype(np.float64) @ slopes])
 
     def outputs(self, features: Floats) -> Matrix:
         """Probabilities, or for a number its one column."""
-        # The weights take the standardising, which would otherwise copy all the features.
-        slopes = (self.weights[:-1] / self.std[:, None]).astype(np.float32)
-        bias = self.weights[-1] - self.mean.astype(np.float64) @ slopes
-        return self.target.activate(logits_of(np.vstack([slopes, bias]), features))
+        return self.target.activate(logits_of(self.layer, features))
 
     def novelties(self, features: Floats) -> Matrix:
         if self.novelty is None:
@@ -54,7 +75,7 @@ class Head:
 
     def to_bytes(self, encoder_digest: str, fingerprint: Fingerprint) -> bytes:
         header = {
-            "format": _FORMAT,
+            "format": _FORMAT if self.cascade else _FORMAT_WITHOUT_CASCADE,
             "target": self.target.kind,
             "classes": self.target.names,
             "values": self.values,
@@ -63,6 +84,12 @@ class Head:
         }
         arrays = {key: getattr(self, key) for key in _ARRAYS}
         arrays |= asdict(self.novelty) if self.novelty else {}
+        if self.cascade:
+            preview, size, graph, entry = self.cascade
+            margin = preview.least_margin
+            header["cascade"] = {"size": size, "graph": graph, "entry": entry, "margin": margin}
+            own = {"weights": preview.weights, **asdict(preview.novelty)}
+            arrays |= {_OF_PREVIEW + key: array for key, array in own.items()}
         contiguous = {key: np.ascontiguousarray(array) for key, array in arrays.items()}
         return safetensors.numpy.save(contiguous, {HEADER_KEY: json.dumps(header)})
 
@@ -84,6 +111,12 @@ class Head:
         }
         target = TARGETS[header["target"]](header["classes"])
         mean, std, weights = (arrays.pop(key) for key in _ARRAYS)
+        cascade = None
+        if about := header.get("cascade"):
+            keys = [key for key in arrays if key.startswith(_OF_PREVIEW)]
+            own = {key.removeprefix(_OF_PREVIEW): arrays.pop(key) for key in keys}
+            preview = Preview(own.pop("weights"), Novelty(**own), about.pop("margin"))
+            cascade = Cascade(preview, **about)
         novelty = Novelty(**arrays) if arrays else None
-        head = cls(target, mean, std, weights, novelty, header["values"])
+        head = cls(target, mean, std, weights, novelty, header["values"], cascade)
         return head, Fingerprint(**stored | parts)

@@ -12,7 +12,9 @@ from neural_harmonics.errors import HarmonicsError, require
 from neural_harmonics.files import PathLike
 from neural_harmonics.logs import logger, warn_on_failure
 from neural_harmonics.models.encoder import Encoder
-from neural_harmonics.models.opening import EncoderLike, EncoderOptions, as_encoders, is_same_model
+from neural_harmonics.models.identity import is_same_model
+from neural_harmonics.models.loading import as_encoders
+from neural_harmonics.models.opening import EncoderLike, EncoderOptions
 from neural_harmonics.options import validate_arguments
 from neural_harmonics.pipeline.adapting import Adapted
 from neural_harmonics.pipeline.opening import (
@@ -73,14 +75,15 @@ def adapt(
     start.open(dataset)[1].contents.require_apart(folder.path if folder else None)
     start = copy.deepcopy(start) if isinstance(model, Encoder) else start
     adapted = Adapted.of(start, dataset, seed, augmentations, *judges)
+    encoder = adapted.encoder.without_economies()
     if folder is None:
         logger.info(adapted.outcome)
-        return adapted.encoder
+        return encoder
 
     files = {}
     with warn_on_failure("Choosing the report's pictures"):
         files[GALLERY_FILE] = adapted.gallery()
-    store_run(folder, adapted.encoder, files)
+    store_run(folder, encoder, files)
     log_verdict(RunHistory.read(folder.path))
     logger.info(f"The report is {folder.path / REPORT_FILE}")
-    return adapted.encoder
+    return encoder

@@ -9,12 +9,8 @@ from neural_harmonics.data.options import DataOptions
 from neural_harmonics.display.audit import AuditSummary
 from neural_harmonics.display.audit_page import write_audit_page, write_audit_table
 from neural_harmonics.files import PathLike
-from neural_harmonics.models.opening import EncoderLike, EncoderOptions
-from neural_harmonics.pipeline.opening import (
-    divide_options,
-    open_encoder,
-    settled_features,
-)
+from neural_harmonics.models.opening import EncoderLike, EncoderOptions, open_encoder
+from neural_harmonics.pipeline.opening import divide_options, settled_features
 from neural_harmonics.tables.writing import output_path
 
 

@@ -15,13 +15,9 @@ from neural_harmonics.features.runtime import Layer
 from neural_harmonics.features.writing import EMBEDDING_SUFFIXES, write_embeddings
 from neural_harmonics.files import PathLike, digest_of, nearest_existing
 from neural_harmonics.logs import logger
-from neural_harmonics.models.opening import EncoderLike, EncoderOptions
-from neural_harmonics.models.storage import weights_digest
+from neural_harmonics.models.opening import EncoderLike, EncoderOptions, open_encoder
 from neural_harmonics.options import validate_arguments
-from neural_harmonics.pipeline.opening import (
-    divide_options,
-    open_encoder,
-)
+from neural_harmonics.pipeline.opening import divide_options
 from neural_harmonics.tables.writing import output_path
 
 
@@ -67,7 +63,7 @@ def embed(
         extractor = encoder.for_images(source).extractor(layer, dims)
         if distributed.world_size > 1:
             facts = {
-                "their encoder": weights_digest(encoder),
+                "their encoder": encoder.weights_digest(),
                 "their images": digest_of(source.ids),
             }
             distributed.require_same({**facts, "layer": layer, "dims": dims})

@@ -9,11 +9,11 @@ from neural_harmonics.exporting.to_onnx import export_onnx
 from neural_harmonics.exporting.to_timm import export_timm
 from neural_harmonics.files import PathLike, require_not_replaced
 from neural_harmonics.logs import logger
+from neural_harmonics.models.loading import as_encoders
 from neural_harmonics.models.opening import EncoderLike, EncoderOptions
 from neural_harmonics.models.storage import EncoderState
 from neural_harmonics.options import validate_arguments
 from neural_harmonics.pipeline.classifier import Classifier
-from neural_harmonics.pipeline.opening import open_encoder
 
 
 @validate_arguments
@@ -47,7 +47,7 @@ def export(
         The path of the export.
     """
     require(format == "onnx" or not classifier, "format", format, "onnx to hold a classifier")
-    encoder = open_encoder(run, EncoderOptions(device="cpu", image_size=image_size, fit=fit))
+    (encoder,) = as_encoders([run], EncoderOptions(device="cpu", image_size=image_size, fit=fit))
     require_not_replaced(path := Path(out).expanduser(), [encoder.run or encoder.name])
     if classifier:
         (fitted := Classifier.load(encoder)).export(path, overwrite=overwrite)

@@ -14,9 +14,9 @@ from neural_harmonics.data.options import DataOptions
 from neural_harmonics.errors import HarmonicsError, counted, require
 from neural_harmonics.files import PathLike, cache_root, digest_of
 from neural_harmonics.logs import logger
-from neural_harmonics.models.opening import EncoderLike, EncoderOptions
+from neural_harmonics.models.opening import EncoderLike, EncoderOptions, open_encoder
 from neural_harmonics.options import convert, validate_arguments
-from neural_harmonics.pipeline.opening import divide_options, open_encoder
+from neural_harmonics.pipeline.opening import divide_options
 from neural_harmonics.runs.locking import acquire, advice_if_stale
 from neural_harmonics.web.server import listening, serve
 from neural_harmonics.web.session import Session

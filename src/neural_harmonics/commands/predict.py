@@ -1,25 +1,34 @@
 """`harmonics predict`."""
 
-from typing import Annotated, Any
+import os
+from typing import TYPE_CHECKING, Annotated, Any, Union
 
 from neural_harmonics.data.dataset import Data, Dataset
 from neural_harmonics.data.formats.common import ReadOptions
 from neural_harmonics.data.options import DataOptions
+from neural_harmonics.features.runtime import Library
 from neural_harmonics.features.writing import PREDICTION_SUFFIXES
 from neural_harmonics.files import PathLike
-from neural_harmonics.models.encoder import Encoder
-from neural_harmonics.pipeline.classifier import Classifier
+from neural_harmonics.models.base import BaseEncoder
+from neural_harmonics.models.opening import EncoderOptions, as_stated, open_encoder
+from neural_harmonics.options import validate_arguments
 from neural_harmonics.pipeline.predicting import Predictions, predict_all
+from neural_harmonics.pipeline.predictor import Predictor, require_run
 from neural_harmonics.tables.writing import output_path
 
+if TYPE_CHECKING:
+    from neural_harmonics.pipeline.classifier import Classifier
 
+
+@validate_arguments
 def predict(
-    run: PathLike | Encoder | Classifier,
+    run: Union[PathLike, BaseEncoder, "Classifier"],
     data: Data,
     out: PathLike | None = None,
     *,
     map: PathLike | None = None,
     device: str = "auto",
+    runtime: Library = "auto",
     overwrite: bool = False,
     **options: Annotated[Any, DataOptions, ReadOptions],
 ) -> Predictions:
@@ -34,6 +43,8 @@ def predict(
         map: With tiles, a .png file for a picture of the classes over the scene. Or a .tif file,
             for the classes in the scene's coordinates, with that picture beside it.
         device: auto, cpu, cuda or cuda:N.
+        runtime: The library that runs the network on a CPU: openvino or torch. By default openvino,
+            where it would end sooner.
         overwrite: Replace `out` and the map if they exist.
         **options: Those of `Dataset`. By default, images are read as they were for fitting.
 
@@ -45,5 +56,10 @@ def predict(
     dataset, path = Dataset.of(data, **options), None
     if out is not None:
         path = output_path(out, PREDICTION_SUFFIXES, overwrite, inputs=dataset.inputs)
-    classifier = run if isinstance(run, Classifier) else Classifier.load(run, device=device)
-    return predict_all(classifier, dataset, path, map, overwrite)
+    stated = EncoderOptions(device=device, runtime=runtime)
+    if isinstance(run, str | os.PathLike | BaseEncoder):
+        require_run(run)
+        predictor = Predictor.read(open_encoder(run, stated))
+    else:
+        predictor = run.predictor()._replace(encoder=as_stated(run.encoder_, stated))
+    return predict_all(predictor, dataset, path, map, overwrite)

@@ -11,7 +11,8 @@ from neural_harmonics.display.predictions import predictions_path, write_scored
 from neural_harmonics.errors import require
 from neural_harmonics.files import PathLike
 from neural_harmonics.logs import logger, silenced
-from neural_harmonics.models.opening import EncoderLike, EncoderOptions, as_encoders
+from neural_harmonics.models.loading import as_encoders
+from neural_harmonics.models.opening import EncoderLike, EncoderOptions
 from neural_harmonics.options import validate_arguments
 from neural_harmonics.paper.labelled_images import LabelledImages
 from neural_harmonics.paper.sgd_probe import SgdProbe

@@ -16,9 +16,12 @@ from neural_harmonics.display.results import Ranked
 from neural_harmonics.errors import HarmonicsError, require
 from neural_harmonics.logs import logger, silenced, warn_on_failure
 from neural_harmonics.metrics.graphs import Reference, sample_for_agreement
+from neural_harmonics.models.base import BaseEncoder
 from neural_harmonics.models.encoder import Encoder
-from neural_harmonics.models.opening import EncoderLike, EncoderOptions, as_encoders, is_same_model
-from neural_harmonics.models.storage import load_untrained, run_of, weights_digest
+from neural_harmonics.models.identity import is_same_model
+from neural_harmonics.models.loading import as_encoders
+from neural_harmonics.models.opening import EncoderLike, EncoderOptions
+from neural_harmonics.models.storage import load_untrained
 from neural_harmonics.pipeline.opening import (
     divide_options,
     reading_like,
@@ -53,7 +56,7 @@ def rank(
         What `--json` prints, best first: each `encoder`, its `agreement`, and the standard `error`
             of its gap to the best.
     """
-    given = [encoders] if isinstance(encoders, str | os.PathLike | Encoder) else [*encoders]
+    given = [encoders] if isinstance(encoders, str | os.PathLike | BaseEncoder) else [*encoders]
     require(bool(given), "encoders", given, "one or more")
     dataset, of_encoders = divide_options(data, None, options)
     everyone = as_encoders([*given, against], of_encoders)
@@ -117,7 +120,7 @@ def _start_of(encoder: Encoder, judge: Encoder) -> Encoder | None:
             "whether it has gained. Another model as --against can."
         )
         return None
-    start.reading, start.precision = encoder.reading, encoder.precision
+    start.reading, start.arithmetic = encoder.reading, encoder.arithmetic
     return start
 
 
@@ -128,8 +131,8 @@ def _judge_run(encoder: Encoder, judge: Encoder, before: Matrix, after: Matrix) 
         "before": float(before.mean()),
         "after": float(after.mean()),
         "error": float(sem(after - before)),
-        "encoder_digest": weights_digest(encoder),
+        "encoder_digest": encoder.weights_digest(),
     }
     with warn_on_failure(f"Updating the verdict of {encoder.name}"):
-        history = store_agreement(run_of(encoder), record)
+        history = store_agreement(encoder.own_run(), record)
         logger.info("The verdict on {}: {}. {}".format(encoder.name, *history.verdict))

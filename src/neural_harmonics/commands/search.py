@@ -13,13 +13,9 @@ from neural_harmonics.display.matches import MatchRecord
 from neural_harmonics.errors import require
 from neural_harmonics.features.features import require_id
 from neural_harmonics.files import PathLike
-from neural_harmonics.models.opening import EncoderLike, EncoderOptions
+from neural_harmonics.models.opening import EncoderLike, EncoderOptions, open_encoder
 from neural_harmonics.options import validate_arguments
-from neural_harmonics.pipeline.opening import (
-    divide_options,
-    open_encoder,
-    settled_features,
-)
+from neural_harmonics.pipeline.opening import divide_options, settled_features
 
 
 @validate_arguments

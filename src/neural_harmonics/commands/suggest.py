@@ -14,12 +14,10 @@ from neural_harmonics.errors import require
 from neural_harmonics.features.suggesting import suggest_among
 from neural_harmonics.files import PathLike
 from neural_harmonics.logs import logger
-from neural_harmonics.models.opening import EncoderLike, EncoderOptions
+from neural_harmonics.models.economy import economical
+from neural_harmonics.models.opening import EncoderLike, EncoderOptions, open_encoder
 from neural_harmonics.options import validate_arguments
-from neural_harmonics.pipeline.opening import (
-    divide_options,
-    open_encoder,
-)
+from neural_harmonics.pipeline.opening import divide_options
 
 
 @validate_arguments
@@ -78,7 +76,7 @@ def suggest(
     known = source.labels() if dataset.has_given_labels else [None] * len(source.ids)
     first = [row for row, name in enumerate(source.ids) if known[row] or name in listed]
     rows = sample(source, max_images, seed, first).tolist()
-    found = encoder.settled_on(source).extractor().extract(Subset.of_rows(source, rows))
+    found = economical(encoder, source).extractor().extract(Subset.of_rows(source, rows))
     candidates = {source.ids[row]: known[row] for row in rows}
     chosen = suggest_among(
         found, candidates, {source.ids[row] for row in first}, count, random, seed

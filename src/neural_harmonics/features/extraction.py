@@ -3,10 +3,11 @@
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
 from datetime import timedelta
 from itertools import islice
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from neural_harmonics.distributed import Distributed
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.features.cache import FeatureCache
 from neural_harmonics.features.features import Features
-from neural_harmonics.features.runtime import Runtime
+from neural_harmonics.features.runtime import Entry, Runtime
 from neural_harmonics.logs import logger, timed
 
 # From a batch of stored pixels (N, H, W, C) to a small picture of each image.
@@ -29,6 +30,7 @@ Thumbnailer = Callable[[Pixels], Floats]
 _SECONDS_BEFORE_ESTIMATE, _SECONDS_WORTH_SAYING = 3, 20
 _LARGEST_THUMBNAIL, _MOST_THUMBNAIL_VALUES = 32, 4096
 _BYTES_PER_MESSAGE = 2**24
+_NO_ENTRY = Entry("")
 
 
 class FeatureExtractor:
@@ -46,20 +48,25 @@ class FeatureExtractor:
         thumbnails: Thumbnailer | None = None,
         beside: "Mapping[str, FeatureExtractor] | None" = None,
         must_line_up: bool = False,
+        instead: Callable[[Pixels, FeatureCache], Floats] | None = None,
     ) -> Features:
         """Hold the features in memory.
 
         The thumbnails, and the features of the networks `beside` this one, come from the same
         decoded batches. Unusable files are skipped with a warning, unless the rows `must_line_up`
-        with the source's.
+        with the source's. With `instead`, the rows are what that gives for each batch.
         """
-        index, count, width = ImageIndex(), len(source.ids), self.runtime.plain_width
+        index, count = ImageIndex(), len(source.ids)
+        width = 0 if instead else self.runtime.plain_width
         values, plain, small = (_GrowingTable(count) for _ in range(3))
         others = {name: (other, _GrowingTable(count)) for name, other in (beside or {}).items()}
         # For one image, the cache would cost a small network more than it could save.
-        with FeatureCache(is_wanted=count > 1) as cache:
+        with FeatureCache(is_wanted=count > 1) as cache, ExitStack() as jobs:
+            for other, _ in others.values():
+                jobs.enter_context(other.runtime.running(count))
             for pixels in self._batches(source, index):
-                values.append(self._level(summaries := self.summarise(pixels, cache)))
+                summaries = (instead or self.summarise)(pixels, cache)
+                values.append(summaries if instead else self._level(summaries))
                 plain.append(summaries[:, :width])
                 for other, table in others.values():
                     table.append(other.embed_batch(pixels, cache))
@@ -117,26 +124,27 @@ class FeatureExtractor:
         self, batch: Pixels, cache: FeatureCache | None = None, are_views: bool = False
     ) -> Floats:
         """As the runtime does, but only for the images that the cache lacks."""
-        keys = self.runtime.cache_keys if cache and cache.is_open else None
+        own, *others = self.runtime.entries or [_NO_ENTRY]
 
         def compute(part: Pixels) -> Floats:
             start = time.monotonic()
             summaries = self.runtime.summarise(part, are_views)
             self.estimate.add(len(part), time.monotonic() - start)
-            if cache and keys and keys[0] != keys[1] and not are_views:
-                cache.add(keys[1], part, summaries[:, : self.runtime.plain_width])
-            return summaries
+            for entry in others:
+                if cache and not are_views:
+                    cache.add(entry.digest, part, summaries[:, : entry.width])
+            return summaries[:, : own.width]
 
-        if not (cache and keys):
+        if not (cache and own.digest):
             return compute(batch)
-        return cache.features(keys[0] + " views" * are_views, batch, compute)
+        return cache.features(own.digest + " views" * are_views, batch, compute)
 
     def thumbnails(self, pixels: Pixels) -> Floats:
         """Shape (N, C, side, side). They are the baseline of raw pixels, and show near copies."""
         affordable = int((_MOST_THUMBNAIL_VALUES / self.spec.channels) ** 0.5)
         side = min(self.spec.size, _LARGEST_THUMBNAIL, max(affordable, SMALLEST_THUMBNAIL))
         # These are the largest features by far, and half precision holds more than 8 bits.
-        small = self.runtime.to_unit(pixels, side, is_half=True)
+        small: Any = self.runtime.to_unit(pixels, side).astype(np.float16)
         if side <= affordable:
             return small
         # Very many bands are averaged with their neighbours, which leaves room for some detail.
@@ -163,7 +171,7 @@ class FeatureExtractor:
     def _batches(self, source: Source, index: ImageIndex) -> Iterator[Pixels]:
         images = scan_pixels(source, self.spec, index, "Embedding")
         self.estimate = TimeEstimate(self.runtime.advice)
-        with timed(f"Embedding {source.name}"), self.runtime.running():
+        with timed(f"Embedding {source.name}"), self.runtime.running(len(source.ids)):
             while batch := list(islice(images, self.runtime.batch_size)):
                 yield np.stack(batch)
                 self.estimate.log_once(len(source.ids) - index.rows[-1] - 1)

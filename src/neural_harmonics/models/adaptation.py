@@ -4,7 +4,6 @@ One pass gives the summaries of each image and of one view of it. Each kind of v
 strength then costs only a solve, and the best of them is kept, unless none beats the network as is.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -14,17 +13,15 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from neural_harmonics.array_types import Floats
-from neural_harmonics.augment.views import ViewMaker
 from neural_harmonics.classify.selection import Labelled, Selection, Selector
 from neural_harmonics.classify.splits import Rows
 from neural_harmonics.data.cache import CachedImages
-from neural_harmonics.features.cache import FeatureCache
-from neural_harmonics.logs import progress_bar, timed
+from neural_harmonics.logs import timed
 from neural_harmonics.metrics.graphs import Reference
 from neural_harmonics.models.alternatives import Alternatives
-from neural_harmonics.models.backbones.levelled import LevelledNet, Summariser, choose_taps
+from neural_harmonics.models.backbones.levelled import LevelledNet, Summariser
 from neural_harmonics.models.encoder import Encoder
-from neural_harmonics.models.levelling import Moments, solve_levelling
+from neural_harmonics.models.summaries import Summaries
 from neural_harmonics.runs.files import Record
 from neural_harmonics.spectral.ritz import Harmonics
 
@@ -34,74 +31,6 @@ FEWEST_IMAGES = 12
 
 # Each is a share of the mean variance between views, so a lower one levels more strongly.
 _FLOORS = {"gentle": 4.0, "strong": 0.5}
-# Beside the median summary. One that barely varies is noise, and must not be blown up.
-_LEAST_STD = 0.1
-
-
-@dataclass(frozen=True)
-class Summaries:
-    """A network's summaries (n, d) of some images, and of one view of each.
-
-    Attributes:
-        kinds: For each kind of view, the rows that have a view of that kind.
-    """
-
-    summariser: Summariser
-    of_images: Tensor
-    of_views: Tensor
-    kinds: dict[str, Rows]
-
-    @classmethod
-    @timed("Summarising")
-    def compute(
-        cls,
-        encoder: Encoder,
-        images: CachedImages,
-        rows: Rows,
-        kinds: Mapping[str, ViewMaker],
-        rng: np.random.Generator,
-        cache: FeatureCache | None = None,
-    ) -> Self:
-        """The kinds of view take turns among `rows`, which should be in random order."""
-        network, config = encoder.eval().backbone, encoder.backbone_config
-        trial = encoder.to_unit(torch.from_numpy(images.pixels[rows[:2]]))
-        trial = encoder.standardise(encoder.resize(trial))
-        summariser = Summariser(network, config, choose_taps(network, config, trial))
-        with torch.no_grad():
-            width = summariser(trial).shape[1]
-        unchanged = LevelledNet(summariser, torch.eye(width, encoder.num_features)).eval()
-        reader = encoder.with_backbone(unchanged, unchanged.backbone_config())
-        extractor = reader.extractor()
-        extractor.estimate = estimate = encoder.extractor().estimate
-
-        shares = {name: np.arange(i, len(rows), len(kinds)) for i, name in enumerate(kinds)}
-        of_images, of_views = torch.empty(2, len(rows), width)
-        size, side, left = extractor.runtime.batch_size, encoder.preprocessing.size, 2 * len(rows)
-        with progress_bar() as bar:
-            counter = bar.add_task("Embedding images and views", total=len(rows))
-            for name, share in shares.items():
-                for part in np.split(share, range(size, len(share), size)):
-                    pixels = images.read_once(rows[part])
-                    batch = encoder.to_unit(torch.from_numpy(pixels))
-                    views = kinds[name](batch, 1, side, rng)[0].cpu().numpy()
-                    of_images[part] = torch.from_numpy(extractor.summarise(pixels, cache))
-                    of_views[part] = torch.from_numpy(extractor.summarise(views, cache, True))
-                    estimate.log_once(left := left - 2 * len(part))
-                    bar.advance(counter, len(part))
-        return cls(summariser, of_images, of_views, shares)
-
-    def solve(self, kind: str, floor: float, read: Tensor) -> tuple[Tensor, Tensor]:
-        """As `solve_levelling`, but `read` (width, k) acts on the network's own features."""
-        # The maps of different depths have unrelated scales.
-        std = self.of_images.std(0)
-        std = std.clamp_min(_LEAST_STD * std.median()).clamp_min(1e-3 * std.max() + 1e-12)
-        viewed = self.kinds[kind]
-        order = np.concatenate([viewed, np.setdiff1d(np.arange(len(self.of_images)), viewed)])
-        moments, width = Moments(), len(read)
-        moments.add(self.of_images[order] / std, self.of_views[viewed] / std)
-        read = std[:, None] * (torch.eye(len(std), width) @ read)
-        matrix, read = solve_levelling(moments, width, read, floor)
-        return matrix / std[:, None], read
 
 
 class Candidate(NamedTuple):
@@ -176,7 +105,7 @@ class Adaptation:
     def harmonics(self) -> Harmonics:
         """Of the chosen features, on the graph that joins each image to its view."""
         summaries, rows = self.summaries, self.summaries.kinds[self.chosen.views]
-        both = torch.stack([summaries.of_images[rows], summaries.of_views[rows]])
+        both = torch.stack([summaries.of_images[rows], summaries.of_views[self.chosen.views]])
         pairs = (both @ self.chosen.matrix).numpy()
         return Harmonics.fit(*np.split(pairs, [3 * len(rows) // 4], axis=1))
 

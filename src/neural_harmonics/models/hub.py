@@ -13,8 +13,10 @@ from huggingface_hub import errors, hf_hub_download, is_offline_mode
 from safetensors import SafetensorError
 
 from neural_harmonics.errors import HarmonicsError
+from neural_harmonics.files import content_digest
 
 CONFIG = "config.json"
+_MODEL_SUFFIXES = (".bin", ".json", ".pt", ".pth", ".safetensors")
 
 
 class Exported(TypedDict):
@@ -72,13 +74,26 @@ class Repository:
         return f"hf-hub:{self.place}" + (f"@{self.revision}" if self.revision else "")
 
     def read_config(self) -> ModelFile:
-        path = Path(self.place, CONFIG)
-        if self.is_folder and not path.is_file():
-            raise HarmonicsError(f"{self.name} is not a model's folder: it has no {CONFIG}.")
         with translate_hub_errors(self.name):
+            return cast(ModelFile, {**json.loads(self._config_path().read_bytes())})
+
+    def version(self) -> list[str]:
+        """Words that change whenever the files do. timm's release fixes what its names mean."""
+        if "/" not in self.place and not self.is_folder:
+            return []
+        with translate_hub_errors(self.name):
+            folder = self._config_path().parent
             if not self.is_folder:
-                path = Path(hf_hub_download(self.place, CONFIG, revision=self.revision))
-            return cast(ModelFile, {**json.loads(path.read_bytes())})
+                return [str(folder)]  # It is named after the commit.
+            files = sorted(path for path in folder.iterdir() if path.suffix in _MODEL_SUFFIXES)
+            return [f"{path.name} {content_digest(path)}" for path in files]
+
+    def _config_path(self) -> Path:
+        if not self.is_folder:
+            return Path(hf_hub_download(self.place, CONFIG, revision=self.revision))
+        if not (path := Path(self.place, CONFIG)).is_file():
+            raise HarmonicsError(f"{self.name} is not a model's folder: it has no {CONFIG}.")
+        return path
 
 
 @contextmanager
@@ -89,18 +104,6 @@ def translate_hub_errors(name: str) -> Iterator[None]:
         raise
     except Exception as error:  # The hub, its HTTP client and each library have types of their own.
         raise HarmonicsError(_reason(name, error)) from error
-
-
-def names_a_path(name: str) -> bool:
-    """A repository's name is owner/model, so nothing else with a slash is sent to the hub."""
-    if ":" in name:
-        return False
-    name = name.partition("@")[0]  # A revision may have slashes, as in refs/pr/1.
-    return (
-        name.startswith((".", "~", "/"))
-        or name.count("/") > 1
-        or ("/" in name and Path(name).parent.is_dir())
-    )
 
 
 def quoted(error: BaseException) -> str:

@@ -4,7 +4,6 @@ Its config cannot be trusted to say: each class reads the same keys in its own w
 the channels or scale twice.
 """
 
-from enum import StrEnum
 from typing import Any
 
 import numpy as np
@@ -16,16 +15,10 @@ from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.models.backbones.hugging_face import image_config_of
 from neural_harmonics.models.backbones.transformers_loading import quietly, transformers_library
 from neural_harmonics.models.hub import Repository, translate_hub_errors
+from neural_harmonics.models.published import Unrepeatable
 
 # This is a share of the test picture's deviation. A crop that is one pixel off differs by more.
 _MOST_DIFFERENCE = 0.02
-
-
-class Unrepeatable(StrEnum):
-    """What a model's makers do to an image, and we cannot."""
-
-    NOT_SQUARE = "do not make its images square, as is done here"
-    OTHER = "pad or resize its images in a way that cannot be repeated here"
 
 
 class ImageProcessor:

@@ -1,29 +1,26 @@
-"""From an ENCODER, which is a run or a published model, to an `Encoder`."""
+"""From an ENCODER, which is a run or a published model, to something that embeds images."""
 
+import ctypes
 import os
-from collections.abc import Sequence
+import sys
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from torch import nn
-
-from neural_harmonics.data.resizing import Fit
-from neural_harmonics.errors import HarmonicsError
-from neural_harmonics.features.runtime import Precision
+from neural_harmonics.data.resizing import IMAGE_SIZES, Fit
+from neural_harmonics.errors import HarmonicsError, require
+from neural_harmonics.features.runtime import Library, Precision
 from neural_harmonics.files import PathLike
-from neural_harmonics.hardware import has_bfloat16, pick_device
 from neural_harmonics.logs import logger
-from neural_harmonics.models.backbones.positions import holds_positions
-from neural_harmonics.models.encoder import Encoder
-from neural_harmonics.models.hub import names_a_path
-from neural_harmonics.models.published import open_published
-from neural_harmonics.models.storage import EncoderState
-from neural_harmonics.options import validate_arguments
+from neural_harmonics.models.base import AnyEncoder, BaseEncoder
+from neural_harmonics.models.lazy import LazyEncoder, LazyPublished
 from neural_harmonics.runs.files import ENCODER_FILE, is_finished
 from neural_harmonics.runs.replacing import settle
 
-EncoderLike = PathLike | Encoder
+EncoderLike = PathLike | BaseEncoder
+
+_GPU_DRIVERS = ("libcuda.so.1", "nvcuda.dll")
+_AMD_GPUS = Path("/dev/kfd")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,43 +32,67 @@ class EncoderOptions:
         image_size: For a published model, the side of the images that it sees. By default, its own.
         fit: For a published model, how images become square: stretch, crop, pad or fold. By default
             embed does as its makers do, and everything else keeps the whole image.
-        precision: float32, or bfloat16 where the hardware has it and the features agree. By default
-            a trained run has float32, and a published or adapted model bfloat16.
+        precision: float32; bfloat16, where the hardware has it and the features agree; or int8, for
+            a transformer on a CPU. By default a trained run has float32, and a published or adapted
+            model bfloat16, which commands other than embed and rank lower to int8 where that
+            changes little.
+        runtime: The library that runs the network on a CPU: openvino or torch. By default openvino,
+            where it agrees with torch and would end sooner.
     """
 
     device: str = "auto"
     image_size: int | None = None
     fit: Fit | None = None
     precision: Precision | None = None
+    runtime: Library = "auto"
+
+    def __post_init__(self) -> None:
+        if (size := self.image_size) is not None:
+            require(size in IMAGE_SIZES, "image_size", size, str(IMAGE_SIZES))
+        is_possible = (self.precision, self.runtime) != ("int8", "torch")
+        require(is_possible, "runtime", self.runtime, "auto or openvino with int8")
 
 
-@validate_arguments
-def load(
-    run: PathLike,
-    *,
-    backbone: nn.Module | None = None,
-    device: str = "auto",
-    image_size: int | None = None,
-    fit: Fit | None = None,
-    precision: Precision | None = None,
-) -> Encoder:
-    """Open the encoder of a run, or a published model.
+def open_encoder(run: EncoderLike, options: EncoderOptions) -> BaseEncoder:
+    """On a CPU, the network is not loaded until it is needed."""
+    if isinstance(run, BaseEncoder):
+        return as_stated(run, options)
+    if _is_for_a_cpu(options.device):
+        if names_a_model(run):
+            name, size = os.fspath(run), options.image_size
+            return as_stated(LazyPublished(name, size, options.fit), options)
+        if ((folder := run_folder(run)) / ENCODER_FILE).is_file():
+            encoder = LazyEncoder.of_run(folder)
+            warn_if_unfinished(folder)
+            return as_stated(encoder, options)
+    from neural_harmonics.models.loading import as_encoders
 
-    Args:
-        run: A run's folder; or a timm name, a Hugging Face repository, or a folder laid out like
-            one. If a run's folder has that name, it wins.
-        backbone: For a run trained on your own torch module, a module of the same architecture.
-            A run holds weights and no code. The module itself is left unchanged.
-        device: auto, cpu, cuda, cuda:N or mps.
-        image_size: For a published model, the side of the images that it sees. By default, its own.
-        fit: For a published model, how images become square: stretch, crop, pad or fold. By default
-            embed does as its makers do, and everything else keeps the whole image.
-        precision: float32, or bfloat16 where the hardware has it and the features agree. By default
-            a trained run has float32, and a published or adapted model bfloat16.
-    """
-    name, place = os.fspath(run), pick_device(device)
-    if names_a_model(run) and backbone is None:
-        return _in_precision(open_published(name, image_size, fit).to(place), precision)
+    return as_encoders([run], options)[0]
+
+
+def names_a_model(run: EncoderLike) -> bool:
+    """A mistyped path is never sent to the hub."""
+    if isinstance(run, BaseEncoder):
+        return False
+    path = Path(run).expanduser()
+    if path.exists():
+        return (path / "config.json").is_file() and not (path / ENCODER_FILE).exists()
+    return isinstance(run, str) and not names_a_path(run)
+
+
+def names_a_path(name: str) -> bool:
+    """A repository's name is owner/model, so nothing else with a slash is sent to the hub."""
+    if ":" in name:
+        return False
+    name = name.partition("@")[0]  # A revision may have slashes, as in refs/pr/1.
+    return (
+        name.startswith((".", "~", "/"))
+        or name.count("/") > 1
+        or ("/" in name and Path(name).parent.is_dir())
+    )
+
+
+def run_folder(run: PathLike) -> Path:
     if not (folder := Path(run).expanduser()).exists():
         raise HarmonicsError(
             f"{folder} is not a finished run or a model's folder: it does not exist."
@@ -82,64 +103,54 @@ def load(
             "To measure or rank files of embeddings, use diagnose."
         )
     settle(folder)
-    stored = EncoderState.read(folder / ENCODER_FILE).build(folder, backbone)
-    encoder = _as_stated(stored, image_size, fit)
+    return folder
+
+
+def warn_if_unfinished(folder: Path) -> None:
     with suppress(HarmonicsError):  # A damaged checkpoint does no harm to the encoder.
         if not is_finished(folder):
             logger.warning(
                 f"{folder} was stopped before its end, so its encoder is weaker than it would be. "
                 "Finish it with train --resume."
             )
-    return _in_precision(encoder.to(place), precision)
 
 
-def as_encoders(runs: Sequence[EncoderLike], options: EncoderOptions) -> list[Encoder]:
-    """The size and the fit are for the published models. If there is none, they are the first's."""
-    are_sized = [names_a_model(run) for run in runs]
-    are_sized[0] |= not any(are_sized)
-    encoders = []
-    for run, is_sized in zip(runs, are_sized, strict=True):
-        size, fit = (options.image_size, options.fit) if is_sized else (None, None)
-        if isinstance(run, Encoder):
-            encoder = _as_stated(run, size, fit)
-        else:
-            encoder = load(run, device=options.device, image_size=size, fit=fit)
-        encoders.append(_in_precision(encoder, options.precision))
-    return encoders
-
-
-def is_same_model(first: Encoder, second: Encoder) -> bool:
-    """At any sizes, so the position embeddings are not compared."""
-    ours, theirs = (each.backbone.state_dict() for each in (first, second))
-    return ours.keys() == theirs.keys() and all(
-        holds_positions(name) or ours[name].cpu().equal(theirs[name].cpu()) for name in ours
-    )
-
-
-def names_a_model(run: EncoderLike) -> bool:
-    """A mistyped path is never sent to the hub."""
-    if isinstance(run, Encoder):
-        return False
-    path = Path(run).expanduser()
-    if path.exists():
-        return (path / "config.json").is_file() and not (path / ENCODER_FILE).exists()
-    return isinstance(run, str) and not names_a_path(run)
-
-
-def _in_precision(encoder: Encoder, precision: Precision | None) -> Encoder:
-    if precision == "bfloat16" and not has_bfloat16(encoder.device):
-        logger.warning("This hardware has no bfloat16, so the features are in float32.")
-    return encoder.with_precision(precision) if precision else encoder
-
-
-def _as_stated(encoder: Encoder, image_size: int | None, fit: Fit | None) -> Encoder:
+def as_stated(encoder: AnyEncoder, options: EncoderOptions) -> AnyEncoder:
     """An encoder that exists cannot be resized. A user who states its own fit keeps that."""
-    known = encoder.preprocessing
-    if image_size not in (None, known.size) or fit not in (None, known.fit):
+    known, is_on_cpu = encoder.preprocessing, encoder.device_type == "cpu"
+    if options.image_size not in (None, known.size) or options.fit not in (None, known.fit):
         raise HarmonicsError(
             f"{encoder.name} sees images at {known.size} px, by {known.fit}. --image-size and "
             "--fit are for opening a published model by its name."
         )
-    if fit and known.transform:
-        return encoder.with_preprocessing(replace(known, is_fit_given=True))
-    return encoder
+    if options.fit and known.transform:
+        encoder = encoder.with_preprocessing(replace(known, is_fit_given=True))
+    if not is_on_cpu and (options.runtime == "openvino" or options.precision == "int8"):
+        raise HarmonicsError(
+            "OpenVINO and int8 are for a CPU. Add --device cpu, or leave them out."
+        )
+    if options.image_size:
+        encoder = encoder.with_arithmetic(is_size_stated=True)
+    if options.runtime != "auto":
+        encoder = encoder.with_arithmetic(library=options.runtime)
+    if not options.precision:
+        return encoder
+    if options.precision == "bfloat16" and not encoder.has_bfloat16:
+        logger.warning("This hardware has no bfloat16, so the features are in float32.")
+    return encoder.with_arithmetic(precision=options.precision, is_stated=True, is_checked=False)
+
+
+def _is_for_a_cpu(device: str) -> bool:
+    """Only torch can say whether it would use a GPU, so it is asked wherever there may be one."""
+    if device != "auto" or not ("torch" in sys.modules or _has_a_gpu_driver()):
+        return device in ("auto", "cpu")
+    from neural_harmonics.hardware import pick_device
+
+    return pick_device(device).type == "cpu"
+
+
+def _has_a_gpu_driver() -> bool:
+    for name in _GPU_DRIVERS:
+        with suppress(OSError):
+            return bool(ctypes.CDLL(name))
+    return _AMD_GPUS.exists()

@@ -1,56 +1,62 @@
-"""Running an encoder with torch, in reduced precision where that leaves its features alone."""
+"""Running one layer of an encoder in the quickest way that leaves its features alone."""
 
 import math
-from collections.abc import Iterable
-from contextlib import AbstractContextManager
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-import torch
-from torch import Tensor, nn
-from torch.nn import functional
-from xxhash import xxh3_128
-
 from neural_harmonics.array_types import Floats
 from neural_harmonics.data.fingerprint import Fingerprint
 from neural_harmonics.data.formats.common import Pixels
-from neural_harmonics.features.runtime import Layer
-from neural_harmonics.files import digest_of
-from neural_harmonics.hardware import has_bfloat16, tuned_for_throughput
+from neural_harmonics.data.scaling import resized, to_unit
+from neural_harmonics.errors import HarmonicsError
+from neural_harmonics.features.runtime import Entry, Layer, Precision
 from neural_harmonics.logs import logger
-from neural_harmonics.models.backbones.base import BackboneConfig
-from neural_harmonics.models.backbones.levelled import LevelledNet
+from neural_harmonics.models.graphs.engine import GraphEngine, NoGraphError
+from neural_harmonics.models.graphs.graph import Graph
+from neural_harmonics.models.graphs.making import (
+    IMAGES_COMPARED,
+    LEAST_COSINE,
+    RECIPE,
+    Engine,
+    GraphMaker,
+    cosines,
+    images_per_core,
+)
+from neural_harmonics.threads import one_thread
 
 if TYPE_CHECKING:
-    from neural_harmonics.models.encoder import Encoder
+    from neural_harmonics.models.base import BaseEncoder, Identity
 
-# A few of DINOv2's images fall to 0.999, so a bar that high would leave the speed to chance.
-_IMAGES_COMPARED, _LEAST_COSINE = 8, 0.995
 _PIXELS_PER_BATCH = 256 * 32 * 32
-# A CPU is faster while a batch's activations stay in its cache.
+# On a CPU, torch is faster while a batch's activations stay in the cache.
 _SMALLEST_BATCH, _SMALLEST_ON_A_CPU = 32, 8
+# The cores wait for each other at the end of a batch, so each should have several turns in it.
+_TURNS_PER_CORE, _LARGEST_BATCH = 8, 512
+# Making a graph takes about two seconds, which this many operations save on two cores.
+_WORTH_A_GRAPH, _FEWEST_WORTH_A_GRAPH = 2e12, 32
 # DINO's small crops, which such models have learned to recognise, are about this size.
 _REDUCED_SIZE, _FEWEST_PATCHES = 96, 7
 _SHARE_WORTH_SAYING = 0.5
-_NOT_SETTINGS = ("training", "name_or_path")
-_KNOWN_CODE = ("neural_harmonics", "timm", "torch", "torchvision", "transformers")
 
 
-class TorchRuntime:
-    """The `Runtime` of any encoder. It uses bfloat16 only if the first images agree in it."""
+class NetworkRuntime:
+    """The `Runtime` of any encoder. It chooses an engine once an image is not in the cache."""
 
-    def __init__(self, encoder: "Encoder", layer: Layer) -> None:
+    def __init__(self, encoder: "BaseEncoder", layer: Layer) -> None:
         self._encoder, self._layer, self.preprocessing = encoder, layer, encoder.preprocessing
-        is_levelled = layer == "backbone" and isinstance(encoder.backbone, LevelledNet)
-        self._levelled: LevelledNet | None = encoder.backbone if is_levelled else None  # type: ignore[assignment]
-        self.plain_width = encoder.num_features if is_levelled else 0
-        self._is_reduced = encoder.precision == "bfloat16" and has_bfloat16(encoder.device)
-        self._is_checked = not self._is_reduced
+        self._levelling = encoder.levelling() if layer == "backbone" else None
+        self.plain_width = 0 if self._levelling is None else encoder.num_features
+        self._engine: Engine | None = None
+        self._images, self._job = 0, ExitStack()
 
-        size = self.preprocessing.size
-        smallest = _SMALLEST_ON_A_CPU if encoder.device.type == "cpu" else _SMALLEST_BATCH
-        self.batch_size, self.advice = max(smallest, _PIXELS_PER_BATCH // size**2), ""
+        size, self._is_on_cpu = self.preprocessing.size, encoder.device_type == "cpu"
+        smallest = _SMALLEST_ON_A_CPU if self._is_on_cpu else _SMALLEST_BATCH
+        self.batch_size = self._batch_of_torch = max(smallest, _PIXELS_PER_BATCH // size**2)
+        self.advice = ""
         if encoder.is_published:
             small = reduced_size(encoder)
             if (share := (small / size) ** 2) < _SHARE_WORTH_SAYING:
@@ -60,132 +66,169 @@ class TorchRuntime:
 
     @property
     def fingerprint(self) -> Fingerprint:
-        return self._fingerprint_of(self._weights, self._architecture)
+        library = self._encoder.arithmetic.library if self._may_use_graph else "torch"
+        recipe = f", recipe {RECIPE}" * (self._precision == "int8")
+        return Fingerprint(
+            self._encoder.reading,
+            self.preprocessing,
+            self._identity.weights,
+            self._layer,
+            f"{library} on {self._encoder.device_type}{recipe}",
+            self._precision,
+            self._identity.architecture,
+        )
 
     @cached_property
-    def cache_keys(self) -> tuple[str, str] | None:
-        if _has_users_code(self._encoder):
-            return None
-        if not self._levelled:
-            return (self.fingerprint.digest,) * 2
-        inner = self._levelled.summariser
-        plain = self._fingerprint_of(
-            _weights_of(inner.network), _architecture_of(inner.config, inner.network)
+    def entries(self) -> list[Entry]:
+        if (known := self._identity).has_users_code:
+            return []
+        plain = replace(
+            self.fingerprint, weights=known.plain_weights, architecture=known.plain_architecture
         )
-        summaries = replace(plain, layer=f"backbone and maps {inner.taps}") if inner.taps else plain
-        return summaries.digest, plain.digest
+        if not self._taps:
+            return [Entry(plain.digest)]
+        summaries = Entry(replace(plain, layer=f"backbone and maps {self._taps}").digest)
+        both = [Entry(plain.digest, self._encoder.num_features), summaries]
+        return both if self._levelling is None else both[::-1]
 
-    def running(self) -> AbstractContextManager[object]:
-        return tuned_for_throughput(self._encoder.device)
+    @contextmanager
+    def running(self, images: int) -> Iterator[None]:
+        self._images = images
+        if self._may_use_graph and (self._must_use_graph or self._is_long):
+            each = _TURNS_PER_CORE * images_per_core(self.preprocessing.size)
+            self.batch_size = max(
+                self._batch_of_torch, min(each * (os.cpu_count() or 1), _LARGEST_BATCH)
+            )
+        with self._encoder.running(), self._job:
+            if isinstance(self._engine, GraphEngine):
+                self._spare_the_cores()
+            yield
 
     def summarise(self, batch: Pixels, are_views: bool = False) -> Floats:
-        encoder, images = self._encoder, torch.from_numpy(batch)
-        images = encoder.resize(images.to(encoder.device) if are_views else encoder.to_unit(images))
-        outputs = self._run(images, self._is_reduced)
-        if not self._is_checked:
-            self._is_checked, exact = True, self._run(images[:_IMAGES_COMPARED], False)
-            cosine = functional.cosine_similarity(outputs[:_IMAGES_COMPARED], exact).min().item()
-            if not cosine >= _LEAST_COSINE:
-                logger.info(
-                    f"bfloat16 changes these features (cosine {cosine:.4f}), so it is not used."
-                )
-                self._is_reduced, outputs = False, self._run(images, False)
-        return outputs.cpu().numpy()
+        if self._engine is None:
+            return self._begin(batch, are_views)
+        return self._engine(batch, are_views)
 
     def level(self, summaries: Floats) -> Floats:
-        if not self._levelled:
-            return summaries
-        return (torch.from_numpy(summaries) @ self._levelled.levelling.cpu()).numpy()
+        return summaries if self._levelling is None else summaries @ self._levelling
 
-    def to_unit(self, pixels: Pixels, side: int | None = None, is_half: bool = False) -> Floats:
-        images = self._encoder.to_unit(torch.from_numpy(pixels))
-        if side:
-            images = functional.interpolate(images, side, mode="bilinear", antialias=True)
-        return (images.half() if is_half else images).contiguous().cpu().numpy()
+    def to_unit(self, pixels: Pixels, side: int | None = None) -> Floats:
+        images = to_unit(pixels, self.preprocessing)
+        return resized(images, side) if side else images
 
-    @cached_property
-    def _weights(self) -> str:
-        encoder = self._encoder
-        digests = [_weights_of(encoder.backbone)]
-        if self._layer != "backbone":
-            digests.append(_weights_of(encoder.projector))
-        if self._layer == "harmonics" and encoder.harmonics:
-            digests += [xxh3_128(x.tobytes()).hexdigest() for x in vars(encoder.harmonics).values()]
-        return "-".join(digests)
-
-    @cached_property
-    def _architecture(self) -> str:
-        encoder = self._encoder
-        heads = [] if self._layer == "backbone" else [encoder.projector]
-        return _architecture_of(encoder.backbone_config, encoder.backbone, *heads)
-
-    def _fingerprint_of(self, weights: str, architecture: str) -> Fingerprint:
-        encoder, precision = self._encoder, "bfloat16" if self._is_reduced else "float32"
-        runtime = f"torch on {encoder.device.type}"
-        return Fingerprint(
-            encoder.reading,
-            self.preprocessing,
-            weights,
-            self._layer,
-            runtime,
-            precision,
-            architecture,
-        )
-
-    @torch.no_grad()
-    def _run(self, images: Tensor, is_reduced: bool) -> Tensor:
-        """In evaluation mode, so that batching changes nothing."""
-        encoder, modes = self._encoder, {each: each.training for each in self._encoder.modules()}
+    def graph(self, batch: Pixels | None = None, are_views: bool = False) -> Graph | None:
+        """Find the network's graph, or make it. Not every network can have one."""
+        if self._layer != "backbone" or self._identity.has_users_code:
+            return None
         try:
-            with torch.autocast(images.device.type, torch.bfloat16, enabled=is_reduced):
-                if any(modes.values()):
-                    encoder.eval()
-                if self._levelled:
-                    return self._levelled.summariser(encoder.standardise(images))
-                return encoder(images, self._layer).float()
-        finally:
-            for module in filter(modes.get, modes):
-                module.training = True
+            return self._maker.found() or self._maker.made(batch, are_views)
+        except NoGraphError as error:
+            self._give_up(error)
+            return None
+
+    @cached_property
+    def _identity(self) -> "Identity":
+        return self._encoder.identity(self._layer)
+
+    @cached_property
+    def _taps(self) -> list[int]:
+        is_useful = self._layer == "backbone" and not self._identity.has_users_code
+        return self._encoder.taps() if is_useful or self._levelling is not None else []
+
+    @cached_property
+    def _maker(self) -> GraphMaker:
+        return GraphMaker(self._encoder, self._identity, self._precision)
+
+    @cached_property
+    def _may_use_graph(self) -> bool:
+        is_allowed = self._is_on_cpu and self._encoder.arithmetic.library != "torch"
+        return is_allowed and self._layer == "backbone" and not self._identity.has_users_code
+
+    @property
+    def _must_use_graph(self) -> bool:
+        return self._precision == "int8" or self._encoder.arithmetic.library == "openvino"
+
+    @cached_property
+    def _precision(self) -> Precision:
+        """That which was asked for, or else the nearest that can be had."""
+        asked = self._encoder.arithmetic.precision
+        if asked == "float32" or (asked == "int8" and self._may_use_graph):
+            return asked
+        return "bfloat16" if self._encoder.has_bfloat16 else "float32"
+
+    def _begin(self, batch: Pixels, are_views: bool) -> Floats:
+        """Choose the engine. bfloat16 is kept only if the first images agree in it."""
+        encoder, first = self._encoder, batch[:IMAGES_COMPARED]
+        graph = self._graph_if_quicker(first, are_views) if self._may_use_graph else None
+        if graph and self._images:
+            self._spare_the_cores()
+        if self._precision == "int8" and not (graph and graph.is_int8):
+            self._precision = "bfloat16" if encoder.has_bfloat16 else "float32"
+            if encoder.arithmetic.is_stated:
+                logger.warning(f"{encoder.name} has no int8 form, so it runs in {self._precision}.")
+        self._engine = self._engine_of(graph, self._precision)
+        found = self._engine(batch, are_views)
+        # An earlier check may have been of torch's bfloat16, which rounds less often.
+        is_checked = encoder.arithmetic.is_checked and not (graph and self._is_long)
+        if self._precision != "bfloat16" or is_checked:
+            return found
+        exact = self._engine_of(None if encoder.is_loaded else graph, "float32")
+        if (cosine := cosines(found[: len(first)], exact(first, are_views)).min()) >= LEAST_COSINE:
+            return found
+        logger.info(f"bfloat16 changes these features (cosine {cosine:.4f}), so it is not used.")
+        self._precision, self._engine = "float32", self._engine_of(graph, "float32")
+        return self._engine(batch, are_views)
+
+    @property
+    def _is_long(self) -> bool:
+        return is_long_job(self._encoder, self._images)
+
+    def _graph_if_quicker(self, first: Pixels, are_views: bool) -> Graph | None:
+        encoder = self._encoder
+        if self._must_use_graph:
+            return self.graph(first, are_views)
+        at_hand = None if encoder.is_loaded else self._maker.found()
+        if not self._is_long:
+            return at_hand  # Importing torch would take longer than the job.
+        graph = at_hand or self.graph(first, are_views)
+        return graph if graph and graph.is_faster else None
+
+    def _engine_of(self, graph: Graph | None, precision: Precision) -> Engine:
+        if graph:
+            logger.debug(f"OpenVINO runs the network, in {precision}.")
+            try:
+                return GraphEngine(graph, precision, self.preprocessing)
+            except NoGraphError as error:
+                self._give_up(error)
+                precision = "float32"
+        from neural_harmonics.models.torch_engine import TorchEngine
+
+        logger.debug(f"torch runs the network, in {precision}.")
+        most = self._batch_of_torch
+        return TorchEngine(self._encoder.loaded(), self._layer, self._taps, precision, most)
+
+    def _give_up(self, error: NoGraphError) -> None:
+        if self._encoder.arithmetic.library == "openvino":
+            raise HarmonicsError(f"{error}\nLeave out --runtime.") from error
+        logger.info(f"{error} So torch runs it.")
+
+    def _spare_the_cores(self) -> None:
+        """After each product, NumPy's threads would spin on the cores that the graph needs."""
+        self._job.enter_context(one_thread())
 
 
-def reduced_size(encoder: "Encoder", least: int = 0) -> int:
+def graph_of(encoder: "BaseEncoder") -> Graph | None:
+    """Find or make it. With it a run predicts on a CPU, even if it was fitted on a GPU."""
+    is_wanted = encoder.arithmetic.library != "torch"
+    return NetworkRuntime(encoder, "backbone").graph() if is_wanted else None
+
+
+def is_long_job(encoder: "BaseEncoder", images: int) -> bool:
+    return images >= _FEWEST_WORTH_A_GRAPH and images * encoder.operations() >= _WORTH_A_GRAPH
+
+
+def reduced_size(encoder: "BaseEncoder", least: int = 0) -> int:
     """The size to run a published model at when its own is too slow: a whole number of patches."""
-    layers = (each for each in encoder.backbone.modules() if isinstance(each, nn.Conv2d))
-    patch = next((layer.stride[0] for layer in layers), 1)
-    return patch * max(math.ceil(max(_REDUCED_SIZE, least) / patch), _FEWEST_PATCHES)
-
-
-def _weights_of(network: nn.Module) -> str:
-    return _digest(network.state_dict().values())
-
-
-def _architecture_of(config: BackboneConfig, *networks: nn.Module) -> str:
-    """A user may have swapped an activation, or set another kind of pooling."""
-    modules = [module for network in networks for module in network.modules()]
-    kinds = [type(module).__name__ for module in modules]
-    settings = [
-        f"{name}={value!r}"
-        for module in modules
-        for name, value in vars(module).items()
-        if name not in _NOT_SETTINGS and not name.startswith("_")
-        if isinstance(value, int | float | str | tuple | None)
-    ]
-    buffers = _digest(buffer for network in networks for buffer in network.buffers())
-    return digest_of([config.to_json(), kinds, settings, buffers])
-
-
-def _digest(tensors: Iterable[Tensor]) -> str:
-    digest = xxh3_128()
-    for tensor in tensors:
-        digest.update(tensor.cpu().flatten().view(torch.uint8).numpy().data)
-    return digest.hexdigest()
-
-
-def _has_users_code(encoder: "Encoder") -> bool:
-    """A module or a hook of the user's own may change while its weights do not."""
-    code: list[object] = []
-    for module in encoder.modules():
-        hooks = *module._forward_hooks.values(), *module._forward_pre_hooks.values()
-        code += [type(module), module.forward, *hooks]
-    libraries = {str(getattr(each, "__module__", "")).partition(".")[0] for each in code}
-    return encoder.backbone_config.needs_module or not libraries.issubset(_KNOWN_CODE)
+    return encoder.patch * max(
+        math.ceil(max(_REDUCED_SIZE, least) / encoder.patch), _FEWEST_PATCHES
+    )

@@ -98,6 +98,11 @@ def sharing_weights(network: nn.Module) -> nn.Module:
     return copy.deepcopy(network, shared)
 
 
+def detached(network: nn.Module) -> nn.Module:
+    """Such a copy on the CPU, in evaluation mode, which never learns."""
+    return sharing_weights(network).requires_grad_(False).cpu().eval()
+
+
 def _unwrapped(weights: Mapping[str, Tensor], source: str) -> dict[str, Tensor]:
     names: dict[str, str] = {}
     for name in weights:

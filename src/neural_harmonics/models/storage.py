@@ -1,7 +1,6 @@
 """The encoder's file: safetensors weights, with JSON in the header that says how to rebuild it."""
 
 import copy
-import hashlib
 import json
 from collections import Counter
 from collections.abc import Mapping
@@ -20,15 +19,11 @@ from neural_harmonics.files import HEADER_KEY, read_tensors, require_format, wri
 from neural_harmonics.memory import release_memory
 from neural_harmonics.models.alternatives import Alternatives
 from neural_harmonics.models.backbones import backbone_config_from_json
+from neural_harmonics.models.base import Arithmetic
 from neural_harmonics.models.encoder import Encoder
-from neural_harmonics.runs.files import ENCODER_FILE, UNTRAINED_FILE, Record
+from neural_harmonics.runs.files import ENCODER_FILE, ENCODER_FORMAT, UNTRAINED_FILE, Record
 from neural_harmonics.spectral.ritz import Harmonics
 
-# Format 2 adds what published models need, 3 their levelled form, 4 how images are cut and
-# joined, 5 the twin networks, 6 their stem that keeps colour, and 7 image towers, an adaptation's
-# alternatives, and a fit that folds or that the user gave. A file has the oldest format that can
-# hold it.
-_FORMAT = 7
 # The encoder's attributes that are arrays and no part of its network.
 _ATTACHED = {"harmonics": Harmonics, "alternatives": Alternatives}
 
@@ -56,8 +51,8 @@ class EncoderState(NamedTuple):
             or encoder.alternatives
         ):
             header["format"] = max(header["format"], 7)
-        if encoder.precision != "float32":
-            header["precision"] = encoder.precision
+        if (precision := encoder.arithmetic.precision) != "float32":
+            header["precision"] = precision
         # A column belongs to one table, and an encoder is for any.
         if reading := replace(encoder.reading, path_column=None).to_json():
             header |= {"format": max(header["format"], 4), "data": reading}
@@ -80,12 +75,12 @@ class EncoderState(NamedTuple):
             raise HarmonicsError(
                 f"{path.parent} is not a finished run: it has no {path.name}. {remedy}"
             )
-        return cls(*read_tensors(path, "pt", _FORMAT))
+        return cls(*read_tensors(path, "pt", ENCODER_FORMAT))
 
     def build(self, run: Path | None = None, module: nn.Module | None = None) -> Encoder:
         """An encoder on the CPU, in evaluation mode. A copy of `module` becomes its backbone."""
         header, tensors, name = self.header, dict(self.tensors), run or "The encoder"
-        require_format(name, header["format"], _FORMAT)
+        require_format(name, header["format"], ENCODER_FORMAT)
         config = backbone_config_from_json(header["backbone"])
         if config.needs_module and module is None:
             raise HarmonicsError(
@@ -99,7 +94,7 @@ class EncoderState(NamedTuple):
             encoder = Encoder(
                 backbone, config, header["widths"], preprocessing, run and run.absolute()
             )
-        encoder.precision = header.get("precision", "float32")
+        encoder.arithmetic = Arithmetic(header.get("precision", "float32"))
         encoder.reading = DataOptions(**header.get("data", {}))
         for part, kind in _ATTACHED.items():
             if keys := [key for key in tensors if key.startswith(f"{part}.")]:
@@ -121,22 +116,13 @@ class EncoderState(NamedTuple):
 
 
 def stored_preprocessing(run: Path) -> Preprocessing:
-    header, _ = read_tensors(run / ENCODER_FILE, "pt", _FORMAT, names=())
+    header, _ = read_tensors(run / ENCODER_FILE, "pt", ENCODER_FORMAT, names=())
     return Preprocessing.from_json(header["preprocessing"])
-
-
-def run_of(encoder: Encoder) -> Path:
-    """For work that needs the other files of the encoder's run."""
-    if encoder.run is None:
-        raise HarmonicsError(
-            f"{encoder.name} belongs to no run. Give one that fit or probe --out wrote."
-        )
-    return encoder.run
 
 
 def load_untrained(trained: Encoder) -> Encoder:
     """Open the same network as it stood before the first step."""
-    state = EncoderState.read(run_of(trained) / UNTRAINED_FILE)
+    state = EncoderState.read(trained.own_run() / UNTRAINED_FILE)
     return state.build_like(trained).to(trained.device)
 
 
@@ -148,14 +134,6 @@ def save_encoder(encoder: Encoder, path: Path) -> None:
 
 def write_tensors(path: Path, header: Record, tensors: dict[str, Tensor]) -> None:
     write_bytes(path, safetensors.torch.save(tensors, {HEADER_KEY: json.dumps(header)}))
-
-
-def weights_digest(encoder: Encoder) -> str:
-    """The digest of the backbone's weights by which a run's other files name its encoder."""
-    digest = hashlib.sha256()
-    for _, tensor in sorted(encoder.backbone.state_dict().items()):
-        digest.update(tensor.cpu().flatten().view(torch.uint8).numpy().data)
-    return digest.hexdigest()
 
 
 def cpu_copies(state: Mapping[str, Tensor], is_snapshot: bool = True) -> dict[str, Tensor]:

@@ -22,7 +22,7 @@ from neural_harmonics.methods import find_method
 from neural_harmonics.methods.base import OwnMethod
 from neural_harmonics.models.backbones.base import BackboneTraits
 from neural_harmonics.models.encoder import Encoder
-from neural_harmonics.models.storage import load_untrained, run_of, weights_digest
+from neural_harmonics.models.storage import load_untrained
 from neural_harmonics.paper.labelled_images import LabelledImages
 from neural_harmonics.paper.scales import Scale
 from neural_harmonics.paper.scoring import MOST_LABELS_WHEN_SMALL, score
@@ -130,13 +130,13 @@ class Sweep:
         images = self._labelled(encoder)
         task, digests = images.task, (part.index.digests for part in images.parts)
         basis = digest_of(
-            chain([weights_digest(encoder), self.scale.sgd_epochs, task.labels.tolist()], *digests)
+            chain([encoder.weights_digest(), self.scale.sgd_epochs, task.labels.tolist()], *digests)
         )
-        stored = read_record(run_of(encoder) / name)
+        stored = read_record(encoder.own_run() / name)
         if stored is None or stored["basis"] != basis:
             scores = score(encoder, images, layers, self.scale.sgd_epochs)
             stored = {"basis": basis, "scores": scores}
-            write_record(run_of(encoder) / name, stored)
+            write_record(encoder.own_run() / name, stored)
         return stored["scores"]
 
     def _labelled(self, encoder: Encoder) -> LabelledImages:

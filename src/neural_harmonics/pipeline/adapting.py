@@ -26,10 +26,11 @@ from neural_harmonics.models.adaptation import (
     FEWEST_IMAGES,
     MOST_IMAGES,
     Adaptation,
-    Summaries,
     distinct_rows,
 )
+from neural_harmonics.models.economy import economical, keeps_features
 from neural_harmonics.models.encoder import Encoder
+from neural_harmonics.models.summaries import Summaries
 from neural_harmonics.pipeline.opening import reading_like, require_same_images
 from neural_harmonics.pipeline.unlabelled import Seen
 from neural_harmonics.runs.files import Record
@@ -79,7 +80,7 @@ class Adapted:
             raise HarmonicsError(f"{model.name} is your own module, and adapt could not store it.")
         model, opened = model.open(dataset)
         source, rng = opened.contents.for_training(), np.random.default_rng(seed)
-        model = model.settled_on(source)
+        model = economical(model, source)
         encoder = model.with_backbone(model.backbone, model.backbone_config).eval()
 
         files = draw_rows(labels_if_readable(source), MOST_IMAGES, rng)
@@ -96,9 +97,9 @@ class Adapted:
         )
         reference = None
         if judge:
-            judge, theirs = reading_like(judge, [model]).open(dataset)
-            require_same_images(source, own := theirs.contents.for_training(), judge)
-            extractor = judge.settled_on(own).extractor()
+            other, theirs = reading_like(judge, [model]).open(dataset)
+            require_same_images(source, own := theirs.contents.for_training(), other)
+            extractor = other.settled_on(own).extractor()
             reference = Reference(
                 extractor.rows_like(Subset.of_rows(own, files), images.index)[rows]
             )
@@ -109,6 +110,10 @@ class Adapted:
 
         adaptation = Adaptation.solve(encoder, summaries, labelled, seed, reference)
         adaptation.apply(encoder)
+        # Levelling plays up faint directions, and their rounding with them.
+        if adaptation.choice and not keeps_features(encoder, source):
+            exact = model.without_economies().with_arithmetic(is_stated=True)
+            return cls.of(exact, dataset, seed, augmentations, judge)
         encoder.harmonics = adaptation.harmonics()
         encoder.alternatives = adaptation.alternatives(
             np.asarray(images.index.digests)[rows[labelled.rows]]

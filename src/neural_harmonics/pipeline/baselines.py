@@ -4,8 +4,9 @@ from neural_harmonics.classify.comparison import Baseline, FeatureSet, Scores, c
 from neural_harmonics.classify.task import labelled_part
 from neural_harmonics.data.dataset import Dataset
 from neural_harmonics.logs import silenced
+from neural_harmonics.models.economy import economical
 from neural_harmonics.models.encoder import Encoder
-from neural_harmonics.models.storage import load_untrained, run_of, weights_digest
+from neural_harmonics.models.storage import load_untrained
 from neural_harmonics.pipeline.fitting import Fit, FitOptions
 from neural_harmonics.pipeline.opening import reading_like, require_same_images
 from neural_harmonics.runs.files import (
@@ -25,7 +26,7 @@ def fit_beside_baselines(
     encoder, opened = encoder.open(dataset)
     starts = {}
     if encoder.run and (encoder.run / UNTRAINED_FILE).exists():
-        start = load_untrained(encoder).with_precision(encoder.precision)
+        start = load_untrained(encoder)
         starts["untrained"] = start.with_preprocessing(encoder.preprocessing)
         starts["untrained"].reading = encoder.reading
     if rival:
@@ -42,11 +43,11 @@ def fit_beside_baselines(
         with silenced():  # The notices were given for the encoder.
             training, testing = theirs.split()
             sources = [labelled_part(source) for source in (training, testing) if source]
-        extractor, indices = rival.settled_on(training).extractor(), (p.index for p in fit.parts)
+        extractor, indices = economical(rival, training).extractor(), (p.index for p in fit.parts)
         sets["against"] = FeatureSet.of(map(extractor.rows_like, sources, indices))
 
     scores = compare(fit.assessment, sets, options.seed)
-    scores["encoder_digest"] = weights_digest(fit.encoder)
+    scores["encoder_digest"] = fit.encoder.weights_digest()
     run = encoder.run
     config = read_config(run / CONFIG_FILE) if run and (run / CONFIG_FILE).exists() else None
     if model := _published_model(encoder, config):
@@ -67,7 +68,7 @@ def _published_model(encoder: Encoder, config: Record | None) -> str | None:
 
 def _describe_start(encoder: Encoder, config: Record | None) -> Baseline:
     """What the "untrained" baseline is, if it is not a network with random weights."""
-    run, init = run_of(encoder), config.get("init") if config else None
+    run, init = encoder.own_run(), config.get("init") if config else None
     if not init:
         return {}
     return {"name": init, "unadapted": True} if (run / ADAPTATION_FILE).exists() else {"name": init}

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
 from itertools import compress
 from pathlib import Path
 from typing import Any, Self, cast
@@ -18,31 +17,31 @@ from torch import nn
 from neural_harmonics.array_types import Matrix
 from neural_harmonics.classify.comparison import Scores, scores_of
 from neural_harmonics.classify.evaluation import Evaluation
-from neural_harmonics.classify.head import Head
 from neural_harmonics.classify.targets import Kind, read_target
 from neural_harmonics.classify.task import labelled_part
 from neural_harmonics.data.dataset import Data, Dataset, Labels
-from neural_harmonics.data.fingerprint import Fingerprint
 from neural_harmonics.data.labels.given import Column
 from neural_harmonics.data.labels.marks import no_label_for
 from neural_harmonics.data.labels.tags import tag_sets
-from neural_harmonics.data.preprocessing import Preprocessing
 from neural_harmonics.display.mistakes import gallery_of_mistakes
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.exporting.to_onnx import export_onnx
-from neural_harmonics.features.runtime import Precision
 from neural_harmonics.files import PathLike
 from neural_harmonics.logs import logger, warn_on_failure
+from neural_harmonics.models.base import BaseEncoder
 from neural_harmonics.models.encoder import Encoder
-from neural_harmonics.models.opening import EncoderLike, load
-from neural_harmonics.models.storage import EncoderState, run_of, weights_digest
+from neural_harmonics.models.loading import load
+from neural_harmonics.models.opening import EncoderLike, EncoderOptions, open_encoder
+from neural_harmonics.models.runtime import graph_of
+from neural_harmonics.models.storage import EncoderState
 from neural_harmonics.options import convert, keywords
 from neural_harmonics.pipeline.fitting import Fit, FitOptions, divide_fit_options
-from neural_harmonics.pipeline.opening import open_encoder
+from neural_harmonics.pipeline.predictor import Predictor, require_run
 from neural_harmonics.pipeline.storing import claim_run, holds, is_home, store_classifier, store_run
 from neural_harmonics.runs.files import (
     CLASSIFIER_FILE,
     MISTAKES_FILE,
+    PREVIEW_FILE,
     PROBE_FILE,
     Record,
     read_record,
@@ -144,11 +143,9 @@ class Classifier(ClassifierMixin, BaseEstimator):
         if "no_label" not in dataset.options:
             dataset = Dataset(dataset, no_label=no_label_for(target.names))
         encoder, opened = encoder.open(dataset, is_quiet=True)
-        found = encoder.extractor().extract(labelled_part(opened.contents.whole()))
-        decided, truths = (
-            target.decide(self.head.outputs(found.values)),
-            cast(list[str], found.labels),
-        )
+        source = labelled_part(opened.contents.whole())
+        found, outputs, _ = self.predictor().classify(encoder.extractor(), source)
+        decided, truths = target.decide(outputs), cast(list[str], found.labels)
         if target.kind == "number":
             decimal = "." if dataset.label_values else self.decimal
             return float(r2_score(read_target(truths, len(truths), "number", decimal)[1], decided))
@@ -166,17 +163,22 @@ class Classifier(ClassifierMixin, BaseEstimator):
             overwrite: Replace any other run that the folder holds.
         """
         encoder, path = self.encoder_for_use(), Path(run).expanduser()
-        digest = weights_digest(encoder)
+        digest = encoder.weights_digest()
         files: dict[str, Record | bytes] = {
             CLASSIFIER_FILE: self.head.to_bytes(digest, self._fingerprint),
             **self._records,
         }
+        if self._small_graph:
+            files[PREVIEW_FILE] = self._small_graph.to_bytes()
         if scores := self._records.get(PROBE_FILE):
             files[PROBE_FILE] = scores | {"encoder_digest": digest}
-        if is_home(path, encoder) and (not overwrite or holds(path, encoder)):
-            store_classifier(path, encoder, files)
+        is_added = is_home(path, encoder) and (not overwrite or holds(path, encoder))
+        folder = None if is_added else claim_run(path, overwrite)
+        graph = graph_of(encoder)
+        if folder:
+            store_run(folder, self.encoder_, files, graph)
         else:
-            store_run(claim_run(path, overwrite), self.encoder_, files)
+            store_classifier(path, encoder, files, graph)
         logger.info(f"Saved the classifier in {path}.")
         return path
 
@@ -191,18 +193,14 @@ class Classifier(ClassifierMixin, BaseEstimator):
             backbone: For a run trained on your own torch module, a module of the same architecture.
             device: auto, cpu, cuda, cuda:N or mps.
         """
-        if not (isinstance(run, Encoder) or Path(run).expanduser().exists()):
-            raise HarmonicsError(
-                f"No such folder: {run}. Give a run that fit or probe --out wrote."
-            )
-        encoder = run if isinstance(run, Encoder) else load(run, backbone=backbone, device=device)
-        folder, digest = run_of(encoder), weights_digest(encoder)
-        usual = replace(encoder.extractor().runtime.fingerprint, precision=encoder.precision)
-        head, stored = Head.read(folder, digest, usual)
-        preprocessing = cast(Preprocessing, stored.preprocessing)
-        _require_same(folder, preprocessing, encoder.preprocessing)
-        encoder = encoder.with_preprocessing(preprocessing)
-        encoder.reading = stored.reading
+        require_run(run)
+        if backbone is None or isinstance(run, BaseEncoder):
+            given = open_encoder(run, EncoderOptions(device=device))
+        else:
+            given = load(run, backbone=backbone, device=device)
+        given = given.loaded()
+        stored = Predictor.read(given)
+        encoder, folder, digest = stored.encoder.loaded(), given.own_run(), given.weights_digest()
 
         records: dict[str, Record] = {}
         with suppress(HarmonicsError):  # A damaged score does no harm to the classifier.
@@ -210,8 +208,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
             if scores and scores.get("encoder_digest", digest) == digest:
                 records[PROBE_FILE] = scores
                 records |= {MISTAKES_FILE: x} if (x := read_record(folder / MISTAKES_FILE)) else {}
-        classifier = cls(encoder, target=head.target.kind)
-        classifier._hold(encoder, head, replace(stored, weights=usual.weights), records)
+        classifier = cls(encoder, target=stored.head.target.kind)
+        classifier._hold(stored._replace(encoder=encoder), records)
         classifier.balanced = bool(classifier.evaluation_ and classifier.evaluation_.balanced)
         return classifier
 
@@ -246,30 +244,27 @@ class Classifier(ClassifierMixin, BaseEstimator):
         records = {PROBE_FILE: dict(scores or scores_of(fit.assessment))}
         with warn_on_failure("Choosing the report's pictures"):
             records[MISTAKES_FILE] = gallery_of_mistakes(fit.assessment, fit.parts[-1])
-        encoder = fit.encoder.with_precision(fit.encoder.precision)  # Saving gives this copy a run.
-        self._hold(encoder, fit.head, fit.parts[0].fingerprint, records)
+        encoder = fit.encoder.without_economies()  # Saving gives this copy a run.
+        self._hold(Predictor(encoder, fit.head, fit.parts[0].fingerprint, fit.small_graph), records)
         return self
 
-    def encoder_for_use(self) -> Encoder:
-        """The encoder in the precision of the fit, if it still has the weights of the fit."""
+    def predictor(self) -> Predictor:
         check_is_fitted(self, "encoder_")
-        encoder = self.encoder_.with_precision(cast(Precision, self._fingerprint.precision))
-        if encoder.extractor().runtime.fingerprint.weights != self._fingerprint.weights:
-            raise HarmonicsError("The encoder has been changed since the fit. Fit it again.")
-        return encoder
+        return Predictor(self.encoder_, self.head, self._fingerprint, self._small_graph)
 
-    def _hold(
-        self, encoder: Encoder, head: Head, fingerprint: Fingerprint, records: dict[str, Record]
-    ) -> None:
-        self.encoder_, self.head = encoder, head
-        self._fingerprint, self._records = fingerprint, records
+    def encoder_for_use(self) -> Encoder:
+        return self.predictor().encoder_for_use().loaded()
+
+    def _hold(self, predictor: Predictor, records: dict[str, Record]) -> None:
+        encoder, head, self._fingerprint, self._small_graph = predictor
+        self.encoder_, self.head, self._records = encoder.loaded(), head, records
         self.classes_ = np.array(head.values or head.target.names)
         score = records.get(PROBE_FILE, {}).get("classifier")
         self.evaluation_ = Evaluation.from_json(score) if score else None
 
     def _outputs(self, images: Data) -> Matrix:
-        features = self.encoder_for_use().embed(Dataset.of(images))
-        return self.head.outputs(features)
+        encoder, source, must_line_up = self.encoder_for_use().lined_up(Dataset.of(images))
+        return self.predictor().classify(encoder.extractor(), source, None, must_line_up).outputs
 
 
 def default_unless(encoder: EncoderLike | None) -> EncoderLike:
@@ -289,13 +284,3 @@ def _has_library_hooks(value: object) -> bool:
     if not isinstance(value, Encoder) or value.backbone_config.needs_module:
         return False
     return any(module._forward_hooks for module in value.modules())
-
-
-def _require_same(run: Path, fitted: Preprocessing, now: Preprocessing) -> None:
-    """How files become squares is the classifier's to say, and all else must be the encoder's."""
-    before, after = fitted.to_json(), now.decoding_as(fitted).to_json()
-    if name := next((key for key in before | after if before.get(key) != after.get(key)), None):
-        raise HarmonicsError(
-            f"The classifier in {run} was fitted with a {name} of {before.get(name)}, and the "
-            f"run's encoder has {after.get(name)}. Fit it again."
-        )

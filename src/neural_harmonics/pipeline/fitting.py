@@ -1,13 +1,13 @@
 """The one way from an encoder and a labelled data set to a fitted layer and its score."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Annotated, Self
 
 import numpy as np
 
-from neural_harmonics.array_types import Stacked
+from neural_harmonics.array_types import Floats, Matrix, Stacked
 from neural_harmonics.classify.assessment import Assessment
 from neural_harmonics.classify.head import Head
 from neural_harmonics.classify.learners import MOST_FEW_LABELS
@@ -22,16 +22,21 @@ from neural_harmonics.features.features import Features
 from neural_harmonics.logs import logger, silenced, timed
 from neural_harmonics.memory import release_memory
 from neural_harmonics.models.adaptation import side_by_side
+from neural_harmonics.models.base import BaseEncoder
+from neural_harmonics.models.economy import economical
 from neural_harmonics.models.encoder import Encoder
+from neural_harmonics.models.graphs.graph import Graph
 from neural_harmonics.models.opening import EncoderOptions
 from neural_harmonics.options import Range, keywords, require_ranges, validate
 from neural_harmonics.pipeline.adapting import Adapted, TooFewImagesError
+from neural_harmonics.pipeline.cascading import CascadeMaker
 from neural_harmonics.pipeline.opening import divide_options
 from neural_harmonics.pipeline.unlabelled import Unlabelled
 from neural_harmonics.tables.numbers import Mark
 
 # Where less of a test set is left, too much of that would be copies that were missed.
 _LEAST_SHARE_LEFT = 0.2
+_SMALL = "small"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +72,7 @@ class Fit:
         encoder: The encoder that was used, which remembers how it read and scaled the data.
         parts: The features of the labelled training images, and then of any test images.
         alternatives: Other features of the training images, on which some of them were scored.
+        small_graph: The network of the head's cascade, if it has one.
     """
 
     encoder: Encoder
@@ -74,18 +80,19 @@ class Fit:
     assessment: Assessment
     head: Head
     alternatives: list[Alternative]
+    small_graph: Graph | None
 
     @classmethod
     def of(
         cls,
-        encoder: Encoder,
+        given: BaseEncoder,
         dataset: Dataset,
         options: FitOptions,
         adapts: bool = False,
         beside: Mapping[str, Encoder] | None = None,
     ) -> Self:
         """The parts also hold thumbnails, and the features of any encoders `beside` this one."""
-        encoder, opened = encoder.open(dataset)
+        model, opened = given.open(dataset)
         training, testing = opened.split()
         if dataset.tables and not any(training.labels()):
             raise HarmonicsError(
@@ -97,36 +104,51 @@ class Fit:
         decimal = "." if values else options.decimal  # Numbers from Python are never in doubt.
         with silenced():  # Bad labels are refused before the slow work, and warned of after it.
             labels = [label or "" for source in sources for label in source.labels()]
-            read_target(labels, len(sources[0].ids), options.target, decimal)
-        encoder = encoder.settled_on(training)
+            target, _ = read_target(labels, len(sources[0].ids), options.target, decimal)
+        encoder = economical(model.loaded(), training)
         adapted = _adapted(encoder, dataset, options.seed) if adapts else None
         encoder = adapted.encoder if adapted else encoder
 
         extractor = encoder.extractor()
-        others = {name: other.extractor() for name, other in (beside or {}).items()}
+        same = encoder.arithmetic._asdict()
+        others = {name: x.with_arithmetic(**same).extractor() for name, x in (beside or {}).items()}
+        maker = None
+        if target.kind == "classes":
+            maker = CascadeMaker.of(encoder, training, adapted, options.seed)
+        of_tests = others | ({_SMALL: maker.small} if maker else {})
         parts = [
-            extractor.extract(source, thumbnails=extractor.thumbnails, beside=others)
-            for source in sources
+            extractor.extract(source, thumbnails=extractor.thumbnails, beside=also)
+            for source, also in zip(sources, [others, of_tests], strict=False)
         ]
         own, task = parts[0], _task_of(parts, options, decimal, values)
         wanted = options.max_images if len(own) <= MOST_FEW_LABELS else 0
         unlabelled = Unlabelled.draw(training, wanted, options.seed, parts)
         features, plain = unlabelled.below(own, adapted.seen() if adapted else {})
         tests, alternatives = None, []
+        predict: Callable[[Head, Floats], Matrix] = Head.outputs
         if task.has_test_set:
             tests = parts[1].values
+            predict = partial(maker.outputs, parts[1].beside[_SMALL]) if maker else predict
         else:
             parts, alternatives = [own], _alternatives(encoder, own, unlabelled, adapted)
 
         with timed("Fitting the classifier"):
             assessment = Assessment.of(
-                task, features, tests, options.seed, options.balanced, alternatives
+                task, features, tests, options.seed, options.balanced, alternatives, predict
             )
             numbers = [values[name] for name in task.target.names if name in values]
             novelty = Novelty.fit(plain, options.seed)
-        head = replace(assessment.head, novelty=novelty, values=numbers or None)
+        cascade = maker.for_head(assessment.head) if maker else None
+        head = replace(assessment.head, novelty=novelty, values=numbers or None, cascade=cascade)
         of_labelled = [Alternative(table[: len(own)], scores) for table, scores in alternatives]
-        return cls(encoder, parts, assessment, head, of_labelled)
+        return cls(
+            encoder,
+            parts,
+            assessment,
+            head,
+            of_labelled,
+            maker.graph if maker and cascade else None,
+        )
 
     @property
     def ids(self) -> list[str]:

@@ -8,8 +8,9 @@ from neural_harmonics.data.options import NO_OPTIONS, DataOptions
 from neural_harmonics.data.sources.base import Source
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.features.features import Features
-from neural_harmonics.models.encoder import Encoder
-from neural_harmonics.models.opening import EncoderLike, EncoderOptions, as_encoders
+from neural_harmonics.models.base import AnyEncoder, BaseEncoder
+from neural_harmonics.models.economy import economical
+from neural_harmonics.models.opening import EncoderOptions
 from neural_harmonics.options import keywords, validate
 
 _OF_ENCODERS = keywords(EncoderOptions)
@@ -25,18 +26,16 @@ def divide_options(
     return Dataset.of(data, labels, **given), EncoderOptions(**of_encoders)
 
 
-def open_encoder(run: EncoderLike, options: EncoderOptions) -> Encoder:
-    return as_encoders([run], options)[0]
-
-
-def settled_features(encoder: Encoder, dataset: Dataset, with_thumbnails: bool = False) -> Features:
+def settled_features(
+    encoder: BaseEncoder, dataset: Dataset, with_thumbnails: bool = False
+) -> Features:
     """Features that are compared only among themselves, and so may take the data's own scale."""
     encoder, opened = encoder.open(dataset)
-    encoder = encoder.settled_on(opened.contents.whole())
+    encoder = economical(encoder, opened.contents.whole())
     return encoder.features_of(dataset, with_thumbnails=with_thumbnails)
 
 
-def reading_like(encoder: Encoder, others: Sequence[Encoder]) -> Encoder:
+def reading_like(encoder: AnyEncoder, others: Sequence[BaseEncoder]) -> AnyEncoder:
     """An encoder with no tiles or bands of its own takes those on which the `others` agree."""
     readings = {other.reading for other in others} - {NO_OPTIONS}
     if encoder.reading != NO_OPTIONS or not readings:
@@ -50,7 +49,7 @@ def reading_like(encoder: Encoder, others: Sequence[Encoder]) -> Encoder:
     return other
 
 
-def require_same_images(ours: Source, theirs: Source, encoder: Encoder) -> None:
+def require_same_images(ours: Source, theirs: Source, encoder: BaseEncoder) -> None:
     if list(ours.ids) != list(theirs.ids):
         raise HarmonicsError(
             f"{encoder.name} makes other images of {ours.name} than the encoder that it is to be "

@@ -10,11 +10,10 @@ import numpy as np
 from neural_harmonics.array_types import Floats, Matrix
 from neural_harmonics.classify.novelty import UNUSUAL
 from neural_harmonics.data.dataset import Dataset
-from neural_harmonics.display.mapping import MapWriter
 from neural_harmonics.display.predictions import write_predictions
 from neural_harmonics.files import PathLike
 from neural_harmonics.logs import logger
-from neural_harmonics.pipeline.classifier import Classifier
+from neural_harmonics.pipeline.predictor import Predictor
 
 
 class Predictions(TypedDict, total=False):
@@ -28,7 +27,7 @@ class Predictions(TypedDict, total=False):
 
 
 def predict_all(
-    classifier: Classifier,
+    classifier: Predictor,
     dataset: Dataset,
     path: Path | None,
     map: PathLike | None = None,
@@ -39,10 +38,15 @@ def predict_all(
     opened.contents.require_apart(path)
     opened.contents.warn_of_pictures_left_out()
     extractor, head = encoder.extractor(), classifier.head
-    maps = None if map is None else MapWriter.plan(map, opened.contents, extractor, overwrite)
-    found = extractor.extract(opened.contents.whole(), thumbnails=maps.thumbnails if maps else None)
+    maps = None
+    if map is not None:
+        from neural_harmonics.display.mapping import MapWriter  # It loads matplotlib.
 
-    target, outputs, novelty = head.target, head.outputs(found.values), head.novelties(found.plain)
+        maps = MapWriter.plan(map, opened.contents, extractor, overwrite)
+    source, thumbnails = opened.contents.whole(), maps.thumbnails if maps else None
+    found, outputs, novelties = classifier.classify(extractor, source, thumbnails)
+
+    target, novelty = head.target, novelties()
     with maps.writing(found, target, outputs) if maps else nullcontext():
         if path:
             write_predictions(path, target, {"id": found.ids}, outputs, novelty=novelty)

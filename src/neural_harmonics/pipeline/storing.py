@@ -18,15 +18,20 @@ from neural_harmonics.files import (
 )
 from neural_harmonics.logs import logger, warn_on_failure
 from neural_harmonics.models.backbones.levelled import LevelledNet
+from neural_harmonics.models.base import BaseEncoder
 from neural_harmonics.models.encoder import Encoder
+from neural_harmonics.models.graphs.graph import Graph
+from neural_harmonics.models.lazy import facts_for_run
 from neural_harmonics.models.opening import EncoderLike
-from neural_harmonics.models.storage import save_encoder, stored_preprocessing, weights_digest
+from neural_harmonics.models.storage import save_encoder, stored_preprocessing
 from neural_harmonics.runs.files import (
     ADAPTATION_FILE,
     AGREEMENT_FILE,
     CLASSIFIER_FILE,
     CONFIG_FILE,
     ENCODER_FILE,
+    GRAPH_FILE,
+    GRAPH_FILES,
     MISTAKES_FILE,
     PROBE_FILE,
     PROBE_FILES,
@@ -49,7 +54,7 @@ Files = Mapping[str, Record | bytes]
 def claim_run(out: PathLike, overwrite: bool, *inputs: EncoderLike | None) -> RunFolder:
     """Refuse the folder for a new run before the work."""
     path = Path(out).expanduser()
-    require_not_replaced(path, (e.run if isinstance(e, Encoder) else e for e in inputs))
+    require_not_replaced(path, (e.run if isinstance(e, BaseEncoder) else e for e in inputs))
     with RunFolder(path, overwrite=overwrite, resume=None) as folder:
         folder.open()
     return folder
@@ -63,7 +68,7 @@ def require_free(run: Path) -> None:
 
 def is_home(out: PathLike, encoder: EncoderLike | None) -> bool:
     """Whether `out` is the run that the encoder is stored in."""
-    run = encoder.run if isinstance(encoder, Encoder) else encoder
+    run = encoder.run if isinstance(encoder, BaseEncoder) else encoder
     paths = [Path(each).expanduser() / ENCODER_FILE for each in (out, run) if each is not None]
     return len(paths) == 2 and all(map(Path.exists, paths)) and paths[0].samefile(paths[1])
 
@@ -72,10 +77,12 @@ def holds(run: Path, encoder: Encoder) -> bool:
     """Whether the run's file is still this encoder. Either may have changed since it was loaded."""
     stored, own = stored_preprocessing(run), encoder.preprocessing
     is_alike = stored.decoding_as(own).to_json() == own.to_json()
-    return is_alike and stored_digest(run) == weights_digest(encoder)
+    return is_alike and stored_digest(run) == encoder.weights_digest()
 
 
-def store_run(folder: RunFolder, encoder: Encoder, files: Files) -> None:
+def store_run(
+    folder: RunFolder, encoder: Encoder, files: Files, graph: Graph | None = None
+) -> None:
     """Write a whole new run, which becomes the encoder's. A replaced classifier is kept."""
     run, kept = folder.path, None
     with folder.replaced(keeps_classifiers=CLASSIFIER_FILE in files) as staged:
@@ -86,6 +93,7 @@ def store_run(folder: RunFolder, encoder: Encoder, files: Files) -> None:
         origin = encoder.origin if encoder.adaptation else encoder.name
         write_config(staged / CONFIG_FILE, {"init": origin, **about})
         save_encoder(encoder, staged / ENCODER_FILE)
+        _write_graph(staged, graph, encoder, staged)
         if encoder.adaptation:
             _write_adaptation(staged, encoder, encoder.adaptation)
         _write(staged, files)
@@ -103,10 +111,10 @@ def store_run(folder: RunFolder, encoder: Encoder, files: Files) -> None:
         )
 
 
-def store_classifier(run: Path, encoder: Encoder, files: Files) -> None:
+def store_classifier(run: Path, encoder: Encoder, files: Files, graph: Graph | None) -> None:
     """Put a classifier and its scores in the run that holds its encoder."""
     with RunFolder(run, overwrite=False, resume=None).updated(
-        [*PROBE_FILES, REPORT_FILE]
+        [*PROBE_FILES, *GRAPH_FILES, REPORT_FILE]
     ) as staged:
         if not holds(run, encoder):
             raise HarmonicsError(
@@ -114,6 +122,7 @@ def store_classifier(run: Path, encoder: Encoder, files: Files) -> None:
                 "would not work there. Save it in another folder."
             )
         _write(staged, files)
+        _write_graph(staged, graph, encoder, run)
         kept, page = _keep_classifier(run, staged), None
         with warn_on_failure("Writing the report"):
             scores, mistakes = (read_record(staged / name) for name in (PROBE_FILE, MISTAKES_FILE))
@@ -136,6 +145,11 @@ def _write(folder: Path, files: Files) -> None:
             write_bytes(folder / name, content)
         else:
             write_record(folder / name, content)
+
+
+def _write_graph(folder: Path, graph: Graph | None, encoder: Encoder, run: Path) -> None:
+    if graph:
+        write_bytes(folder / GRAPH_FILE, graph.to_bytes(facts_for_run(encoder, run / ENCODER_FILE)))
 
 
 def _write_adaptation(folder: Path, encoder: Encoder, adaptation: Record) -> None:

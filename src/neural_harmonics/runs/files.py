@@ -26,6 +26,8 @@ RUN_FILES = (
     CHECKPOINT_FILE := "checkpoint.safetensors",
     ENCODER_FILE := "encoder.safetensors",
     CLASSIFIER_FILE := "classifier.safetensors",
+    GRAPH_FILE := "graph.safetensors",
+    PREVIEW_FILE := "preview.safetensors",
     PROBE_FILE := "probe.json",
     MISTAKES_FILE := "mistakes.json",
     AGREEMENT_FILE := "agreement.json",
@@ -33,12 +35,18 @@ RUN_FILES = (
     REPORT_FILE := "report.html",
 )
 PROBE_FILES = CLASSIFIER_FILE, PROBE_FILE, MISTAKES_FILE
+GRAPH_FILES = GRAPH_FILE, PREVIEW_FILE
 EVENTS_FOLDER, REPLACED_FOLDER = "tensorboard", "replaced"
 # `train --overwrite` writes its run in this folder of the old one, until it has an encoder.
 SUCCESSOR_FOLDER = ".successor"
 # It marks the events that a run wrote, which are the only ones that it may remove.
 EVENTS_SUFFIX = ".harmonics"
 CHECKPOINT_FORMAT = 2
+# Format 2 adds what published models need, 3 their levelled form, 4 how images are cut and
+# joined, 5 the twin networks, 6 their stem that keeps colour, and 7 image towers, an adaptation's
+# alternatives, and a fit that folds or that the user gave. A file has the oldest format that can
+# hold it.
+ENCODER_FORMAT = 7
 
 _FORMAT = _CONFIG_FORMAT = 1
 

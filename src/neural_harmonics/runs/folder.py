@@ -20,6 +20,7 @@ from neural_harmonics.runs.files import (
     EVENTS_FOLDER,
     EVENTS_SUFFIX,
     GALLERY_FILE,
+    GRAPH_FILES,
     PROBE_FILES,
     REPLACED_FOLDER,
     REPORT_FILE,
@@ -35,7 +36,7 @@ from neural_harmonics.runs.replacing import commit, finish_change, replacing, se
 
 _OUR_CONFIG = re.compile(rb"format: \d+\r?\n(?=.*^backbone: )(?=.*^image_size: )", re.M | re.S)
 _BYTES_SEARCHED = 256
-_MADE_FROM_THE_ENCODER = (*PROBE_FILES, AGREEMENT_FILE, GALLERY_FILE, REPORT_FILE)
+_MADE_FROM_THE_ENCODER = (*PROBE_FILES, *GRAPH_FILES, AGREEMENT_FILE, GALLERY_FILE, REPORT_FILE)
 
 
 class RunFolder:

@@ -21,12 +21,12 @@ from neural_harmonics.models.adaptation import (
     FEWEST_IMAGES,
     MOST_IMAGES,
     Adaptation,
-    Summaries,
     distinct_rows,
 )
 from neural_harmonics.models.backbones.base import FittedLayer, Levellable
 from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.models.levelling import Moments, solve_levelling
+from neural_harmonics.models.summaries import Summaries
 from neural_harmonics.spectral.ritz import Harmonics
 from neural_harmonics.training.config.resolved import ResolvedConfig
 from neural_harmonics.training.failures import DivergedError
@@ -137,7 +137,11 @@ class Calibrator:
         if len(rows) < FEWEST_IMAGES:
             return
         summaries = Summaries.compute(
-            encoder.with_precision(config.precision), self.images, rows, kinds, rng
+            encoder.with_arithmetic(precision=config.precision, library="torch"),
+            self.images,
+            rows,
+            kinds,
+            rng,
         )
         adaptation = Adaptation.solve(encoder, summaries, NO_LABELS, config.seed)
         if adaptation.choice:

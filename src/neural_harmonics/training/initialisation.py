@@ -7,13 +7,13 @@ import torch
 from torch import nn
 
 from neural_harmonics.errors import HarmonicsError
-from neural_harmonics.models.hub import names_a_path
 from neural_harmonics.models.initial_weights import (
     InitialWeights,
     ModuleWeights,
     RandomWeights,
     RunWeights,
 )
+from neural_harmonics.models.opening import names_a_path
 from neural_harmonics.models.pretrained import FileWeights, published_weights
 from neural_harmonics.models.storage import EncoderState
 from neural_harmonics.runs.files import (

@@ -21,12 +21,12 @@ from neural_harmonics.data.formats.common import Pixels, UnreadableError
 from neural_harmonics.data.formats.opening import RawImage
 from neural_harmonics.data.scan import THREADS
 from neural_harmonics.default_recipe import TEACHER_SHARE
-from neural_harmonics.errors import HarmonicsError, require
+from neural_harmonics.errors import HarmonicsError, UnsuitableSizeError, require
 from neural_harmonics.features.cache import FeatureCache
 from neural_harmonics.logs import logger, progress_bar, timed
-from neural_harmonics.models.backbones.base import UnsuitableSizeError, measure_backbone
 from neural_harmonics.models.encoder import Encoder
-from neural_harmonics.models.opening import load, names_a_model
+from neural_harmonics.models.loading import load
+from neural_harmonics.models.opening import names_a_model
 from neural_harmonics.models.runtime import reduced_size
 from neural_harmonics.training.config.resolved import ResolvedConfig
 from neural_harmonics.training.timetable import Timetable
@@ -115,8 +115,7 @@ class Teacher:
         return encoder
 
     def _affordable(self, encoder: Encoder) -> float:
-        how = encoder.preprocessing
-        return self._work / max(measure_backbone(encoder.backbone, how.size, how.channels)[1], 1)
+        return self._work / max(encoder.operations(), 1)
 
     def _reduced(self, encoder: Encoder) -> Encoder:
         """Open the teacher at a smaller size. Many rough features teach more than a few good."""

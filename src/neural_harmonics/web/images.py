@@ -16,7 +16,7 @@ from neural_harmonics.data.formats.common import Pixels
 from neural_harmonics.data.sources.base import Subset
 from neural_harmonics.data.sources.contents import Contents
 from neural_harmonics.display.pictures import as_rgb
-from neural_harmonics.models.encoder import Encoder
+from neural_harmonics.models.base import BaseEncoder
 
 
 class NoSuchImageError(Exception):
@@ -30,7 +30,7 @@ class Images:
         is_read: Which rows of `features`, `plain`, `thumbnails` and `digests` are filled in.
     """
 
-    def __init__(self, dataset: Contents, encoder: Encoder) -> None:
+    def __init__(self, dataset: Contents, encoder: BaseEncoder) -> None:
         self.name, self._extractor = dataset.name, encoder.extractor()
         self._spec = replace(self._extractor.spec, fit="pad", transform=None)
         self._whole, self._parts = dataset.whole(), list(dataset.splits.values())

@@ -8,7 +8,7 @@ from typing import Literal, NotRequired, TypedDict
 from neural_harmonics.data.dataset import Dataset
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.logs import logger
-from neural_harmonics.pipeline.classifier import Classifier
+from neural_harmonics.models.base import BaseEncoder
 from neural_harmonics.pipeline.predicting import predict_all
 from neural_harmonics.runs.files import REPLACED_FOLDER
 from neural_harmonics.web.editing import Snapshot
@@ -25,11 +25,12 @@ class Saving(TypedDict):
 class Saver:
     """The classifier goes in the encoder's `run`. A published model gets one beside the table."""
 
-    def __init__(self, classifier: Classifier, dataset: Dataset, run: Path | None) -> None:
-        self._classifier, self._dataset, self._run = classifier, dataset, run
+    def __init__(self, encoder: BaseEncoder, dataset: Dataset, most: int, seed: int) -> None:
+        self._encoder, self._dataset, self._run = encoder, dataset, encoder.run
+        self._most, self._seed = most, seed
         self._predictions: Path | None = None
         # The user's own run is never replaced, even if it has been trained again meanwhile.
-        self._owns_run = run is None
+        self._owns_run = encoder.run is None
         self._lock, self._thread = threading.Lock(), threading.Thread()
         self.status: Saving = {"state": "idle", "lines": []}
 
@@ -49,14 +50,19 @@ class Saver:
 
     def save(self) -> list[str]:
         """Return sentences that give the score and the files. Only our own files are replaced."""
+        from neural_harmonics.pipeline.classifier import Classifier  # The page opens without torch.
+
+        classifier = Classifier(
+            self._encoder, target="classes", max_images=self._most, seed=self._seed
+        )
         run = self._run = self._run or self._unused("run")
         table = self._predictions = self._predictions or self._unused("predictions", ".csv")
-        self._classifier.fit(self._dataset).save(run, overwrite=self._owns_run)
-        predict_all(self._classifier, self._dataset.without_tables(), table)
+        classifier.fit(self._dataset).save(run, overwrite=self._owns_run)
+        predict_all(classifier.predictor(), self._dataset.without_tables(), table)
         places = f"The classifier is in {run}, and its predictions are in {table}."
         if (run / REPLACED_FOLDER).exists():
             places += f" Earlier classifiers are kept in {run / REPLACED_FOLDER}."
-        return [str(self._classifier.evaluation_).splitlines()[0], places]
+        return [str(classifier.evaluation_).splitlines()[0], places]
 
     def _work(self, version: int) -> None:
         try:

@@ -5,8 +5,8 @@ from neural_harmonics.data.labels.editing import LabelFile
 from neural_harmonics.data.labels.joining import matched
 from neural_harmonics.errors import HarmonicsError, counted, require
 from neural_harmonics.logs import logger
-from neural_harmonics.models.encoder import Encoder
-from neural_harmonics.pipeline.classifier import Classifier
+from neural_harmonics.models.base import BaseEncoder
+from neural_harmonics.models.economy import economical
 from neural_harmonics.web.advisor import Advisor
 from neural_harmonics.web.editing import Editor
 from neural_harmonics.web.images import Images
@@ -16,7 +16,7 @@ from neural_harmonics.web.saving import Saver
 class Session:
     """The labels of `dataset` are one table, which need not exist yet."""
 
-    def __init__(self, encoder: Encoder, dataset: Dataset, most: int, seed: int) -> None:
+    def __init__(self, encoder: BaseEncoder, dataset: Dataset, most: int, seed: int) -> None:
         (table,), stated = dataset.tables, dataset.stated(encoder.reading)
         require(not stated.label_pattern, "label_pattern", stated.label_pattern, "left out")
         # The page reads the table itself, so the images are listed without it or its patterns.
@@ -25,7 +25,7 @@ class Session:
         logger.info(f"{contents.describe()[0]} {table} has {counted(len(file.labels), 'label')}.")
         if 0 < (grouped := len(file.values["group"])) < len(contents.whole().ids):
             logger.warning(f"Only the {counted(grouped, 'image')} with a group can be labelled.")
-        encoder = encoder.settled_on(contents.whole())
+        encoder = economical(encoder, contents.whole())
 
         self.images = Images(contents, encoder)
         groups = matched(stated.group_pattern, self.images.ids) if stated.group_pattern else ()
@@ -33,8 +33,7 @@ class Session:
         self.advisor = Advisor(self.images, self.editor, most, seed)
         if not len(self.advisor.sample):
             raise HarmonicsError(f"{contents.name} has no training images. Point at a split.")
-        classifier = Classifier(encoder, target="classes", max_images=most, seed=seed)
-        self.saver = Saver(classifier, dataset, encoder.run)
+        self.saver = Saver(encoder, dataset, most, seed)
 
     def close(self) -> None:
         self.advisor.stop()

@@ -10,7 +10,7 @@ from timm.models._hub import save_for_hf
 
 import neural_harmonics as nh
 from neural_harmonics.models.backbones.positions import holds_positions
-from neural_harmonics.models.opening import is_same_model
+from neural_harmonics.models.identity import is_same_model
 from neural_harmonics.models.pretrained import published_weights
 from neural_harmonics.models.storage import EncoderState, load_untrained
 

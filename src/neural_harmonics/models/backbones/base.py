@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from neural_harmonics.default_recipe import EARLY_SCALE
-from neural_harmonics.errors import HarmonicsError
+from neural_harmonics.errors import HarmonicsError, UnsuitableSizeError
 from neural_harmonics.options import CUSTOM
 
 
@@ -94,6 +94,10 @@ class BackboneConfig(ABC):
         """Return the config of the same published network with another number of channels."""
         raise HarmonicsError(f"{self.name} cannot take images of {channels} bands.")
 
+    def shrunk(self, network: nn.Module, size: int) -> tuple[Self, nn.Module] | None:
+        """Return a transformer that shares these weights and takes smaller images, if we can."""
+        return None
+
     def intermediates(self, network: nn.Module, images: Tensor) -> tuple[Tensor, Sequence[Tensor]]:
         """Return the network's output, and its maps or tokens at each depth if it gives them."""
         return network(images), []
@@ -153,10 +157,6 @@ def pooled(output: Tensor) -> Tensor:
     if output.ndim == 2:
         return output
     return output.mean((2, 3) if output.ndim == 4 else 1)
-
-
-class UnsuitableSizeError(HarmonicsError):
-    pass
 
 
 def feature_width(backbone: nn.Module, size: int, channels: int) -> int:

@@ -64,6 +64,10 @@ class TransformersConfig(BackboneConfig):
         shape["config"] = config | (towers or change)
         return replace(self, shape=shape)
 
+    def shrunk(self, network: Any, size: int) -> tuple["TransformersConfig", nn.Module]:
+        small = network.for_size(size) or network
+        return small.backbone_config(), small
+
     def intermediates(self, network: Any, images: Tensor) -> tuple[Tensor, Sequence[Tensor]]:
         output = network.run(images, output_hidden_states=True)
         states = output.get("hidden_states") or ()

@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import timm
 from torch import Tensor, nn
 
 from neural_harmonics.errors import unknown
 from neural_harmonics.models.backbones.base import CONVOLUTIONAL, BackboneConfig, BackboneTraits
+from neural_harmonics.models.state_dicts import sharing_weights
 
 _LARGEST_FOR_SMALL_STEM = 64
 
@@ -42,6 +43,12 @@ class TimmConfig(BackboneConfig):
     def published_statistics(self) -> tuple[Sequence[float], Sequence[float]]:
         published = timm.models.get_pretrained_cfg(self.name)
         return (published.mean, published.std) if published else ((), ())
+
+    def shrunk(self, network: Any, size: int) -> tuple[Self, nn.Module] | None:
+        if not hasattr(network, "set_input_size"):
+            return None
+        (small := cast(Any, sharing_weights(network))).set_input_size(img_size=(size, size))
+        return replace(self, options={**self.options, "img_size": size}), small
 
     def intermediates(self, network: Any, images: Tensor) -> tuple[Tensor, Sequence[Tensor]]:
         if not hasattr(network, "forward_intermediates"):

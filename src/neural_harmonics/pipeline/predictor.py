@@ -1,0 +1,122 @@
+"""The parts of a classifier that predicting needs, which open and run without torch."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple, Self, cast
+
+import numpy as np
+
+from neural_harmonics.array_types import Floats, Matrix
+from neural_harmonics.classify.head import Head
+from neural_harmonics.classify.layer import logits_of
+from neural_harmonics.data.fingerprint import Fingerprint
+from neural_harmonics.data.formats.common import Pixels
+from neural_harmonics.data.preprocessing import Preprocessing
+from neural_harmonics.data.sources.base import Source
+from neural_harmonics.errors import HarmonicsError
+from neural_harmonics.features.cache import FeatureCache
+from neural_harmonics.features.extraction import FeatureExtractor, Thumbnailer
+from neural_harmonics.features.features import Features
+from neural_harmonics.files import PathLike
+from neural_harmonics.logs import logger
+from neural_harmonics.models.base import BaseEncoder
+from neural_harmonics.models.graphs.engine import GraphEngine, NoGraphError
+from neural_harmonics.models.graphs.graph import Graph
+from neural_harmonics.runs.files import PREVIEW_FILE
+
+
+class Classified(NamedTuple):
+    """`found` says which images the rows are for, and has any thumbnails."""
+
+    found: Features
+    outputs: Matrix
+    novelty: Callable[[], Matrix]
+
+
+class Predictor(NamedTuple):
+    """`encoder` reads images as it did for the fit, and `fingerprint` is that of the features."""
+
+    encoder: BaseEncoder
+    head: Head
+    fingerprint: Fingerprint
+    small_graph: Graph | None
+
+    @classmethod
+    def read(cls, encoder: BaseEncoder) -> Self:
+        """Open the classifier in the encoder's run."""
+        folder, precision = encoder.own_run(), encoder.arithmetic.precision
+        usual = replace(encoder.extractor().runtime.fingerprint, precision=precision)
+        head, stored = Head.read(folder, encoder.weights_digest(), usual)
+        preprocessing = cast(Preprocessing, stored.preprocessing)
+        _require_same(folder, preprocessing, encoder.preprocessing)
+        encoder = encoder.with_preprocessing(preprocessing)
+        encoder.reading = stored.reading
+        graph = Graph.read(folder / PREVIEW_FILE, head.cascade.graph) if head.cascade else None
+        if head.cascade and not graph:
+            logger.info(
+                f"{folder} lacks its {PREVIEW_FILE}, so no image is seen at a smaller size."
+            )
+        return cls(encoder, head, replace(stored, weights=usual.weights), graph)
+
+    def encoder_for_use(self) -> BaseEncoder:
+        """The encoder in the precision of the fit, if it still has the weights of the fit."""
+        if self.encoder.identity().weights != self.fingerprint.weights:
+            raise HarmonicsError("The encoder has been changed since the fit. Fit it again.")
+        precision = self.fingerprint.precision
+        return self.encoder.with_arithmetic(precision=precision, is_stated=False, is_checked=True)
+
+    def classify(
+        self,
+        extractor: FeatureExtractor,
+        source: Source,
+        thumbnails: Thumbnailer | None = None,
+        must_line_up: bool = False,
+    ) -> Classified:
+        """`extractor` is that of the encoder for use, once it has opened the source."""
+        head, extract = self.head, partial(extractor.extract, source, thumbnails=thumbnails)
+        engine = self._small_engine(extractor.runtime.preprocessing)
+        if not (engine and head.cascade):
+            found = extract(must_line_up=must_line_up)
+            return Classified(
+                found, head.outputs(found.values), lambda: head.novelties(found.plain)
+            )
+
+        preview, entry, layer = head.cascade.preview, head.cascade.entry, head.layer
+
+        def logits_and_novelty(pixels: Pixels, cache: FeatureCache) -> Floats:
+            summaries = cache.features(entry, pixels, partial(engine, are_views=False))
+            logits, novelty, in_doubt = preview(summaries)
+            if in_doubt.any():
+                logits[in_doubt] = logits_of(layer, extractor.embed_batch(pixels[in_doubt], cache))
+            return np.column_stack([logits, novelty])
+
+        found = extract(must_line_up=must_line_up, instead=logits_and_novelty)
+        outputs = head.target.activate(found.values[:, :-1])
+        return Classified(found, outputs, lambda: found.values[:, -1].astype(np.float64))
+
+    def _small_engine(self, how: Preprocessing) -> GraphEngine | None:
+        """Without one, every image is seen at the full size, which is only slower."""
+        encoder, cascade = self.encoder, self.head.cascade
+        is_allowed = encoder.device_type == "cpu" and encoder.arithmetic.library != "torch"
+        with suppress(NoGraphError):
+            if cascade and self.small_graph and is_allowed:
+                return GraphEngine(self.small_graph, "int8", replace(how, size=cascade.size))
+        return None
+
+
+def require_run(run: PathLike | BaseEncoder) -> None:
+    if not (isinstance(run, BaseEncoder) or Path(run).expanduser().exists()):
+        raise HarmonicsError(f"No such folder: {run}. Give a run that fit or probe --out wrote.")
+
+
+def _require_same(run: Path, fitted: Preprocessing, now: Preprocessing) -> None:
+    """How files become squares is the classifier's to say, and all else must be the encoder's."""
+    before, after = fitted.to_json(), now.decoding_as(fitted).to_json()
+    if name := next((key for key in before | after if before.get(key) != after.get(key)), None):
+        raise HarmonicsError(
+            f"The classifier in {run} was fitted with a {name} of {before.get(name)}, and the "
+            f"run's encoder has {after.get(name)}. Fit it again."
+        )
