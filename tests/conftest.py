@@ -17,6 +17,7 @@ from timm.models._hub import save_for_hf
 import neural_harmonics as nh
 from neural_harmonics.classify import validation
 from neural_harmonics.files import cache_root
+from neural_harmonics.models import runtime
 from neural_harmonics.models.backbones.compact import design_stack
 from neural_harmonics.models.graphs import engine
 from neural_harmonics.models.runtime import NetworkRuntime, graph_of
@@ -76,6 +77,7 @@ def no_cached_features(private_cache):
         file.unlink()
     shutil.rmtree(cache_root() / "models", ignore_errors=True)
     engine._latest.clear()
+    runtime._failed.clear()
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -98,10 +98,12 @@ def test_torch_takes_over_from_a_graph_that(fault, vit_folder, images, monkeypat
         monkeypatch.setattr(
             tracing, "traced", lambda net, shape: traced(torch.nn.Sequential(net, last), shape)
         )
+    for _ in range(2):
+        np.testing.assert_array_equal(nh.embed(vit_folder, images, **CPU), expected)
+    assert capsys.readouterr().err.count("So torch runs it") == (fault != "is slower")
+    if fault != "is slower":
         with pytest.raises(nh.HarmonicsError, match="Leave out --runtime"):
             nh.embed(vit_folder, images, runtime="openvino", **CPU)
-    np.testing.assert_array_equal(nh.embed(vit_folder, images, **CPU), expected)
-    assert ("So torch runs it" in capsys.readouterr().err) == (fault != "is slower")
 
 
 @pytest.mark.usefixtures("long_jobs")

@@ -41,6 +41,8 @@ _WORTH_A_GRAPH, _FEWEST_WORTH_A_GRAPH = 2e12, 32
 # DINO's small crops, which such models have learned to recognise, are about this size.
 _REDUCED_SIZE, _FEWEST_PATCHES = 96, 7
 _SHARE_WORTH_SAYING = 0.5
+# The graphs that could not be made. Each of a command's jobs would otherwise try again.
+_failed: set[str] = set()
 
 
 class NetworkRuntime:
@@ -120,9 +122,12 @@ class NetworkRuntime:
         """Find the network's graph, or make it. Not every network can have one."""
         if self._layer != "backbone" or self._identity.has_users_code:
             return None
+        if self._maker.key in _failed and self._encoder.arithmetic.library != "openvino":
+            return None
         try:
             return self._maker.found() or self._maker.made(batch, are_views)
         except NoGraphError as error:
+            _failed.add(self._maker.key)
             self._give_up(error)
             return None
 

@@ -62,7 +62,12 @@ class CudaGraphStep:
         graph, pool = torch.cuda.CUDAGraph(), torch.cuda.graph_pool_handle()
         try:
             # After a failure, torch does not go back to the usual stream.
-            with self.own_stream(), torch.cuda.graph(graph, pool, self._stream, "thread_local"):
+            with (
+                self.own_stream(),
+                torch.cuda.graph(
+                    graph, pool=pool, stream=self._stream, capture_error_mode="thread_local"
+                ),
+            ):
                 self._terms = self._update(self._views)
         except RuntimeError as error:
             self._end_failed_capture(pool)

@@ -35,7 +35,7 @@ LEAST_COSINE = 0.995
 _PIXELS_PER_CORE, _MOST_PER_CORE = 80_000, 32
 # Below this, a wrong conversion is a likelier cause than rounding.
 _LEAST_MEAN_COSINE = 0.9
-_CLEARLY_SLOWER = 1.25
+_CLEARLY_SLOWER = 1.1
 
 
 class GraphMaker:
@@ -43,12 +43,12 @@ class GraphMaker:
         self._encoder, self._precision, self._taps = encoder, precision, encoder.taps()
         how, network = encoder.preprocessing, [identity.plain_weights, identity.plain_architecture]
         self._shape = images_per_core(how.size), how.channels, how.size, how.size
-        self._key = digest_of([RECIPE, network, self._taps, self._shape, precision == "int8"])
+        self.key = digest_of([RECIPE, network, self._taps, self._shape, precision == "int8"])
 
     def found(self) -> Graph | None:
         run = self._encoder.run
-        own = run and Graph.read(run / GRAPH_FILE, self._key)
-        return own or Graph.read(shelf.place(self._key), self._key)
+        own = run and Graph.read(run / GRAPH_FILE, self.key)
+        return own or Graph.read(shelf.place(self.key), self.key)
 
     @timed("Making the network's graph")
     def made(self, batch: Pixels | None = None, are_views: bool = False) -> Graph:
@@ -63,7 +63,7 @@ class GraphMaker:
         batch = np.resize(batch, (count, *batch.shape[1:]))
         try:
             model = traced(encoder.summariser(self._taps), self._shape)
-            graph = Graph.of(self._key, model, precision == "int8" and quantise(model))
+            graph = Graph.of(self.key, model, precision == "int8" and quantise(model))
             ours = GraphEngine(graph, precision, encoder.preprocessing)
             found, seconds = _timed(ours, batch, are_views)
         except NoGraphError:
@@ -80,7 +80,7 @@ class GraphMaker:
             raise NoGraphError(f"OpenVINO changes {encoder.name}'s features (cosine {cosine:.4f}).")
         if encoder.device_type == "cpu":
             graph = replace(graph, is_faster=seconds < _CLEARLY_SLOWER * their_seconds)
-        shelf.put(graph.to_bytes(), self._key, is_sealed=True)
+        shelf.put(graph.to_bytes(), self.key, is_sealed=True)
         del model
         release_memory()
         return graph
