@@ -2,6 +2,7 @@
 
 import csv
 import pickle
+import shutil
 
 import numpy as np
 import pytest
@@ -108,10 +109,22 @@ def test_the_score_on_a_test_set_is_that_of_predict(vit_folder, tmp_path):
     ("stated", "is_int8"),
     [({"image_size": 32}, True), ({"precision": "bfloat16"}, False), ({"runtime": "torch"}, False)],
 )
-def test_what_the_user_states_wins(stated, is_int8, vit_folder):
-    predictor = fitted(vit_folder, **stated).predictor()
-    assert not predictor.head.cascade
-    assert (predictor.fingerprint.precision == "int8") == is_int8
+def test_what_the_user_states_wins(stated, is_int8, vit_folder, tmp_path):
+    found = [fitted(vit_folder, out=tmp_path, **stated)]
+    if "runtime" not in stated:
+        found.append(fitted(tmp_path, out=tmp_path))
+    for predictor in map(nh.Classifier.predictor, found):
+        assert not predictor.head.cascade
+        assert (predictor.fingerprint.precision == "int8") == is_int8
+
+
+def test_an_earlier_classifier_comes_back_with_its_cascade(vit_folder, tmp_path):
+    images, _ = draw(1, 40, "tint")
+    expected = fitted(vit_folder, out=tmp_path).predict_proba(images)
+    fitted(tmp_path, out=tmp_path, precision="float32")
+    shutil.copytree(tmp_path / "replaced/1", tmp_path, dirs_exist_ok=True)
+    found = nh.predict(tmp_path, images, **CPU)["probabilities"]
+    np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("failing", [1, 2], ids=["before adapting", "after adapting"])

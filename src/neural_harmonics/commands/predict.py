@@ -43,8 +43,8 @@ def predict(
         map: With tiles, a .png file for a picture of the classes over the scene. Or a .tif file,
             for the classes in the scene's coordinates, with that picture beside it.
         device: auto, cpu, cuda or cuda:N.
-        runtime: The library that runs the network on a CPU: openvino or torch. By default openvino,
-            where it would end sooner.
+        runtime: What runs the network on a CPU: auto, openvino or torch. With torch, every image is
+            seen at the full size, so doubtful ones may change class.
         overwrite: Replace `out` and the map if they exist.
         **options: Those of `Dataset`. By default, images are read as they were for fitting.
 

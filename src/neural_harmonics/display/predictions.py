@@ -10,6 +10,7 @@ from neural_harmonics.array_types import Matrix
 from neural_harmonics.classify.targets import Target
 from neural_harmonics.data.dataset import Dataset
 from neural_harmonics.data.sources.base import Texts
+from neural_harmonics.errors import counted
 from neural_harmonics.features.writing import PREDICTION_SUFFIXES, write_columns
 from neural_harmonics.files import PathLike
 from neural_harmonics.logs import logger
@@ -43,4 +44,4 @@ def write_predictions(
         numbers = [target.confidences(outputs), outputs]
     table = np.column_stack([*numbers, *last.values()]).astype(np.float32)
     write_columns(path, texts, [*names, *last], table)
-    logger.info(f"Wrote {len(outputs):,} predictions to {path}.")
+    logger.info(f"Wrote {counted(len(outputs), 'prediction')} to {path}.")

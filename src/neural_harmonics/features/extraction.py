@@ -175,7 +175,8 @@ class FeatureExtractor:
             while batch := list(islice(images, self.runtime.batch_size)):
                 yield np.stack(batch)
                 self.estimate.log_once(len(source.ids) - index.rows[-1] - 1)
-        logger.debug(f"The network ran on {self.estimate.images:,} of {len(index.rows):,} images.")
+        ran = f"{self.estimate.images:,} of {len(index.rows):,} images"
+        logger.debug(f"The network ran on {ran} at {self.spec.size} px.")
 
 
 def not_lined_up(cause: str) -> HarmonicsError:

@@ -5,6 +5,7 @@ strength then costs only a solve, and the best of them is kept, unless none beat
 """
 
 from dataclasses import dataclass
+from itertools import product
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -31,6 +32,9 @@ FEWEST_IMAGES = 12
 
 # Each is a share of the mean variance between views, so a lower one levels more strongly.
 _FLOORS = {"gentle": 4.0, "strong": 0.5}
+# Many classes ignore both, and trying them together takes no more views.
+_GEOMETRIC = ("framing", "orientation")
+_BOTH = " and ".join(_GEOMETRIC)
 
 
 class Candidate(NamedTuple):
@@ -68,9 +72,13 @@ class Adaptation:
         read = torch.empty(width, 0) if first is None else first.weight.detach().T.cpu()
         own = torch.eye(summaries.of_images.shape[1], width)
         candidates = [Candidate(next(iter(summaries.kinds)), None, own, read)]
-        for kind in summaries.kinds:
-            for strength, floor in _FLOORS.items():
-                candidates.append(Candidate(kind, strength, *summaries.solve(kind, floor, read)))
+        tried = [*product(summaries.kinds, _FLOORS)]
+        if summaries.kinds.keys() >= {*_GEOMETRIC}:
+            summaries = summaries.joined(_BOTH, _GEOMETRIC)
+            tried.append((_BOTH, "strong"))
+        for kind, strength in tried:
+            solved = summaries.solve(kind, _FLOORS[strength], read)
+            candidates.append(Candidate(kind, strength, *solved))
         features = [(summaries.of_images @ each.matrix).numpy() for each in candidates]
         return cls(summaries, candidates, Selector(features, reference).select(labelled, seed))
 

@@ -2,6 +2,7 @@
 
 import os
 from abc import abstractmethod
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
@@ -28,6 +29,8 @@ from neural_harmonics.options import convert
 if TYPE_CHECKING:
     from neural_harmonics.models.encoder import Encoder
 
+_STORED_FLAGS = ("is_precision_stated", "is_size_stated")
+
 
 class Identity(NamedTuple):
     """Digests of a layer's weights and architecture, and of the same before any levelling."""
@@ -43,16 +46,26 @@ class Arithmetic(NamedTuple):
     """How a network is to be run.
 
     Attributes:
-        is_stated: The user chose the precision, so no command lowers it.
+        is_precision_stated: The user chose the precision, so no command lowers it.
         is_size_stated: The user chose the size, so no image is seen at a smaller one.
         is_checked: The precision has been found to suit these images, so no job checks it again.
     """
 
     precision: Precision = "float32"
     library: Library = "auto"
-    is_stated: bool = False
+    is_precision_stated: bool = False
     is_size_stated: bool = False
     is_checked: bool = False
+
+    @classmethod
+    def from_header(cls, header: Mapping[str, Any]) -> Self:
+        given = {name: True for name in _STORED_FLAGS if header.get(name)}
+        return cls(header.get("precision", "float32"), **given)  # type: ignore[arg-type]
+
+    def to_header(self) -> dict[str, object]:
+        """What the user stated holds for every later fit on the run."""
+        flags: dict[str, object] = {name: True for name in _STORED_FLAGS if getattr(self, name)}
+        return {} if self.precision == "float32" else flags | {"precision": self.precision}
 
 
 class BaseEncoder:
@@ -168,6 +181,8 @@ class BaseEncoder:
     def extractor(self, layer: Layer = "backbone", dims: int | None = None) -> FeatureExtractor:
         if layer not in get_args(Layer):
             raise unknown("layer", layer, get_args(Layer))
+        if self.arithmetic.library == "openvino":
+            require(layer == "backbone", "layer", layer, "backbone with openvino")
         if dims is not None:
             dims, stored = convert("dims", dims, int), len(self.loaded().eigenvalues)
             require(layer == "harmonics", "layer", layer, "harmonics when dims is given")
@@ -203,7 +218,7 @@ class BaseEncoder:
 
     def without_economies(self) -> Self:
         """A copy with the precision that it had before any command lowered that."""
-        if self.arithmetic.precision == "int8" and not self.arithmetic.is_stated:
+        if self.arithmetic.precision == "int8" and not self.arithmetic.is_precision_stated:
             return self.with_arithmetic(precision="bfloat16", is_checked=False)
         return self.with_arithmetic()
 

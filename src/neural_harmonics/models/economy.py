@@ -23,7 +23,7 @@ _SMALLEST_PATCH = 8
 def economical(encoder: AnyEncoder, source: Source) -> AnyEncoder:
     """The encoder for new work on `source`. All commands decide alike, and so share features."""
     encoder, how = encoder.settled_on(source), encoder.arithmetic
-    is_free = how.precision == "bfloat16" and not how.is_stated
+    is_free = how.precision == "bfloat16" and not how.is_precision_stated
     if not (is_free and encoder.device_type == "cpu" and encoder.patch >= _SMALLEST_PATCH):
         return encoder
     if not (is_long_job(encoder, len(source.ids)) and has_int8()):
@@ -32,13 +32,13 @@ def economical(encoder: AnyEncoder, source: Source) -> AnyEncoder:
     graph = graph_of(rough)
     if graph and graph.is_int8 and keeps_features(rough, source):
         return rough
-    return encoder.with_arithmetic(is_stated=True)  # So that it is not tried again.
+    return encoder.with_arithmetic(is_precision_stated=True)  # So that it is not tried again.
 
 
 @timed("Checking int8")
 def keeps_features(rough: BaseEncoder, source: Source) -> bool:
     """The features are compared about their mean, since what all images share tells none apart."""
-    if rough.arithmetic.precision != "int8" or rough.arithmetic.is_stated:
+    if rough.arithmetic.precision != "int8" or rough.arithmetic.is_precision_stated:
         return True
     part = Subset.of_rows(source, draw(len(source.ids), _IMAGES_COMPARED, 0))
     exact = rough.without_economies().with_arithmetic(is_checked=True).extractor()

@@ -134,7 +134,7 @@ class LazyEncoder(BaseEncoder):
         self._network, self._settings = network, settings
         self.preprocessing = Preprocessing.from_json(settings["preprocessing"])
         self.reading, self.run = DataOptions(**settings.get("data", {})), None
-        self.arithmetic = Arithmetic(settings.get("precision", "float32"))
+        self.arithmetic = Arithmetic.from_header(settings)
 
     @classmethod
     def of_run(cls, folder: Path) -> Self:

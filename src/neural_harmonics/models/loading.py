@@ -52,7 +52,7 @@ def load(
             a transformer on a CPU. By default a trained run has float32, and a published or adapted
             model bfloat16, which commands other than embed and rank lower to int8 where that
             changes little.
-        runtime: The library that runs the network on a CPU: openvino or torch. By default openvino,
+        runtime: What runs the network on a CPU: openvino, torch, or auto, which takes OpenVINO
             where it agrees with torch and would end sooner.
     """
     options = EncoderOptions(image_size=image_size, fit=fit, precision=precision, runtime=runtime)

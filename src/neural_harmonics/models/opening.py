@@ -36,7 +36,7 @@ class EncoderOptions:
             a transformer on a CPU. By default a trained run has float32, and a published or adapted
             model bfloat16, which commands other than embed and rank lower to int8 where that
             changes little.
-        runtime: The library that runs the network on a CPU: openvino or torch. By default openvino,
+        runtime: What runs the network on a CPU: openvino, torch, or auto, which takes OpenVINO
             where it agrees with torch and would end sooner.
     """
 
@@ -137,7 +137,9 @@ def as_stated(encoder: AnyEncoder, options: EncoderOptions) -> AnyEncoder:
         return encoder
     if options.precision == "bfloat16" and not encoder.has_bfloat16:
         logger.warning("This hardware has no bfloat16, so the features are in float32.")
-    return encoder.with_arithmetic(precision=options.precision, is_stated=True, is_checked=False)
+    return encoder.with_arithmetic(
+        precision=options.precision, is_precision_stated=True, is_checked=False
+    )
 
 
 def _is_for_a_cpu(device: str) -> bool:

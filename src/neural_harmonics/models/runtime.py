@@ -169,9 +169,13 @@ class NetworkRuntime:
             self._spare_the_cores()
         if self._precision == "int8" and not (graph and graph.is_int8):
             self._precision = "bfloat16" if encoder.has_bfloat16 else "float32"
-            if encoder.arithmetic.is_stated:
+            if encoder.arithmetic.is_precision_stated:
                 logger.warning(f"{encoder.name} has no int8 form, so it runs in {self._precision}.")
         self._engine = self._engine_of(graph, self._precision)
+        library = "OpenVINO" if isinstance(self._engine, GraphEngine) else "torch"
+        logger.debug(
+            f"{library} runs the network at {self.preprocessing.size} px, in {self._precision}."
+        )
         found = self._engine(batch, are_views)
         # An earlier check may have been of torch's bfloat16, which rounds less often.
         is_checked = encoder.arithmetic.is_checked and not (graph and self._is_long)
@@ -200,7 +204,6 @@ class NetworkRuntime:
 
     def _engine_of(self, graph: Graph | None, precision: Precision) -> Engine:
         if graph:
-            logger.debug(f"OpenVINO runs the network, in {precision}.")
             try:
                 return GraphEngine(graph, precision, self.preprocessing)
             except NoGraphError as error:
@@ -208,7 +211,6 @@ class NetworkRuntime:
                 precision = "float32"
         from neural_harmonics.models.torch_engine import TorchEngine
 
-        logger.debug(f"torch runs the network, in {precision}.")
         most = self._batch_of_torch
         return TorchEngine(self._encoder.loaded(), self._layer, self._taps, precision, most)
 

@@ -51,8 +51,7 @@ class EncoderState(NamedTuple):
             or encoder.alternatives
         ):
             header["format"] = max(header["format"], 7)
-        if (precision := encoder.arithmetic.precision) != "float32":
-            header["precision"] = precision
+        header |= encoder.arithmetic.to_header()
         # A column belongs to one table, and an encoder is for any.
         if reading := replace(encoder.reading, path_column=None).to_json():
             header |= {"format": max(header["format"], 4), "data": reading}
@@ -94,7 +93,7 @@ class EncoderState(NamedTuple):
             encoder = Encoder(
                 backbone, config, header["widths"], preprocessing, run and run.absolute()
             )
-        encoder.arithmetic = Arithmetic(header.get("precision", "float32"))
+        encoder.arithmetic = Arithmetic.from_header(header)
         encoder.reading = DataOptions(**header.get("data", {}))
         for part, kind in _ATTACHED.items():
             if keys := [key for key in tensors if key.startswith(f"{part}.")]:

@@ -1,8 +1,8 @@
 """A network's summaries of some images and of their views, from which a levelling is solved."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
 
@@ -100,6 +100,15 @@ class Summaries:
         gaps -= _SHARE_OF_SHRINKING * (gaps - gaps.mean(0))
         moved = {name: of_views[name] + gaps[share] for name, share in shares.items()}
         return cls(reader.summariser([]), of_images, shares, moved, (small, of_small.numpy()))
+
+    def joined(self, name: str, kinds: Sequence[str]) -> Self:
+        """With one more kind, which has all the views of those `kinds`."""
+        rows = np.concatenate([self.kinds[kind] for kind in kinds])
+        order = np.argsort(rows, kind="stable")
+        views = torch.cat([self.of_views[kind] for kind in kinds])[order]
+        return replace(
+            self, kinds=self.kinds | {name: rows[order]}, of_views=self.of_views | {name: views}
+        )
 
     def solve(self, kind: str, floor: float, read: Tensor) -> tuple[Tensor, Tensor]:
         """As `solve_levelling`, but `read` (width, k) acts on the network's own features."""

@@ -56,7 +56,7 @@ class Adapted:
 
     Attributes:
         rows: The distinct ones among `images`, in random order.
-        views: The kind of view that was chosen.
+        views: The kind of view that was chosen, or the first of two.
     """
 
     encoder: Encoder
@@ -112,14 +112,15 @@ class Adapted:
         adaptation.apply(encoder)
         # Levelling plays up faint directions, and their rounding with them.
         if adaptation.choice and not keeps_features(encoder, source):
-            exact = model.without_economies().with_arithmetic(is_stated=True)
+            exact = model.without_economies().with_arithmetic(is_precision_stated=True)
             return cls.of(exact, dataset, seed, augmentations, judge)
         encoder.harmonics = adaptation.harmonics()
         encoder.alternatives = adaptation.alternatives(
             np.asarray(images.index.digests)[rows[labelled.rows]]
         )
         encoder.adaptation = adaptation.to_record() | {"against": judge.name if judge else None}
-        return cls(encoder, adaptation, images, rows, kinds[adaptation.chosen.views], rng)
+        shown = kinds.get(adaptation.chosen.views) or next(iter(kinds.values()))
+        return cls(encoder, adaptation, images, rows, shown, rng)
 
     @property
     def outcome(self) -> str:

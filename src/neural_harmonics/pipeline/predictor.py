@@ -56,8 +56,9 @@ class Predictor(NamedTuple):
         encoder.reading = stored.reading
         graph = Graph.read(folder / PREVIEW_FILE, head.cascade.graph) if head.cascade else None
         if head.cascade and not graph:
-            logger.info(
-                f"{folder} lacks its {PREVIEW_FILE}, so no image is seen at a smaller size."
+            logger.warning(
+                f"{folder / PREVIEW_FILE} is missing or damaged, so every image is seen at the "
+                "full size. Copy the run again, or fit it again."
             )
         return cls(encoder, head, replace(stored, weights=usual.weights), graph)
 
@@ -66,7 +67,9 @@ class Predictor(NamedTuple):
         if self.encoder.identity().weights != self.fingerprint.weights:
             raise HarmonicsError("The encoder has been changed since the fit. Fit it again.")
         precision = self.fingerprint.precision
-        return self.encoder.with_arithmetic(precision=precision, is_stated=False, is_checked=True)
+        return self.encoder.with_arithmetic(
+            precision=precision, is_precision_stated=False, is_checked=True
+        )
 
     def classify(
         self,

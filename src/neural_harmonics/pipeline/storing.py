@@ -160,7 +160,7 @@ def _write_adaptation(folder: Path, encoder: Encoder, adaptation: Record) -> Non
 
 
 def _keep_classifier(run: Path, staged: Path) -> Path | None:
-    """Copy the old classifier aside with its scores, and with its encoder if that is going too."""
+    """Copy the old classifier aside with its scores, and its graphs and encoder if those go too."""
 
     def is_lost(name: str) -> bool:
         old, new = run / name, staged / name
@@ -169,6 +169,7 @@ def _keep_classifier(run: Path, staged: Path) -> Path | None:
     if not is_lost(CLASSIFIER_FILE):
         return None
     names = [name for name in PROBE_FILES if (run / name).exists()]
+    names += filter(is_lost, GRAPH_FILES)
     if (staged / ENCODER_FILE).exists() and is_lost(ENCODER_FILE):
         names += filter(is_lost, [ENCODER_FILE, UNTRAINED_FILE, ADAPTATION_FILE, CONFIG_FILE])
     places = (Path(REPLACED_FOLDER, str(number)) for number in count(1))
