@@ -65,7 +65,10 @@ class FeatureExtractor:
             for other, _ in others.values():
                 jobs.enter_context(other.runtime.running(count))
             for pixels in self._batches(source, index):
+                began = time.monotonic()
                 summaries = (instead or self.summarise)(pixels, cache)
+                if instead:
+                    self.estimate.add_batch(len(pixels), time.monotonic() - began)
                 values.append(summaries if instead else self._level(summaries))
                 plain.append(summaries[:, :width])
                 for other, table in others.values():
@@ -210,15 +213,20 @@ class TimeEstimate:
 
     def __init__(self, advice: str) -> None:
         self._advice, self._is_settled = advice, False
-        self.images, self._seconds = 0, 0.0
+        self.images, self._seconds, self._of_batches = 0, 0.0, (0, 0.0)
 
     def add(self, images: int, seconds: float) -> None:
         self.images, self._seconds = self.images + images, self._seconds + seconds
 
+    def add_batch(self, images: int, seconds: float) -> None:
+        """For a job in which the network sees only some images. This overrules `add`."""
+        self._of_batches = self._of_batches[0] + images, self._of_batches[1] + seconds
+
     def log_once(self, left: int) -> None:
-        if self._is_settled or self._seconds <= _SECONDS_BEFORE_ESTIMATE:
+        images, spent = self._of_batches if self._of_batches[0] else (self.images, self._seconds)
+        if self._is_settled or spent <= _SECONDS_BEFORE_ESTIMATE:
             return
-        self._is_settled, seconds = True, left * self._seconds / self.images
+        self._is_settled, seconds = True, left * spent / images
         if seconds >= _SECONDS_WORTH_SAYING:
             wait = timedelta(seconds=round(seconds))
             logger.info(f"The rest will take about {wait}. {self._advice}".strip())

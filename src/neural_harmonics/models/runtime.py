@@ -34,8 +34,8 @@ if TYPE_CHECKING:
 _PIXELS_PER_BATCH = 256 * 32 * 32
 # On a CPU, torch is faster while a batch's activations stay in the cache.
 _SMALLEST_BATCH, _SMALLEST_ON_A_CPU = 32, 8
-# The cores wait for each other at the end of a batch, so each should have several turns in it.
-_TURNS_PER_CORE, _LARGEST_BATCH = 8, 512
+# The cores wait for each other at the end of a batch, so each should have many turns in it.
+_TURNS_PER_CORE, _LARGEST_BATCH = 24, 512
 # Making a graph takes about two seconds, which this many operations save on two cores.
 _WORTH_A_GRAPH, _FEWEST_WORTH_A_GRAPH = 2e12, 32
 # DINO's small crops, which such models have learned to recognise, are about this size.

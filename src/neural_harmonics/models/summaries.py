@@ -24,8 +24,9 @@ from neural_harmonics.models.levelling import Moments, solve_levelling
 
 # Beside the median summary. One that barely varies is noise, and must not be blown up.
 _LEAST_STD = 0.1
-# Small views cost a quarter as much, and are a little worse. More of them make up for that.
-_SMALL_VIEWS_OF_A_KIND, _COST_OF_SMALL = 1024, 0.25
+# Small views cost a quarter as much, and are a little worse. Of a small set, each image gets
+# several, up to this many images and views in all.
+_MOST_SMALL_PASSES, _COST_OF_SMALL = 4096, 0.25
 # The size is no part of an image's class either, so this much of its effect is added to a view's.
 _SHARE_OF_SHRINKING = 0.5
 
@@ -65,23 +66,27 @@ class Summaries:
         turns = [np.arange(i, len(rows), len(kinds)) for i in range(len(kinds))]
         shares = dict(zip(kinds, turns, strict=True))
         for i, name in enumerate(kinds if small else ()):
-            count = max(len(turns[i]), _SMALL_VIEWS_OF_A_KIND)
+            count = max(len(turns[i]), (_MOST_SMALL_PASSES - len(rows)) // len(kinds))
             shares[name] = np.concatenate(turns[i:] + turns[:i])[:count]
         left = len(rows) + cost * (len(rows) * bool(small) + sum(map(len, shares.values())))
 
         def of_rows(share: Rows, summarise: Callable[[Pixels], Floats], weight: float) -> Tensor:
             nonlocal left
             found = []
-            for part in slices(len(share), viewer.runtime.batch_size):
+            for part in slices(len(share), extractor.runtime.batch_size):
                 found.append(summarise(images.read_once(rows[share[part]])))
                 estimate.log_once(round(left := left - weight * len(found[-1])))
                 bar.advance(counter, weight * len(found[-1]))
             return torch.from_numpy(np.concatenate(found))
 
         def of_a_view(kind: ViewMaker, pixels: Pixels) -> Floats:
-            shown = small or encoder
-            batch = shown.to_unit(torch.from_numpy(pixels))
-            views = kind(shown.resize(batch) if small else batch, 1, viewer.spec.size, rng)
+            side = viewer.spec.size
+            if small:  # One at a time, since large images take much memory as floats.
+                shrunk = [viewer.runtime.to_unit(image[None], side) for image in pixels]
+                batch = torch.from_numpy(np.concatenate(shrunk))
+            else:
+                batch = encoder.to_unit(torch.from_numpy(pixels))
+            views = kind(batch, 1, side, rng)
             return viewer.summarise(views[0].cpu().numpy(), cache, True)
 
         with ExitStack() as jobs, progress_bar() as bar:

@@ -1,6 +1,8 @@
 """Running a graph with OpenVINO."""
 
+from collections import deque
 from io import BytesIO
+from itertools import cycle
 from typing import Any, Self
 
 import numpy as np
@@ -14,9 +16,11 @@ from neural_harmonics.features.runtime import Precision
 from neural_harmonics.files import digest_of
 from neural_harmonics.models import shelf
 from neural_harmonics.models.graphs.graph import Graph
-from neural_harmonics.models.graphs.library import core, has_int8, openvino, processor, settings
+from neural_harmonics.models.graphs.library import core, has_int8, processor, settings
 from neural_harmonics.models.graphs.quantising import widen_weights
 
+# This many parts are under way or waiting, for each core.
+_WAITING = 3
 # One command makes several runtimes of the same few graphs in turn, so the last are kept.
 _MOST_KEPT = 2
 _latest: dict[str, Any] = {}
@@ -29,20 +33,26 @@ class GraphEngine:
         except RuntimeError as error:  # A graph may come from another release of the library.
             raise NoGraphError.of(error) from error
         self._shape = tuple(self._model.input().shape)
-        self._queue = openvino().AsyncInferQueue(self._model)
-        self._queue.set_callback(_keep)
+        streams = self._model.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS")
+        self._requests = [self._model.create_infer_request() for _ in range(_WAITING * streams)]
 
     def __call__(self, batch: Pixels, are_views: bool) -> Floats:
-        """Each part is prepared while the cores work on the parts before it."""
-        summaries = np.empty((len(batch), self._model.output().shape[1]), np.float32)
-        for part in slices(len(batch), self._shape[0]):
+        """Each part is prepared while the cores work on the parts before it.
+
+        The library's own queue would leave a core idle until a callback had Python's lock.
+        """
+        size, running = self._shape[0], deque[Any]()
+        summaries = []
+        for part, request in zip(slices(len(batch), size), cycle(self._requests)):
             images = batch[part] if are_views else to_unit(batch[part], self._how)
             images = standardise(resized(images, self._how.size), self._how)
-            if len(images) < self._shape[0]:
-                images = np.resize(images, self._shape)
-            self._queue.start_async(images, summaries[part])
-        self._queue.wait_all()
-        return summaries
+            if len(running) == len(self._requests):
+                summaries.append(_output(running.popleft()))
+            request.get_input_tensor().data[: len(images)] = images
+            request.get_input_tensor().data[len(images) :] = 0
+            request.start_async()
+            running.append(request)
+        return np.concatenate([*summaries, *map(_output, running)])[: len(batch)]
 
 
 class NoGraphError(HarmonicsError):
@@ -53,8 +63,9 @@ class NoGraphError(HarmonicsError):
         )
 
 
-def _keep(request: Any, rows: Floats) -> None:
-    rows[:] = request.get_output_tensor().data[: len(rows)]
+def _output(request: Any) -> Floats:
+    request.wait()
+    return request.get_output_tensor().data.copy()
 
 
 def _compiled(graph: Graph, precision: Precision) -> Any:

@@ -32,7 +32,7 @@ IMAGES_COMPARED = 8
 LEAST_COSINE = 0.995
 
 # A core's batch is quickest when it just fits in that core's cache.
-_PIXELS_PER_CORE, _MOST_PER_CORE = 80_000, 32
+_PIXELS_PER_CORE, _MOST_PER_CORE = 2 * 224**2, 32
 # Below this, a wrong conversion is a likelier cause than rounding.
 _LEAST_MEAN_COSINE = 0.9
 _CLEARLY_SLOWER = 1.1
@@ -65,7 +65,7 @@ class GraphMaker:
             model = traced(encoder.summariser(self._taps), self._shape)
             graph = Graph.of(self.key, model, precision == "int8" and quantise(model))
             ours = GraphEngine(graph, precision, encoder.preprocessing)
-            found, seconds = _timed(ours, batch, are_views)
+            found = ours(batch, are_views)
         except NoGraphError:
             raise
         except Exception as error:  # Tracing runs any library's code, and each has its own errors.
@@ -74,11 +74,12 @@ class GraphMaker:
             "bfloat16" if precision != "float32" and encoder.has_bfloat16 else "float32"
         )
         theirs = TorchEngine(encoder, "backbone", self._taps, usual)
-        expected, their_seconds = _timed(theirs, batch, are_views)
+        expected = theirs(batch, are_views)
         least = LEAST_COSINE if precision == "float32" else _LEAST_MEAN_COSINE
         if not (cosine := cosines(found, expected).mean()) >= least:
             raise NoGraphError(f"OpenVINO changes {encoder.name}'s features (cosine {cosine:.4f}).")
-        if encoder.device_type == "cpu":
+        if encoder.device_type == "cpu" and not graph.is_int8:
+            seconds, their_seconds = (_seconds(each, batch, are_views) for each in (ours, theirs))
             graph = replace(graph, is_faster=seconds < _CLEARLY_SLOWER * their_seconds)
         shelf.put(graph.to_bytes(), self.key, is_sealed=True)
         del model
@@ -94,8 +95,8 @@ def cosines(first: Floats, second: Floats) -> Floats:
     return (unit_rows(first) * unit_rows(second)).sum(1)
 
 
-def _timed(engine: Engine, batch: Pixels, are_views: bool) -> tuple[Floats, float]:
-    """In the processor's time, which other programs disturb least. The first call is a warm-up."""
-    engine(batch, are_views)
+def _seconds(engine: Engine, batch: Pixels, are_views: bool) -> float:
+    """In the processor's time, which other programs disturb least."""
     start = time.process_time()
-    return engine(batch, are_views), time.process_time() - start
+    engine(batch, are_views)
+    return time.process_time() - start
