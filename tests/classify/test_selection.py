@@ -42,6 +42,14 @@ def test_labels_overrule_clusters_that_are_not_the_classes(rng):
     assert select([wrong, right], labelled, 0)[0] == 1
 
 
+def test_labels_of_only_the_common_classes_can_refuse_a_change_but_not_force_one(rng):
+    right, wrong = clusters(rng, CLASSES, 0.3), clusters(rng, rng.permutation(CLASSES), 0.1)
+    labelled = Labelled(rows := np.arange(72), CLASSES[rows], rows, alone=19)
+    assert select([right, wrong], labelled, 0)[0] == 0
+    assert select([wrong, right], labelled, 0)[0] == 0
+    assert select([wrong, right], labelled._replace(alone=17), 0)[0] == 1
+
+
 def test_a_reference_overrules_clusters_that_are_not_its_own_and_labels_overrule_it(rng):
     loose, right = clusters(rng, CLASSES, 0.4), clusters(rng, CLASSES, 0.3)
     wrong = clusters(rng, others := rng.permutation(CLASSES), 0.1)

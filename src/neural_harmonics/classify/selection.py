@@ -1,6 +1,7 @@
 """Choosing among several sets of features for the same images, with few labels or with none."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,20 +15,28 @@ from neural_harmonics.metrics.intervals import standard_error
 # To replace the first candidate, another must lower the leakage by this share, or raise the
 # agreement by this many standard errors.
 _LEAST_FALL, _LEAST_RISE = 0.05, 2
+# Beyond this share of labels, the tested ones speak for too few of the classes to show that a
+# change is safe. It is also Good and Turing's estimate of the images whose class has no label.
+_MOST_ALONE = 0.2
 _DRAWS, _LABELS_PER_CLASS, _FOLDS = 24, 10, 5
 # For each feature, once they are standardised.
 _RIDGE_PENALTY = 0.3
 
 
 class Labelled(NamedTuple):
-    """The rows that have a label, with their classes and groups, both numbered."""
+    """The rows that have a label, with their classes and groups, both numbered.
+
+    Attributes:
+        alone: How many other labels are each the only one of their class, and so cannot be tested.
+    """
 
     rows: Rows
     classes: Labels
     groups: Labels
+    alone: int = 0
 
 
-NO_LABELS = Labelled(*np.empty((3, 0), np.intp))
+NO_LABELS = Labelled(np.empty(0, np.intp), np.empty(0, np.intp), np.empty(0, np.intp))
 
 
 class Evidence(NamedTuple):
@@ -84,17 +93,18 @@ class Selector:
             self._merits = scores.mean(1) - _LEAST_RISE * errors
 
     def select(self, labelled: Labelled, seed: int) -> Selection:
-        rows, classes, groups = labelled
+        rows, classes, groups, alone = labelled
+        choose = partial(self._choose, is_partial=alone > _MOST_ALONE * (alone + len(rows)))
         tables = [standardised(each[rows], scaling(each)) for each in self._candidates]
         hits, tested = _hits(tables, classes, groups, np.arange(len(rows)), seed)
-        choice = self._choose(hits, groups[tested])
+        choice = choose(hits, groups[tested])
         without, accuracies, errors = np.full(len(rows), choice), self._unknown, self._unknown
         held_out = None
         if len(np.unique(groups[tested])) > 1:
             folds = assign_folds(classes, groups, _FOLDS, seed)
             for fold in np.unique(folds):
                 theirs, others = _hits(tables, classes, groups, np.flatnonzero(folds != fold), seed)
-                without[folds == fold] = self._choose(theirs, groups[others])
+                without[folds == fold] = choose(theirs, groups[others])
             fair = hits[without[tested], np.arange(len(tested))]
             held_out = float(fair.mean()), standard_error(fair - hits[0], groups[tested])
             accuracies = hits.mean(1).tolist()
@@ -102,12 +112,13 @@ class Selector:
         evidence = [*map(Evidence, self._leakages, accuracies, errors, self._agreements)]
         return Selection(choice, evidence, without, held_out)
 
-    def _choose(self, hits: Matrix, groups: Labels) -> int:
+    def _choose(self, hits: Matrix, groups: Labels, is_partial: bool) -> int:
         accuracies, is_behind = np.zeros((2, len(hits)))
         if len(np.unique(groups)) > 1:
             accuracies, gaps = hits.mean(1), hits[hits.mean(1).argmax()] - hits
             is_behind[:] = [gap.mean() > standard_error(gap, groups) for gap in gaps]
         is_changed = np.arange(len(hits)) > 0
+        is_behind[0] *= not is_partial
         return int(np.lexsort((-accuracies, is_changed, -self._merits, is_behind))[0])
 
 

@@ -177,4 +177,5 @@ def _labelled(images: CachedImages, rows: Rows) -> Labelled:
     files = np.asarray(images.index.rows)[rows].tolist()
     known, classes = usable_classes([labels[file] for file in files])
     groups = images.source.groups()
-    return Labelled(known, classes, linked([groups[file] for file in files], files)[known])
+    alone = sum(bool(labels[file]) for file in files) - len(known)
+    return Labelled(known, classes, linked([groups[file] for file in files], files)[known], alone)

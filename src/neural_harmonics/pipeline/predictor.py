@@ -1,6 +1,7 @@
 """The parts of a classifier that predicting needs, which open and run without torch."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -25,6 +26,8 @@ from neural_harmonics.logs import logger
 from neural_harmonics.models.base import BaseEncoder
 from neural_harmonics.models.graphs.engine import GraphEngine, NoGraphError
 from neural_harmonics.models.graphs.graph import Graph
+from neural_harmonics.models.graphs.library import has_int8
+from neural_harmonics.models.graphs.making import GraphMaker
 from neural_harmonics.runs.files import PREVIEW_FILE
 
 
@@ -104,10 +107,20 @@ class Predictor(NamedTuple):
         """Without one, every image is seen at the full size, which is only slower."""
         encoder, cascade = self.encoder, self.head.cascade
         is_allowed = encoder.device_type == "cpu" and encoder.arithmetic.library != "torch"
-        with suppress(NoGraphError):
-            if cascade and self.small_graph and is_allowed:
-                return GraphEngine(self.small_graph, "int8", replace(how, size=cascade.size))
+        if not (cascade and self.small_graph and is_allowed):
+            return None
+        with suppress(NoGraphError), ThreadPoolExecutor(1) as other_core:
+            if not encoder.is_loaded:  # Or one image in doubt would wait for two compilations.
+                has_int8()  # The library starts up once, before the threads need it.
+                other_core.submit(_compile_large, encoder)
+            return GraphEngine(self.small_graph, "int8", replace(how, size=cascade.size))
         return None
+
+
+def _compile_large(encoder: BaseEncoder) -> None:
+    """The engine's model is kept. If this fails, so will the runtime, which says why."""
+    if graph := GraphMaker(encoder, encoder.identity(), "int8").found():
+        GraphEngine(graph, "int8", encoder.preprocessing)
 
 
 def require_run(run: PathLike | BaseEncoder) -> None:

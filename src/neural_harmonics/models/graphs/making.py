@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 # From stored pixels (N, H, W, C), or from views (N, C, H, W) in [0, 1], to summaries.
 Engine = Callable[[Pixels, bool], Floats]
 
-# Raise it whenever a change here would give another graph for the same network.
+# Raise it whenever a change here would give another graph for the same network. Runs keep theirs.
 RECIPE = 1
 IMAGES_COMPARED = 8
 # A few of DINOv2's images fall to 0.999 in bfloat16, so a higher bar would leave speed to chance.
@@ -43,12 +43,12 @@ class GraphMaker:
         self._encoder, self._precision, self._taps = encoder, precision, encoder.taps()
         how, network = encoder.preprocessing, [identity.plain_weights, identity.plain_architecture]
         self._shape = images_per_core(how.size), how.channels, how.size, how.size
-        self.key = digest_of([RECIPE, network, self._taps, self._shape, precision == "int8"])
+        self.key = digest_of([network, self._taps, self._shape[1:], precision == "int8"])
 
     def found(self) -> Graph | None:
         run = self._encoder.run
         own = run and Graph.read(run / GRAPH_FILE, self.key)
-        return own or Graph.read(shelf.place(self.key), self.key)
+        return own or Graph.read(shelf.place(self.key, RECIPE), self.key)
 
     @timed("Making the network's graph")
     def made(self, batch: Pixels | None = None, are_views: bool = False) -> Graph:
@@ -81,7 +81,7 @@ class GraphMaker:
         if encoder.device_type == "cpu" and not graph.is_int8:
             seconds, their_seconds = (_seconds(each, batch, are_views) for each in (ours, theirs))
             graph = replace(graph, is_faster=seconds < _CLEARLY_SLOWER * their_seconds)
-        shelf.put(graph.to_bytes(), self.key, is_sealed=True)
+        shelf.put(graph.to_bytes(), self.key, RECIPE, is_sealed=True)
         del model
         release_memory()
         return graph

@@ -19,6 +19,7 @@ def traced(network: nn.Module, shape: tuple[int, ...]) -> Any:
     """
     frontend = openvino().frontend.FrontEndManager().load_by_framework("pytorch")
     from openvino.frontend.pytorch.ts_decoder import TorchScriptPythonDecoder
+    from openvino.passes import ConstantFolding, Manager
 
     frozen = detached(network)
     with warnings.catch_warnings(action="ignore"), torch.random.fork_rng(devices=[]):
@@ -26,4 +27,7 @@ def traced(network: nn.Module, shape: tuple[int, ...]) -> Any:
         decoder = TorchScriptPythonDecoder(script)  # The frontend does not keep it alive.
         model = frontend.convert(frontend.load(decoder))
     model.reshape(shape)
+    # What is folded now need not be folded at each compilation.
+    (passes := Manager()).register_pass(ConstantFolding())
+    passes.run_passes(model)
     return model
