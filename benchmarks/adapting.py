@@ -1,11 +1,10 @@
-"""What `adapt` gains with ten labels a class, and what it costs.
+"""What `adapt` gains with ten labels a class.
 
     python benchmarks/adapting.py accuracy DATA... --out FOLDER
     python benchmarks/adapting.py choosing DATA... --out FOLDER --image-size 98
     python benchmarks/adapting.py training DATA --out FOLDER --image-size 112
-    python benchmarks/adapting.py cost DATA --out FOLDER --image-size 112
 
-`pools.py` says what DATA may be. For `cost` it is a folder of at least 4,000 JPEG files.
+`pools.py` says what DATA may be.
 """
 
 import argparse
@@ -16,7 +15,6 @@ from itertools import permutations
 from pathlib import Path
 
 import numpy as np
-from measuring import measured_alone
 from pools import Part, lay_out, tuned_regression
 
 import neural_harmonics as nh
@@ -103,25 +101,8 @@ def training(model: str, data: str, out: Path, size: int | None) -> None:
         )
 
 
-def cost(model: str, data: str, out: Path, size: int | None) -> None:
-    os.environ["HARMONICS_FEATURES_GB"] = "0"
-    paths = np.random.default_rng(0).permutation(sorted(Path(data).rglob("*.jpg"))).tolist()
-    jobs = [("embed", 8), ("embed", 4000), *(("adapt", count) for count in (500, 1000, 2000, 4000))]
-    for command, count in jobs:
-        _, seconds, peak = measured_alone(call, command, model, paths[:count], out, size)
-        print(f"| {command} | {count:,} | {seconds:.0f} s | {peak:,.0f} MB |", flush=True)
-
-
-def call(command: str, model: str, paths: list[Path], out: Path, size: int | None) -> None:
-    logger.setLevel(logging.WARNING)
-    if command == "embed":
-        nh.embed(model, paths, out / "features.npy", image_size=size, overwrite=True)
-    else:
-        nh.adapt(model, paths, out / "run", image_size=size, overwrite=True)
-
-
 if __name__ == "__main__":
-    measures = {function.__name__: function for function in (accuracy, choosing, training, cost)}
+    measures = {function.__name__: function for function in (accuracy, choosing, training)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("measure", choices=measures)
     parser.add_argument("data", nargs="+")
