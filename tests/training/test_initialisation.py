@@ -232,7 +232,7 @@ def test_levelling_a_trained_transformer_leaves_its_projectors_outputs(
         level(self, *arguments)
 
     monkeypatch.setattr(Calibrator, "level", watched)
-    monkeypatch.setattr("neural_harmonics.classify.selection.Selector._choose", lambda *_: -1)
+    monkeypatch.setattr("neural_harmonics.classify.selection.Selector._choose", lambda *_, **__: -1)
     nh.train(images, tmp_path, init=vit_folder, **QUICK | {"steps": 20, "precision": "float32"})
     encoder, ((features, projected),) = nh.load(tmp_path), outputs
     assert not np.allclose(encoder.embed(images), features, atol=0.1)
