@@ -67,3 +67,8 @@ def unless_damaged(file: object, otherwise: str = "") -> Iterator[None]:
         remedy = "Copy it or save it again."
         cause = f"{file} is damaged, or {otherwise}." if otherwise else f"{file} is damaged."
         raise HarmonicsError(f"{cause} {remedy}") from error
+
+
+def quoted(error: BaseException) -> str:
+    """Return a line with the start of a library's own words."""
+    return f"It said: {' '.join(str(error).split())[:200] or type(error).__name__}"

@@ -62,10 +62,6 @@ class FeatureCache:
         if self._database:
             self._database.close()
 
-    @property
-    def is_open(self) -> bool:
-        return self._database is not None
-
     def features(
         self, fingerprint: str, pixels: Pixels, compute: Callable[[Pixels], Floats]
     ) -> Floats:

@@ -142,6 +142,10 @@ class BaseEncoder:
     def is_published(self) -> bool:
         return False
 
+    @property
+    def fastest_float(self) -> Precision:
+        return "bfloat16" if self.has_bfloat16 else "float32"
+
     def open(
         self, dataset: Dataset, is_quiet: bool = False, uses_labels: bool = True
     ) -> tuple[Self, Labelled]:

@@ -12,7 +12,7 @@ from typing import Any, Self, TypedDict, cast
 from huggingface_hub import errors, hf_hub_download, is_offline_mode
 from safetensors import SafetensorError
 
-from neural_harmonics.errors import HarmonicsError
+from neural_harmonics.errors import HarmonicsError, quoted
 from neural_harmonics.files import content_digest
 
 CONFIG = "config.json"
@@ -104,11 +104,6 @@ def translate_hub_errors(name: str) -> Iterator[None]:
         raise
     except Exception as error:  # The hub, its HTTP client and each library have types of their own.
         raise HarmonicsError(_reason(name, error)) from error
-
-
-def quoted(error: BaseException) -> str:
-    """Return a line with the start of a library's own words."""
-    return f"It said: {' '.join(str(error).split())[:200] or type(error).__name__}"
 
 
 def _reason(name: str, error: BaseException) -> str:

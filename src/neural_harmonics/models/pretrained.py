@@ -17,7 +17,7 @@ from neural_harmonics.data.cache import CachedImages
 from neural_harmonics.data.decoding import are_compatible
 from neural_harmonics.data.preprocessing import Preprocessing
 from neural_harmonics.data.resizing import EvalTransform, Fit
-from neural_harmonics.errors import HarmonicsError, UnsuitableSizeError
+from neural_harmonics.errors import HarmonicsError, UnsuitableSizeError, quoted
 from neural_harmonics.logs import logger
 from neural_harmonics.models.backbones import backbone_config
 from neural_harmonics.models.backbones.base import (
@@ -26,7 +26,7 @@ from neural_harmonics.models.backbones.base import (
 )
 from neural_harmonics.models.backbones.timm_models import TimmConfig, has_small_stem
 from neural_harmonics.models.from_transformers import as_backbone, lacking, read_config, read_model
-from neural_harmonics.models.hub import ModelFile, Repository, quoted, translate_hub_errors
+from neural_harmonics.models.hub import ModelFile, Repository, translate_hub_errors
 from neural_harmonics.models.image_processor import ImageProcessor
 from neural_harmonics.models.initial_weights import InitialWeights, ModuleWeights
 from neural_harmonics.models.published import Unrepeatable

@@ -120,7 +120,7 @@ class NetworkRuntime:
 
     def graph(self, batch: Pixels | None = None, are_views: bool = False) -> Graph | None:
         """Find the network's graph, or make it. Not every network can have one."""
-        if self._layer != "backbone" or self._identity.has_users_code:
+        if not self._is_traceable:
             return None
         if self._maker.key in _failed and self._encoder.arithmetic.library != "openvino":
             return None
@@ -135,10 +135,14 @@ class NetworkRuntime:
     def _identity(self) -> "Identity":
         return self._encoder.identity(self._layer)
 
+    @property
+    def _is_traceable(self) -> bool:
+        """Whether a summariser or a graph can stand for this layer."""
+        return self._layer == "backbone" and not self._identity.has_users_code
+
     @cached_property
     def _taps(self) -> list[int]:
-        is_useful = self._layer == "backbone" and not self._identity.has_users_code
-        return self._encoder.taps() if is_useful or self._levelling is not None else []
+        return self._encoder.taps() if self._is_traceable or self._levelling is not None else []
 
     @cached_property
     def _maker(self) -> GraphMaker:
@@ -147,7 +151,7 @@ class NetworkRuntime:
     @cached_property
     def _may_use_graph(self) -> bool:
         is_allowed = self._is_on_cpu and self._encoder.arithmetic.library != "torch"
-        return is_allowed and self._layer == "backbone" and not self._identity.has_users_code
+        return is_allowed and self._is_traceable
 
     @property
     def _must_use_graph(self) -> bool:
@@ -159,7 +163,7 @@ class NetworkRuntime:
         asked = self._encoder.arithmetic.precision
         if asked == "float32" or (asked == "int8" and self._may_use_graph):
             return asked
-        return "bfloat16" if self._encoder.has_bfloat16 else "float32"
+        return self._encoder.fastest_float
 
     def _begin(self, batch: Pixels, are_views: bool) -> Floats:
         """Choose the engine. bfloat16 is kept only if the first images agree in it."""
@@ -168,7 +172,7 @@ class NetworkRuntime:
         if graph and self._images:
             self._spare_the_cores()
         if self._precision == "int8" and not (graph and graph.is_int8):
-            self._precision = "bfloat16" if encoder.has_bfloat16 else "float32"
+            self._precision = encoder.fastest_float
             if encoder.arithmetic.is_precision_stated:
                 logger.warning(f"{encoder.name} has no int8 form, so it runs in {self._precision}.")
         self._engine = self._engine_of(graph, self._precision)

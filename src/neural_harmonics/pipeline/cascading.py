@@ -20,7 +20,7 @@ from neural_harmonics.models.halving import halved
 from neural_harmonics.models.runtime import graph_of
 from neural_harmonics.pipeline.adapting import Adapted
 
-# With fewer, a loss of half a point would be less than one image.
+# With fewer, too few previews are wrong to show which margin can be trusted.
 _FEWEST_IMAGES = 200
 # A small image costs about a quarter of a large one, so little is saved beyond this.
 _MOST_IN_DOUBT = 0.6

@@ -178,10 +178,7 @@ def _adapted(model: Encoder, dataset: Dataset, seed: int) -> Adapted | None:
 
 
 def _task_of(
-    parts: list[Features],
-    options: FitOptions,
-    decimal: Mark | None,
-    values: Mapping[str, float],
+    parts: list[Features], options: FitOptions, decimal: Mark | None, values: Mapping[str, float]
 ) -> Task:
     """If nearly all of the test set is copies, the training labels give the score."""
     train, *tests = (examples_of(part.source, part.index) for part in parts)

@@ -11,7 +11,7 @@ from neural_harmonics.array_types import Floats, slices
 from neural_harmonics.data.formats.common import Pixels
 from neural_harmonics.data.preprocessing import Preprocessing
 from neural_harmonics.data.scaling import resized, standardise, to_unit
-from neural_harmonics.errors import HarmonicsError
+from neural_harmonics.errors import HarmonicsError, quoted
 from neural_harmonics.features.runtime import Precision
 from neural_harmonics.files import digest_of
 from neural_harmonics.models import shelf
@@ -58,9 +58,7 @@ class GraphEngine:
 class NoGraphError(HarmonicsError):
     @classmethod
     def of(cls, error: Exception) -> Self:
-        return cls(
-            f"OpenVINO cannot run this network. It said: {' '.join(str(error).split())[:200]}"
-        )
+        return cls(f"OpenVINO cannot run this network. {quoted(error)}")
 
 
 def _output(request: Any) -> Floats:

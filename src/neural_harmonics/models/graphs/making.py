@@ -70,9 +70,7 @@ class GraphMaker:
             raise
         except Exception as error:  # Tracing runs any library's code, and each has its own errors.
             raise NoGraphError.of(error) from error
-        usual: Precision = (
-            "bfloat16" if precision != "float32" and encoder.has_bfloat16 else "float32"
-        )
+        usual = precision if precision == "float32" else encoder.fastest_float
         theirs = TorchEngine(encoder, "backbone", self._taps, usual)
         expected = theirs(batch, are_views)
         least = LEAST_COSINE if precision == "float32" else _LEAST_MEAN_COSINE
