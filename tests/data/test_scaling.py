@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from threadpoolctl import threadpool_limits
 
 from neural_harmonics.data.formats.common import ReadOptions
 from neural_harmonics.data.preprocessing import Preprocessing
@@ -26,3 +27,11 @@ def test_resizing_is_torchs_antialiased_bilinear(before, after, rng):
         torch.from_numpy(images), after, mode="bilinear", antialias=True
     )
     np.testing.assert_allclose(resized(images, after), expected, atol=1e-5)
+
+
+def test_resizing_does_not_depend_on_the_number_of_threads(rng):
+    images, found = rng.random((1, 3, 224, 224), np.float32), []
+    for threads in (1, 2):
+        with threadpool_limits(threads, "blas"):
+            found.append(resized(images, 112))
+    np.testing.assert_array_equal(*found)

@@ -7,6 +7,7 @@ import numpy as np
 from neural_harmonics.array_types import Floats
 from neural_harmonics.data.formats.common import Pixels
 from neural_harmonics.data.preprocessing import Preprocessing
+from neural_harmonics.threads import one_thread
 
 
 def to_unit(pixels: Pixels, how: Preprocessing) -> Floats:
@@ -32,7 +33,8 @@ def resized(images: Floats, side: int) -> Floats:
     if images.shape[2:] == (side, side):
         return images
     down, across = (_filter(length, side) for length in images.shape[2:])
-    return down @ images @ across.T
+    with one_thread():  # Threads change the last digit, which int8 can round to a whole step.
+        return down @ images @ across.T
 
 
 @lru_cache(maxsize=16)
