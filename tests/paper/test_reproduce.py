@@ -4,6 +4,7 @@ import signal
 import numpy as np
 import pytest
 from PIL import Image
+from scipy.stats import ttest_ind
 
 import neural_harmonics as nh
 from neural_harmonics import cli
@@ -118,6 +119,29 @@ def test_a_users_loss_and_class_are_compared_on_equal_terms(colours, tmp_path, c
             nh.reproduce("table1", tmp_path, methods=methods, **options)
 
 
+def test_a_second_data_set_gets_the_column_that_it_would_get_alone(colours, rng, tmp_path):
+    (config := tmp_path / "c.yaml").write_text("steps: 1\nimage_size: 8\nprojector: [8]")
+    noise = nh.Dataset(rng.integers(0, 256, (60, 8, 8, 3), np.uint8), np.arange(60) % 2)
+    options = {"config": config, "seeds": 1, "device": "cpu"}
+    both = nh.reproduce("table1", tmp_path / "both", data=colours, also=noise, **options)
+    alone = nh.reproduce("table1", tmp_path / "both" / "also", data=noise, **options)
+    assert both["also"]["rows"] == alone["rows"] != both["rows"]
+    second = 100 * alone["rows"][1]["top1"]["mean"]
+    text = (tmp_path / "both" / "table1.md").read_text("utf-8")
+    assert f"| vicreg | 1 | 100.0 | {second:.1f} | 2 | 36 and 60 | 1 |" in text
+    assert text.count("rqmin minus vicreg is") == 2
+
+
+@pytest.mark.parametrize("seeds", [(2, 2), (3, 5)])
+def test_a_lead_has_welchs_interval(seeds, rng):
+    scores = {"a": rng.normal(0.7, 0.01, seeds[0]), "b": rng.normal(0.6, 0.03, seeds[1])}
+    runs = [{"method": name, "backbone": {"top1": x}} for name in scores for x in scores[name]]
+    (found,) = summaries.leads([*runs, {"method": "untrained", "backbone": {"top1": 0.1}}])
+    expected = ttest_ind(*scores.values(), equal_var=False).confidence_interval()
+    assert found["interval"] == pytest.approx([*expected])
+    assert summaries.leads([runs[0], runs[-1]])[0]["interval"] is None
+
+
 def test_the_summaries_of_known_runs():
     runs = [
         {
@@ -134,6 +158,7 @@ def test_the_summaries_of_known_runs():
     assert (found["coherence_per_layer"], found["standard_error"]) == pytest.approx(
         (2, np.sqrt(1.5 / 4))
     )
+    assert found["interval"] == pytest.approx(2 + np.array([-2.776, 2.776]) * 0.6124, abs=1e-3)
     assert summaries.depth_rows(runs)[2]["coherence"] == pytest.approx({"mean": 4, "std": 2**0.5})
 
 
@@ -144,6 +169,7 @@ def test_the_summaries_of_known_runs():
         ("table1", "needs --data"),
         ("figure1 --seeds 2", "Unknown figure1 option 'seeds'"),
         ("figure1 --c0 0", "c0 must be above 0"),
+        ("figure2 --data DATA --also DATA", "--also is for table1"),
         ("table1 --data DATA --scale huge", "small, medium, paper"),
         ("table1 --data DATA --methods rqmin,moco", "Unknown method 'moco'"),
     ],

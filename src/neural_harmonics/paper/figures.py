@@ -70,14 +70,40 @@ def draw_figure2(path: Path, result: Record) -> None:
 
 
 def table1_text(result: Record) -> str:
-    """Lay out Table 1 in Markdown."""
-    tops = [top for top in ("top1", "top5") if top in result["rows"][0]]
-    names = ["Method", "Seeds", *(f"Top-{top[-1]} (%)" for top in tops), *_EFFORT.values()]
+    """Lay out Table 1 in Markdown, and then say how far its methods differ."""
+    columns = [result, *filter(None, [result.get("also")])]
+    about = [f"{column['data']}: " * (len(columns) > 1) for column in columns]
+    scores = [
+        (f"{prefix}Top-{top[-1]} (%)", [_percent(row[top]) for row in column["rows"]])
+        for prefix, column in zip(about, columns, strict=True)
+        for top in ("top1", "top5")
+        if top in column["rows"][0]
+    ]
+    names = ["Method", "Seeds", *(name for name, _ in scores), *_EFFORT.values()]
     lines = [names, ["---"] * len(names)]
-    for row in result["rows"]:
-        effort = (f"{row[key]:,}" if key in row else "" for key in _EFFORT)
-        lines.append([row["method"], str(row["seeds"]), *(_percent(row[t]) for t in tops), *effort])
-    return "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
+    for place, row in enumerate(result["rows"]):
+        same = [column["rows"][place] for column in columns]
+        effort = (
+            " and ".join(dict.fromkeys(f"{each[key]:,}" for each in same if key in each))
+            for key in _EFFORT
+        )
+        accuracies = (cells[place] for _, cells in scores)
+        lines.append([row["method"], str(row["seeds"]), *accuracies, *effort])
+    table = "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
+    return table + "".join(
+        f"\n{prefix}{_lead_in_words(lead)}\n"
+        for prefix, column in zip(about, columns, strict=True)
+        for lead in column["leads"]
+    )
+
+
+def _lead_in_words(found: Record) -> str:
+    lead = f"{found['method']} minus {found['over']} is {100 * found['lead']:+.1f} points of top-1"
+    if found["interval"] is None:
+        return f"{lead}. An interval needs seeds whose scores differ."
+    low, high = found["interval"]
+    verdict = "" if low > 0 or high < 0 else ", so neither is shown to be better"
+    return f"{lead} (95% interval over seeds: {100 * low:+.1f} to {100 * high:+.1f}){verdict}."
 
 
 def print_result(result: Record) -> None:
@@ -97,15 +123,14 @@ def print_result(result: Record) -> None:
 
 def _findings(result: Record) -> Iterator[str]:
     for found in result["proposition"]:
-        slope, error, runs = found["coherence_per_layer"], found["standard_error"], found["runs"]
-        trend = (
-            "grows" if slope > 2 * error else "falls" if slope < -2 * error else "shows no trend"
-        )
+        slope, runs = found["coherence_per_layer"], found["runs"]
+        low, high = found["interval"]
+        trend = "grows" if low > 0 else "falls" if high < 0 else "shows no trend"
         yield (
             f"{found['method']}: the projector is less accurate than the backbone in "
             f"{found['projector_lower_top1']} of {runs} runs, and less coherent in "
             f"{found['projector_lower_coherence']}. The backbone's coherence {trend} with depth: "
-            f"{slope:+.2f} ± {error:.2f} a layer."
+            f"{slope:+.2f} a layer (95% interval: {low:+.2f} to {high:+.2f})."
         )
 
 

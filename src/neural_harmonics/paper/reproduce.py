@@ -24,6 +24,7 @@ from neural_harmonics.training.config.merging import gather_options
 
 _DEPTHS = {"table1": (3,), "figure2": (1, 2, 3)}
 _LARGEST_FOR_CIFAR = 64
+_SECOND_FOLDER = "also"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +49,7 @@ class SweepOptions:
     Args:
         data: For table1 and figure2, labelled images in any form that train takes.
         test: Labelled images to score on. By default the test split of `data`, or else a fifth.
+        also: For table1, a second data set, which gets a column of its own.
         scale: small takes minutes on a CPU, medium takes hours, and paper needs a GPU.
         methods: The methods to compare, separated by commas. From Python, also a list, which may
             hold your own loss functions and `Method` classes.
@@ -60,6 +62,7 @@ class SweepOptions:
 
     data: Any = None
     test: Any = None
+    also: Any = None
     scale: Literal["small", "medium", "paper"] = "small"
     methods: Any = "rqmin,vicreg"
     seeds: Annotated[int, Range(1, 100)] = 3
@@ -108,11 +111,38 @@ def _sweep(experiment: str, folder: Path, options: SweepOptions) -> Record:
     with process_group() as distributed:
         if distributed.world_size > 1:
             raise HarmonicsError("reproduce runs on one process. Start it without torchrun.")
+    if options.also is not None and experiment != "table1":
+        raise HarmonicsError(f"--also is for table1. Run {experiment} once for each data set.")
     methods = _by_name(options.methods or SweepOptions.methods)
+    sweeps = [_open_sweep(options.data, options.test, folder, methods, options)]
+    if options.also is not None:
+        sweeps.append(_open_sweep(options.also, None, folder / _SECOND_FOLDER, methods, options))
+    # Seeds come last, so that a sweep that is stopped early has a run of everything.
+    seeds, depths = range(options.seeds), _DEPTHS[experiment]
+    cells = [Cell(method, depth, seed) for seed in seeds for method in methods for depth in depths]
+    seconds = sum(sweep.estimate(cells) for sweep in sweeps)
+    if options.estimate:
+        return {"estimated_seconds": seconds}
+    if experiment == "table1":
+        result, *others = (_table_column(sweep, cells, options) for sweep in sweeps)
+        result |= {"also": others[0]} if others else {}
+        with atomic_write(folder / "table1.md") as scratch:
+            scratch.write_text(table1_text(result), encoding="utf-8")
+    else:
+        runs = sweeps[0].results(cells)
+        findings = {"rows": summaries.depth_rows(runs), "proposition": summaries.proposition(runs)}
+        result = {**_about(sweeps[0], options), **findings, "runs": runs}
+        draw_figure2(folder / "figure2.png", result)
+    return result
+
+
+def _open_sweep(
+    data: Any, test: Any, folder: Path, methods: dict[str, str | OwnMethod], options: SweepOptions
+) -> Sweep:
     asked = gather_options(options.config, {})
     reading = {name: value for name, value in asked.items() if name in READING_OPTIONS}
-    dataset = Dataset.of(options.data, None, **reading)
-    opened = dataset.tested_on(options.test).open()
+    dataset = Dataset.of(data, None, **reading)
+    opened = dataset.tested_on(test).open()
     opened.contents.announce()
     training, testing = opened.split()
     scale = SCALES[options.scale]
@@ -121,32 +151,22 @@ def _sweep(experiment: str, folder: Path, options: SweepOptions) -> Record:
         side = ImageCache(training).scan_headers(dataset.decoding(ReadOptions())).side
         scale = scale if side <= _LARGEST_FOR_CIFAR else scale._replace(recipe="imagenet100")
         logger.info(f"The images are about {side} px, so the recipe is {scale.recipe}.")
+    return Sweep(dataset, training, testing, folder, scale, methods, options.config, options.device)
 
-    sweep = Sweep(
-        dataset, training, testing, folder, scale, methods, options.config, options.device
-    )
-    # Seeds come last, so that a sweep that is stopped early has a run of everything.
-    seeds, depths = range(options.seeds), _DEPTHS[experiment]
-    cells = [Cell(method, depth, seed) for seed in seeds for method in methods for depth in depths]
-    seconds = sweep.estimate(cells)
-    if options.estimate:
-        return {"estimated_seconds": seconds}
-    about = {
-        "data": training.name,
+
+def _about(sweep: Sweep, options: SweepOptions) -> Record:
+    return {
+        "data": sweep.training.name,
         "scale": options.scale,
-        "recipe": scale.recipe,
-        "sgd_epochs": scale.sgd_epochs,
+        "recipe": sweep.scale.recipe,
+        "sgd_epochs": sweep.scale.sgd_epochs,
     }
-    if experiment == "table1":
-        runs = sweep.results(cells, untrained_of=[c for c in cells if c.method == cells[0].method])
-        result = {**about, "rows": summaries.table_rows(runs), "runs": runs}
-        with atomic_write(folder / "table1.md") as scratch:
-            scratch.write_text(table1_text(result), encoding="utf-8")
-    else:
-        runs = sweep.results(cells)
-        findings = {"rows": summaries.depth_rows(runs), "proposition": summaries.proposition(runs)}
-        draw_figure2(folder / "figure2.png", result := {**about, **findings, "runs": runs})
-    return result
+
+
+def _table_column(sweep: Sweep, cells: list[Cell], options: SweepOptions) -> Record:
+    runs = sweep.results(cells, untrained_of=[c for c in cells if c.method == cells[0].method])
+    findings = {"rows": summaries.table_rows(runs), "leads": summaries.leads(runs)}
+    return {**_about(sweep, options), **findings, "runs": runs}
 
 
 def _by_name(methods: Any) -> dict[str, str | OwnMethod]:

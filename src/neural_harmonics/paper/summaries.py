@@ -1,9 +1,9 @@
 """From a sweep's records to the numbers of Table 1 and Figure 2."""
 
 from collections.abc import Sequence
-from statistics import fmean, stdev
+from statistics import fmean, stdev, variance
 
-from scipy.stats import linregress
+from scipy.stats import linregress, t
 
 from neural_harmonics.runs.files import Record
 
@@ -20,6 +20,31 @@ def table_rows(records: Sequence[Record]) -> list[Record]:
 def _table_row(runs: Sequence[Record]) -> Record:
     effort = {name: round(fmean(run[name] for run in runs)) for name in _EFFORT if name in runs[0]}
     return {"method": runs[0]["method"], **_spreads([run["backbone"] for run in runs]), **effort}
+
+
+def leads(records: Sequence[Record]) -> list[Record]:
+    """Return the first method's lead in top-1 over each other, with Welch's interval over seeds."""
+    scores: dict[str, list[float]] = {}
+    for record in records:
+        scores.setdefault(record["method"], []).append(record["backbone"]["top1"])
+    (first, ours), *others = (pair for pair in scores.items() if pair[0] != "untrained")
+    return [{"method": first, "over": other, **_lead(ours, theirs)} for other, theirs in others]
+
+
+def _lead(ours: Sequence[float], theirs: Sequence[float]) -> Record:
+    lead, both = fmean(ours) - fmean(theirs), (ours, theirs)
+    if min(map(len, both)) < 2 or not any(map(variance, both)):
+        return {"lead": lead, "interval": None}
+    errors = [variance(each) / len(each) for each in both]
+    spread = sum(error**2 / (len(each) - 1) for error, each in zip(errors, both, strict=True))
+    freedom = sum(errors) ** 2 / spread
+    return {"lead": lead, "interval": _interval(lead, sum(errors) ** 0.5, freedom)}
+
+
+def _interval(estimate: float, error: float, freedom: float) -> list[float]:
+    """Student's, at 95%. With a few seeds it is far wider than two standard errors."""
+    reach = float(t.ppf(0.975, freedom)) * error
+    return [estimate - reach, estimate + reach]
 
 
 def depth_rows(records: Sequence[Record]) -> list[Record]:
@@ -44,8 +69,10 @@ def proposition(records: Sequence[Record]) -> list[Record]:
             )
             for measure in ("top1", "coherence")
         }
-        slope = {"coherence_per_layer": float(line.slope), "standard_error": float(line.stderr)}
-        found.append({"method": method, "runs": len(runs), **lower, **slope})
+        slope, error = float(line.slope), float(line.stderr)
+        trend = {"coherence_per_layer": slope, "standard_error": error}
+        interval = _interval(slope, error, len(runs) - 2)
+        found.append({"method": method, "runs": len(runs), **lower, **trend, "interval": interval})
     return found
 
 
