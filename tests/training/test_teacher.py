@@ -103,7 +103,7 @@ def test_a_student_learns_what_only_its_teacher_knows(pixels, trained, monkeypat
     """The images are noise, and the teacher puts them in three classes."""
     rows, options = np.arange(len(pixels)), {**SHORT, "steps": 24, "augment": UNCHANGED}
     known = Targets.of(rows, torch.eye(3)[rows % 3])
-    monkeypatch.setattr(teacher_module.Teacher, "embed", lambda _: known)
+    monkeypatch.setattr(teacher_module.Teacher, "embed", lambda *_: known)
 
     def agreement(run, **teacher):
         found = centred(nh.train(pixels, run, **options, **teacher).embed(pixels))
@@ -220,6 +220,7 @@ def test_a_size_that_the_teacher_cannot_take_is_named_if_given_and_otherwise_avo
     with pytest.raises(nh.HarmonicsError, match=r"8 px images. Choose another --teacher-size"):
         prepared(many, teacher, tmp_path, teacher_size=8)
     monkeypatch.setattr(teacher_module, "reduced_size", lambda *_: 8)
+    monkeypatch.setattr(teacher_module.Teacher, "_affordable", lambda *_: 1)
     assert prepared(many, teacher, tmp_path, steps=1).config.teacher_size == 32
 
 

@@ -22,17 +22,23 @@ _SMALLEST_PATCH = 8
 
 def economical(encoder: AnyEncoder, source: Source) -> AnyEncoder:
     """The encoder for new work on `source`. All commands decide alike, and so share features."""
-    encoder, how = encoder.settled_on(source), encoder.arithmetic
-    is_free = how.precision == "bfloat16" and not how.is_precision_stated
-    if not (is_free and encoder.device_type == "cpu" and encoder.patch >= _SMALLEST_PATCH):
-        return encoder
-    if not (is_long_job(encoder, len(source.ids)) and has_int8()):
+    encoder = encoder.settled_on(source)
+    if not may_economise(encoder, len(source.ids)):
         return encoder
     rough = encoder.with_arithmetic(precision="int8")
     graph = graph_of(rough)
     if graph and graph.is_int8 and keeps_features(rough, source):
         return rough
     return encoder.with_arithmetic(is_precision_stated=True)  # So that it is not tried again.
+
+
+def may_economise(encoder: BaseEncoder, images: int) -> bool:
+    """Whether int8 is worth trying for so many images."""
+    is_free = encoder.arithmetic.precision == "bfloat16"
+    is_free &= not encoder.arithmetic.is_precision_stated
+    if not (is_free and encoder.device_type == "cpu" and encoder.patch >= _SMALLEST_PATCH):
+        return False
+    return is_long_job(encoder, images) and has_int8()
 
 
 @timed("Checking int8")

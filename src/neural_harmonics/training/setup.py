@@ -156,7 +156,7 @@ class Setup:
         self.teacher = Teacher(self.config, self.images, self.timetable, self._flops, self.device)
         return self.teacher.size
 
-    def consult_teacher(self) -> Targets | None:
+    def consult_teacher(self, spent: float = 0) -> Targets | None:
         """The teacher is needed only once, and its memory is then free for the steps."""
         teacher, self.teacher = self.teacher, None
-        return teacher.embed() if teacher else self.initial.targets
+        return teacher.embed(spent) if teacher else self.initial.targets

@@ -24,9 +24,9 @@ from neural_harmonics.default_recipe import TEACHER_SHARE
 from neural_harmonics.errors import HarmonicsError, UnsuitableSizeError, require
 from neural_harmonics.features.cache import FeatureCache
 from neural_harmonics.logs import logger, progress_bar, timed
-from neural_harmonics.models.encoder import Encoder
-from neural_harmonics.models.loading import load
-from neural_harmonics.models.opening import names_a_model
+from neural_harmonics.models.base import BaseEncoder
+from neural_harmonics.models.economy import economical, may_economise
+from neural_harmonics.models.opening import EncoderOptions, names_a_model, open_encoder
 from neural_harmonics.models.runtime import reduced_size
 from neural_harmonics.training.config.resolved import ResolvedConfig
 from neural_harmonics.training.timetable import Timetable
@@ -37,6 +37,9 @@ _FEWEST_IMAGES, _MOST_IMAGES = 64, 2**17
 _TOO_FEW_TO_TEACH = 1000
 # Some sources read a whole block of rows to fetch one.
 _BATCHES_PER_FETCH = 16
+# A transformer in int8 is this much faster than the timetable expects of a network. Quantising it
+# takes seconds, which only this many operations repay.
+_GAIN_OF_INT8, _WORK_WORTH_INT8 = 2.0, 12e12
 
 
 @dataclass(frozen=True)
@@ -86,61 +89,81 @@ class Teacher:
         else:
             self._work = timetable.images(TEACHER_SHARE) * student_flops
 
-        encoder = self._open(config.teacher_size)
-        may_shrink = encoder.is_published and config.teacher_size is None
-        if may_shrink and self._affordable(encoder) < min(count, _MOST_IMAGES):
-            encoder = self._reduced(encoder)
+        encoder, count = self._open(config.teacher_size, device), min(count, _MOST_IMAGES)
+        if encoder.is_published and config.teacher_size is None:
+            encoder = self._reduced(encoder, count, device)
         most = math.inf if config.minutes else max(self._affordable(encoder), _FEWEST_IMAGES)
-        self._count = int(min(most, count, _MOST_IMAGES))
+        self._count = int(min(most, count))
 
         encoder = encoder.with_preprocessing(replace(encoder.preprocessing, reading=config.reading))
         encoder.reading = images.source.reading or encoder.reading
-        self.encoder = encoder.settled_on(images.source).to(device)
+        self.encoder = encoder.settled_on(images.source)
         self.size = self.encoder.preprocessing.size
         self._spec = self.encoder.preprocessing.decode_spec()
         self._decode(0, *images.source.fetch([images.index.rows[0]]))
         self.encoder.preprocessing.require_scale(images.index.ranges, images.source.name)
 
-    def _open(self, size: int | None) -> Encoder:
+    def _open(self, size: int | None, device: torch.device) -> BaseEncoder:
+        options = EncoderOptions(device=str(device))
         if names_a_model(self._name):
             try:
-                return load(self._name, device="cpu", image_size=size, fit=self._config.fit)
+                sized = replace(options, image_size=size, fit=self._config.fit)
+                return open_encoder(self._name, sized)
             except UnsuitableSizeError as error:
                 raise UnsuitableSizeError(
                     f"{self._name} cannot take {size} px images. Choose another --teacher-size."
                 ) from error
-        encoder = load(self._name, device="cpu")
+        encoder = open_encoder(self._name, options)
         own = encoder.preprocessing.size
         require(size in (None, own), "teacher_size", size, f"{own}, the size of {self._name}")
         return encoder
 
-    def _affordable(self, encoder: Encoder) -> float:
-        return self._work / max(encoder.operations(), 1)
+    def _affordable(self, encoder: BaseEncoder) -> float:
+        """Return the number of images that fit in the teacher's share."""
+        gain = _GAIN_OF_INT8 if self._config.minutes and self._tries_int8(encoder) else 1
+        return gain * self._work / max(encoder.operations(), 1)
 
-    def _reduced(self, encoder: Encoder) -> Encoder:
-        """Open the teacher at a smaller size. Many rough features teach more than a few good."""
-        size = reduced_size(encoder, self._config.image_size)
-        if size >= encoder.preprocessing.size:
+    def _tries_int8(self, encoder: BaseEncoder) -> bool:
+        count = len(self._images.pixels)
+        return self._work >= _WORK_WORTH_INT8 and may_economise(encoder, count)
+
+    def _reduced(self, encoder: BaseEncoder, count: int, device: torch.device) -> BaseEncoder:
+        """Open the teacher at the largest size at which it can see `count` images, or at its least.
+
+        Rough features of many images teach more than fine features of a few.
+        """
+        own, patch = encoder.preprocessing.size, encoder.patch
+        size = patch * math.floor(own * (self._affordable(encoder) / count) ** 0.5 / patch)
+        size = max(size, reduced_size(encoder, self._config.image_size))
+        if size >= own:
             return encoder
         try:
-            return self._open(size)
+            return self._open(size, device)
         except UnsuitableSizeError:
             return encoder
 
     @timed("The teacher's pass")
-    def embed(self) -> Targets:
+    def embed(self, spent: float = 0) -> Targets:
+        """A timed run has `spent` some seconds already, and the teacher's share is of the rest."""
         began, total = time.monotonic(), len(self._images.pixels)
-        seconds = TEACHER_SHARE * self._timetable.seconds
+        seconds = TEACHER_SHARE * max(self._timetable.seconds - spent, 1)
         rows = np.random.default_rng([self._config.seed, _ORDER_STREAM]).permutation(total)
+        encoder = self.encoder
+        if self._tries_int8(encoder):
+            encoder = economical(encoder, self._images.source)
+        extractor, expected = encoder.extractor(), min(self._count, self._affordable(encoder))
         parts, done = [], 0
-        with FeatureCache() as cache, progress_bar() as bar:
-            extractor = self.encoder.extractor()
+        with (
+            extractor.runtime.running(int(expected)),
+            FeatureCache() as cache,
+            progress_bar() as bar,
+        ):
             counter = bar.add_task("The teacher is embedding", total=1)
             for pixels in self._batches(rows[: self._count], extractor.runtime.batch_size):
                 parts.append(extractor.embed_batch(pixels, cache))
-                done, spent = done + len(pixels), (time.monotonic() - began) / seconds
-                bar.update(counter, completed=max(done / self._count, spent))
-                if spent >= 1 and done >= _FEWEST_IMAGES:
+                done, used = done + len(pixels), (time.monotonic() - began) / seconds
+                bar.update(counter, completed=max(done / self._count, used))
+                if used >= 1 and done >= _FEWEST_IMAGES:
                     break
         if not np.isfinite(features := np.concatenate(parts)).all():
             raise HarmonicsError(f"{self._name} gives features that are not finite.")

@@ -42,7 +42,7 @@ class Trainer:
         setup, distributed = self.setup, self.setup.distributed
         log_config(setup)
         with closing(self.metrics):
-            targets = distributed.on_main(setup.consult_teacher)
+            targets = distributed.on_main(lambda: setup.consult_teacher(time.monotonic() - started))
             closing_seconds = distributed.on_main(self._begin)
             self.stepper = Stepper(setup, targets)
             if stop_signal := self._take_steps(time.monotonic() - started, closing_seconds):
