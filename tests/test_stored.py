@@ -14,6 +14,7 @@ classifier-format-5-angles has a classifier on it whose novelty compares feature
 encoder-format-7 has that encoder as the classifier uses it, with the fit stated by its user.
 encoder-format-7-tower has the image tower of a CLIP, and what transformers gave for its images.
 encoder-format-7-alternatives was adapted with labels, some of which swayed the choice.
+encoder-format-8 has a levelled twin network of the wide kind.
 classifier-format-6 has a cascade in int8, and both of its graphs, of format 1.
 """
 
@@ -174,7 +175,7 @@ def test_an_encoder_and_its_classifier_each_keep_their_tiles_and_bands(tmp_path)
 
 
 @pytest.mark.parametrize("layer", ["backbone", "projector", "harmonics"])
-@pytest.mark.parametrize("version", [5, 6])
+@pytest.mark.parametrize("version", [5, 6, 8])
 def test_a_twin_network_gives_the_same_embeddings(version, layer):
     stored = STORED / f"encoder-format-{version}"
     expected = np.load(stored / "expected.npz")

@@ -37,6 +37,17 @@ def test_quadratic_penalty_reaches_its_floor_on_a_tight_frame():
     assert penalty == pytest.approx(28 / (8 - 1) - 1, rel=1e-4)
 
 
+def test_the_exponential_penalty_is_a_log_mean_over_the_views_of_other_images(rng):
+    views = rng.normal(size=(3, 7, 5))
+    rows, image = normalize(scale(views.reshape(-1, 5))), np.arange(21) % 7
+    means = [np.exp(rows[image != image[i]] @ rows[i] / 0.3).mean() for i in range(21)]
+    views = torch.from_numpy(views)
+    loss, rayleigh = (rqmin(views, penalty="exponential", gamma=gamma) for gamma in (1, 0))
+    assert loss - rayleigh == pytest.approx(np.log(means).mean(), rel=1e-4)
+    partners = (image == image[:, None]) & ~np.eye(21, dtype=bool)
+    assert rayleigh == pytest.approx(1 - (rows @ rows.T)[partners].mean(), rel=1e-4)
+
+
 def test_on_the_sphere_the_loss_is_that_of_standardised_rows_of_one_length(rng):
     views = 3 + rng.normal(size=(3, 20, 5)) * rng.uniform(1, 9, 5) * rng.uniform(1, 9, (20, 1))
     rows = normalize(scale(views.reshape(-1, 5))).reshape(views.shape)

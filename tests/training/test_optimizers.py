@@ -4,7 +4,11 @@ import pytest
 import torch
 from timm.optim import Muon as TimmMuon
 
+from neural_harmonics.training.checkpoint.resuming import Request
+from neural_harmonics.training.config.options import CustomParts, TrainOptions
 from neural_harmonics.training.optimizers import Muon
+from neural_harmonics.training.setup import Setup
+from neural_harmonics.training.stepper import Stepper
 
 
 @pytest.mark.parametrize("shape", [(6, 4, 3, 3), (20, 5)])
@@ -23,3 +27,18 @@ def test_muon_equals_timms(shape):
         for optimizer in optimizers:
             optimizer.step()
     torch.testing.assert_close(ours, theirs)
+
+
+@pytest.mark.usefixtures("tiny_network")
+@pytest.mark.parametrize(("optimizer", "moment"), [("muon", "momentum"), ("adamw", "exp_avg")])
+def test_the_norms_and_the_projector_are_trained_as_asked(optimizer, moment, pixels):
+    given = {"steps": 9, "batch_size": 8, "learning_rate": 0.1, "device": "cpu"}
+    options = TrainOptions(norm_rate=3, projector_optimizer=optimizer, **given)
+    setup = Setup(pixels, None, Request(options, {}), CustomParts())
+    setup.calibrator.calibrate()
+    stepper = Stepper(setup)
+    stepper.train_step(0, stepper.schedule.warm_up)
+    # AdamW's first step moves each parameter by its rate, which is a fiftieth of Muon's.
+    bias = setup.encoder.backbone.blocks[0].norm.bias
+    assert bias.abs().median().item() == pytest.approx(3 * 0.1 / 50, rel=1e-2)
+    assert f"encoder.projector.0.weight.{moment}" in stepper.update.optimizers.state_dict()

@@ -131,8 +131,9 @@ def test_a_stopped_run_ends_as_an_unbroken_one_without_its_teacher(
     assert unbroken.read_bytes() == resumed.read_bytes()
 
 
-def test_the_teacher_stops_at_its_share_of_the_minutes(
-    many, vit_folder, clock, monkeypatch, tmp_path, capsys
+@pytest.mark.parametrize(("spent", "images"), [(0, 180), (20, 120)])
+def test_the_teacher_stops_at_its_share_of_the_minutes_that_are_left(
+    spent, images, many, vit_folder, clock, monkeypatch, tmp_path, capsys
 ):
     embed_batch = FeatureExtractor.embed_batch
 
@@ -143,7 +144,7 @@ def test_the_teacher_stops_at_its_share_of_the_minutes(
     monkeypatch.setattr(FeatureExtractor, "embed_batch", slowly)
     monkeypatch.setattr(runtime, "_PIXELS_PER_BATCH", 20 * 32**2)
     setup = prepared(many, vit_folder, tmp_path, steps=None, minutes=1)
-    assert len(set(setup.consult_teacher().rows)) == 180
+    assert len(set(setup.consult_teacher(spent).rows)) == images
     assert "Give the run a longer budget" in capsys.readouterr().err
 
 
@@ -157,6 +158,15 @@ def test_a_short_budget_shrinks_the_teachers_images_to_whole_patches(
     monkeypatch.setattr(runtime, "_FEWEST_PATCHES", 2)
     setup = prepared(many, vit_folder, tmp_path, **{"steps": 1, **options})
     assert setup.config.teacher_size == setup.teacher.encoder.preprocessing.size == size
+
+
+@pytest.mark.parametrize(("share", "size"), [(1, 32), (0.6, 24), (0.3, 16), (0.01, 16)])
+def test_the_teacher_has_the_largest_size_at_which_it_sees_every_image(
+    share, size, many, vit_folder, monkeypatch, tmp_path
+):
+    monkeypatch.setattr(teacher_module, "reduced_size", lambda *_: 16)
+    monkeypatch.setattr(teacher_module.Teacher, "_affordable", lambda *_: share * len(many))
+    assert prepared(many, vit_folder, tmp_path).config.teacher_size == size
 
 
 def test_the_command_says_what_it_did_and_its_config_trains_again(

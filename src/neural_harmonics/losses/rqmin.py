@@ -3,6 +3,7 @@
 import math
 from typing import Literal
 
+import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -10,15 +11,15 @@ from neural_harmonics.errors import require, unknown
 from neural_harmonics.losses.gram import off_diagonal_energy
 from neural_harmonics.losses.terms import Terms, summed
 
-DEFAULT_GAMMA = {"logarithmic": 0.3, "quadratic": 0.04}
-_EPSILON = 1e-5
+DEFAULT_GAMMA = {"logarithmic": 0.3, "quadratic": 0.04, "exponential": 0.3}
+_EPSILON, _TEMPERATURE = 1e-5, 0.3
 
 
 @summed
 def rqmin(
     views: Tensor,
     *,
-    penalty: Literal["logarithmic", "quadratic"] = "logarithmic",
+    penalty: Literal["logarithmic", "quadratic", "exponential"] = "logarithmic",
     gamma: float | None = None,
     t: float = math.inf,
     sphere: bool = False,
@@ -30,10 +31,13 @@ def rqmin(
 
     Args:
         views: Shape (a, B, d), for any a ≥ 2.
-        penalty: Charge the squared correlations between outputs, or log(1 + those).
-        gamma: The penalty's weight: by default 0.3 if logarithmic and 0.04 if quadratic.
+        penalty: quadratic charges the squared correlations between outputs, and logarithmic
+            log(1 + those). exponential charges the cosines between different images instead, the
+            nearest most of all.
+        gamma: The penalty's weight: by default 0.04 if quadratic, and otherwise 0.3.
         t: The heat kernel's time. It scales the Rayleigh quotient by 1 − exp(−t).
         sphere: First give every view's outputs one length, so that no image outweighs another.
+            The exponential penalty always does.
 
     Example:
         >>> import torch
@@ -49,18 +53,35 @@ def rqmin(
     a, batch, d = views.shape
 
     z = _unit_columns(views.flatten(0, 1))
-    if sphere:
+    if penalty == "exponential":
+        # This penalty is blind to a row's length, so a few long rows could carry the whole trace.
+        z = math.sqrt(d / len(z)) * functional.normalize(z, dim=1)
+    elif sphere:
         z = _unit_columns(math.sqrt(d) * functional.normalize(z, dim=1))
 
     # As a sum of distances between views, a constant output would get the best score, 0.
     trace = a * z.unflatten(0, (a, batch)).mean(0).square().sum()
     rayleigh = a / (a - 1) * (1 - trace / d)
 
-    overlap = off_diagonal_energy(z, z) / d
+    if penalty == "exponential":
+        overlap = _crowding(z, a)
+    else:
+        overlap = off_diagonal_energy(z, z) / d
     return {
         "rayleigh": -math.expm1(-t) * rayleigh,
         "orthogonality": gamma * (overlap.log1p() if penalty == "logarithmic" else overlap),
     }
+
+
+def _crowding(z: Tensor, views: int) -> Tensor:
+    """Average, over the rows, the log of the mean exp(cosine / τ) with other images' rows.
+
+    The rows are centred and ‖ZZᵀ‖ = ‖ZᵀZ‖, so its leading term is the quadratic penalty's.
+    """
+    unit, batch = functional.normalize(z, dim=1), len(z) // views
+    same_image = torch.eye(batch, dtype=torch.bool, device=z.device).repeat(views, views)
+    others = (unit @ (unit.T / _TEMPERATURE)).masked_fill(same_image, -math.inf)
+    return others.logsumexp(1).mean() - math.log(len(z) - views)
 
 
 def _unit_columns(z: Tensor) -> Tensor:

@@ -60,6 +60,8 @@ class Method(nn.Module):
     recipes: ClassVar[Mapping[str, Mapping[str, object]]] = {}
     # The share of Muon's usual rate that it takes by default, from random weights.
     muon_rate_share: ClassVar[float] = 1.0
+    # Whether it is known to gain from a backbone's `norm_rate` and `projector_optimizer`.
+    takes_quick_heads: ClassVar[bool] = False
     # The side of the smallest images that the backbone gets, as a share of a view's.
     smallest_scale = 1.0
     # Every setting, as the run's config stores it.

@@ -14,7 +14,7 @@ class RQMin(Method):
     name = "rqmin"
     loss_function = losses.rqmin
     default_views = 4
-    supports_cuda_graph = True
+    supports_cuda_graph = takes_quick_heads = True
     recipes = {
         "paper": {"loss": {"penalty": "logarithmic", "gamma": 0.3}},
         "small": {"loss": {"gamma": 0.9}},  # The best of five trials, by benchmarks/tuning.py.
@@ -22,7 +22,9 @@ class RQMin(Method):
 
     @classmethod
     def default_settings(cls, backbone: BackboneTraits) -> dict[str, object]:
-        return super().default_settings(backbone) | {"sphere": backbone.prefers_sphere}
+        penalty = "exponential" if backbone.prefers_contrast else "logarithmic"
+        preferred = {"sphere": backbone.prefers_sphere, "penalty": penalty}
+        return super().default_settings(backbone) | preferred
 
     @classmethod
     def implied_settings(cls, settings: Mapping[str, object]) -> dict[str, object]:
@@ -32,7 +34,7 @@ class RQMin(Method):
         super().rehearse(encoder, views, batch_size)
         rows, width = views * batch_size, encoder.num_outputs
         usual = self.default_projector(encoder.backbone_config.traits, batch_size)[-1]
-        if width > max(rows, usual):
+        if width > max(rows, usual) and self.loss_settings["penalty"] != "exponential":
             logger.warning(
                 f"{rows} views cannot make {width} outputs orthogonal, so the penalty will stay "
                 "high. Raise --batch-size, or narrow the last layer of --projector."

@@ -43,10 +43,10 @@ SUCCESSOR_FOLDER = ".successor"
 EVENTS_SUFFIX = ".harmonics"
 CHECKPOINT_FORMAT = 2
 # Format 2 adds what published models need, 3 their levelled form, 4 how images are cut and
-# joined, 5 the twin networks, 6 their stem that keeps colour, and 7 image towers, an adaptation's
-# alternatives, and a fit that folds or that the user gave. A file has the oldest format that can
-# hold it.
-ENCODER_FORMAT = 7
+# joined, 5 the twin networks, 6 their stem that keeps colour, 7 image towers, an adaptation's
+# alternatives, and a fit that folds or that the user gave, and 8 the wide twin network. A file has
+# the oldest format that can hold it.
+ENCODER_FORMAT = 8
 
 _FORMAT = _CONFIG_FORMAT = 1
 

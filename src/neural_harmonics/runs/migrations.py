@@ -13,7 +13,8 @@ Record = dict[str, Any]
 
 def options(stored: Record) -> Record:
     """A trained run's options, with those added since set to what that run did."""
-    return {"last_blocks": "all", **stored} if "method" in stored else stored
+    added = {"last_blocks": "all", "norm_rate": 1.0, "projector_optimizer": "adamw"}
+    return added | stored if "method" in stored else stored
 
 
 def classifier(header: Record, usual: Record) -> Record:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import cast
 
@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim.swa_utils import update_bn
 
-from neural_harmonics.augment.presets import MILD
+from neural_harmonics.augment.presets import MILD, Augmentation
 from neural_harmonics.augment.views import ViewMaker
 from neural_harmonics.classify.selection import NO_LABELS
 from neural_harmonics.data.cache import CachedImages
@@ -39,7 +39,7 @@ _HARMONICS_STREAM, _LEVELLING_STREAM = 3, 5
 _FEWEST_PAIRS, _MOST_PAIRS = 384, 16_384
 # Of the views that training saw, as many as this share are made again to order the harmonics.
 _SHARE_FOR_HARMONICS = 0.015
-_STEPS_WORTH_LEVELLING = 20
+_STEPS_WORTH_LEVELLING, _LEAST_CROP_TO_LEVEL = 20, 0.1
 # Levelling reads a batch for every so many steps of training, within these limits.
 _STEPS_PER_BATCH_TO_LEVEL, _FEWEST_TO_LEVEL, _MOST_TO_LEVEL = 10, 24, 512
 # A published transformer is levelled on this share of the views that training saw.
@@ -96,9 +96,10 @@ class Calibrator:
         self, backbone: Levellable, steps: int, targets: Targets | None, rng: np.random.Generator
     ) -> None:
         encoder, config, moments = self.encoder.eval(), self.config, Moments()
+        make_views = self._with_smaller_crops()
         for step in self._batches_to_level(steps):
             images, taught = self._taught(step, targets) if targets else (self._batch(step), None)
-            pair = encoder.resize(images), self.make_views(images, 1, config.image_size, rng)[0]
+            pair = encoder.resize(images), make_views(images, 1, config.image_size, rng)[0]
             with config.autocast():
                 summaries = backbone.summarise(encoder.standardise(torch.cat(pair)))
             of_images, of_views = summaries.float().chunk(2)
@@ -110,6 +111,14 @@ class Calibrator:
         backbone.levelling = matrix.to(encoder.device)
         weight.copy_(read.T)
         logger.info(f"Levelled the features, from {moments.count:,} views.")
+
+    def _with_smaller_crops(self) -> ViewMaker:
+        """The network has learned to ignore its own views, so harder ones show more roughness."""
+        strength = self.make_views.augmentation
+        if not isinstance(strength, Augmentation) or strength.crop_area == 1:
+            return self.make_views
+        area = min(strength.crop_area, max(strength.crop_area / 2, _LEAST_CROP_TO_LEVEL))
+        return ViewMaker(replace(strength, crop_area=area), self.encoder.device)
 
     def _batches_to_level(self, steps: int) -> Iterator[int]:
         """In a timed run the batches fill the time that is left, in case the plan was wrong."""

@@ -1,6 +1,5 @@
 """From `--init` and `--backbone` to the weights that a run starts with."""
 
-import math
 from pathlib import Path
 
 import torch
@@ -36,7 +35,7 @@ _WEIGHT_SUFFIXES = (".safetensors", ".pt", ".pth", ".ckpt", ".bin", ".tar")
 
 
 def choose_initial_weights(
-    options: TrainOptions, module: nn.Module | None, device: torch.device, work: float = math.inf
+    options: TrainOptions, module: nn.Module | None, device: torch.device, work: float, images: int
 ) -> InitialWeights:
     backbone = options.backbone if module is None else module
     if options.init is None:
@@ -44,7 +43,7 @@ def choose_initial_weights(
             return ModuleWeights(module)
         if options.backbone is not None:
             return RandomWeights(options.backbone)
-        return RandomWeights(default_backbone(options, device, work))
+        return RandomWeights(default_backbone(options, device, work, images))
     settle(path := Path(options.init).expanduser())
     is_in_a_run = (path.parent / UNTRAINED_FILE).exists()
     weights: InitialWeights

@@ -12,7 +12,8 @@ from typing import Any
 import torch
 from rich.progress import BarColumn, Progress, TextColumn
 
-from neural_harmonics.augment.presets import IGNORED, PRESETS
+from neural_harmonics.augment.presets import IGNORED, PRESETS, resolve_augmentation
+from neural_harmonics.default_recipe import HARDER_PHOTOS
 from neural_harmonics.errors import counted
 from neural_harmonics.logs import console, logger, shows_bars
 from neural_harmonics.runs.files import (
@@ -169,7 +170,8 @@ def log_config(setup: Setup) -> None:
     config, encoder, augment = setup.config, setup.encoder, setup.request.options.augment
     images, processes = len(setup.images.pixels), setup.distributed.world_size
     device, channels = encoder.device, encoder.preprocessing.channels
-    alike = (name for name, preset in PRESETS.items() if asdict(preset) == config.augment)
+    known = [*PRESETS.items(), ("photos", resolve_augmentation(HARDER_PHOTOS))]
+    alike = (name for name, preset in known if asdict(preset) == config.augment)
     preset = augment if isinstance(augment, str) else next(alike, "as configured")
     ignored = f", which teaches it to ignore {IGNORED[preset]}" if preset in IGNORED else ""
     threads = f" ({counted(torch.get_num_threads(), 'thread')})" if device.type == "cpu" else ""

@@ -1,4 +1,4 @@
-"""LARS, or AdamW alone or with Muon on the backbone's weight matrices."""
+"""LARS, or AdamW alone or with Muon on the weight matrices."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -122,22 +122,28 @@ def _build(method: Method, config: ResolvedConfig, capturable: bool) -> list[tor
     rate, decay = config.learning_rate, config.weight_decay
     optimizers: list[torch.optim.Optimizer] = []
     backbone = [p for p in method.encoder.backbone.parameters() if p.requires_grad]
-    if config.optimizer == "muon":
-        muon = method.encoder.backbone_config.traits.muon
-        if matrices := [p for p in backbone if _is_matrix(p)]:
-            group = {"params": matrices, "is_backbone": True}
-            optimizers.append(Muon([group], rate, decay, muon.momentum, config.dtype))
-        backbone = [p for p in backbone if not _is_matrix(p)]
-        rate, decay = rate * muon.companion_share, decay * _COMPANION_DECAY
     head = [
         parameter
         for name, parameter in method.named_parameters()
         if parameter.requires_grad and not name.startswith("encoder.backbone.")
     ]
+    if config.optimizer == "muon":
+        muon, taken = method.encoder.backbone_config.traits.muon, set[Tensor]()
+        projector = method.encoder.projector.parameters()
+        parts = {True: backbone, False: projector if config.projector_optimizer == "muon" else []}
+        matrices = []
+        for is_backbone, parameters in parts.items():
+            if chosen := [p for p in parameters if _is_matrix(p)]:
+                matrices.append({"params": chosen, "is_backbone": is_backbone})
+                taken.update(chosen)
+        if matrices:
+            optimizers.append(Muon(matrices, rate, decay, muon.momentum, config.dtype))
+        backbone, head = ([p for p in part if p not in taken] for part in (backbone, head))
+        rate, decay = rate * muon.companion_share, decay * _COMPANION_DECAY
     head_rate = _NEW_HEAD_RATES[config.optimizer] if config.init else rate
     groups = [
-        *_by_decay(backbone, decay, lr=rate, is_backbone=True),
-        *_by_decay(head, decay, lr=head_rate, is_backbone=False),
+        *_by_decay(backbone, decay, rate, config.norm_rate, is_backbone=True),
+        *_by_decay(head, decay, head_rate, config.norm_rate, is_backbone=False),
     ]
     if config.optimizer == "lars":
         # It adapts only the groups that decay, which leaves biases and norms to plain SGD.
@@ -146,12 +152,13 @@ def _build(method: Method, config: ResolvedConfig, capturable: bool) -> list[tor
 
 
 def _by_decay(
-    parameters: list[nn.Parameter], decay: float, **settings: Any
+    parameters: list[nn.Parameter], decay: float, rate: float, norm_rate: float, is_backbone: bool
 ) -> list[dict[str, object]]:
     """Divide the parameters into two groups, since biases and norms must not decay."""
+    weights, norms = [p for p in parameters if p.ndim > 1], [p for p in parameters if p.ndim <= 1]
     return [
-        {"params": [p for p in parameters if p.ndim > 1], "weight_decay": decay, **settings},
-        {"params": [p for p in parameters if p.ndim <= 1], "weight_decay": 0.0, **settings},
+        {"params": weights, "weight_decay": decay, "lr": rate, "is_backbone": is_backbone},
+        {"params": norms, "weight_decay": 0.0, "lr": norm_rate * rate, "is_backbone": is_backbone},
     ]
 
 

@@ -33,6 +33,7 @@ from neural_harmonics.training.config.defaults import (
     affordable_work,
     cached_size,
     choose_image_size,
+    default_augmentation,
     largest_size,
     machine_speed,
     resolve_config,
@@ -74,17 +75,22 @@ class Setup:
         speed = distributed.on_main(lambda: machine_speed(options, self.device))
         work = affordable_work(options, speed.flops * distributed.world_size)
         method = find_method(options.method if custom.method is None else custom.method)
+        cache = self._list_images(data)
+        images = len(cache.source.ids)
+        if not checkpoint:
+            augment = default_augmentation(options, self.device, work, images)
+            self.request = request._replace(options=(options := replace(options, augment=augment)))
         init = (
             RunWeights(checkpoint.encoder.build(run, custom.backbone))
             if checkpoint
-            else choose_initial_weights(options, custom.backbone, self.device, work)
+            else choose_initial_weights(options, custom.backbone, self.device, work, images)
         )
         self.method = method.create(options.loss, init.config.traits)
         if options.teacher:
             require_plain_forward(self.method)
         transform = custom.transform
         augmentation = resolve_augmentation(options.augment) if transform is None else transform
-        self._load(data, init, work, speed)
+        self._load(cache, init, work, speed)
         self.teacher: Teacher | None = None
         if options.teacher and not checkpoint:
             self.config = replace(self.config, teacher_size=distributed.on_main(self._open_teacher))
@@ -108,14 +114,18 @@ class Setup:
             self.encoder, self.images, self.loader, unsharded, config, self.timetable
         )
 
-    def _load(self, data: Data, init: InitialWeights, work: float, speed: Speed) -> None:
-        """Decode the images, settle what depends on them, and build the encoder."""
-        options, device = self.request.options, self.device
-        # The headers decide the backbone's shape, so it is tried before any decoding.
+    def _list_images(self, data: Data) -> ImageCache:
+        options = self.request.options
         dataset = Dataset(data, **{name: getattr(options, name) for name in READING_OPTIONS})
         dataset.announce(contents := dataset.open().contents)
         contents.require_apart(self.run)
-        cache = ImageCache(contents.for_training(), options.stream)
+        self._reading = contents.reading
+        return ImageCache(contents.for_training(), options.stream)
+
+    def _load(self, cache: ImageCache, init: InitialWeights, work: float, speed: Speed) -> None:
+        """Decode the images, settle what depends on them, and build the encoder."""
+        options, device = self.request.options, self.device
+        # The headers decide the backbone's shape, so it is tried before any decoding.
         headers = cache.scan_headers(options.reading)
         require_few_skipped(cache.source, headers.unreadable)
         channels = init.channels(headers.channels)
@@ -148,7 +158,7 @@ class Setup:
 
         widths, scale = [width, *self.config.projector], init.preprocessing(images, size)
         self.encoder = Encoder(backbone, backbone_config, widths, scale, self.run).to(device)
-        self.encoder.reading = contents.reading
+        self.encoder.reading = self._reading
         init.restore_projector(self.encoder)
 
     def _open_teacher(self) -> int:

@@ -3,7 +3,7 @@ import torch
 from torch.nn import functional
 
 from neural_harmonics.models.backbones import backbone_config
-from neural_harmonics.models.backbones.twin import TwinBlock, TwinStem
+from neural_harmonics.models.backbones.twin import TwinBlock, TwinStem, _centre, _fold
 
 
 def fitted(name, size, channels=3):
@@ -17,7 +17,8 @@ def fitted(name, size, channels=3):
 
 @pytest.mark.parametrize("is_training", [False, True])
 @pytest.mark.parametrize(
-    ("name", "size", "channels"), [("twin", 32, 3), ("twin", 16, 1), ("twin_deep", 24, 13)]
+    ("name", "size", "channels"),
+    [("twin", 32, 3), ("twin", 16, 1), ("twin_deep", 24, 13), ("twin_wide", 32, 3)],
 )
 def test_mirroring_changes_no_summary_and_turning_over_does(name, size, channels, is_training):
     network, images = fitted(name, size, channels)
@@ -26,12 +27,21 @@ def test_mirroring_changes_no_summary_and_turning_over_does(name, size, channels
     assert not torch.allclose(network.summarise(images.flip(2)), summaries, atol=1e-2)
 
 
-@pytest.mark.parametrize(("name", "count"), [("twin", 1216), ("twin_deep", 1600)])
+@pytest.mark.parametrize(
+    ("name", "count"), [("twin", 1216), ("twin_deep", 1600), ("twin_wide", 3296)]
+)
 def test_the_summaries_start_with_the_features_that_train(name, count):
     network, images = fitted(name, 16)
     summaries = network.summarise(images)
     assert summaries.shape == (6, count)
     torch.testing.assert_close(summaries[:, :512], network(images))
+
+
+def test_the_centre_is_a_gaussian_mean_over_both_twins():
+    maps, places = torch.rand(2, 6, 5, 5), (torch.arange(5) - 2) / 5
+    bell = torch.distributions.Normal(0, 0.25).log_prob(places).exp()
+    means = (maps * bell * bell[:, None]).sum((2, 3)) / bell.sum() ** 2
+    torch.testing.assert_close(_centre(_fold(maps)), (means[:, :3] + means[:, 3:]) / 2)
 
 
 def test_a_twin_is_its_filter_applied_to_the_mirror_image():

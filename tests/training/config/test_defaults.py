@@ -19,7 +19,7 @@ CPU = torch.device("cpu")
 
 @pytest.fixture(autouse=True)
 def known_machine(monkeypatch):
-    monkeypatch.setattr(defaults, "nominal_flops", lambda *_: 2e11)
+    monkeypatch.setattr(defaults, "nominal_flops", lambda *_: 2.5e11)
     monkeypatch.setattr(defaults, "can_compile", lambda _: True)
     monkeypatch.setattr(defaults, "has_bfloat16", lambda _: True)
 
@@ -27,7 +27,7 @@ def known_machine(monkeypatch):
 def resolved(images=50_000, device=CPU, flops=2.5e11, **options):
     options = TrainOptions(**options)
     work = defaults.affordable_work(options, flops)
-    init = choose_initial_weights(options, None, device, work)
+    init = choose_initial_weights(options, None, device, work, images)
     method = find_method(options.method).create(options.loss, init.config.traits)
     return defaults.resolve_config(
         options,
@@ -43,7 +43,7 @@ def resolved(images=50_000, device=CPU, flops=2.5e11, **options):
 
 def test_the_backbone_and_size_follow_the_hardware():
     gpu, options, resnet = torch.device("cuda"), TrainOptions(), RandomWeights("resnet18")
-    assert [resolved(device=device).backbone for device in (CPU, gpu)] == ["twin_deep", "resnet18"]
+    assert [resolved(device=device).backbone for device in (CPU, gpu)] == ["twin_wide", "resnet18"]
     sizes = [defaults.choose_image_size(options, resnet, side, 64) for side in (8, 28, 500)]
     assert sizes == [16, 28, 64]
     assert [defaults.largest_size(options, device, 1e12, 9) for device in (CPU, gpu)] == [64, 224]
@@ -61,7 +61,36 @@ def test_images_are_larger_where_the_minutes_allow_many_epochs():
 
 def test_a_short_budget_gets_the_smaller_network():
     assert {resolved(minutes=3).backbone, resolved(steps=500).backbone} == {"twin"}
-    assert {resolved(minutes=10).backbone, resolved(steps=5000).backbone} == {"twin_deep"}
+    assert {resolved(minutes=10).backbone, resolved(steps=4000).backbone} == {"twin_deep"}
+
+
+@pytest.mark.parametrize("budget", [{"minutes": 30}, {"steps": 5000}, {"epochs": 100}, {}])
+def test_a_long_run_on_many_images_gets_the_wide_network_and_harder_views(budget):
+    def chosen(images, **options):
+        options = TrainOptions(**budget, **options)
+        work = defaults.affordable_work(options, 2.5e11)
+        return [
+            choose(options, CPU, work, images)
+            for choose in (defaults.default_backbone, defaults.default_augmentation)
+        ]
+
+    assert chosen(50_000) == ["twin_wide", {"crop_area": 0.2, "saturation": 0.4, "grey": 0.2}]
+    assert chosen(9_000) == ["twin_deep", "photos"]
+    assert chosen(50_000, backbone="resnet18")[1] == "photos"
+    for augment in ("overhead", {"preset": "photos"}):
+        assert chosen(50_000, augment=augment) == ["twin_wide", augment]
+
+
+def test_the_penalty_and_the_quick_heads_are_defaults_only_where_they_were_measured():
+    def chosen(**options):
+        config = resolved(**options)
+        return config.loss.get("penalty"), config.norm_rate, config.projector_optimizer
+
+    assert chosen(steps=300) == ("logarithmic", 10, "muon")
+    assert chosen(steps=3000) == ("exponential", 10, "muon")
+    assert chosen(backbone="compact") == ("logarithmic", 1, "adamw")
+    assert chosen(method="byol") == (None, 1, "adamw")
+    assert chosen(optimizer="adamw") == ("exponential", 1, "adamw")
 
 
 def test_the_speed_of_the_machine_counts_only_where_the_clock_does():
@@ -124,7 +153,7 @@ def test_small_local_views_count_as_such():
     assert found == ["bfloat16", "float32"]
 
 
-@pytest.mark.parametrize("penalty", ["logarithmic", "quadratic"])
+@pytest.mark.parametrize("penalty", ["logarithmic", "quadratic", "exponential"])
 @pytest.mark.parametrize("views", [2, 4])
 @pytest.mark.parametrize("batch_size", [2, 4, 8, 16, 32, 64, 128, 256, 512])
 def test_collapse_scores_worse_than_health_at_every_default_width(batch_size, views, penalty):

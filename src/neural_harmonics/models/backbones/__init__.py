@@ -23,6 +23,7 @@ _OWN: dict[str, type[BackboneConfig]] = {
     "swift_deep": SwiftConfig,
     "twin": TwinConfig,
     "twin_deep": TwinConfig,
+    "twin_wide": TwinConfig,
 }
 
 

@@ -15,12 +15,17 @@ from neural_harmonics.options import CUSTOM
 
 
 class MuonSettings(NamedTuple):
-    """AdamW trains the parameters that Muon does not, at `companion_share` of Muon's rate."""
+    """AdamW trains the parameters that Muon does not, at `companion_share` of Muon's rate.
+
+    The last two are the defaults of `train`'s options, from random weights.
+    """
 
     rate: float
     weight_decay: float
     momentum: float = 0.9
     companion_share: float = 0.05
+    norm_rate: float = 1.0
+    projector_optimizer: Literal["muon", "adamw"] = "adamw"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,10 +34,11 @@ class BackboneTraits:
 
     Attributes:
         optimizer: The default from random weights. Muon suits convolutions that BatchNorm follows.
-        muon: Muon's settings, of which the rate and the decay are only defaults.
+        muon: Muon's settings. The rate and the decay are only defaults.
         early_scale: The default size of the early views, as a share of the image size.
         projector_width: The default width of the projector's first layer.
         prefers_sphere: A loss that can put its outputs on a sphere does so by default.
+        prefers_contrast: A loss that can push the nearest images apart hardest does so by default.
         fixed_size: The usual image size, if the network takes only one size once it is built.
         supports_cuda_graph: Its forward pass never branches on a value.
         may_skip_parameters: Its forward pass may leave some parameters without a gradient.
@@ -46,6 +52,7 @@ class BackboneTraits:
     early_scale: float = 1.0
     projector_width: int = 512
     prefers_sphere: bool = False
+    prefers_contrast: bool = False
     fixed_size: int | None = None
     supports_cuda_graph: bool = False
     may_skip_parameters: bool = False

@@ -7,7 +7,7 @@ half of a map's channels come from the filters, and the second half from their t
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Self, cast
 
 import torch
 from torch import Tensor, nn
@@ -35,6 +35,7 @@ _CONTRAST_FLOOR = 0.6
 
 class TwinShape(Stack, total=False):
     keeps_colour: bool
+    is_wide: bool
 
 
 @dataclass(frozen=True)
@@ -45,25 +46,38 @@ class TwinConfig(BackboneConfig):
 
     @property
     def traits(self) -> BackboneTraits:
-        decay = recipe.WEIGHT_DECAY[self.name]
-        muon = MuonSettings(recipe.LEARNING_RATE, decay, recipe.MOMENTUM, recipe.ADAMW_SHARE)
-        return replace(SwiftConfig.traits, muon=muon, ignores_mirroring=True)
+        rung = recipe.LADDER[self.name]
+        shared = recipe.MOMENTUM, recipe.ADAMW_SHARE, recipe.NORM_RATE
+        return replace(
+            SwiftConfig.traits,
+            muon=MuonSettings(rung.rate, rung.weight_decay, *shared, projector_optimizer="muon"),
+            prefers_contrast=rung.steps > 0,
+            ignores_mirroring=True,
+        )
 
     @property
     def format(self) -> int:
-        return 6 if "keeps_colour" in self.shape else 5
+        return 8 if "is_wide" in self.shape else 6 if "keeps_colour" in self.shape else 5
 
     def for_images(self, size: int, channels: int) -> Self:
         filters = recipe.STEM_FILTERS * max(2, stem_stride(size))
-        stack = design_stack(size, channels, recipe.LAYERS[self.name], filters)
-        return replace(self, shape={**stack, "keeps_colour": True})
+        layers = recipe.LADDER[self.name].layers
+        shape = cast(TwinShape, design_stack(size, channels, layers, filters))
+        shape["keeps_colour"] = True
+        if layers[-1][0] > recipe.FEATURES:
+            shape["is_wide"] = True
+        return replace(self, shape=shape)
 
     def build(self) -> nn.Module:
         return TwinNet(**self.shape)
 
 
 class TwinNet(Levellable):
-    """The layers are given as for `CompactNet`. Its features are shared by each pair of twins."""
+    """The layers are given as for `CompactNet`. Its features are shared by each pair of twins.
+
+    It trains on the means of its last map's halves. If it `is_wide`, that would give too many
+    features, so it trains on the mean of the whole map. Its long runs repay more summaries too.
+    """
 
     def __init__(
         self,
@@ -71,8 +85,10 @@ class TwinNet(Levellable):
         stem: Sequence[int],
         layers: Sequence[Sequence[int]],
         keeps_colour: bool = False,
+        is_wide: bool = False,
     ) -> None:
         super().__init__()
+        self.is_wide = is_wide
         self.stem = TwinStem(channels, *stem, keeps_colour=keeps_colour)
         self.blocks = nn.ModuleList()
         before = len(self.stem.filters)
@@ -82,15 +98,19 @@ class TwinNet(Levellable):
 
     def forward(self, images: Tensor) -> Tensor:
         if self.levelling is None:
-            return halves(self._maps(images)[-1])
+            return self._pooled(self._maps(images)[-1])
         return self.summarise(images) @ self.levelling
 
     def summarise(self, images: Tensor) -> Tensor:
-        """Return the last map's halves, then the root mean square halves of the later maps."""
+        """Return the features that train, then root mean squares over parts of the maps."""
         maps = self._maps(images)
+        squares = [each.relu().square() for each in maps[0 if self.is_wide else 1 :]]
+        energies = [*map(halves, squares), *map(_centre, squares[1:] if self.is_wide else [])]
         # The small term keeps the root's gradient finite, for a run that starts from this one.
-        energies = [(halves(each.relu().square()) + 1e-4).sqrt() for each in maps[1:]]
-        return torch.cat([halves(maps[-1]), *energies], 1)
+        return torch.cat([self._pooled(maps[-1]), *((e + 1e-4).sqrt() for e in energies)], 1)
+
+    def _pooled(self, maps: Tensor) -> Tensor:
+        return maps.permute(0, 2, 3, 1).mean((1, 2)) if self.is_wide else halves(maps)
 
     def _maps(self, images: Tensor) -> list[Tensor]:
         maps, twins, folded = self.stem(images), self.stem.twins, []
@@ -163,6 +183,15 @@ class TwinBlock(nn.Module):
         else:
             maps = functional.conv2d(maps, weight, None, layer.stride, layer.padding)
         return functional.gelu(self.norm(_fold(self.pool(maps))))
+
+
+def _centre(folded: Tensor) -> Tensor:
+    """Return a mean over positions that is weighted by a Gaussian, a quarter of the side wide."""
+    side = folded.shape[2]
+    places = (torch.arange(side, device=folded.device) + 0.5) / side - 0.5
+    bell = (-8 * places.square()).softmax(0).to(folded.dtype)
+    weights = bell[:, None, None] * bell[:, None].expand(-1, 2) / 2
+    return weights.flatten() @ folded.permute(0, 2, 3, 1).flatten(1, 2)
 
 
 def _fold(maps: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ are with that method, or in its `BackboneTraits`.
 
 import math
 from dataclasses import asdict, replace
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 
@@ -35,7 +35,7 @@ _LARS_BATCH = 256
 _LAST_BLOCKS = 2
 # Levelling must keep what the projector's first layer reads, so a narrow one leaves it room.
 _WIDTH_FOR_LEVELLING = 128
-_EPOCHS = 200
+_EPOCHS, _IMAGES_PER_STEP = 200, 128
 _MOST_MINUTES = {"cpu": 10.0, "cuda": 60.0}
 _MINUTES_WORTH_COMPILING = 30
 
@@ -54,13 +54,37 @@ def affordable_work(options: TrainOptions, flops: float) -> float:
     return share * 60 * options.minutes * flops if options.minutes else math.inf
 
 
-def default_backbone(options: TrainOptions, device: torch.device, work: float) -> str:
+def default_backbone(options: TrainOptions, device: torch.device, work: float, images: int) -> str:
+    """Return the largest network that the budget and the number of images are worth."""
     if device.type != "cpu":
         return "resnet18"
-    is_short = (
-        work < recipe.WORK_WORTH_DEPTH or (options.steps or math.inf) < recipe.STEPS_WORTH_DEPTH
+    name = _rung(options, device, work, images)
+    return name if _mirrors(options) else "swift" if name == "twin" else "swift_deep"
+
+
+def _rung(options: TrainOptions, device: torch.device, work: float, images: int) -> str:
+    if options.steps or options.minutes:
+        steps = options.steps or work / recipe.WORK_PER_STEP
+    else:
+        steps = (options.epochs or _EPOCHS) * images / _IMAGES_PER_STEP
+        if not options.epochs:
+            # The nominal speed is that of training, which is about half that of a plain product.
+            flops = 2 * nominal_flops(device, has_bfloat16(device))
+            steps = min(steps, 60 * _MOST_MINUTES[device.type] * flops / recipe.WORK_PER_STEP)
+        steps = max(steps, recipe.LADDER["twin_deep"].steps)
+    worth = (
+        n for n, rung in recipe.LADDER.items() if steps >= rung.steps and images >= rung.images
     )
-    return ("twin" if _mirrors(options) else "swift") + ("" if is_short else "_deep")
+    return [*worth][-1]
+
+
+def default_augmentation(
+    options: TrainOptions, device: torch.device, work: float, images: int
+) -> str | dict[str, Any]:
+    """Strengths that the user gave, or that a run has stored, are never changed."""
+    is_default = device.type == "cpu" and not (options.backbone or options.init)
+    is_long = is_default and _rung(options, device, work, images) == [*recipe.LADDER][-1]
+    return {**recipe.HARDER_PHOTOS} if is_long and options.augment == "photos" else options.augment
 
 
 def _mirrors(options: TrainOptions) -> bool:
@@ -130,6 +154,7 @@ def resolve_config(
     muon = method.muon_rate_share * backbone.muon.rate, backbone.muon.weight_decay
     rates = _FROM_TRAINED if options.init else {**_FROM_RANDOM, "muon": muon}
     rate, decay = rates[optimizer]
+    is_tuned = optimizer == "muon" and not options.init and method.takes_quick_heads
     projector = method.default_projector(backbone, batch_size)
     defaults: dict[str, object] = {
         budget.unit: budget.amount,
@@ -142,6 +167,8 @@ def resolve_config(
         "optimizer": optimizer,
         "learning_rate": rate * (batch_size / _LARS_BATCH if optimizer == "lars" else 1),
         "weight_decay": decay,
+        "norm_rate": backbone.muon.norm_rate if is_tuned else 1.0,
+        "projector_optimizer": backbone.muon.projector_optimizer if is_tuned else "adamw",
         "batch_norm": "frozen" if options.init else "live",
         "last_blocks": last_blocks,
         "teacher_weight": _choose_teacher_weight(options),

@@ -32,7 +32,7 @@ class TrainOptions(DataOptions, ReadOptions):
         method: The method: rqmin, vicreg, simclr, barlow_twins, dcl, dclw, simsiam, byol, dino,
             wmse or spectral_contrastive.
         recipe: The paper's settings for cifar10, cifar100 or imagenet100. Other options win.
-        backbone: twin, twin_deep, swift, swift_deep, compact, or any timm model.
+        backbone: twin, twin_deep, twin_wide, swift, swift_deep, compact, or any timm model.
         init: Weights to start from: a timm or Hugging Face name, a file, or an earlier run.
         teacher: A published model or a run to distil. Its time counts in the budget.
         epochs: Train for this many passes over the images.
@@ -55,12 +55,14 @@ class TrainOptions(DataOptions, ReadOptions):
         schedule: How the learning rate falls to zero after its warm-up: linear or cosine.
         learning_rate: The optimizer's peak rate.
         weight_decay: The optimizer's weight decay.
+        norm_rate: Multiplies the learning rate of norms and biases.
+        projector_optimizer: With muon, what trains the projector's matrices: muon or adamw.
         batch_norm: frozen (the default with init) keeps the backbone's statistics, and live
             updates them.
         last_blocks: With init, how many of a transformer's blocks are trained, or all for the
             whole network. The default is 2.
-        teacher_size: Side of the images that a published teacher sees. By default its own, or
-            about 100 px if the budget is too short for that.
+        teacher_size: Side of the images that a published teacher sees. By default the largest
+            that the budget allows, from about 100 px up to its own.
         teacher_weight: Weight of the distillation term, beside the method's loss.
         precision: bfloat16, which is used only where the hardware has it, or float32.
         compile: Whether to use torch.compile: true or false. By default, only in long GPU runs.
@@ -93,6 +95,8 @@ class TrainOptions(DataOptions, ReadOptions):
     schedule: Literal["linear", "cosine"] = "linear"
     learning_rate: Annotated[float | None, Range(0)] = None
     weight_decay: Annotated[float | None, Range(0)] = None
+    norm_rate: Annotated[float | None, Range(0)] = None
+    projector_optimizer: Literal["muon", "adamw"] | None = None
     batch_norm: Literal["live", "frozen"] | None = None
     last_blocks: int | Literal["all"] | None = None
     teacher_size: Annotated[int | None, IMAGE_SIZES] = None

@@ -27,6 +27,8 @@ class ResolvedConfig(TrainOptions):
     optimizer: Literal["muon", "adamw", "lars"]
     learning_rate: float
     weight_decay: float
+    norm_rate: float
+    projector_optimizer: Literal["muon", "adamw"]
     batch_norm: Literal["live", "frozen"]
     last_blocks: int | Literal["all"]
     precision: Literal["bfloat16", "float32"]

@@ -1,0 +1,57 @@
+format: 1
+method: rqmin
+backbone: twin_wide
+steps: 20
+batch_size: 6
+image_size: 16
+augment:
+  crop_area: 0.3
+  bicubic: false
+  horizontal_flip: 0.5
+  vertical_flip: 0.0
+  quarter_turns: 0.0
+  blur: 0.0
+  blur_sigma: 2.0
+  rotation: 0.0
+  shear: 0.0
+  zoom: 0.0
+  shift: 0.0
+  jitter: 0.8
+  brightness: 0.4
+  contrast: 0.4
+  saturation: 0.2
+  hue: 0.1
+  grey: 0.1
+  solarise: 0.0
+  noise: 0.0
+seed: 0
+device: cpu
+loss:
+  penalty: exponential
+  gamma: 0.3
+  t: .inf
+  sphere: true
+loss_scale: 1.0
+views: 4
+projector:
+- 8
+- 4
+fit: stretch
+early_scale: 1.0
+optimizer: muon
+schedule: linear
+learning_rate: 0.11
+weight_decay: 0.02
+norm_rate: 10.0
+projector_optimizer: muon
+batch_norm: live
+last_blocks: all
+precision: float32
+compile: false
+cuda_graph: true
+checkpoint_minutes: 2.0
+tensorboard: false
+stream: false
+alpha: white
+max_megapixels: 150.0
+keep_masks: false
