@@ -63,10 +63,7 @@ def rqmin(
     trace = a * z.unflatten(0, (a, batch)).mean(0).square().sum()
     rayleigh = a / (a - 1) * (1 - trace / d)
 
-    if penalty == "exponential":
-        overlap = _crowding(z, a)
-    else:
-        overlap = off_diagonal_energy(z, z) / d
+    overlap = _crowding(z, a) if penalty == "exponential" else off_diagonal_energy(z, z) / d
     return {
         "rayleigh": -math.expm1(-t) * rayleigh,
         "orthogonality": gamma * (overlap.log1p() if penalty == "logarithmic" else overlap),
