@@ -1,12 +1,9 @@
 """Decoupled contrastive learning: SimCLR without the partner in its denominator."""
 
-import math
-
-import torch
 from torch import Tensor
 
 from neural_harmonics.errors import require
-from neural_harmonics.losses.contrast import pair_cosines
+from neural_harmonics.losses.contrast import pair_cosines, repulsion
 from neural_harmonics.losses.terms import Terms, summed
 
 
@@ -18,8 +15,8 @@ def dcl(views: Tensor, *, temperature: float = 0.1) -> Terms:
         views: Shape (a, B, d).
         temperature: Cosines are divided by this.
     """
-    partners, repulsion = _decoupled(views, temperature)
-    return {"attraction": -partners.mean() / temperature, "repulsion": repulsion}
+    partners, apart = _decoupled(views, temperature)
+    return {"attraction": -partners.mean() / temperature, "repulsion": apart}
 
 
 @summed
@@ -32,15 +29,13 @@ def dclw(views: Tensor, *, temperature: float = 0.1, sigma: float = 0.5) -> Term
         sigma: The temperature of the weights, which average 1 and carry no gradient.
     """
     require(sigma > 0, "sigma", sigma, "above 0")
-    partners, repulsion = _decoupled(views, temperature)
+    partners, apart = _decoupled(views, temperature)
     weights = 2 - views.shape[1] * (partners.detach() / sigma).softmax(-1)
-    return {"attraction": -(weights * partners).mean() / temperature, "repulsion": repulsion}
+    return {"attraction": -(weights * partners).mean() / temperature, "repulsion": apart}
 
 
 def _decoupled(views: Tensor, temperature: float) -> tuple[Tensor, Tensor]:
     """Return the cosine of each image's two views, and the repulsion among different images."""
     require(temperature > 0, "temperature", temperature, "above 0")
     batch, cosines = views.shape[1], pair_cosines(views)
-    same_image = torch.eye(batch, dtype=torch.bool, device=views.device).repeat(2, 2)
-    others = (cosines / temperature).masked_fill(same_image, -math.inf)
-    return cosines.diagonal(batch, -2, -1), others.logsumexp(-1).mean()
+    return cosines.diagonal(batch, -2, -1), repulsion(cosines / temperature, 2)

@@ -3,11 +3,11 @@
 import math
 from typing import Literal
 
-import torch
 from torch import Tensor
 from torch.nn import functional
 
 from neural_harmonics.errors import require, unknown
+from neural_harmonics.losses.contrast import repulsion
 from neural_harmonics.losses.gram import off_diagonal_energy
 from neural_harmonics.losses.terms import Terms, summed
 
@@ -75,10 +75,8 @@ def _crowding(z: Tensor, views: int) -> Tensor:
 
     The rows are centred and ‖ZZᵀ‖ = ‖ZᵀZ‖, so its leading term is the quadratic penalty's.
     """
-    unit, batch = functional.normalize(z, dim=1), len(z) // views
-    same_image = torch.eye(batch, dtype=torch.bool, device=z.device).repeat(views, views)
-    others = (unit @ (unit.T / _TEMPERATURE)).masked_fill(same_image, -math.inf)
-    return others.logsumexp(1).mean() - math.log(len(z) - views)
+    unit = functional.normalize(z, dim=1)
+    return repulsion(unit @ (unit.T / _TEMPERATURE), views) - math.log(len(z) - views)
 
 
 def _unit_columns(z: Tensor) -> Tensor:
