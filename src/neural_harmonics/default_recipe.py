@@ -4,17 +4,19 @@ docs/benchmarks.md says what each choice is worth. The loss's own defaults are w
 
 These ideas gave no lasting gain at equal cost: edges between different images, weight averaging, a
 last phase that predicts clusters, small extra crops, eight views, a residual block, halving or
-doubling gamma, dropout, blur, a loss between patches, and training on patches alone.
+doubling gamma, dropout, blur, a loss between patches, training on patches alone, a projector that
+is solved for at each step, and whitening Muon's updates by each layer's inputs.
 """
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 
 class Rung(NamedTuple):
-    """A network, Muon's settings for it, and the fewest steps and images that are worth it.
+    """A network, how it is best trained, and the fewest steps and images that are worth it.
 
-    Each layer has a width, a kernel, a stride and a pooling factor. The decay is lower for longer
-    runs, in which the same decay would forget more.
+    Each layer has a width, a kernel, a stride and a pooling factor. Muon's decay is lower for
+    longer runs, in which the same decay would forget more. The last three are `BackboneTraits`.
     """
 
     layers: list[list[int]]
@@ -22,23 +24,46 @@ class Rung(NamedTuple):
     weight_decay: float
     steps: int = 0
     images: int = 0
+    prefers_contrast: bool = True
+    photos: Mapping[str, float] = {}
+    orientation: float = 0.0
 
 
+_WIDE = Rung(
+    [[96, 3, 1, 2], [256, 3, 1, 2], [512, 3, 1, 1], [1024, 1, 1, 1]],
+    rate=0.11,
+    weight_decay=0.02,
+    steps=4500,
+    images=10_000,
+    photos={"crop_area": 0.2, "saturation": 0.4, "grey": 0.2},
+    orientation=0.1,
+)
 LADDER = {
-    "twin": Rung([[64, 3, 1, 2], [192, 3, 1, 2], [512, 3, 1, 1]], 0.13, 0.05),
-    "twin_deep": Rung(
-        [[64, 3, 1, 2], [192, 3, 1, 2], [384, 3, 1, 1], [512, 1, 1, 1]], 0.13, 0.025, 1500
+    "twin": Rung(
+        [[64, 3, 1, 2], [192, 3, 1, 2], [512, 3, 1, 1]],
+        rate=0.13,
+        weight_decay=0.05,
+        prefers_contrast=False,
+        photos={"crop_area": 0.4, "saturation": 0.3, "grey": 0.15},
     ),
-    "twin_wide": Rung(
-        [[96, 3, 1, 2], [256, 3, 1, 2], [512, 3, 1, 1], [1024, 1, 1, 1]], 0.11, 0.02, 4500, 10_000
+    "twin_deep": Rung(
+        [[64, 3, 1, 2], [192, 3, 1, 2], [384, 3, 1, 1], [512, 1, 1, 1]],
+        rate=0.13,
+        weight_decay=0.025,
+        steps=1500,
+    ),
+    "twin_wide": _WIDE,
+    "twin_large": _WIDE._replace(
+        layers=[[128, 3, 1, 2], [384, 3, 1, 2], [512, 3, 1, 1], [512, 3, 1, 1], [1024, 1, 1, 1]],
+        rate=0.1,
+        weight_decay=0.015,
+        steps=20_000,
+        images=20_000,
     ),
 }
 FEATURES = 512
-# A run that earns the last rung also learns from harder views of photographs.
-HARDER_PHOTOS = {"crop_area": 0.2, "saturation": 0.4, "grey": 0.2}
 # Filters for each pixel of the stem's stride. Larger patches need more to keep their detail.
 STEM_FILTERS = 16
-# Levelling must keep what the projector's first layer reads, so a narrow one leaves it room.
 PROJECTOR_WIDTH = 256
 
 MOMENTUM = 0.8
@@ -46,9 +71,9 @@ MOMENTUM = 0.8
 ADAMW_SHARE, NORM_RATE = 0.02, 10.0
 
 # The schedule, in shares of the run. The rate rises, then falls linearly to zero. Views are small
-# at first, and end at the full size.
+# at first. `twin` stops short of the full size, since a crop is already magnified.
 WARM_UP = 0.03
-EARLY_SHARE, EARLY_SCALE = 0.8, 0.75
+EARLY_SHARE, EARLY_SCALE, LATE_SCALE = 0.8, 0.75, 0.875
 
 # Views in a step, for images up to 40 px, up to 128 px, and larger.
 VIEWS_PER_STEP = (512, 256, 128)

@@ -69,6 +69,19 @@ def test_the_features_keep_whatever_the_projector_reads(outputs):
     torch.testing.assert_close(matrix @ from_features, read, atol=1e-4, rtol=0)
 
 
+def test_free_features_give_the_projector_its_least_squares_fit_and_its_mean(rng):
+    summaries = 3 + rng.normal(size=(200, 10)) * np.linspace(0.2, 2, 10)
+    summaries, read = torch.tensor(summaries).float(), torch.randn(10, 4)
+    moments = Moments()
+    moments.add(summaries, summaries + 0.5 * torch.randn(200, 10))
+    matrix, projected = solve_levelling(moments, 6, read, keeps_read=False)
+    features, wanted = summaries @ matrix, summaries @ read
+    error = features @ projected - wanted
+    torch.testing.assert_close(error.mean(0), torch.zeros(4), atol=1e-3, rtol=0)
+    best = features @ torch.linalg.lstsq(features, wanted).solution - wanted
+    assert error.norm() < 1.3 * best.norm() < wanted.sub(wanted.mean(0)).norm()
+
+
 def test_with_a_teacher_half_of_a_similarity_is_that_of_scikit_learns_ridge(rng):
     summaries = 1 + rng.normal(size=(60, 6)) @ rng.normal(size=(6, 6))
     views, targets = summaries + rng.normal(size=(60, 6)), rng.normal(size=(60, 2))

@@ -65,3 +65,4 @@ def test_warm_up_is_a_share_of_the_run_however_short():
 
 def test_views_reach_full_size_at_the_end():
     assert [view_size(progress, 32, 0.75) for progress in (0, 0.79, 0.8)] == [24, 24, 32]
+    assert [view_size(0.8, 32, early, late_scale=0.875) for early in (0.75, 1)] == [28, 32]

@@ -63,6 +63,10 @@ class Augmentation:
     def warps(self) -> bool:
         return any((self.rotation, self.shear, self.zoom, self.shift))
 
+    @property
+    def keeps_upright(self) -> bool:
+        return not (self.vertical_flip or self.quarter_turns or self.rotation >= 45)
+
 
 SMALLEST_SIGMA = 0.1
 _RANGES: dict[str, tuple[float, float]] = {

@@ -60,7 +60,7 @@ class Method(nn.Module):
     recipes: ClassVar[Mapping[str, Mapping[str, object]]] = {}
     # The share of Muon's usual rate that it takes by default, from random weights.
     muon_rate_share: ClassVar[float] = 1.0
-    # Whether it is known to gain from a backbone's `norm_rate` and `projector_optimizer`.
+    # Whether it is known to gain from a backbone's `norm_rate`, `projector_optimizer` and so on.
     takes_quick_heads: ClassVar[bool] = False
     # The side of the smallest images that the backbone gets, as a share of a view's.
     smallest_scale = 1.0
@@ -155,6 +155,12 @@ class Method(nn.Module):
     def with_implied(cls, settings: Mapping[str, object]) -> dict[str, object]:
         implied = cls.implied_settings(settings)
         return {name: implied.get(name) if v is None else v for name, v in settings.items()}
+
+    def recast(self, subclass: type["Method"]) -> "Method":
+        """Return a method of the `subclass` with the same settings, which is not yet set up."""
+        method = subclass(**self.settings)
+        method.settings = self.settings
+        return method
 
     def own_state(self) -> dict[str, Tensor]:
         """Return the state dict without the encoder's part, which is stored apart."""

@@ -50,4 +50,4 @@ def distilling(method: Method, width: int, weight: float) -> Method:
             error = (is_taught - outputs["cosines"].mean(0)).sum() / is_taught.sum().clamp_min(1)
             return terms | {"loss": terms["loss"] + weight * error, "distillation": weight * error}
 
-    return Distilling(**method.settings)
+    return method.recast(Distilling)

@@ -49,12 +49,13 @@ class Moments:
 
 
 def solve_levelling(
-    moments: Moments, width: int, read: Tensor, floor: float | None = None
+    moments: Moments, width: int, read: Tensor, floor: float | None = None, keeps_read: bool = True
 ) -> tuple[Tensor, Tensor]:
     """Return a matrix (d, width) from summaries to features, and one from those to `read`.
 
     This is a commute-time embedding, with a floor. The columns of `read` (d, k) are what the
-    projector takes from the summaries, and the features keep all of that.
+    projector takes from the summaries. If it `keeps_read`, the features hold all of that. Otherwise
+    they are free, and the second matrix is a least-squares fit that gets the mean right.
     """
     mean, covariance, laplacian = moments.means()
     if floor is None:
@@ -66,7 +67,8 @@ def solve_levelling(
         root = _with_teacher(whitening, mean, covariance, moments.with_targets / moments.count)
         whitening = torch.linalg.solve_triangular(root.T, torch.eye(len(root)), upper=True)
     spread = whitening.T @ (covariance + _WEIGHT_OF_VIEWS * laplacian) @ whitening
-    basis = _widest_directions(spread, width, read := root.T @ read)
+    read = root.T @ read
+    basis = _widest_directions(spread, width, read if keeps_read else (mean @ whitening).T)
     # A probe scales each feature, which would spoil them if they were ordered by variance. So they
     # are turned to lie nearest to the first summaries.
     left, _, right = torch.linalg.svd(basis.T @ (whitening.T @ covariance[:, :width]))

@@ -14,6 +14,7 @@ Record = dict[str, Any]
 def options(stored: Record) -> Record:
     """A trained run's options, with those added since set to what that run did."""
     added = {"last_blocks": "all", "norm_rate": 1.0, "projector_optimizer": "adamw"}
+    added |= {"orientation": 0.0}
     return added | stored if "method" in stored else stored
 
 

@@ -23,7 +23,7 @@ from neural_harmonics.models.adaptation import (
     Adaptation,
     distinct_rows,
 )
-from neural_harmonics.models.backbones.base import FittedLayer, Levellable
+from neural_harmonics.models.backbones.base import FittedBackbone, Levellable
 from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.models.levelling import Moments, solve_levelling
 from neural_harmonics.models.summaries import Summaries
@@ -31,11 +31,12 @@ from neural_harmonics.spectral.ritz import Harmonics
 from neural_harmonics.training.config.resolved import ResolvedConfig
 from neural_harmonics.training.failures import DivergedError
 from neural_harmonics.training.loader import LARGEST_ALONE, BatchLoader
+from neural_harmonics.training.schedule import view_size
 from neural_harmonics.training.teacher import Targets
 from neural_harmonics.training.timetable import Timetable
 
-_BATCHES = 8
-_HARMONICS_STREAM, _LEVELLING_STREAM = 3, 5
+_BATCHES, _VIEWS_TO_START = 8, 256
+_HARMONICS_STREAM, _LEVELLING_STREAM, _START_STREAM = 3, 5, 8
 _FEWEST_PAIRS, _MOST_PAIRS = 384, 16_384
 # Of the views that training saw, as many as this share are made again to order the harmonics.
 _SHARE_FOR_HARMONICS = 0.015
@@ -72,18 +73,25 @@ class Calibrator:
         return [self.encoder.resize(self._batch(step)) for step in steps]
 
     @timed("Calibration")
+    @torch.no_grad()
     def calibrate(self) -> None:
-        """Fit the whitening stem and BatchNorm to the images. Trained weights keep their own."""
+        """Fit the first weights and BatchNorm to the images. Trained weights keep their own."""
         batches, is_trained = self.whole_images(), self.config.init is not None
-        for module in self.encoder.backbone.modules():
-            if isinstance(module, FittedLayer) and not is_trained:
-                module.fit(self.encoder.scaling.standardise(torch.cat(batches)))
+        if isinstance(backbone := self.encoder.backbone, FittedBackbone) and not is_trained:
+            views = self.encoder.standardise(self._first_views(len(batches)))
+            backbone.fit(self.encoder.scaling.standardise(torch.cat(batches)), views)
         fit_batch_norm(self.encoder, batches, is_trained or self.config.batch_norm == "frozen")
+
+    def _first_views(self, batches: int) -> Tensor:
+        config, rng = self.config, np.random.default_rng([self.config.seed, _START_STREAM])
+        images = torch.cat([self._batch(step) for step in range(batches)])[:_VIEWS_TO_START]
+        size = view_size(0, config.image_size, config.early_scale)
+        return self.make_views(images, 1, size, rng)[0]
 
     @timed("Levelling")
     @torch.no_grad()
     def level(self, steps: int, targets: Targets | None = None) -> None:
-        """Solve for the backbone's last layer. The projector's outputs stay as they were."""
+        """Solve for the backbone's last layer. The projector is made to read that instead."""
         if steps < _STEPS_WORTH_LEVELLING:
             return
         rng = np.random.default_rng([self.config.seed, _LEVELLING_STREAM])
@@ -107,7 +115,8 @@ class Calibrator:
         weight = cast(nn.Linear, encoder.projector[0]).weight
         shape = summaries.shape[1], encoder.num_features
         before = torch.eye(*shape) if backbone.levelling is None else backbone.levelling.cpu()
-        matrix, read = solve_levelling(moments, encoder.num_features, before @ weight.T.cpu())
+        read = before @ weight.T.cpu()
+        matrix, read = solve_levelling(moments, encoder.num_features, read, keeps_read=False)
         backbone.levelling = matrix.to(encoder.device)
         weight.copy_(read.T)
         logger.info(f"Levelled the features, from {moments.count:,} views.")
@@ -128,10 +137,11 @@ class Calibrator:
             return
         images, solving = self._levelling_plan
         planned = math.ceil(images / self.config.batch_size)
+        one_more = 2 * self.config.batch_size * self.timetable.image_seconds
         for step in range(2 * planned):
             yield step
-            is_late = self.timetable.seconds_to_report() < solving + self._harmonics_seconds
-            if is_late and step >= planned / 2:
+            needed = one_more + solving + self._harmonics_seconds
+            if self.timetable.seconds_to_report() < needed and step >= planned / 2:
                 return
 
     def _adapt(self, steps: int, rng: np.random.Generator) -> None:

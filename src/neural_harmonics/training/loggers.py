@@ -13,7 +13,6 @@ import torch
 from rich.progress import BarColumn, Progress, TextColumn
 
 from neural_harmonics.augment.presets import IGNORED, PRESETS, resolve_augmentation
-from neural_harmonics.default_recipe import HARDER_PHOTOS
 from neural_harmonics.errors import counted
 from neural_harmonics.logs import console, logger, shows_bars
 from neural_harmonics.runs.files import (
@@ -170,7 +169,8 @@ def log_config(setup: Setup) -> None:
     config, encoder, augment = setup.config, setup.encoder, setup.request.options.augment
     images, processes = len(setup.images.pixels), setup.distributed.world_size
     device, channels = encoder.device, encoder.preprocessing.channels
-    known = [*PRESETS.items(), ("photos", resolve_augmentation(HARDER_PHOTOS))]
+    photos = resolve_augmentation(encoder.backbone_config.traits.photos)
+    known = [*PRESETS.items(), ("photos", photos)]
     alike = (name for name, preset in known if asdict(preset) == config.augment)
     preset = augment if isinstance(augment, str) else next(alike, "as configured")
     ignored = f", which teaches it to ignore {IGNORED[preset]}" if preset in IGNORED else ""

@@ -60,9 +60,10 @@ def timed_progress(seconds: float, step_seconds: float = 0.0) -> Iterator[float]
         step_seconds, latest, last = min(now - last, latest), now - last, now
 
 
-def view_size(progress: float, image_size: int, early_scale: float) -> int:
-    """Small views teach nearly as much for less work; the end adapts to the full size."""
-    return round(image_size * early_scale) if progress < EARLY_SHARE else image_size
+def view_size(progress: float, image_size: int, early_scale: float, late_scale: float = 1) -> int:
+    """Small views teach nearly as much for less work; the end adapts to larger images."""
+    scale = early_scale if progress < EARLY_SHARE else max(early_scale, late_scale)
+    return round(image_size * scale)
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,6 @@ from neural_harmonics.training.config.defaults import (
     affordable_work,
     cached_size,
     choose_image_size,
-    default_augmentation,
     largest_size,
     machine_speed,
     resolve_config,
@@ -77,9 +76,6 @@ class Setup:
         method = find_method(options.method if custom.method is None else custom.method)
         cache = self._list_images(data)
         images = len(cache.source.ids)
-        if not checkpoint:
-            augment = default_augmentation(options, self.device, work, images)
-            self.request = request._replace(options=(options := replace(options, augment=augment)))
         init = (
             RunWeights(checkpoint.encoder.build(run, custom.backbone))
             if checkpoint
@@ -88,14 +84,13 @@ class Setup:
         self.method = method.create(options.loss, init.config.traits)
         if options.teacher:
             require_plain_forward(self.method)
-        transform = custom.transform
-        augmentation = resolve_augmentation(options.augment) if transform is None else transform
         self._load(cache, init, work, speed)
         self.teacher: Teacher | None = None
         if options.teacher and not checkpoint:
             self.config = replace(self.config, teacher_size=distributed.on_main(self._open_teacher))
 
-        config, pixels = self.config, self.images.pixels
+        config, pixels, transform = self.config, self.images.pixels, custom.transform
+        augmentation = resolve_augmentation(config.augment) if transform is None else transform
         self.method.rehearse(self.encoder, config.views, config.batch_size)
         self.loader = BatchLoader(pixels, config.batch_size, config.seed, self.device, distributed)
         self.make_views = ViewMaker(augmentation, self.device, distributed)

@@ -1,14 +1,18 @@
 """One step of training, from a batch of images to changed weights."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from neural_harmonics.augment.presets import resolve_augmentation
+from neural_harmonics.augment.views import ViewMaker
 from neural_harmonics.hardware import seed_torch, to_device
 from neural_harmonics.losses.terms import Terms
 from neural_harmonics.methods.distillation import distilling
+from neural_harmonics.methods.orientation import SMALLEST_CROP, WAYS, orienting
 from neural_harmonics.models.backbones.blocks import parameters_before
 from neural_harmonics.training.calibration import freeze_batch_norm
 from neural_harmonics.training.schedule import LearningRateSchedule, view_size
@@ -29,6 +33,11 @@ class Stepper:
         if targets and (weight := config.teacher_weight):
             self.method = distilling(self.method, targets.features.shape[1], weight)
             setup.loader.favoured = targets.rows
+        if config.orientation:
+            self.method = orienting(self.method, config.orientation)
+            usual = resolve_augmentation(config.augment)
+            gentler = replace(usual, crop_area=max(usual.crop_area, SMALLEST_CROP))
+            self._make_upright = ViewMaker(gentler, setup.device, setup.distributed)
         if config.batch_norm == "frozen":
             freeze_batch_norm(encoder.backbone)
         if isinstance(config.last_blocks, int):
@@ -55,13 +64,18 @@ class Stepper:
         return terms
 
     def views(self, step: int, progress: float) -> list[Tensor]:
-        """Return each group of views, and then any teacher's features of their images."""
+        """Return each group of views, then what a teacher's term needs, then the orientation's."""
         setup, config = self.setup, self.setup.config
         rng = np.random.default_rng([config.seed, _VIEW_STREAM, step])
         images = setup.encoder.to_unit(setup.loader.batch(step))
-        size = view_size(progress, config.image_size, config.early_scale)
+        late_scale = setup.encoder.backbone_config.traits.late_scale
+        size = view_size(progress, config.image_size, config.early_scale, late_scale)
         groups = self.method.view_sizes(config.views, size)
         inputs = [setup.make_views(images, views, side, rng) for views, side in groups]
         if self.targets:
             inputs.append(to_device(self.targets[setup.loader.rows(step)], setup.device))
+        if config.orientation:
+            side = view_size(0, config.image_size, config.early_scale)
+            ways = torch.from_numpy((setup.loader.rows(step) + step) % WAYS)
+            inputs += [self._make_upright(images, 1, side, rng)[0], to_device(ways, setup.device)]
         return inputs

@@ -28,7 +28,8 @@ def test_mirroring_changes_no_summary_and_turning_over_does(name, size, channels
 
 
 @pytest.mark.parametrize(
-    ("name", "count"), [("twin", 1216), ("twin_deep", 1600), ("twin_wide", 3296)]
+    ("name", "count"),
+    [("twin", 1216), ("twin_deep", 1600), ("twin_wide", 3296), ("twin_large", 4288)],
 )
 def test_the_summaries_start_with_the_features_that_train(name, count):
     network, images = fitted(name, 16)

@@ -64,21 +64,26 @@ def test_a_short_budget_gets_the_smaller_network():
     assert {resolved(minutes=10).backbone, resolved(steps=4000).backbone} == {"twin_deep"}
 
 
-@pytest.mark.parametrize("budget", [{"minutes": 30}, {"steps": 5000}, {"epochs": 100}, {}])
-def test_a_long_run_on_many_images_gets_the_wide_network_and_harder_views(budget):
-    def chosen(images, **options):
-        options = TrainOptions(**budget, **options)
-        work = defaults.affordable_work(options, 2.5e11)
-        return [
-            choose(options, CPU, work, images)
-            for choose in (defaults.default_backbone, defaults.default_augmentation)
-        ]
+@pytest.mark.parametrize("budget", [{"minutes": 30}, {"steps": 5000}, {"epochs": 20}, {}])
+def test_a_long_run_on_many_images_gets_the_wide_network_and_harder_tasks(budget):
+    def chosen(images=50_000, **options):
+        config = resolved(images, **budget, **options)
+        return config.backbone, config.augment["crop_area"], config.orientation
 
-    assert chosen(50_000) == ["twin_wide", {"crop_area": 0.2, "saturation": 0.4, "grey": 0.2}]
-    assert chosen(9_000) == ["twin_deep", "photos"]
-    assert chosen(50_000, backbone="resnet18")[1] == "photos"
-    for augment in ("overhead", {"preset": "photos"}):
-        assert chosen(50_000, augment=augment) == ["twin_wide", augment]
+    assert chosen() == ("twin_wide", 0.2, 0.1)
+    assert chosen(9_000) == ("twin_deep", 0.3, 0)
+    assert chosen(backbone="resnet18") == ("resnet18", 0.3, 0)
+    assert chosen(augment={"preset": "photos"}) == ("twin_wide", 0.3, 0.1)
+    assert chosen(augment="overhead") == ("twin_wide", 0.25, 0)
+    assert chosen(method="byol") == chosen(orientation=0) == ("twin_wide", 0.2, 0)
+
+
+def test_the_shortest_runs_get_gentler_crops_and_the_longest_the_largest_network():
+    assert resolved(steps=300).augment["crop_area"] == 0.4
+    assert [resolved(images, steps=20_000).backbone for images in (19_000, 20_000)] == [
+        "twin_wide",
+        "twin_large",
+    ]
 
 
 def test_the_penalty_and_the_quick_heads_are_defaults_only_where_they_were_measured():

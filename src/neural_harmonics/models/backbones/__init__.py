@@ -7,6 +7,7 @@ from typing import Any
 import timm
 from torch import nn
 
+from neural_harmonics.default_recipe import LADDER
 from neural_harmonics.errors import HarmonicsError, unknown
 from neural_harmonics.models.backbones.base import BackboneConfig, BackboneTraits
 from neural_harmonics.models.backbones.compact import CompactConfig
@@ -21,9 +22,7 @@ _OWN: dict[str, type[BackboneConfig]] = {
     "compact": CompactConfig,
     "swift": SwiftConfig,
     "swift_deep": SwiftConfig,
-    "twin": TwinConfig,
-    "twin_deep": TwinConfig,
-    "twin_wide": TwinConfig,
+    **dict.fromkeys(LADDER, TwinConfig),
 }
 
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import torch
@@ -36,9 +36,12 @@ class BackboneTraits:
         optimizer: The default from random weights. Muon suits convolutions that BatchNorm follows.
         muon: Muon's settings. The rate and the decay are only defaults.
         early_scale: The default size of the early views, as a share of the image size.
+        late_scale: The size of the later views, if the early ones were smaller still.
         projector_width: The default width of the projector's first layer.
         prefers_sphere: A loss that can put its outputs on a sphere does so by default.
         prefers_contrast: A loss that can push the nearest images apart hardest does so by default.
+        photos: Changes to the strengths of that preset, from random weights.
+        orientation: The default of that option, from random weights.
         fixed_size: The usual image size, if the network takes only one size once it is built.
         supports_cuda_graph: Its forward pass never branches on a value.
         may_skip_parameters: Its forward pass may leave some parameters without a gradient.
@@ -50,9 +53,12 @@ class BackboneTraits:
     optimizer: Literal["muon", "adamw"] = "adamw"
     muon: MuonSettings = MuonSettings(0.06, 0.1)  # noqa: RUF009
     early_scale: float = 1.0
+    late_scale: float = 1.0
     projector_width: int = 512
     prefers_sphere: bool = False
     prefers_contrast: bool = False
+    photos: Mapping[str, float] = field(default_factory=dict)
+    orientation: float = 0.0
     fixed_size: int | None = None
     supports_cuda_graph: bool = False
     may_skip_parameters: bool = False
@@ -127,12 +133,12 @@ class BackboneConfig(ABC):
         return {"kind": self.kind, **asdict(self)}
 
 
-class FittedLayer(nn.Module, ABC):
-    """A layer that is measured from the training images before the first step, and never learns."""
+class FittedBackbone(nn.Module, ABC):
+    """A backbone whose first weights are solved for from the training images."""
 
     @abstractmethod
-    def fit(self, images: Tensor) -> None:
-        """Measure the layer from some standardised images."""
+    def fit(self, images: Tensor, views: Tensor) -> None:
+        """Set those weights from some whole images and some views, both standardised."""
 
 
 class Levellable(nn.Module, ABC):

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal, Self, TypedDict
+from typing import Literal, Self, TypedDict, cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from neural_harmonics.models.backbones.base import CONVOLUTIONAL, BackboneConfig, FittedLayer
+from neural_harmonics.models.backbones.base import CONVOLUTIONAL, BackboneConfig, FittedBackbone
 from neural_harmonics.models.backbones.fourier import FourierConv2d
 
 _FINAL_GRID = 4
@@ -58,7 +58,7 @@ def stem_stride(size: int) -> int:
     return 1 if size < 16 else 2 if size < 96 else 4
 
 
-class WhiteningStem(FittedLayer):
+class WhiteningStem(nn.Module):
     """Projects each patch on the principal components of the data's patches, at unit variance.
 
     Every filter comes with its negative, so that the ReLU after them loses nothing.
@@ -86,7 +86,7 @@ class WhiteningStem(FittedLayer):
         return torch.linalg.eigh(moments)
 
 
-class CompactNet(nn.Sequential):
+class CompactNet(nn.Sequential, FittedBackbone):
     """The stem is given as [width, kernel, stride], and each layer adds its pooling factor."""
 
     def __init__(
@@ -108,3 +108,6 @@ class CompactNet(nn.Sequential):
             )
             self.append(block)
             before = width
+
+    def fit(self, images: Tensor, views: Tensor) -> None:
+        cast(WhiteningStem, self[0]).fit(images)

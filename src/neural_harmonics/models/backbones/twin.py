@@ -17,6 +17,7 @@ from neural_harmonics import default_recipe as recipe
 from neural_harmonics.models.backbones.base import (
     BackboneConfig,
     BackboneTraits,
+    FittedBackbone,
     Levellable,
     MuonSettings,
 )
@@ -26,6 +27,7 @@ from neural_harmonics.models.backbones.compact import (
     design_stack,
     stem_stride,
 )
+from neural_harmonics.models.backbones.dictionary import fit_filters
 from neural_harmonics.models.backbones.fourier import convolve, pays_to_transform
 from neural_harmonics.models.backbones.swift import SwiftConfig, halves
 
@@ -51,7 +53,10 @@ class TwinConfig(BackboneConfig):
         return replace(
             SwiftConfig.traits,
             muon=MuonSettings(rung.rate, rung.weight_decay, *shared, projector_optimizer="muon"),
-            prefers_contrast=rung.steps > 0,
+            late_scale=recipe.LATE_SCALE,
+            prefers_contrast=rung.prefers_contrast,
+            photos=rung.photos,
+            orientation=rung.orientation,
             ignores_mirroring=True,
         )
 
@@ -72,7 +77,7 @@ class TwinConfig(BackboneConfig):
         return TwinNet(**self.shape)
 
 
-class TwinNet(Levellable):
+class TwinNet(Levellable, FittedBackbone):
     """The layers are given as for `CompactNet`. Its features are shared by each pair of twins.
 
     It trains on the means of its last map's halves. If it `is_wide`, that would give too many
@@ -112,9 +117,16 @@ class TwinNet(Levellable):
     def _pooled(self, maps: Tensor) -> Tensor:
         return maps.permute(0, 2, 3, 1).mean((1, 2)) if self.is_wide else halves(maps)
 
-    def _maps(self, images: Tensor) -> list[Tensor]:
+    @torch.no_grad()
+    def fit(self, images: Tensor, views: Tensor) -> None:
+        self.stem.fit(images)
+        self.train()._maps(views, fits=True)
+
+    def _maps(self, images: Tensor, fits: bool = False) -> list[Tensor]:
         maps, twins, folded = self.stem(images), self.stem.twins, []
         for block in self.blocks:
+            if fits:
+                fit_filters(cast(TwinBlock, block).convolution, maps)
             folded.append(block(maps, twins))
             maps = _unfold(folded[-1])
             twins = torch.arange(width := maps.shape[1], device=maps.device).roll(width // 2)
@@ -180,6 +192,9 @@ class TwinBlock(nn.Module):
         weight = torch.cat([taps, taps.index_select(3, twins).flip(2)]).permute(0, 3, 1, 2)
         if pays_to_transform(layer, maps):
             maps = convolve(maps, weight)
+        elif self.training and layer.kernel_size == layer.stride == (1, 1):
+            # A CPU takes the gradients of a plain product faster.
+            maps = functional.linear(maps.movedim(1, 3), weight.flatten(1)).movedim(3, 1)
         else:
             maps = functional.conv2d(maps, weight, None, layer.stride, layer.padding)
         return functional.gelu(self.norm(_fold(self.pool(maps))))

@@ -6,7 +6,7 @@ are with that method, or in its `BackboneTraits`.
 
 import math
 from dataclasses import asdict, replace
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 
@@ -78,15 +78,6 @@ def _rung(options: TrainOptions, device: torch.device, work: float, images: int)
     return [*worth][-1]
 
 
-def default_augmentation(
-    options: TrainOptions, device: torch.device, work: float, images: int
-) -> str | dict[str, Any]:
-    """Strengths that the user gave, or that a run has stored, are never changed."""
-    is_default = device.type == "cpu" and not (options.backbone or options.init)
-    is_long = is_default and _rung(options, device, work, images) == [*recipe.LADDER][-1]
-    return {**recipe.HARDER_PHOTOS} if is_long and options.augment == "photos" else options.augment
-
-
 def _mirrors(options: TrainOptions) -> bool:
     return options.augment != CUSTOM and resolve_augmentation(options.augment).horizontal_flip > 0
 
@@ -156,6 +147,9 @@ def resolve_config(
     rate, decay = rates[optimizer]
     is_tuned = optimizer == "muon" and not options.init and method.takes_quick_heads
     projector = method.default_projector(backbone, batch_size)
+    if options.augment == "photos" and not options.init:
+        options = replace(options, augment={**backbone.photos})
+    orients = is_tuned and not options.teacher and options.keeps_upright
     defaults: dict[str, object] = {
         budget.unit: budget.amount,
         "backbone": init.config.option,
@@ -169,6 +163,7 @@ def resolve_config(
         "weight_decay": decay,
         "norm_rate": backbone.muon.norm_rate if is_tuned else 1.0,
         "projector_optimizer": backbone.muon.projector_optimizer if is_tuned else "adamw",
+        "orientation": backbone.orientation if orients else 0.0,
         "batch_norm": "frozen" if options.init else "live",
         "last_blocks": last_blocks,
         "teacher_weight": _choose_teacher_weight(options),

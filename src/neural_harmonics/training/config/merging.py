@@ -13,7 +13,7 @@ from neural_harmonics.training.config.recipes import recipe_options
 
 # A setting gives way when the choice that it belongs to is replaced.
 _DEPENDENTS = {
-    "method": ("loss", "loss_scale"),
+    "method": ("loss", "loss_scale", "norm_rate", "projector_optimizer", "orientation"),
     "optimizer": ("learning_rate", "weight_decay", "norm_rate", "projector_optimizer"),
     "teacher": ("teacher_size",),
 }

@@ -32,7 +32,8 @@ class TrainOptions(DataOptions, ReadOptions):
         method: The method: rqmin, vicreg, simclr, barlow_twins, dcl, dclw, simsiam, byol, dino,
             wmse or spectral_contrastive.
         recipe: The paper's settings for cifar10, cifar100 or imagenet100. Other options win.
-        backbone: twin, twin_deep, twin_wide, swift, swift_deep, compact, or any timm model.
+        backbone: twin, twin_deep, twin_wide, twin_large, swift, swift_deep, compact, or any timm
+            model.
         init: Weights to start from: a timm or Hugging Face name, a file, or an earlier run.
         teacher: A published model or a run to distil. Its time counts in the budget.
         epochs: Train for this many passes over the images.
@@ -57,6 +58,8 @@ class TrainOptions(DataOptions, ReadOptions):
         weight_decay: The optimizer's weight decay.
         norm_rate: Multiplies the learning rate of norms and biases.
         projector_optimizer: With muon, what trains the projector's matrices: muon or adamw.
+        orientation: Weight of a term for telling whether one more view of each image is upright,
+            upside down or on its side. By default 0, except in long runs on a CPU.
         batch_norm: frozen (the default with init) keeps the backbone's statistics, and live
             updates them.
         last_blocks: With init, how many of a transformer's blocks are trained, or all for the
@@ -97,6 +100,7 @@ class TrainOptions(DataOptions, ReadOptions):
     weight_decay: Annotated[float | None, Range(0)] = None
     norm_rate: Annotated[float | None, Range(0)] = None
     projector_optimizer: Literal["muon", "adamw"] | None = None
+    orientation: Annotated[float | None, Range(0)] = None
     batch_norm: Literal["live", "frozen"] | None = None
     last_blocks: int | Literal["all"] | None = None
     teacher_size: Annotated[int | None, IMAGE_SIZES] = None
@@ -120,6 +124,15 @@ class TrainOptions(DataOptions, ReadOptions):
             limits = f"up to {_MOST_LAYERS} widths of 1 or more, and at most {_WIDEST:,}"
             require(fits, "projector", list(widths), limits)
         self.strengths()  # It refuses a bad augmentation.
+        if self.orientation and not self.keeps_upright:
+            raise HarmonicsError(
+                "--orientation needs views that stay upright. Set it to 0, or choose a preset "
+                "of --augment that does not turn images over, such as photos."
+            )
+
+    @property
+    def keeps_upright(self) -> bool:
+        return self.augment != CUSTOM and resolve_augmentation(self.augment).keeps_upright
 
     def strengths(self) -> dict[str, float] | str:
         """Spell out the augmentation as a run stores it, with a value for every strength."""

@@ -29,6 +29,7 @@ class ResolvedConfig(TrainOptions):
     weight_decay: float
     norm_rate: float
     projector_optimizer: Literal["muon", "adamw"]
+    orientation: float
     batch_norm: Literal["live", "frozen"]
     last_blocks: int | Literal["all"]
     precision: Literal["bfloat16", "float32"]
