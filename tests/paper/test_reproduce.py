@@ -4,7 +4,6 @@ import signal
 import numpy as np
 import pytest
 from PIL import Image
-from scipy.stats import ttest_ind
 
 import neural_harmonics as nh
 from neural_harmonics import cli
@@ -132,13 +131,16 @@ def test_a_second_data_set_gets_the_column_that_it_would_get_alone(colours, rng,
     assert text.count("rqmin minus vicreg is") == 2
 
 
-@pytest.mark.parametrize("seeds", [(2, 2), (3, 5)])
-def test_a_lead_has_welchs_interval(seeds, rng):
-    scores = {"a": rng.normal(0.7, 0.01, seeds[0]), "b": rng.normal(0.6, 0.03, seeds[1])}
+@pytest.mark.parametrize(
+    ("theirs", "reach"),
+    # Student's quantiles are 4.303 with two degrees of freedom, and 12.706 with one.
+    [([0.59, 0.61], 4.303 * 0.01 * 2**0.5), ([0.6 - 1e-6, 0.6, 0.6 + 1e-6], 12.706 * 0.01)],
+)
+def test_a_lead_has_welchs_interval(theirs, reach):
+    scores = {"a": [0.69, 0.71], "b": theirs}
     runs = [{"method": name, "backbone": {"top1": x}} for name in scores for x in scores[name]]
     (found,) = summaries.leads([*runs, {"method": "untrained", "backbone": {"top1": 0.1}}])
-    expected = ttest_ind(*scores.values(), equal_var=False).confidence_interval()
-    assert found["interval"] == pytest.approx([*expected])
+    assert found["interval"] == pytest.approx([0.1 - reach, 0.1 + reach], abs=1e-4)
     assert summaries.leads([runs[0], runs[-1]])[0]["interval"] is None
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from statistics import fmean, stdev, variance
 
-from scipy.stats import linregress, t
+from scipy.stats import linregress, t, ttest_ind
 
 from neural_harmonics.runs.files import Record
 
@@ -35,10 +35,8 @@ def _lead(ours: Sequence[float], theirs: Sequence[float]) -> Record:
     lead, both = fmean(ours) - fmean(theirs), (ours, theirs)
     if min(map(len, both)) < 2 or not any(map(variance, both)):
         return {"lead": lead, "interval": None}
-    errors = [variance(each) / len(each) for each in both]
-    spread = sum(error**2 / (len(each) - 1) for error, each in zip(errors, both, strict=True))
-    freedom = sum(errors) ** 2 / spread
-    return {"lead": lead, "interval": _interval(lead, sum(errors) ** 0.5, freedom)}
+    interval = ttest_ind(ours, theirs, equal_var=False).confidence_interval()
+    return {"lead": lead, "interval": [*map(float, interval)]}
 
 
 def _interval(estimate: float, error: float, freedom: float) -> list[float]:

@@ -61,7 +61,8 @@ def test_mistakes_are_named(config, text, cause):
 
 
 def test_given_options_win_and_retire_what_depended_on_them(config):
-    path = config("method: rqmin\nloss: {gamma: 1}\nminutes: 5\nseed: 3")
+    tuned = "norm_rate: 10\nprojector_optimizer: muon\norientation: 0.1"
+    path = config(f"method: rqmin\nloss: {{gamma: 1}}\nminutes: 5\nseed: 3\n{tuned}")
     options = gathered(path, {"method": "vicreg", "steps": np.int64(2), "seed": None})
     assert options == TrainOptions(method="vicreg", steps=2, seed=3)
 
