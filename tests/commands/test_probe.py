@@ -90,7 +90,8 @@ def test_a_patient_is_never_on_both_sides(run, rng, tmp_path, save_image):
         (tmp_path / "list.csv").write_text("\n".join(lines))
         return nh.probe(run, tmp_path / "list.csv")["baselines"]["pixels"]["linear"]["top1"]
 
-    assert accuracy("path", "label") == 1
+    # By chance, one fold may hold all of a patient's visits.
+    assert accuracy("path", "label") >= 0.98
     assert accuracy("path", "label", "patient") < 0.8
 
 

@@ -185,7 +185,7 @@ def test_a_model_of_video_is_told_from_one_of_images(tmp_path):
         nh.load(tmp_path)
 
 
-@pytest.mark.parametrize("name", ["hiera_tiny_224", "SwinForImageClassification"])
+@pytest.mark.parametrize("name", ["gmlp_ti16_224", "SwinForImageClassification"])
 def test_a_size_that_a_model_cannot_take_is_blamed(name, photos, tmp_path):
     make = families.publish_timm if name in families.TIMM else families.publish_transformers
     make(name, tmp_path, [*map(Image.open, photos)])
