@@ -16,6 +16,7 @@ encoder-format-7-tower has the image tower of a CLIP, and what transformers gave
 encoder-format-7-alternatives was adapted with labels, some of which swayed the choice.
 encoder-format-8 has a levelled twin network of the wide kind.
 classifier-format-6 has a cascade in int8, and both of its graphs, of format 1.
+page-format-1 has a table with the labelling page's notes, which that page's tests open.
 """
 
 import shutil

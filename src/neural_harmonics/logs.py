@@ -100,7 +100,8 @@ def timed(stage: str) -> Iterator[None]:
 
 
 def shows_bars() -> bool:
-    return console.is_terminal and logger.isEnabledFor(logging.INFO)
+    is_quiet = vars(_thread).get("is_quiet")
+    return console.is_terminal and logger.isEnabledFor(logging.INFO) and not is_quiet
 
 
 def progress_bar() -> Progress:

@@ -1,6 +1,7 @@
 import shutil
 
 import pytest
+from axe_playwright_python.sync_playwright import Axe
 
 import neural_harmonics as nh
 from neural_harmonics.cli import main
@@ -29,7 +30,7 @@ def pages(tmp_path_factory, colours, trained, vit_folder, stripes):
     return reports | {"comparison": root / "all.html", "audit": root / "audit.html"}
 
 
-@pytest.mark.parametrize("width", [360, 1280])
+@pytest.mark.parametrize("width", [360, 1440])
 @pytest.mark.parametrize("kind", ["run", "adapted", "comparison", "audit"])
 def test_a_page_is_whole_offline_and_keeps_names_as_text(browser, pages, kind, width):
     page, events = browser.new_page(viewport={"width": width, "height": 800}), []
@@ -44,8 +45,17 @@ def test_a_page_is_whole_offline_and_keeps_names_as_text(browser, pages, kind, w
     assert len(widths) >= 6
     assert min(widths) > 0
     assert page.evaluate("document.documentElement.scrollWidth") <= width
+    found = Axe().run(page)
+    assert not found.violations_count, found.generate_report()
+    sizes = "all => all.map(x => parseFloat(getComputedStyle(x).fontSize))"
+    assert min(page.locator("body *").evaluate_all(sizes)) >= 12
     if kind == "run":
-        assert page.inner_text("h1") in {
+        assert page.evaluate(
+            "[...document.querySelectorAll('.scrolls')].every(x => x.scrollWidth <= x.clientWidth)"
+        )
+        accuracy = read_record(pages[kind].with_name("probe.json"))["classifier"]["accuracy"]
+        assert page.inner_text("h1") == f"{accuracy['value']:.1%} accurate"
+        assert page.inner_text(".verdict") in {
             "Learning",
             "Matching views",
             "Stalled",
@@ -89,3 +99,19 @@ def test_a_stray_eigenvalue_makes_no_gap_and_the_page_says_why_it_strays(run, ei
     page = (run / "report.html").read_text(encoding="utf-8")
     assert f"The widest gap follows {gap}." in page
     assert "need not rise" in page
+
+
+def test_the_audit_shows_a_sets_one_training_image_and_counts_the_rest(trained, colours, tmp_path):
+    images = shutil.copytree(colours, tmp_path / "images")
+    for copy in range(11):
+        shutil.copy(images / "train/red/00.png", images / f"test/red/latest_{copy:02}.png")
+    paths = sorted(images.glob("*/*/*.png"))
+    for number, path in enumerate(paths):
+        shutil.copy(path, tmp_path / f"{path.stem}-{number}.png")
+    rows = [f"{path.stem}-{number}.png,{path.parts[-3]}" for number, path in enumerate(paths)]
+    (tmp_path / "list.csv").write_text("\n".join(["path,split", *rows]))
+    nh.audit(trained, tmp_path / "list.csv", tmp_path / "out")
+    page = (tmp_path / "out" / "audit.html").read_text(encoding="utf-8")
+    copies = page.partition('id="copies"')[2].partition("</figure>")[0]
+    assert (copies.count(".png (train)"), copies.count(".png (test)")) == (1, 7)
+    assert "The other 4 are left out" in copies

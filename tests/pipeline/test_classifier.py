@@ -17,7 +17,6 @@ from sklearn.model_selection import cross_val_score
 
 import neural_harmonics as nh
 from neural_harmonics.cli import main
-from neural_harmonics.pipeline import classifier as classifier_module
 
 pytestmark = pytest.mark.usefixtures("no_report", "quick_scores")
 
@@ -37,7 +36,7 @@ def encoder(trained):
 
 @pytest.fixture
 def default_encoder(vit_folder, monkeypatch):
-    monkeypatch.setattr(classifier_module, "DEFAULT_ENCODER", str(vit_folder))
+    monkeypatch.setattr("neural_harmonics.models.opening.DEFAULT_ENCODER", str(vit_folder))
 
 
 def few(labels, blank):

@@ -24,7 +24,7 @@ def start(browser, fresh_interpreters, folder, tmp_path):
     servers, faults = [], []
 
     def start(encoder, width=1280, is_new_interpreter=False):
-        words = "label", encoder, folder, "--labels", tmp_path / "labels.csv", "--browser", "false"
+        words = "label", *encoder, folder, "--labels", tmp_path / "labels.csv", "--browser", "false"
         printed, output = fresh_interpreters.Pipe(duplex=False)
         call = [*map(str, words)], output, is_new_interpreter
         servers.append(server := fresh_interpreters.Process(target=forked.command, args=call))
@@ -46,7 +46,7 @@ def start(browser, fresh_interpreters, folder, tmp_path):
 
 
 def shown(page):
-    expect(page.locator("#picture")).to_be_visible()
+    expect(page.locator("#skip")).to_have_attribute("aria-disabled", "false")
     return page.inner_text("#caption")
 
 
@@ -73,11 +73,12 @@ def require_right(table, count):
 
 
 def test_by_keyboard_then_again_after_a_kill(start, run, folder, tmp_path):
-    server, page = start(run)
+    server, page = start([run])
     for count in range(1, 6):
         press_label(page, count)
     skipped = shown(page)
     for key, is_back in [("s", False), ("u", True)]:
+        shown(page)
         page.keyboard.press(key)
         caption = expect(page.locator("#caption"))
         (caption.to_have_text if is_back else caption.not_to_have_text)(skipped)
@@ -92,6 +93,7 @@ def test_by_keyboard_then_again_after_a_kill(start, run, folder, tmp_path):
         with pytest.raises(ConnectionRefusedError):
             socket.create_connection(("127.0.0.2", urlsplit(page.url).port))
 
+    shown(page)
     server.kill()
     server.join()
     page.keyboard.press("1")
@@ -100,12 +102,12 @@ def test_by_keyboard_then_again_after_a_kill(start, run, folder, tmp_path):
     require_right(tmp_path / "labels.csv", 5)
     page.close()
 
-    server, page = start(run, is_new_interpreter=True)
+    server, page = start(["--encoder", run], is_new_interpreter=True)
     for count in range(6, 10):
         press_label(page, count)
-    expect(page.locator("#accuracy")).to_contain_text("from 9 labels")
+    expect(page.locator("#accuracy")).to_contain_text("of 9 labels")
     page.keyboard.press("Control+s")
-    expect(page.locator("#notice")).to_contain_text("by cross-validation of 9 labels")
+    expect(page.locator("#saved")).to_contain_text("by cross-validation of 9 labels")
     assert page.locator("[onerror], #choices b").count() == 0
     require_right(tmp_path / "labels.csv", 9)
     require_right(tmp_path / "labels-predictions.csv", 90)
@@ -117,7 +119,7 @@ def test_by_keyboard_then_again_after_a_kill(start, run, folder, tmp_path):
 
 def test_by_mouse_on_a_phone_with_a_published_model(start, timm_folder, folder, tmp_path):
     (theirs := tmp_path / "labels-predictions.csv").write_text("Mine")
-    _, page = start(timm_folder, width=360)
+    _, page = start([timm_folder], width=360)
     for count in range(1, 10):
         name = shown(page).split("-")[1]
         if (choice := page.locator("#choices button", has_text=name)).count():
@@ -127,26 +129,29 @@ def test_by_mouse_on_a_phone_with_a_published_model(start, timm_folder, folder, 
             page.click("#naming button")
         expect_labelled(page, count)
     for name in ("green", "blue"):
-        page.once("dialog", lambda dialog, name=name: dialog.accept(SPELLED[name]))
         page.click(f"#classes button:text-is('{name}')")
+        page.keyboard.type(f"{SPELLED[name]}\n")
         expect(page.locator("#choices")).to_contain_text(SPELLED[name])
     expect(page.locator("#classes tbody td:last-child")).to_have_text(["30"] * 3)
 
     page.click("nav >> text=Browse")
-    page.select_option("[name=predicted]", "red")
+    page.select_option("[name=predicted]", label="red")
     expect(page.locator("#grid .card")).to_have_count(30)
     unlabelled = page.locator("#grid .predicted").count()
+    page.wait_for_function(
+        "() => [...document.querySelectorAll('#grid img')].every(x => x.complete)"
+    )
     page.click("#select")
     page.click("#confirm")
     expect_labelled(page, 9 + unlabelled)
     page.click("#map")
-    expect(page.locator("#unlike")).to_be_visible()
+    expect(page.locator("#unlike")).to_be_enabled()
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
     page.click("nav >> text=Review")
     expect(page.locator("#review")).to_contain_text("Near copies (0)")
 
     page.click("#save")
-    expect(page.locator("#notice")).to_contain_text("labels-predictions-2.csv")
+    expect(page.locator("#saved")).to_contain_text("labels-predictions-2.csv")
     require_right(tmp_path / "labels.csv", 9 + unlabelled)
     assert (
         pandas.read_csv(tmp_path / "labels.csv")["chosen_as"] == "confirmed"

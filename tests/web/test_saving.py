@@ -24,7 +24,7 @@ def saved_once(encoder, pixels, tmp_path):
     """A session and its run, which has two classes. The table has since been given a third."""
     (table := tmp_path / "t.csv").write_text("path,label\n0,a\n1,a\n2,b\n3,b\n")
     session = Session(encoder, nh.Dataset(pixels[:8], table), 60, 0)
-    session.saver.save()
+    session.saver.save(0)
     table.write_text(table.read_text() + "4,c\n5,c\n")
     return session, encoder.run or tmp_path / "t-run"
 
@@ -46,7 +46,7 @@ def test_each_write_may_fail(saved_once, encoder, pixels, tmp_path, monkeypatch)
         shutil.copytree(old, run)
         lines = None
         with failing(run, number, fault) as changes:
-            lines = session.saver.save()
+            lines = session.saver.save(0)
         return contents(run), lines, len(changes)
 
     after, _, changes = attempt(np.inf, OSError)

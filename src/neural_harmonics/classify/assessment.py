@@ -8,10 +8,11 @@ import numpy as np
 
 from neural_harmonics.array_types import Floats, Matrix
 from neural_harmonics.classify.allowances import allowing_for_choice, margins_of, steadied
+from neural_harmonics.classify.confirmed import Confirmed
 from neural_harmonics.classify.evaluation import MORE_TO_HALVE, Evaluation, ScoredOn, are_grouped
 from neural_harmonics.classify.head import Head
 from neural_harmonics.classify.layer import Weights, logits_of
-from neural_harmonics.classify.learners import Learner, Pool
+from neural_harmonics.classify.learners import Learner
 from neural_harmonics.classify.quality import labels_to_halve, with_figures
 from neural_harmonics.classify.splits import Labels, Rows
 from neural_harmonics.classify.task import Task
@@ -44,12 +45,13 @@ class Assessment:
     def of(
         cls,
         task: Task,
-        features: Floats | Pool,
+        features: Floats,
         tests: Floats | None,
         seed: int,
         is_balanced: bool = False,
         alternatives: Sequence[Alternative] = (),
         predict: Callable[[Head, Floats], Matrix] = Head.outputs,
+        confirmed: Confirmed | None = None,
     ) -> Self:
         """`features` has a row for each training example, and then for each unlabelled image.
 
@@ -61,6 +63,8 @@ class Assessment:
         )
         fitted = Validated.of(learner, task.has_test_set, alternatives)
         head = learner.head(fitted.weights)
+        if confirmed:
+            head = confirmed.head(learner, features, fitted.method, fitted.factor)
         rows, outputs, folds = fitted.rows, fitted.outputs, fitted.folds
         scored_on: ScoredOn = "held-out labels" if folds is None else "cross-validation"
         if tests is not None:
@@ -83,6 +87,7 @@ class Assessment:
             scored_images=len(rows),
             groups=(group_count := len(np.unique(groups))),
             chosen=int(is_chosen.sum()),
+            confirmed=len(confirmed.labels) if confirmed else 0,
             near_copies=task.near_copies,
             test_copies=len(task.test_copies),
             neighbouring_tiles=task.has_neighbours,

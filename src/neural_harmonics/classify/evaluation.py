@@ -62,6 +62,7 @@ class Evaluation:
         groups: The number of separate patients, scenes or the like among those. An image that is in
             no group, and has no copy, counts as one.
         chosen: How many of those images were chosen for labelling, and not drawn at random.
+        confirmed: How many confirmed predictions it also learned from. None of them is scored.
         near_copies: How many labelled images were found to be near copies of others.
         test_copies: How many test images are copies of training images. They are not scored.
         neighbouring_tiles: Whether tiles were tested beside their neighbours.
@@ -84,6 +85,7 @@ class Evaluation:
     neighbouring_tiles: bool
     block_size: int | None
     balanced: bool
+    confirmed: int = 0
     accuracy: Interval | None = None
     error: Interval | None = None
     r2: float | None = None
@@ -94,7 +96,7 @@ class Evaluation:
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
-        values = {each.name: stored[each.name] for each in fields(cls)}
+        values = {each.name: stored[each.name] for each in fields(cls) if each.name in stored}
         for key in ("accuracy", "error"):
             values[key] = values[key] and Interval(**values[key])
         if classes := values["per_class"]:
@@ -125,6 +127,9 @@ class Evaluation:
                 f"It is fitted to {self.labels:,} labels, completed over {self.unlabelled:,} "
                 "images that have none."
             )
+        if self.confirmed:
+            more = counted(self.confirmed, "confirmed prediction")
+            made += f" It also learns from {more}, which no score counts."
         if not (self.scored_on and (score := self.accuracy or self.error)):
             return [
                 "The labels are too few to score the classifier. Label more, or pass --test.",
@@ -148,6 +153,20 @@ class Evaluation:
         if self.auc is not None:
             made += f" Its mean AUC is {self.auc:.3f}."
         return [first, *self._of_copies(), made, *self._cautions(), *self._advice()]
+
+    @property
+    def basis(self) -> str:
+        """The words that go under the score, where that stands alone as a figure."""
+        if not (self.scored_on and (score := self.accuracy or self.error)):
+            return ""
+        form = ".4g" if self.error else ".1%"
+        where = _SCORED_ON[self.scored_on].format(self.scored_images)
+        return f"95% interval {score.low:{form}} to {score.high:{form}}, {where}."
+
+    @property
+    def mistakes(self) -> int:
+        """How many of the scored images are given another class than their own."""
+        return sum(sum(row) - row[own] for own, row in enumerate(self.confusion or []))
 
     @property
     def majority(self) -> float:

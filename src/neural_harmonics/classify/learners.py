@@ -103,11 +103,11 @@ class Learner:
             and not is_balanced
         )
         self.usual_method: Method = "completion" if self.can_complete else "regression"
-        self._is_balanced = is_balanced
+        self.is_balanced = is_balanced
 
     def on(self, features: Floats) -> Self:
         """A learner for the same labels, on other features of the same images."""
-        given = self.target, self.answers, self.groups, self.seed, self._is_balanced
+        given = self.target, self.answers, self.groups, self.seed, self.is_balanced
         return type(self)(features, *given)
 
     def fit(self, rows: Rows) -> dict[Method, Weights]:
@@ -130,6 +130,12 @@ class Learner:
         """Make the layer that applies fitted weights to the features of any images."""
         return Head(self.target, self.mean, self.std, weights)
 
+    def head_by(self, method: Method, factor: float) -> Head:
+        """Fit all the labels, by a method and a calibration that were chosen on fewer of them."""
+        fitted = self.fit(np.arange(len(self.answers)))
+        holds = self.has_few_labels and method in fitted
+        return self.head(factor * fitted[method] if holds else fitted["regression"])
+
     def _tuned(self, rows: Rows) -> Weights:
         """The regression with the penalty that suits these labels best."""
         is_whole = len(rows) == len(self.features)
@@ -142,11 +148,11 @@ class Learner:
 
     def _adjustment(self, answers: Answers) -> Matrix | float:
         """Balancing is logit adjustment: the prior that the labels imply is taken off the bias."""
-        if self.target.kind == "tags" and self._is_balanced:
+        if self.target.kind == "tags" and self.is_balanced:
             return -logit((answers.sum(0) + 0.5) / (len(answers) + 1))
-        if self.target.kind == "classes" and (self._is_balanced or self.has_few_labels):
+        if self.target.kind == "classes" and (self.is_balanced or self.has_few_labels):
             counts = np.bincount(answers, minlength=len(self.target.names))
-            shares = 1 / counts.clip(1) if self._is_balanced else class_weights(counts)
+            shares = 1 / counts.clip(1) if self.is_balanced else class_weights(counts)
             return np.where(counts, np.log(shares), -np.inf)
         return 0.0
 

@@ -9,7 +9,7 @@ import heapq
 import numpy as np
 from sklearn.preprocessing import normalize
 
-from neural_harmonics.array_types import Floats, Matrix, slices
+from neural_harmonics.array_types import Floats, Mask, Matrix, slices
 from neural_harmonics.classify.learners import Learner, Pool
 from neural_harmonics.classify.splits import Rows
 from neural_harmonics.classify.targets import Classes
@@ -25,7 +25,13 @@ _COPY_RATIO = 0.25
 _ROWS_AT_ONCE, _GAINS_AT_ONCE = 1024, 32
 
 
-def herd(features: Floats | Pool, known: Rows, count: int, doubts: Matrix | None = None) -> Rows:
+def herd(
+    features: Floats | Pool,
+    known: Rows,
+    count: int,
+    doubts: Matrix | None = None,
+    is_barred: Mask | bool = False,
+) -> Rows:
     """Greedily choose up to `count` rows besides the `known`, most useful first.
 
     Args:
@@ -33,6 +39,7 @@ def herd(features: Floats | Pool, known: Rows, count: int, doubts: Matrix | None
         known: The rows that have been labelled or offered already.
         count: How many more to choose.
         doubts: How much it is worth to cover each row. By default they are worth the same.
+        is_barred: Which rows may be covered, but not chosen.
     """
     pool = features if isinstance(features, Pool) else Pool(features)
     directions, points, graph = normalize(pool.features), pool.smoothed, pool.graph
@@ -45,6 +52,7 @@ def herd(features: Floats | Pool, known: Rows, count: int, doubts: Matrix | None
         return (kernel(rows) - covered).clip(0) @ worth
 
     covered, is_taken = np.zeros(len(points), np.float32), np.zeros(len(points), bool)
+    is_taken |= is_barred
     reach = _COPY_RATIO**2 * _typical_gap(directions, graph)
 
     def take(rows: Rows) -> None:

@@ -13,7 +13,7 @@ from neural_harmonics.classify.layer import Answers
 from neural_harmonics.classify.splits import Labels, Rows, hold_out, linked, strata_of
 from neural_harmonics.classify.targets import Kind, Target, read_target
 from neural_harmonics.data.index import ImageIndex
-from neural_harmonics.data.sources.base import Source, Subset
+from neural_harmonics.data.sources.base import Source, Subset, Texts
 from neural_harmonics.data.sources.tiles import parse_tile_id
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.logs import logger
@@ -105,8 +105,9 @@ def labelled_part(source: Source) -> Source:
     return Subset.of(source.name, [(source, has_label)])
 
 
-def examples_of(source: Source, index: ImageIndex) -> list[Example]:
-    labels, groups, chosen = source.labels(), source.groups(), source.chosen()
+def examples_of(source: Source, index: ImageIndex, labels: Texts = ()) -> list[Example]:
+    """Any `labels` take the place of the source's."""
+    labels, groups, chosen = labels or source.labels(), source.groups(), source.chosen()
     return [
         Example(labels[row] or "", image_id, groups[row], (id(source), row), digest, chosen[row])
         for row, image_id, digest in zip(index.rows, index.ids(source), index.digests, strict=True)

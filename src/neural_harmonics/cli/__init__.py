@@ -29,6 +29,7 @@ class Command(NamedTuple):
         printer: The function that prints its result, as package.module:name.
         json: None if it has no --json. Otherwise, the defaults that --json changes.
         required: Parameters that are optional only in Python.
+        optional: A first positional parameter that may be left out. The next then takes its word.
         has_budget: Its --minutes count from the start of the command.
         result: The attribute of its function's result that is printed, if it is not all of it.
     """
@@ -36,6 +37,7 @@ class Command(NamedTuple):
     printer: str | None = None
     json: Mapping[str, Any] | None = None
     required: tuple[str, ...] = ()
+    optional: str | None = None
     has_budget: bool = False
     result: str | None = None
 
@@ -44,7 +46,7 @@ _OUT = ("out",)
 TASKS = {
     "From images to a classifier": {
         "demo": Command("display.scores:print_demo"),
-        "label": Command(),
+        "label": Command(required=("run", "data"), optional="run"),
         "suggest": Command(required=_OUT),
         "fit": Command("display.scores:print_evaluation", {}, _OUT, result="evaluation_"),
         "predict": Command(required=_OUT),
@@ -125,7 +127,8 @@ def parser_for(name: str) -> Any:
         raise HarmonicsError(f"The command comes first, as in: harmonics COMMAND {name}")
     if name not in COMMANDS:
         raise unknown("command", name, COMMANDS)
-    return Parser(name, COMMANDS[name].required, has_json=COMMANDS[name].json is not None)
+    command = COMMANDS[name]
+    return Parser(name, command.required, command.json is not None, command.optional)
 
 
 def _run(name: str, arguments: Sequence[str]) -> None:

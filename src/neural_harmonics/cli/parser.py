@@ -39,18 +39,27 @@ class _Formatter(DefaultHelpFormatter):
 class Parser(ArgumentParser):
     """A command's parser. Values stay text, so flags, keywords and files are all checked alike.
 
-    `required` names parameters that are optional only in Python.
+    `required` names parameters that are optional only in Python. `optional` names the first of two
+    positional ones, if a single word will do. The function then moves that word to the second.
     """
 
     def __init__(
-        self, command: str, required: Collection[str] = (), has_json: bool = False
+        self,
+        command: str,
+        required: Collection[str] = (),
+        has_json: bool = False,
+        optional: str | None = None,
     ) -> None:
         signature = read_signature(command)
         parameters = [
             p._replace(is_required=True) if p.name in required else p for p in signature.parameters
         ]
         self._spellings = {p.name: _spelling(p) for p in parameters}
-        needed = [_usage(p) for p in parameters if p.is_required]
+        needed = [
+            f"[{_usage(p)}]" if p.name == optional else _usage(p)
+            for p in parameters
+            if p.is_required
+        ]
         super().__init__(
             usage=" ".join(["harmonics", command, *needed, "[options]"]),
             description=f"{signature.summary} {signature.details}",
@@ -61,6 +70,9 @@ class Parser(ArgumentParser):
         )
         for parameter in parameters:
             self._add(parameter)
+        if optional:  # With nargs="?", no flag could stand between the two words.
+            first, second = self._get_positional_actions()
+            second.required, self._spellings[first.dest] = False, self._spellings[second.dest]
         if has_json:
             self.add_argument("--json", action="store_true", help="Print the results as JSON.")
         self.add_argument("--quiet", action="store_true", help="Log only warnings and errors.")
@@ -114,7 +126,7 @@ def _is_positional(parameter: Parameter) -> bool:
 def _spelling(parameter: Parameter) -> str:
     if not _is_positional(parameter):
         return "--" + parameter.name.replace("_", "-")
-    if parameter.annotation == "EncoderLike":
+    if parameter.annotation.startswith("EncoderLike"):
         return "ENCODER"
     return parameter.name.removesuffix("s").upper()
 

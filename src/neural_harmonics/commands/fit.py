@@ -8,8 +8,13 @@ from neural_harmonics.data.formats.common import ReadOptions
 from neural_harmonics.data.options import DataOptions
 from neural_harmonics.display.predictions import predictions_path, write_scored
 from neural_harmonics.files import PathLike
-from neural_harmonics.models.opening import EncoderLike, EncoderOptions, open_encoder
-from neural_harmonics.pipeline.classifier import Classifier, default_unless, will_adapt
+from neural_harmonics.models.opening import (
+    EncoderLike,
+    EncoderOptions,
+    default_unless,
+    open_encoder,
+)
+from neural_harmonics.pipeline.classifier import Classifier, will_adapt
 from neural_harmonics.pipeline.fitting import Fit, FitOptions, divide_fit_options
 from neural_harmonics.pipeline.storing import claim_run, is_home, require_free
 

@@ -7,6 +7,7 @@ from neural_harmonics.data.sources.base import Texts, spans
 from neural_harmonics.display.pictures import as_webp, read_pictures
 from neural_harmonics.display.rendering import write_page
 from neural_harmonics.features.auditing import Audit, sentences
+from neural_harmonics.features.findings import representatives
 from neural_harmonics.files import atomic_write
 from neural_harmonics.tables.writing import write_delimited
 
@@ -40,7 +41,8 @@ def write_audit_page(path: Path, audit: Audit) -> None:
     sets = sorted(findings.copies, key=lambda rows: not spanned(rows))[:_MOST_SETS]
     outliers = with_neighbours(findings.outliers)
     suspects = with_neighbours(of_labels.suspects if of_labels else [])
-    strips = [*(rows[:_MOST_IN_A_SET] for rows in sets), *outliers, *suspects]
+    some = [representatives(rows, _MOST_IN_A_SET, audit.splits, found.labels) for rows in sets]
+    strips = [*some, *outliers, *suspects]
     shown = sorted({row for strip in strips for row in strip})
     pictures = read_pictures(found, shown)
     images = {
@@ -58,7 +60,7 @@ def write_audit_page(path: Path, audit: Audit) -> None:
         summary=counts,
         sentences=sentences(counts),
         images=images,
-        sets=[(rows[:_MOST_IN_A_SET], len(rows), spanned(rows)) for rows in sets],
+        sets=[(few, len(rows), spanned(rows)) for few, rows in zip(some, sets, strict=True)],
         outliers=outliers,
         suspects=suspects,
         scores=findings.outlier_scores,

@@ -42,6 +42,7 @@ def report_page(run: RunHistory) -> bytes:
         run=run,
         gallery=gallery,
         classifier=classifier,
+        headline=classifier and _headline(classifier),
         sentences=classifier and classifier.sentences(),
         class_rows=classifier and classifier.class_rows(),
         regression_rows=run.probe and regression_rows(run.probe),
@@ -57,6 +58,12 @@ def write_comparison(path: Path, runs: Sequence[RunHistory]) -> None:
     names = [run.name for run in runs]
     named = {run.name if names.count(run.name) == 1 else str(run.folder): run for run in runs}
     write_page(path, "comparison.html", runs=named, curves=curves.comparison_charts(named))
+
+
+def _headline(score: Evaluation) -> str:
+    if score.error:
+        return f"Mean error {score.error.value:.4g}"
+    return f"{score.accuracy.value:.1%} accurate" if score.accuracy else "Too few labels to score"
 
 
 def _probe_columns(run: RunHistory) -> list[tuple[str, Record]]:

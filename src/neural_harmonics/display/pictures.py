@@ -3,6 +3,7 @@
 import base64
 import io
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,15 +17,30 @@ from neural_harmonics.data.scan import scan_pixels
 from neural_harmonics.data.sources.base import Subset
 from neural_harmonics.features.features import Features
 
+Contrast = Literal["usual", "stretched", "equalised"]
+
 LARGEST_PICTURE = 96
 
+_QUANTILES = {"stretched": np.array([0.005, 0.995]), "equalised": np.linspace(0, 1, 65)}
 _DEVIATIONS_SHOWN, _DARKEST_SHOWN = 3, 0.5
 
 
-def as_rgb(images: Floats, preprocessing: Preprocessing) -> NDArray[np.uint8]:
-    """Turn (..., C, H, W) in [0, 1] into (..., H, W, 3). Of many bands, three are shown."""
+def as_rgb(
+    images: Floats,
+    preprocessing: Preprocessing,
+    contrast: Contrast = "usual",
+    bands: Sequence[int] = (),
+) -> NDArray[np.uint8]:
+    """Turn (..., C, H, W) in [0, 1] into (..., H, W, 3).
+
+    One of `bands` is shown in grey, and three in colour. By default, three are spread evenly.
+    """
     values = np.moveaxis(images, -3, -1).astype(np.float32, copy=False)
     channels = values.shape[-1]
+    shown = np.resize(bands, 3) if bands else np.linspace(0, channels - 1, 3).round().astype(int)
+    if contrast != "usual":
+        planes = np.moveaxis(values[..., shown], -1, 0)
+        return _as_bytes(np.stack([_spread(plane, contrast) for plane in planes], -1))
     if list(preprocessing.ranges) != [EIGHT_BIT]:
         # One bright pixel sets the top of a deep image's range, so stretch round the mean.
         mean, reach = np.array(preprocessing.mean), _DEVIATIONS_SHOWN * np.array(preprocessing.std)
@@ -34,8 +50,20 @@ def as_rgb(images: Floats, preprocessing: Preprocessing) -> NDArray[np.uint8]:
         values = (values - low) / (high - low)
         if values.ndim == 3 and 0 < (top := np.quantile(values, 0.99)) < _DARKEST_SHOWN:
             values = values * (_DARKEST_SHOWN / top)  # One image alone is there to be judged.
-    bands = np.linspace(0, channels - 1, 3).round().astype(int)
-    return (255 * values[..., bands].clip(0, 1)).round().astype(np.uint8)
+    return _as_bytes(values[..., shown])
+
+
+def _spread(plane: Floats, contrast: Contrast) -> Floats:
+    """Map a band's quantiles to even steps from black to white."""
+    levels = np.unique(np.quantile(plane, _QUANTILES[contrast]))
+    if len(levels) < 2:  # A speck on a plain ground lies beyond the quantiles.
+        levels = np.unique([plane.min(), plane.max()])
+    steps = np.linspace(0, 1, len(levels))
+    return np.interp(plane, levels, steps).astype(np.float32) if len(levels) > 1 else plane
+
+
+def _as_bytes(values: Floats) -> NDArray[np.uint8]:
+    return (255 * values.clip(0, 1)).round().astype(np.uint8)
 
 
 def as_webp(pixels: NDArray[np.uint8], side: int = LARGEST_PICTURE) -> str:

@@ -49,12 +49,14 @@ class FeatureExtractor:
         beside: "Mapping[str, FeatureExtractor] | None" = None,
         must_line_up: bool = False,
         instead: Callable[[Pixels, FeatureCache], Floats] | None = None,
+        part_of: int = 0,
     ) -> Features:
         """Hold the features in memory.
 
         The thumbnails, and the features of the networks `beside` this one, come from the same
         decoded batches. Unusable files are skipped with a warning, unless the rows `must_line_up`
-        with the source's. With `instead`, the rows are what that gives for each batch.
+        with the source's. With `instead`, the rows are what that gives for each batch. If the
+        source is `part_of` a job of that many images, the caller reports what was skipped.
         """
         index, count = ImageIndex(), len(source.ids)
         width = 0 if instead else self.runtime.plain_width
@@ -64,7 +66,7 @@ class FeatureExtractor:
         with FeatureCache(is_wanted=count > 1) as cache, ExitStack() as jobs:
             for other, _ in others.values():
                 jobs.enter_context(other.runtime.running(count))
-            for pixels in self._batches(source, index):
+            for pixels in self._batches(source, index, part_of):
                 began = time.monotonic()
                 summaries = (instead or self.summarise)(pixels, cache)
                 if instead:
@@ -75,7 +77,10 @@ class FeatureExtractor:
                     table.append(other.embed_batch(pixels, cache))
                 if thumbnails:
                     small.append(thumbnails(pixels))
-        self.check(source, index, must_line_up)
+        if part_of:
+            self._require_scale(source, index)
+        else:
+            self.check(source, index, must_line_up)
         return Features(
             rows := values.rows,
             source,
@@ -156,10 +161,7 @@ class FeatureExtractor:
 
     def check(self, source: Source, index: ImageIndex, must_line_up: bool = False) -> None:
         """Refuse decoded images that do not suit the encoder, and warn of what was done to them."""
-        for place, (depth, span) in enumerate(index.ranges.items()):
-            first = source.ids[index.rows[index.depths.index(place)]]
-            name = f"{source.name}, in {first}," if len(index.ranges) > 1 else source.name
-            self.runtime.preprocessing.require_scale({depth: span}, name)
+        self._require_scale(source, index)
         if not must_line_up:
             log_findings(source, index)
         elif index.skipped:
@@ -168,13 +170,19 @@ class FeatureExtractor:
         elif not index.lines_up_with(source):
             raise not_lined_up("Some of the files hold several images, or none")
 
+    def _require_scale(self, source: Source, index: ImageIndex) -> None:
+        for place, (depth, span) in enumerate(index.ranges.items()):
+            first = source.ids[index.rows[index.depths.index(place)]]
+            name = f"{source.name}, in {first}," if len(index.ranges) > 1 else source.name
+            self.runtime.preprocessing.require_scale({depth: span}, name)
+
     def _level(self, summaries: Floats) -> Floats:
         return np.ascontiguousarray(self.runtime.level(summaries)[:, : self.dims])
 
-    def _batches(self, source: Source, index: ImageIndex) -> Iterator[Pixels]:
+    def _batches(self, source: Source, index: ImageIndex, job: int = 0) -> Iterator[Pixels]:
         images = scan_pixels(source, self.spec, index, "Embedding")
         self.estimate = TimeEstimate(self.runtime.advice)
-        with timed(f"Embedding {source.name}"), self.runtime.running(len(source.ids)):
+        with timed(f"Embedding {source.name}"), self.runtime.running(job or len(source.ids)):
             while batch := list(islice(images, self.runtime.batch_size)):
                 yield np.stack(batch)
                 self.estimate.log_once(len(source.ids) - index.rows[-1] - 1)

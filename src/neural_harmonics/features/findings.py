@@ -1,6 +1,7 @@
 """What an audit finds in a set of images: near copies, outliers and doubtful labels."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -58,6 +59,12 @@ class Findings:
         spread = median_abs_deviation(scores, scale="normal")
         order = np.argsort(-scores, kind="stable")
         return order[scores[order] > 1 + max(_DEVIATIONS * spread, 0.1)].tolist()
+
+
+def representatives(rows: Sequence[int], most: int, *columns: Texts) -> list[int]:
+    """Choose `most` of a set of copies to show, beginning with one of each split or label."""
+    kinds = {tuple(column[row] for column in columns): row for row in reversed(rows)}
+    return sorted([*dict.fromkeys([*kinds.values(), *rows])][:most])
 
 
 @dataclass(frozen=True)

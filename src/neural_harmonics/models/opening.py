@@ -19,6 +19,8 @@ from neural_harmonics.runs.replacing import settle
 
 EncoderLike = PathLike | BaseEncoder
 
+DEFAULT_ENCODER = "facebook/dinov2-small"
+
 _GPU_DRIVERS = ("libcuda.so.1", "nvcuda.dll")
 _AMD_GPUS = Path("/dev/kfd")
 
@@ -51,6 +53,15 @@ class EncoderOptions:
             require(size in IMAGE_SIZES, "image_size", size, str(IMAGE_SIZES))
         is_possible = (self.precision, self.runtime) != ("int8", "torch")
         require(is_possible, "runtime", self.runtime, "auto or openvino with int8")
+
+
+def default_unless(encoder: EncoderLike | None) -> EncoderLike:
+    if encoder is not None:
+        return encoder
+    logger.info(
+        f"No encoder was named, so it is {DEFAULT_ENCODER}, which is downloaded once (88 MB)."
+    )
+    return DEFAULT_ENCODER
 
 
 def open_encoder(run: EncoderLike, options: EncoderOptions) -> BaseEncoder:

@@ -31,7 +31,12 @@ from neural_harmonics.logs import logger, warn_on_failure
 from neural_harmonics.models.base import BaseEncoder
 from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.models.loading import load
-from neural_harmonics.models.opening import EncoderLike, EncoderOptions, open_encoder
+from neural_harmonics.models.opening import (
+    EncoderLike,
+    EncoderOptions,
+    default_unless,
+    open_encoder,
+)
 from neural_harmonics.models.runtime import graph_of
 from neural_harmonics.models.storage import EncoderState
 from neural_harmonics.options import convert, keywords
@@ -48,8 +53,6 @@ from neural_harmonics.runs.files import (
     read_scores,
 )
 from neural_harmonics.tables.numbers import Mark
-
-DEFAULT_ENCODER = "facebook/dinov2-small"
 
 
 class Classifier(ClassifierMixin, BaseEstimator):
@@ -265,15 +268,6 @@ class Classifier(ClassifierMixin, BaseEstimator):
     def _outputs(self, images: Data) -> Matrix:
         encoder, source, must_line_up = self.encoder_for_use().lined_up(Dataset.of(images))
         return self.predictor().classify(encoder.extractor(), source, None, must_line_up).outputs
-
-
-def default_unless(encoder: EncoderLike | None) -> EncoderLike:
-    if encoder is not None:
-        return encoder
-    logger.info(
-        f"No encoder was named, so it is {DEFAULT_ENCODER}, which is downloaded once (88 MB)."
-    )
-    return DEFAULT_ENCODER
 
 
 def will_adapt(encoder: EncoderLike | None, adapt: bool | None) -> bool:

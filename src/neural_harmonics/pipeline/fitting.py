@@ -3,24 +3,26 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from typing import Annotated, Self
 
 import numpy as np
 
-from neural_harmonics.array_types import Floats, Matrix, Stacked
+from neural_harmonics.array_types import Floats, Matrix
 from neural_harmonics.classify.assessment import Assessment
+from neural_harmonics.classify.confirmed import Confirmed
 from neural_harmonics.classify.head import Head
 from neural_harmonics.classify.learners import MOST_FEW_LABELS
-from neural_harmonics.classify.near_copies import near_copy_sets
 from neural_harmonics.classify.novelty import Novelty
+from neural_harmonics.classify.preparing import task_without_leaks
 from neural_harmonics.classify.targets import Kind, read_target
 from neural_harmonics.classify.task import Task, examples_of, labelled_part, make_task
 from neural_harmonics.classify.validation import Alternative
 from neural_harmonics.data.dataset import Data, Dataset, Labels
-from neural_harmonics.errors import HarmonicsError, abbreviate, require
+from neural_harmonics.data.sources.base import Source, Subset
+from neural_harmonics.errors import HarmonicsError, require
 from neural_harmonics.features.features import Features
 from neural_harmonics.logs import logger, silenced, timed
-from neural_harmonics.memory import release_memory
 from neural_harmonics.models.adaptation import side_by_side
 from neural_harmonics.models.base import BaseEncoder
 from neural_harmonics.models.economy import economical
@@ -31,11 +33,9 @@ from neural_harmonics.options import Range, keywords, require_ranges, validate
 from neural_harmonics.pipeline.adapting import Adapted, TooFewImagesError
 from neural_harmonics.pipeline.cascading import CascadeMaker
 from neural_harmonics.pipeline.opening import divide_options
-from neural_harmonics.pipeline.unlabelled import Unlabelled
+from neural_harmonics.pipeline.unlabelled import Pooled, Unlabelled
 from neural_harmonics.tables.numbers import Mark
 
-# Where less of a test set is left, too much of that would be copies that were missed.
-_LEAST_SHARE_LEFT = 0.2
 _SMALL = "small"
 
 
@@ -123,7 +123,8 @@ class Fit:
         own, task = parts[0], _task_of(parts, options, decimal, values)
         wanted = options.max_images if len(own) <= MOST_FEW_LABELS else 0
         unlabelled = Unlabelled.draw(training, wanted, options.seed, parts)
-        features, plain = unlabelled.below(own, adapted.seen() if adapted else {})
+        pooled = unlabelled.below(own, adapted.seen() if adapted else {})
+        confirmed = _confirmed(training, parts, task, pooled)
         tests, alternatives = None, []
         predict: Callable[[Head, Floats], Matrix] = Head.outputs
         if task.has_test_set:
@@ -134,10 +135,17 @@ class Fit:
 
         with timed("Fitting the classifier"):
             assessment = Assessment.of(
-                task, features, tests, options.seed, options.balanced, alternatives, predict
+                task,
+                pooled.values,
+                tests,
+                options.seed,
+                options.balanced,
+                alternatives,
+                predict,
+                confirmed,
             )
             numbers = [values[name] for name in task.target.names if name in values]
-            novelty = Novelty.fit(plain, options.seed)
+            novelty = Novelty.fit(pooled.plain, options.seed)
         cascade = maker.for_head(assessment.head) if maker else None
         head = replace(assessment.head, novelty=novelty, values=numbers or None, cascade=cascade)
         of_labelled = [Alternative(table[: len(own)], scores) for table, scores in alternatives]
@@ -180,30 +188,24 @@ def _adapted(model: Encoder, dataset: Dataset, seed: int) -> Adapted | None:
 def _task_of(
     parts: list[Features], options: FitOptions, decimal: Mark | None, values: Mapping[str, float]
 ) -> Task:
-    """If nearly all of the test set is copies, the training labels give the score."""
     train, *tests = (examples_of(part.source, part.index) for part in parts)
     make = partial(
         make_task, seed=options.seed, kind=options.target, decimal=decimal, values=values
     )
-    task = make(train, tests[0] if tests else None)
-    if (kind := task.target.kind) != "number":
-        logger.info(f"The {kind} are: {abbreviate(task.target.names, 20)}.")
-    with timed("Finding near copies"):
-        thumbnails = Stacked([part.thumbnails for part in parts])
-        alike = near_copy_sets(Stacked([part.plain for part in parts]), thumbnails)
-    release_memory()
-    task = task.with_near_copies(alike, options.seed)
-    if task.test_copies:
-        copy, original = ([*train, *tests[0]][row].id for row in task.test_copies[0])
-        logger.warning(
-            f"{len(task.test_copies):,} of the {len(tests[0]):,} test images are near copies of "
-            f"training images, and are left out of the score: {copy} is {original}."
-        )
-    if not task.has_test_set or len(task.test) >= _LEAST_SHARE_LEFT * len(tests[0]):
-        return task
-    with silenced():
-        alone = make(train, None).with_near_copies(alike[: len(train)], options.seed)
-    return replace(alone, near_copies=task.near_copies, test_copies=task.test_copies)
+    plain, thumbnails = [part.plain for part in parts], [part.thumbnails for part in parts]
+    return task_without_leaks(make, train, [*chain(*tests)], plain, thumbnails, options.seed)
+
+
+def _confirmed(
+    training: Source, parts: list[Features], task: Task, pooled: Pooled
+) -> Confirmed | None:
+    if task.target.kind != "classes" or not any(labels := training.confirmed()):
+        return None
+    source = Subset.of(training.name, [(training, [*map(bool, labels)])])
+    found = parts[0].extractor.extract(source)
+    examples = examples_of(source, found.index, source.confirmed())
+    tests = examples_of(parts[1].source, parts[1].index) if task.has_test_set else []
+    return Confirmed.of(examples, found.values, task.target.names, pooled.digests, tests)
 
 
 def _alternatives(
@@ -217,5 +219,5 @@ def _alternatives(
     with silenced():  # The notices have been given for these same images.
         theirs = side_by_side(encoder, others).extractor().extract(own.source)
         seen = adapted.seen(np.hstack([*others.matrices])) if adapted else {}
-        tables = np.hsplit(unlabelled.below(theirs, seen)[0], len(others.matrices))
+        tables = np.hsplit(unlabelled.below(theirs, seen).values, len(others.matrices))
     return [Alternative(table, choices == i) for i, table in enumerate(tables)]

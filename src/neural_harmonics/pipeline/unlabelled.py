@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from neural_harmonics.array_types import Floats
+from neural_harmonics.classify.preparing import first_of_each
 from neural_harmonics.data.dataset import sample
 from neural_harmonics.data.sources.base import Source, Subset
 from neural_harmonics.errors import HarmonicsError, counted
@@ -19,6 +20,14 @@ class Seen(NamedTuple):
     """One image's digest, its features, and those before any levelling."""
 
     digest: int
+    values: Floats
+    plain: Floats
+
+
+class Pooled(NamedTuple):
+    """The same for the labelled images, and then for the unlabelled ones."""
+
+    digests: list[int]
     values: Floats
     plain: Floats
 
@@ -37,8 +46,8 @@ class Unlabelled:
         rows = [row for row in sample(source, most, seed).tolist() if not labels[row]]
         return cls(source, rows, frozenset(x for part in labelled for x in part.index.digests))
 
-    def below(self, own: Features, seen: Mapping[str, Seen]) -> tuple[Floats, Floats]:
-        """The features and the plain ones of `own`, and then of these images, made in its way."""
+    def below(self, own: Features, seen: Mapping[str, Seen]) -> Pooled:
+        """The rows of `own`, and then those of these images, made in its way."""
         ids = self.source.ids
         images = [(row, seen[ids[row]]) for row in self.rows if ids[row] in seen]
         if rest := [row for row in self.rows if ids[row] not in seen]:
@@ -49,12 +58,13 @@ class Unlabelled:
             else:
                 each = map(Seen, found.index.digests, found.values, found.plain)
                 images += zip((rest[row] for row in found.index.rows), each, strict=True)
-        known, kept = set(self.known), []
-        for _, image in sorted(images, key=itemgetter(0)):
-            if image.digest not in known:  # A copy would be its own original's only neighbour.
-                known.add(image.digest)
-                kept.append(image)
-        if not kept:
-            return own.values, own.plain
-        _, values, plain = zip(*kept, strict=True)
-        return np.vstack([own.values, *values]), np.vstack([own.plain, *plain])
+        images.sort(key=itemgetter(0))
+        places = first_of_each((image.digest for _, image in images), self.known)
+        if not places:
+            return Pooled([*own.index.digests], own.values, own.plain)
+        digests, values, plain = zip(*(images[place][1] for place in places), strict=True)
+        return Pooled(
+            [*own.index.digests, *digests],
+            np.vstack([own.values, *values]),
+            np.vstack([own.plain, *plain]),
+        )

@@ -1,107 +1,231 @@
-"""The labels and the classes, as the page changes them."""
+"""The labels and the classes, as the page changes them and takes changes back."""
 
-import re
 import threading
-import unicodedata
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from neural_harmonics.array_types import Mask
+from neural_harmonics.classify.splits import Rows
 from neural_harmonics.data.labels.editing import Change, LabelFile
-from neural_harmonics.data.labels.marks import is_always_a_mark
-from neural_harmonics.data.labels.table import is_spreadsheet_error, plain_label
-from neural_harmonics.data.sources.base import Texts
-from neural_harmonics.data.sources.splits import TRAIN_NAMES, UNSPLIT
-from neural_harmonics.errors import HarmonicsError
+from neural_harmonics.data.labels.table import CONFIRMED, is_confirmed
+from neural_harmonics.errors import HarmonicsError, counted
 from neural_harmonics.logs import quiet_thread
 from neural_harmonics.web.images import Images
+from neural_harmonics.web.layout import Layout
+from neural_harmonics.web.names import require_usable, tidied
+from neural_harmonics.web.notes import Notes
 
-_LONGEST_NAME = 100
+Result = TypeVar("Result")
+# It changes the table, and returns what changes it back.
+Edit = Callable[[], Callable[[], object]]
+
+_RECENT = 8
 
 
 class ConflictError(HarmonicsError):
-    """The page acted on a label that has since been changed elsewhere."""
+    """The page acted on a label or a class that has since been changed elsewhere."""
 
 
-class Snapshot(NamedTuple):
-    """The labels at one moment. It never changes, so any thread may read it.
+class Labelling(NamedTuple):
+    """An image, and the slots of its new class and of the one that the page shows it with.
 
-    Attributes:
-        classes: They are in the order that they came, which gives each its key and its colour.
-        is_training: Which images may be learned from.
+    A class that is typed in comes as its name.
     """
 
+    image: int
+    label: int | str | None
+    was: int | None
+
+
+class Done(NamedTuple):
+    """One thing that was done. If it answered one `image`, `reason` says why that was on show."""
+
+    words: str
+    before: Notes
+    after: Notes
+    revert: Callable[[], object] | None
+    image: int | None
+    reason: str
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """The table and the notes at one moment. It never changes, so any thread may read it."""
+
     version: int
-    classes: list[str]
+    layout: Layout
+    notes: Notes
     labels: dict[int, str]
-    groups: dict[int, str]
     reasons: dict[int, str]
-    is_training: Mask
-    skipped: frozenset[int]
+    skipped: list[int]
+    recent: list[Done]
+
+    @cached_property
+    def labelled(self) -> Rows:
+        return np.array(sorted(self.labels), np.intp)
+
+    @cached_property
+    def evidence(self) -> Rows:
+        """The labelled rows, apart from confirmed predictions."""
+        return np.array([row for row in sorted(self.labels) if not self.is_confirmed(row)], np.intp)
+
+    def is_confirmed(self, image: int) -> bool:
+        return image in self.labels and is_confirmed(self.reasons.get(image, ""))
+
+    def slot_of(self, image: int) -> int | None:
+        return self.notes.slots.get(self.labels.get(image, ""))
 
 
 class Editor:
-    """Makes one change at a time, and then replaces `now` and sets `changed`."""
+    """Makes one change at a time, and then replaces `now` and calls each of `listeners`."""
 
-    def __init__(self, images: Images, file: LabelFile, groups: Texts) -> None:
-        """Any `groups` take the place of the table's."""
-        self._images, self.file = images, file
-        self._lock, self.changed = threading.Lock(), threading.Event()
-        self._groups = {image: group for image, group in enumerate(groups) if group}
-        splits = [name.lower() for name in images.splits]
-        self._is_in_training_split = np.isin(splits, (*TRAIN_NAMES, UNSPLIT)) | (len({*splits}) < 2)
-        self.now = self._snapshot(file.names, frozenset())
+    def __init__(self, images: Images, file: LabelFile, lay_out: Callable[[], Layout]) -> None:
+        self._images, self.file, self._lay_out = images, file, lay_out
+        self._lock, self._done = threading.Lock(), list[Done]()
+        self.listeners: list[Callable[[], None]] = []
+        self._notes_file = file.path.with_name(f"{file.path.name}.page.json")
+        self._notes = self._stored = Notes.read(self._notes_file)
+        self._layout, self._laid_out = lay_out(), file.values
+        self._publish()
 
     def sync(self) -> Snapshot:
         """Take in what another program has saved to the table."""
         with self._in_step():
             return self.now
 
-    def label(self, changes: Sequence[tuple[int, str | None, str | None]], reason: str) -> None:
-        """Each change is an image, its new label, and the label that the page believes it has."""
+    def label(self, changes: Sequence[Labelling], reason: str) -> None:
         with self._in_step():
-            names = {name: self._checked(name) for _, name, _ in changes if name is not None}
-            for image, name, was in changes:
-                label = self.now.labels.get(self._images.require_read(image))
-                if name and self.now.groups and image not in self.now.groups:
-                    raise HarmonicsError(
-                        f"{self._images.ids[image]} has no group, and the other images have one. "
-                        "Add it to the table, and then label it."
-                    )
-                if label not in (was, name):
-                    raise ConflictError(
-                        f"{self._images.ids[image]} was changed elsewhere, and is now "
-                        f"{label or 'unlabelled'}. Your change was not saved."
-                    )
-            self.file.write(
-                {image: Change(name and names[name], reason) for image, name, _ in changes}
-            )
+            names = {each.label: self._name_of(each.label) for each in changes}
+            new = {}
+            for image, label, was in changes:
+                is_bulk = len(changes) > 1 or reason == CONFIRMED
+                self._require_free(image, names[label], was, is_bulk)
+                # A confirmed prediction that a person corrects is then that person's own label.
+                overrules = reason == CONFIRMED or is_confirmed(self.now.reasons.get(image, ""))
+                if names[label] != self.now.labels.get(image):
+                    new[image] = Change(names[label], reason if names[label] else "", overrules)
+            if new:
+                notes = self._notes.including([*filter(None, names.values())])
+                only = min(new) if len(new) == 1 else None
+                self._do(self._words(new, reason), notes, partial(self._write, new), only, reason)
 
-    def skip(self, image: int, is_skipped: bool) -> None:
-        with self._lock:
-            before, one = self.now.skipped, {self._images.require_read(image)}
-            self.now = self.now._replace(skipped=before | one if is_skipped else before - one)
-        self.changed.set()
+    def skip(self, image: int, reason: str) -> None:
+        with self._in_step():
+            name = self._images.id_of(image)
+            notes = replace(self._notes, skipped=self._notes.skipped | {name})
+            self._do(f"skipping {name}", notes, image=image, reason=reason)
+
+    def keep(self, image: int, slot: int) -> None:
+        """Settle the doubt about an image's label."""
+        with self._in_step():
+            name, label = self._images.id_of(image), self._class_in(slot)
+            notes = replace(self._notes, kept={**self._notes.kept, name: slot})
+            self._do(f"keeping {name} as {label}", notes)
 
     def add_class(self, name: str) -> None:
         with self._in_step():
-            if (name := self._checked(name)) not in self.now.classes:
-                self.now = self.now._replace(classes=[*self.now.classes, name])
+            require_usable(name := tidied(name), self._notes.slots, self.file.options.no_label)
+            self._do(f"adding the class {name}", self._notes.including([name]))
 
-    def rename(self, old: str, new: str) -> None:
+    def rename(self, slot: int, name: str) -> None:
         with self._in_step():
-            if old not in (classes := self.now.classes):
-                raise ConflictError(f"There is no class {old} any more.")
-            if (new := self._checked(new, old)) in classes and new != old:
-                raise HarmonicsError(
-                    f"There is a class {new} already. To merge, label one as the other."
-                )
-            if old in self.now.labels.values():
-                self.file.rename(old, new)
-            self.now = self.now._replace(classes=[new if each == old else each for each in classes])
+            if (new := tidied(name)) != (old := self._class_in(slot)):
+                require_usable(new, self._notes.slots.keys() - {old}, self.file.options.no_label)
+                edit = partial(self._replace, old, new)
+                self._do(f"renaming {old} to {new}", self._notes.named(slot, new), edit)
+
+    def merge(self, slot: int, into: int | None) -> None:
+        """Give a class's images to another class or, with none, leave them unlabelled."""
+        with self._in_step():
+            old, new = self._class_in(slot), "" if into is None else self._class_in(into)
+            if old != new:
+                words = f"merging {old} into {new}" if new else f"removing the class {old}"
+                self._do(words, self._notes.named(slot, ""), partial(self._replace, old, new))
+
+    def undo(self) -> Done:
+        with self._in_step():
+            if not self._done:
+                raise ConflictError("There is nothing to undo.")
+            done = self._done[-1]
+            try:
+                self._commit(self._notes.without_change(done.before, done.after), done.revert)
+            except ConflictError:
+                self._done.pop()  # It can never be undone, and must not block the earlier ones.
+                raise
+            return self._done.pop()
+
+    def _do(
+        self,
+        words: str,
+        notes: Notes,
+        edit: Edit | None = None,
+        image: int | None = None,
+        reason: str = "",
+    ) -> None:
+        before, revert = self._notes, self._commit(notes, edit)
+        self._done.append(Done(words, before, notes, revert, image, reason))
+
+    def _commit(self, notes: Notes, edit: Callable[[], Result] | None) -> Result | None:
+        """If the table cannot be written, the notes are put back when they are next published."""
+        self._store(notes)
+        result, self._notes = edit() if edit else None, notes
+        return result
+
+    def _write(self, changes: Mapping[int, Change]) -> Callable[[], None]:
+        now = self.now
+        earlier = {i: Change(now.labels.get(i), now.reasons.get(i, ""), True) for i in changes}
+        self.file.write(changes)
+
+        def revert() -> None:
+            for image, change in changes.items():
+                self._require_label(image, change.label, earlier[image].label)
+            self.file.write(earlier)
+
+        return revert
+
+    def _replace(self, old: str, new: str) -> Callable[[], object]:
+        return partial(self.file.rename, new, old, self.file.rename(old, new))
+
+    def _words(self, changes: Mapping[int, Change], reason: str) -> str:
+        image, label = next((image, change.label) for image, change in changes.items())
+        which = self._images.id_of(image) if len(changes) == 1 else counted(len(changes), "image")
+        if reason == CONFIRMED and len(changes) > 1:
+            return f"confirming the predictions of {which}"
+        return f"labelling {which} as {label}" if label else f"removing the label of {which}"
+
+    def _class_in(self, slot: int) -> str:
+        if not (name := self._notes.classes.get(slot)):
+            raise ConflictError("That class has been merged or removed, so nothing was changed.")
+        return name
+
+    def _name_of(self, label: int | str | None) -> str | None:
+        if not isinstance(label, str):
+            return None if label is None else self._class_in(label)
+        if (name := tidied(label)) not in self._notes.slots:
+            require_usable(name, self._notes.slots, self.file.options.no_label)
+        return name
+
+    def _require_free(self, image: int, label: str | None, was: int | None, is_bulk: bool) -> None:
+        name, layout = self._images.id_of(image), self.now.layout
+        if is_bulk and layout.is_test[image]:
+            raise HarmonicsError(f"{name} is a test image. Open it, and label it by itself.")
+        if label and layout.lacks_group[image]:
+            raise HarmonicsError(
+                f"{name} has no group, and the other images have one. Add it to the table, and "
+                "then label it."
+            )
+        self._require_label(image, None if was is None else self._notes.classes.get(was), label)
+
+    def _require_label(self, image: int, *expected: str | None) -> None:
+        if (label := self.now.labels.get(image)) not in expected:
+            raise ConflictError(
+                f"{self._images.id_of(image)} was changed elsewhere, and is now "
+                f"{label or 'unlabelled'}. Your change was not saved."
+            )
 
     @contextmanager
     def _in_step(self) -> Iterator[None]:
@@ -109,7 +233,7 @@ class Editor:
         with self._lock, quiet_thread():
             try:
                 self.file.sync()
-                self._publish()
+                self._publish_if_changed()
                 yield
             except OSError as error:
                 raise HarmonicsError(
@@ -117,37 +241,31 @@ class Editor:
                     "not saved, and the earlier labels are safe."
                 ) from error
             finally:
-                self._publish()
+                self._publish_if_changed()
+
+    def _publish_if_changed(self) -> None:
+        now = self.now
+        is_same = (now.version, now.recent) == (self.file.version, self._done[-_RECENT:])
+        if not (is_same and self._stored is self._notes):
+            self._publish()
 
     def _publish(self) -> None:
-        if self.file.version != self.now.version:
-            self.now = self._snapshot(self.now.classes, self.now.skipped)
-            self.changed.set()
+        file = self.file
+        if file.values is not self._laid_out:
+            self._layout, self._laid_out = self._lay_out(), file.values
+        used = dict.fromkeys(file.labels.values())
+        self._notes = notes = self._notes.including(
+            {x: None for x in file.names if x in used} | used
+        )
+        with suppress(OSError):  # The next change tries again, and says why if it fails.
+            self._store(notes)
+        labels, reasons = dict(file.labels), dict(file.values["chosen"])
+        skipped, recent = self._images.rows_of(notes.skipped), self._done[-_RECENT:]
+        self.now = Snapshot(file.version, self._layout, notes, labels, reasons, skipped, recent)
+        for listener in self.listeners:
+            listener()
 
-    def _snapshot(self, classes: list[str], skipped: frozenset[int]) -> Snapshot:
-        values, is_training = self.file.values, self._is_in_training_split.copy()
-        for image, split in values["split"].items():
-            is_training[image] = split in TRAIN_NAMES
-        if groups := self._groups or dict(values["group"]):  # The others could not be scored.
-            is_training &= np.isin(np.arange(len(is_training)), [*groups])
-        labels, reasons = dict(values["label"]), dict(values["chosen"])
-        classes = list(dict.fromkeys([*classes, *labels.values()]))
-        return Snapshot(self.file.version, classes, labels, groups, reasons, is_training, skipped)
-
-    def _checked(self, name: str, replacing: str | None = None) -> str:
-        """Return a name that the table will give back as it is, and as a class of its own."""
-        if name in self.now.classes:
-            return name
-        name = unicodedata.normalize("NFC", " ".join(name.split()))
-        if not 0 < len(name) <= _LONGEST_NAME or not name.isprintable():
-            raise HarmonicsError(
-                f"A class needs a name of 1 to {_LONGEST_NAME} visible characters."
-            )
-        if is_spreadsheet_error(name) or is_always_a_mark(name, self.file.options.no_label):
-            raise HarmonicsError(f"In a table, {name} means that there is no label.")
-        if re.search(r"""[;|]|^['{]""", name):
-            raise HarmonicsError("A name cannot have ; or | in it, or start with ' or {.")
-        for other in self.now.classes:
-            if other not in (name, replacing) and plain_label(other) == plain_label(name):
-                raise HarmonicsError(f"There is a class {other} already.")
-        return name
+    def _store(self, notes: Notes) -> None:
+        if notes != self._stored:
+            notes.write(self._notes_file)
+        self._stored = notes

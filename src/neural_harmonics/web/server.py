@@ -1,4 +1,4 @@
-"""The labelling page's routes and guards. Flask routes, and Waitress serves."""
+"""The labelling page's server and its guards. Flask routes, and Waitress serves."""
 
 import logging
 import os
@@ -9,30 +9,30 @@ import webbrowser
 from contextlib import closing
 from pathlib import Path
 
-from flask import Blueprint, Flask, Response, abort, jsonify, render_template, request
+from flask import Flask, Response, abort, jsonify, request
 from threadpoolctl import threadpool_limits
 from waitress.server import create_server
 from werkzeug.exceptions import HTTPException
 
 from neural_harmonics.data.formats.common import UnreadableError
-from neural_harmonics.data.labels.table import RANDOM
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.logs import logger
-from neural_harmonics.options import validate
 from neural_harmonics.web.editing import ConflictError
 from neural_harmonics.web.images import NoSuchImageError
+from neural_harmonics.web.routes import routes_of
 from neural_harmonics.web.session import Session
-from neural_harmonics.web.views import Filters, Page, State, Views
 
 HOST = "127.0.0.1"
 
 # Any port will do, since a tunnel may give the page another.
 _HOST_NAMES = (HOST, "localhost", "::1")
-_REASONS = ("typical", "doubtful", "browsed", "confirmed", RANDOM)
-_SIDES = {"small": 192, "large": 1024}
 _MOST_BYTES, _REQUEST_THREADS = 2_000_000, 8
 # Python asks the system for these, and Windows' registry may call a script plain text.
 _TYPES = {".css": "text/css", ".js": "text/javascript"}
+_OLD_ADDRESS = (
+    "This address is not the page's. It changes each time that harmonics label starts, so open "
+    "the whole address that it printed last. The labels that you made are in the table."
+)
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; base-uri 'none'; "
     "form-action 'none'; frame-ancestors 'none'",
@@ -59,7 +59,7 @@ def serve(session: Session, listener: socket.socket, opens_page: bool) -> None:
     server = create_server(create_app(session, token), sockets=[listener], threads=_REQUEST_THREADS)
     # The limit is global, and threads that set and restore it would undo each other's.
     with threadpool_limits(1, "blas"), closing(session), closing(server):
-        session.advisor.start()
+        session.workers.start()
         _announce(listener.getsockname()[1], token, opens_page)
         server.run()
 
@@ -79,7 +79,7 @@ def create_app(session: Session, token: str) -> Flask:
     """Every address starts with the token. A cookie would reach other servers on this machine."""
     app = Flask(__name__, static_url_path=f"/{token}/static")
     app.config["MAX_CONTENT_LENGTH"] = _MOST_BYTES
-    app.register_blueprint(_routes(session), url_prefix=f"/{token}")
+    app.register_blueprint(routes_of(session), url_prefix=f"/{token}")
 
     @app.before_request
     def guard() -> None:
@@ -91,7 +91,7 @@ def create_app(session: Session, token: str) -> Flask:
             abort(403, "Another site may not use this page.")
         given = request.path.split("/")[1]
         if not secrets.compare_digest(given.encode(errors="replace"), token.encode()):
-            abort(403, "Open the whole address that harmonics label printed. It changes each time.")
+            abort(403, _OLD_ADDRESS)
 
     @app.after_request
     def secure(response: Response) -> Response:
@@ -102,7 +102,9 @@ def create_app(session: Session, token: str) -> Flask:
         return response
 
     @app.errorhandler(HTTPException)
-    def refused(error: HTTPException) -> tuple[Response, int]:
+    def refused(error: HTTPException) -> HTTPException | tuple[Response, int]:
+        if request.accept_mimetypes.best == "text/html":  # A person reads this one.
+            return error
         return jsonify(error=error.description), error.code or 500
 
     @app.errorhandler(HarmonicsError)
@@ -112,75 +114,6 @@ def create_app(session: Session, token: str) -> Flask:
     @app.errorhandler(NoSuchImageError)
     @app.errorhandler(UnreadableError)
     def missing(error: Exception) -> tuple[Response, int]:
-        return jsonify(error=f"That image cannot be shown: {error}."), 404
+        return jsonify(error=f"This image cannot be shown: {error}."), 404
 
     return app
-
-
-def _routes(session: Session) -> Blueprint:
-    routes, views, editor = Blueprint("label", __name__), Views(session), session.editor
-    routes.get("/state")(views.state)
-    routes.get("/map")(views.map)
-    routes.get("/findings")(views.findings)
-
-    @routes.get("/")
-    def page() -> str:
-        return render_template("label.html", data=session.images.name, table=str(editor.file.path))
-
-    @routes.get("/images")
-    def images() -> Page:
-        try:
-            filters = Filters(**validate(Filters, request.args.to_dict(), "filter"))
-        except HarmonicsError as error:
-            abort(400, str(error))
-        return views.browse(filters)
-
-    @routes.get("/images/<int:image>/<any(small, large):size>")
-    def picture(image: int, size: str) -> Response:
-        content = session.images.picture(image, _SIDES[size])
-        return Response(
-            content, mimetype="image/jpeg", headers={"Cache-Control": "private, max-age=600"}
-        )
-
-    @routes.post("/labels")
-    def labels() -> State:
-        match request.get_json():
-            case {"changes": [*changes], "reason": str(reason)} if reason in _REASONS:
-                editor.label([*map(_change, changes)], reason)
-            case _:
-                abort(400)
-        return views.state()
-
-    @routes.post("/skip")
-    def skip() -> State:
-        match request.get_json():
-            case {"index": int(image), "skipped": bool(is_skipped)}:
-                editor.skip(image, is_skipped)
-            case _:
-                abort(400)
-        return views.state()
-
-    @routes.post("/classes")
-    def classes() -> State:
-        match request.get_json():
-            case {"name": str(name), "was": str(old)}:
-                editor.rename(old, name)
-            case {"name": str(name)}:
-                editor.add_class(name)
-            case _:
-                abort(400)
-        return views.state()
-
-    @routes.post("/save")
-    def save() -> State:
-        session.saver.start(editor.sync())
-        return views.state()
-
-    return routes
-
-
-def _change(given: object) -> tuple[int, str | None, str | None]:
-    match given:
-        case {"index": int(image), "label": str() | None as label, "was": str() | None as was}:
-            return image, label, was
-    abort(400)

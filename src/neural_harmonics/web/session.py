@@ -1,16 +1,22 @@
 """One sitting of labelling, put together from an encoder and a data set."""
 
+from functools import partial
+
 from neural_harmonics.data.dataset import Dataset
 from neural_harmonics.data.labels.editing import LabelFile
 from neural_harmonics.data.labels.joining import matched
 from neural_harmonics.errors import HarmonicsError, counted, require
 from neural_harmonics.logs import logger
 from neural_harmonics.models.base import BaseEncoder
-from neural_harmonics.models.economy import economical
 from neural_harmonics.web.advisor import Advisor
 from neural_harmonics.web.editing import Editor
 from neural_harmonics.web.images import Images
+from neural_harmonics.web.layout import Layout
+from neural_harmonics.web.pictures import Pictures
+from neural_harmonics.web.reading import Reader
 from neural_harmonics.web.saving import Saver
+from neural_harmonics.web.scoring import Scorer
+from neural_harmonics.web.workers import Workers
 
 
 class Session:
@@ -23,19 +29,28 @@ class Session:
         encoder, opened = encoder.open(dataset.without_tables(), is_quiet=True)
         file = LabelFile(table, contents := opened.contents, stated)
         logger.info(f"{contents.describe()[0]} {table} has {counted(len(file.labels), 'label')}.")
-        if 0 < (grouped := len(file.values["group"])) < len(contents.whole().ids):
-            logger.warning(f"Only the {counted(grouped, 'image')} with a group can be labelled.")
-        encoder = economical(encoder, contents.whole())
+        encoder = encoder.settled_on(contents.whole())
 
-        self.images = Images(contents, encoder)
-        groups = matched(stated.group_pattern, self.images.ids) if stated.group_pattern else ()
-        self.editor = Editor(self.images, file, dataset.given_groups(contents) or groups)
-        self.advisor = Advisor(self.images, self.editor, most, seed)
-        if not len(self.advisor.sample):
+        self.images = images = Images(contents, encoder)
+        self.pictures = Pictures(contents, encoder.preprocessing)
+        groups = matched(stated.group_pattern, images.ids) if stated.group_pattern else ()
+        groups = dataset.given_groups(contents) or groups
+        lay_out = partial(Layout.of, contents.row_splits(), file, groups, most, seed)
+        self.editor = editor = Editor(images, file, lay_out)
+        if not len((layout := editor.now.layout).sample):
             raise HarmonicsError(f"{contents.name} has no training images. Point at a split.")
-        self.saver = Saver(encoder, dataset, most, seed)
+        if layout.lacks_group.any():
+            grouped = counted(len(layout.groups), "image")
+            logger.warning(f"Only the {grouped} with a group can be labelled.")
+
+        self.workers = workers = Workers()
+        self.scorer = Scorer(images, editor, workers, seed)
+        self.advisor = Advisor(images, editor, self.scorer, workers, seed)
+        self.reader = Reader(images, editor, workers, self.advisor.update)
+        editor.listeners.append(self.advisor.update)
+        self.saver = Saver(images, encoder.run, dataset, most, seed)
 
     def close(self) -> None:
-        self.advisor.stop()
+        self.workers.stop()
         self.saver.wait()
         self.editor.sync()

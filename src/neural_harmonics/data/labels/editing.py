@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,10 +22,14 @@ _ADDED_COLUMNS: dict[Role, str] = {"path": "path", "label": "label", "chosen": C
 
 
 class Change(NamedTuple):
-    """A new label, or None to remove one. `reason` says how the image came to be labelled."""
+    """A new label, or None to remove one. `reason` says how the image came to be labelled.
+
+    A correction does not change that, so an earlier reason stays unless this one `overrules` it.
+    """
 
     label: str | None
     reason: str = ""
+    overrules: bool = False
 
 
 class LabelFile:
@@ -89,16 +93,15 @@ class LabelFile:
         """Save these labels to the disk. If this raises an error, nothing has changed."""
         text, columns, width = self._with_our_columns()
         rows_of, added = {}, []
-        for image, (label, reason) in changes.items():
+        for image, (label, reason, overrules) in changes.items():
             if not (rows := self._rows_of.get(image)):
                 rows_of[image] = rows = [text.last_line + 1]
                 added += rows
                 text.put(rows[0], width - 1, "")
                 text.put(rows[0], columns["path"], self._ids[image])
             for row in rows:
-                # A correction does not change how the image was chosen.
                 had_label = image in self.labels and text.get(row, columns["label"])
-                if not (had_label or text.get(row, columns["chosen"])):
+                if overrules or not (had_label or text.get(row, columns["chosen"])):
                     text.put(row, columns["chosen"], reason)
                 text.put(row, columns["label"], label or "")
         self._save(text)
@@ -106,26 +109,38 @@ class LabelFile:
         self._rows_of |= rows_of
         self._body += added
         for image, change in changes.items():
-            first, earlier = self._made.get(image, (change, set()))
-            earlier = earlier | {self.labels.get(image)}
-            self._made[image] = change._replace(reason=first.reason), earlier
-            if image not in self.labels:
-                self.values["chosen"].setdefault(image, change.reason)
+            reason = unguarded(text.get(self._rows_of[image][0], columns["chosen"]))
+            self._remember(image, change._replace(reason=reason), self.labels.get(image))
+            self.values["chosen"][image] = reason
             self.labels.pop(image, None)
             if change.label:
                 self.labels[image] = change.label
 
-    def rename(self, old: str, new: str) -> None:
-        """Rename a label in every row, even those of whole scenes or of absent images."""
-        text, place = self._text.copy(), self._columns["label"]
-        for row in self._body:
-            if unicodedata.normalize("NFC", unguarded(text.get(row, place))) == old:
-                text.put(row, place, new)
-        self._save(text)
-        for image in [image for image, label in self.labels.items() if label == old]:
-            first, earlier = self._made.get(image, (Change(new), set()))
-            self._made[image] = first._replace(label=new), earlier | {old}
-            self.labels[image] = new
+    def rename(self, old: str, new: str, paths: Collection[str] | None = None) -> set[str]:
+        """Replace a label in every row, even those of whole scenes or of absent images.
+
+        Return the paths of those rows. Given as `paths`, they let the change be taken back.
+        """
+        text, changed, columns = self._text.copy(), set(), self._columns
+        for row in self._body if "label" in columns else ():
+            if unicodedata.normalize("NFC", unguarded(text.get(row, columns["label"]))) == old:
+                path = text.get(row, columns["path"])
+                if paths is None or path in paths:
+                    text.put(row, columns["label"], new)
+                    changed.add(path)
+        if changed:
+            before = self.labels
+            self._save(text)
+            self._load()
+            for image, _ in before.items() ^ self.labels.items():
+                change = Change(self.labels.get(image), self.values["chosen"].get(image, ""))
+                self._remember(image, change, before.get(image))
+        return changed
+
+    def _remember(self, image: int, change: Change, was: str | None) -> None:
+        first, earlier = self._made.get(image, (change, set()))
+        overrules = first.overrules or change.overrules
+        self._made[image] = change._replace(overrules=overrules), earlier | {was}
 
     def _load(self) -> None:
         table = PathTable(self.path, self.options, may_be_empty=True)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from itertools import pairwise
+from itertools import pairwise, starmap
 from pathlib import Path
 from typing import Any
 
@@ -43,17 +43,18 @@ def with_columns(
     """Give the images these labels and groups in place of their own."""
     whole = contents.whole()
     if labels is None:
-        texts = whole.labels()
+        texts, confirmed = whole.labels(), whole.confirmed()
     else:
         texts = Marks(no_label).applied_to(texts_of(labels, contents, "labels"))
+        confirmed = [None] * len(texts)
     owners = whole.groups() if groups is None else texts_of(groups, contents, "groups")
     for image_id, label, group in zip(whole.ids, texts, owners, strict=True):
         if groups is not None and label and not group:
             raise HarmonicsError(f"{image_id} has a label and no group. Give it one.")
     splits = {
-        split: Relabelled.of(source, texts[start:end], owners[start:end], source.chosen())
-        for (split, source), (start, end) in zip(
-            contents.splits.items(), pairwise(contents.starts()), strict=True
+        split: Relabelled.of(source, texts[rows], owners[rows], source.chosen(), confirmed[rows])
+        for (split, source), rows in zip(
+            contents.splits.items(), starmap(slice, pairwise(contents.starts())), strict=True
         )
     }
     contents = replace(contents, splits=splits)

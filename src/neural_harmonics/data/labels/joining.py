@@ -38,10 +38,13 @@ class Relabelled(Source):
     new_labels: Texts
     new_groups: Texts
     new_chosen: Sequence[bool]
+    new_confirmed: Texts
 
     @classmethod
-    def of(cls, source: Source, labels: Texts, groups: Texts, chosen: Sequence[bool]) -> Self:
-        columns = labels, groups, chosen
+    def of(
+        cls, source: Source, labels: Texts, groups: Texts, chosen: Sequence[bool], confirmed: Texts
+    ) -> Self:
+        columns = labels, groups, chosen, confirmed
         return cls(source.name, source.ids, source.files, source, *columns, reading=source.reading)
 
     def images(self) -> Iterator[RawImage]:
@@ -61,6 +64,9 @@ class Relabelled(Source):
 
     def chosen(self) -> Sequence[bool]:
         return self.new_chosen
+
+    def confirmed(self) -> Texts:
+        return self.new_confirmed
 
 
 @dataclass(frozen=True)
@@ -156,7 +162,7 @@ def apply_tables(
     A training set or a separate test set keeps its own labels if no table labels any of it.
     """
     sources = [*data.splits.values(), *([test] if test else [])]
-    classes, groups, given = (dict[Place, str]() for _ in range(3))
+    classes, confirmed, groups, given = (dict[Place, str]() for _ in range(4))
     chosen, unmatched = dict[Place, bool](), list[str]()
     # As with train.txt and test.txt, a table's own name may be its split.
     named = splits_named([table.path.stem for table in tables])
@@ -167,7 +173,9 @@ def apply_tables(
         places = match_rows(table, sources, data.doubts)
         splits = dict.fromkeys(filter(None, places), split) if split else {}
         splits |= table.by_image("split", places)
-        for known, new in [(classes, table.by_image("label", places)), (given, splits)]:
+        own, agreed = table.labels(places)
+        confirmed |= agreed
+        for known, new in [(classes, own), (given, splits)]:
             if clash := next((at for at in new if known.setdefault(at, new[at]) != new[at]), None):
                 image = table.cells("path")[places.index(clash)]
                 raise HarmonicsError(
@@ -182,8 +190,8 @@ def apply_tables(
         source = sources[index]
         labels, marks = values_by_row(classes, index, source), values_by_row(chosen, index, source)
         labels = [*source.labels()] if keeps_its_own and not any(labels) else labels
-        owners = values_by_row(groups, index, source)
-        return Relabelled.of(source, labels, owners, [*map(bool, marks)])
+        owners, agreed = (values_by_row(each, index, source) for each in (groups, confirmed))
+        return Relabelled.of(source, labels, owners, [*map(bool, marks)], agreed)
 
     labels_others = bool(classes) and len(sources) > 1
     lists_only = not any(table.has_labels for table in tables)
@@ -252,7 +260,7 @@ def _grouped(source: Source, labels: Texts, options: DataOptions) -> Source:
                 f"--group-pattern {options.group_pattern} does not match {image_id}. Every "
                 "labelled image needs a group."
             )
-    return Relabelled.of(source, labels, groups, source.chosen())
+    return Relabelled.of(source, labels, groups, source.chosen(), source.confirmed())
 
 
 def _offer_folders_as_groups(source: Source) -> None:

@@ -30,8 +30,8 @@ from neural_harmonics.tables.writing import unguarded
 
 Image = TypeVar("Image", bound=Hashable)
 
-# How `suggest` says why it lists an image. A blank counts as random.
-CHOSEN_COLUMN, RANDOM = "chosen_as", "random"
+# How `suggest` and the page say why an image is listed. A blank counts as random.
+CHOSEN_COLUMN, RANDOM, CONFIRMED = "chosen_as", "random", "confirmed"
 
 # What a failed lookup leaves in a spreadsheet.
 _ERROR = re.compile(r"#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NUM!|NULL!)")
@@ -84,6 +84,8 @@ class PathTable:
             used += f", a label from each of {abbreviate([self.names[i] for i in flags])}"
         rest = [self.names[column] for column in self._unused]
         logger.info(f"Reading {path}: {used}." + f" Not used: {abbreviate(rest)}." * bool(rest))
+        if "chosen" in self.columns and any(map(is_confirmed, self.cells("chosen"))):
+            logger.info("Its confirmed predictions can teach a classifier, but never judge one.")
 
     @property
     def origin(self) -> str:
@@ -161,6 +163,12 @@ class PathTable:
             self._require_one_spelling(set(values.values()))
         return values
 
+    def labels(self, images: Sequence[Image | None]) -> tuple[dict[Image, str], dict[Image, str]]:
+        """Return a person's own labels, and apart from those the predictions that one confirmed."""
+        own, marks = self.by_image("label", images), zip(images, self.cells("chosen"), strict=True)
+        agreed = {image for image, mark in marks if image in own and is_confirmed(mark)}
+        return own, {image: own.pop(image) for image in agreed if image is not None}
+
     def groups(self, images: Sequence[Image | None]) -> dict[Image, str]:
         """Return each image's group. A labelled one needs it, since a blank may hide a patient."""
         groups = self.by_image("group", images)
@@ -196,6 +204,10 @@ def plain_label(label: str) -> str:
 def is_chosen(reason: str) -> bool:
     """Whether a cell of the column chosen_as says that its image was not drawn at random."""
     return reason.casefold() not in ("", RANDOM)
+
+
+def is_confirmed(reason: str) -> bool:
+    return reason.casefold() == CONFIRMED
 
 
 def is_spreadsheet_error(cell: str) -> bool:

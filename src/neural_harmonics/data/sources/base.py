@@ -76,6 +76,10 @@ class Source(ABC):
         """Whether each image was picked for labelling, and so is no random sample."""
         return [False] * len(self.ids)
 
+    def confirmed(self) -> Texts:
+        """Return any confirmed predictions. `labels` lacks them, so that no score can see one."""
+        return [None] * len(self.ids)
+
 
 @dataclass
 class StoredSource(Source):
@@ -140,6 +144,9 @@ class Subset(Source):
 
     def chosen(self) -> Sequence[bool]:
         return [mark for source, mask in self.parts for mark in compress(source.chosen(), mask)]
+
+    def confirmed(self) -> Texts:
+        return [name for source, mask in self.parts for name in compress(source.confirmed(), mask)]
 
 
 def labels_if_readable(source: Source) -> Texts:

@@ -26,7 +26,7 @@ class PathListSource(FileSource):
     table: PathTable = field(kw_only=True)
 
     def written_labels(self) -> Texts:
-        return list(map(self.table.by_image("label", _ids(self.table)).get, self.ids))
+        return list(map(self.table.labels(_ids(self.table))[0].get, self.ids))
 
     def without(self, marks: Marks) -> Self:
         self.table.share(marks)
@@ -37,6 +37,9 @@ class PathListSource(FileSource):
 
     def chosen(self) -> list[bool]:
         return list(map(self.table.chosen(_ids(self.table)).__contains__, self.ids))
+
+    def confirmed(self) -> Texts:
+        return list(map(self.table.labels(_ids(self.table))[1].get, self.ids))
 
 
 def open_path_list(path: Path, options: DataOptions) -> Contents:

@@ -2,12 +2,15 @@
 
 import { store } from "./store.js";
 
-const COLOURS = ["#2a6fdb", "#d9600a", "#12855f", "#d6336c", "#7a5bd6", "#967400", "#0f89a8", "#8c564b", "#5c8a0d", "#343a40"];
+// White text has a contrast of 4.5 or more on each, and on the hues that follow them.
+const COLOURS = ["#1f5fc4", "#b44a00", "#0b7350", "#c2255c", "#6741c9", "#7d6000", "#08708a", "#7c4a3f", "#4a7008", "#343a40"];
 
 export const $ = (selector) => document.querySelector(selector);
 export const number = (value) => value.toLocaleString("en");
 export const percent = (share) => `${Math.round(100 * share)}%`;
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
+export const nameOf = (slot) => store.state.classes.find((each) => each.slot === slot)?.name;
+export const namesOf = ({ classes }) => classes.map(({ slot, name }) => [slot, name]);
 
 export function element(tag, properties = {}, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
@@ -15,13 +18,16 @@ export function element(tag, properties = {}, ...children) {
   return made;
 }
 
-export function colourOf(name) {
-  const place = store.state.classes.findIndex((each) => each.name === name);
-  return place < 0 ? "#b9bfc9" : (COLOURS[place] ?? `hsl(${(place * 137.5) % 360} 55% 40%)`);
+export function say(selector, text) {
+  if ($(selector).textContent !== text) $(selector).textContent = text;
 }
 
-export function coloured(made, name) {
-  made.style.setProperty("--colour", colourOf(name));
+export function colourOf(slot) {
+  return slot === null ? "#b9bfc9" : (COLOURS[slot] ?? `hsl(${(slot * 137.5) % 360} 60% 28%)`);
+}
+
+export function coloured(made, slot) {
+  made.style.setProperty("--colour", colourOf(slot));
   return made;
 }
 
@@ -41,6 +47,11 @@ export function button(key, properties, ...children) {
   return made;
 }
 
+// The options are pairs of a value and its text.
+export function fill(select, options) {
+  redraw(select, options, () => options.map(([value, text]) => element("option", { value }, text)));
+}
+
 // For a button after which another image takes its place. Neither a double click nor a later Enter
 // may act on that one.
 export function once(action) {
@@ -48,27 +59,4 @@ export function once(action) {
     if (detail) currentTarget.blur();
     if (detail < 2) action();
   };
-}
-
-export function showLike(index) {
-  document.dispatchEvent(new CustomEvent("like", { detail: index }));
-}
-
-export function card(image, onclick, ...extras) {
-  const { index, id, label, predicted } = image;
-  const picture = element("img", { src: `images/${index}/small`, alt: id, loading: "lazy" });
-  // Until there is a score, nothing has calibrated the confidence.
-  const guess = predicted && store.state.score?.accuracy ? `${percent(image.confidence)} ${predicted}` : predicted;
-  const chip = label
-    ? element("span", { className: "chip", title: `Labelled ${label}` }, label)
-    : guess && element("span", { className: "chip predicted", title: `Predicted: ${guess}` }, guess);
-  const alike = { className: "alike", title: "Show images like it", ariaLabel: `Images like ${id}` };
-  return element(
-    "div",
-    { className: "card" },
-    button(`pick ${index}`, { className: "pick", title: id, onclick: onclick ?? (() => showLike(index)) }, picture),
-    onclick && button(`like ${index}`, { ...alike, onclick: () => showLike(index) }, "≈"),
-    chip && coloured(chip, label ?? predicted),
-    ...extras,
-  );
 }

@@ -1,80 +1,75 @@
 // The view that offers one image at a time. It hides the prediction, which would sway the label.
 
-import { $, card, element, redraw } from "./elements.js";
-import { relabel, remember } from "./history.js";
-import { post } from "./store.js";
+import { pictureOf, setting } from "./address.js";
+import { card } from "./cards.js";
+import { $, element, nameOf, namesOf, redraw } from "./elements.js";
+import { change, relabel, store, update } from "./store.js";
+import * as viewer from "./viewer.js";
 
 const REASONS = {
   typical: "It stands for many images that no label covers yet.",
   doubtful: "The classifier is unsure of it, and of others like it.",
   random: "It was drawn at random.",
 };
-const MOST_RECENT = 8;
 
-const recent = [];
+const foreseen = new Map();
+const fetched = new Set();
 let current = null;
+let isRandom = false;
 
-export const currentIndex = () => current?.index;
+export const image = () => current;
+export const targets = () => (viewer.hasShown(current) && !current.isAnswered ? [current] : []);
+export const skippable = () => (viewer.hasFailed(current) && !current.isAnswered ? [current] : targets());
 
-export function reset() {
-  current = null;
+export async function load() {
+  if (isRandom !== Boolean(setting("random"))) current = null;
+  $("#random").checked = isRandom = Boolean(setting("random"));
+  store.watched = current?.index ?? "";
+  await update();
 }
 
-export async function give(label) {
-  const image = current;
-  if (!image) return;
-  const done = { ...image, label };
-  try {
-    await relabel([{ index: image.index, label, was: null }], image.reason, () => {
-      recent.splice(recent.indexOf(done), 1);
-      current = image;
-    });
-  } catch (error) {
-    if (error.isConflict) current = null;
-    throw error;
-  }
-  recent.unshift(done);
-  current = null;
+export function offerAgain(again) {
+  current = again;
 }
 
-export async function skip() {
-  const image = current;
-  if (!image) return;
-  await post("skip", { index: image.index, skipped: true });
-  remember(async () => {
-    await post("skip", { index: image.index, skipped: false });
-    current = image;
-  });
-  current = null;
+// These two are called at the key's press, and return the work that follows it.
+export function give([shown], label) {
+  foreseen.set(shown.index, shown.predicted);
+  return answer(shown, () => relabel([shown], () => label, shown.reason));
+}
+
+export function skip([shown]) {
+  return answer(shown, () => change({ skip: shown.index, reason: shown.reason }));
+}
+
+function answer(shown, send) {
+  shown.isAnswered = true;
+  return async () => {
+    try {
+      await send();
+      if (current === shown) current = null;
+    } finally {
+      shown.isAnswered = false;
+    }
+  };
 }
 
 export function render(state) {
-  const isRandom = $("#random").checked;
   const queue = isRandom ? state.random : state.offered;
   // The image on show stays until it is dealt with, whatever is suggested meanwhile.
+  if (state.image?.index === current?.index && state.image?.label !== null) current = null;
   current ??= queue.length ? { ...queue[0], reason: isRandom ? "random" : state.reason } : null;
-  const picture = $("#picture");
-  picture.hidden = !current;
-  if (current && picture.dataset.index !== String(current.index)) {
-    // The last image must not stay on show while keys already label this one.
-    picture.removeAttribute("src");
-    picture.src = `images/${current.index}/large`;
-    picture.dataset.index = current.index;
-    for (const { index } of queue.slice(1, 3)) new Image().src = `images/${index}/large`;
+  store.watched = current?.index ?? "";
+  viewer.show(current, REASONS[current?.reason], state.why_none);
+  for (const src of queue.map(({ index }) => pictureOf(index, "large"))) {
+    if (!fetched.has(src)) fetched.add(element("img", { src }).getAttribute("src"));
   }
-  $("#caption").textContent = current ? `${current.id} · ${REASONS[current.reason]}` : "";
-  $("#waiting").textContent = current ? "" : waiting(state);
-  const shown = recent.slice(0, MOST_RECENT).filter(({ label }) => state.classes.some(({ name }) => name === label));
-  redraw($("#recent"), shown, () => shown.map((image) => card(image, null, foresight(image))));
+  redraw($("#recent"), [state.recent.map(({ index, label }) => [index, label]), namesOf(state), location.hash], () =>
+    state.recent.map((each) => card(each, { extras: [foresight(each)] })),
+  );
 }
 
-function foresight({ label, predicted }) {
-  return predicted && element("small", {}, predicted === label ? "As predicted" : `Not ${predicted}`);
-}
-
-function waiting(state) {
-  if (state.failure && !state.reason) return "The images could not be read.";
-  if (!state.reason) return "The first images will show once a sample has been read.";
-  if (state.random.length) return "Choosing the next images…";
-  return "Nothing is left to offer. Browse shows every image.";
+function foresight({ index, label }) {
+  const predicted = foreseen.get(index);
+  return nameOf(predicted) && element("small", {}, predicted === label ? "As predicted" : `Not ${nameOf(predicted)}`);
 }

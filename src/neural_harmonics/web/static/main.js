@@ -1,130 +1,127 @@
-// What the views share: the header, the messages, the buttons that give labels, and the keys.
+// What the views share: the way between them, the buttons that give labels, and the keys.
+//
+// A view has `load` and `render`. If it takes labels, `targets` gives the images that a key would
+// label at this moment, and `give` returns the work of labelling them.
 
+import { go, setting, toLike } from "./address.js";
 import * as browsing from "./browsing.js";
-import { $, button, coloured, counted, element, number, once, redraw, showLike } from "./elements.js";
-import { canUndo, undo } from "./history.js";
+import * as classes from "./classes.js";
+import { $, button, coloured, element, namesOf, once, redraw } from "./elements.js";
+import * as inspecting from "./inspecting.js";
 import * as labelling from "./labelling.js";
+import * as messages from "./messages.js";
 import * as reviewing from "./reviewing.js";
 import * as sidebar from "./sidebar.js";
-import { act, poll, post, store, subscribe } from "./store.js";
+import { act, change, poll, store, subscribe, update } from "./store.js";
+import * as viewer from "./viewer.js";
 
-// N, S, U and L have other jobs.
-const KEYS = "1234567890qwertyiopadfghjkzxcvbm";
-const VIEWS = { label: labelling, browse: browsing, review: reviewing };
+const VIEWS = new Map(Object.entries({ label: labelling, browse: browsing, review: reviewing, image: inspecting }));
+const SHORTCUTS = { s: "#skip", u: "#undo", l: "#like", "+": "#zoom-in", "=": "#zoom-in", "-": "#zoom-out" };
 
-let view = "label";
-let hadFindings = false;
-let restoredBefore = null;
+const scrolls = new Map();
+let viewName = "label";
+let view = null;
 
-function show(name) {
+const targets = () => view?.targets?.() ?? [];
+
+function open({ oldURL } = {}) {
+  scrolls.set(oldURL, scrollY);
   act(async () => {
-    await VIEWS[name].load?.();
-    view = name;
+    const before = viewName;
+    const name = VIEWS.has(setting("view")) ? setting("view") : "label";
+    store.watched = "";
+    viewer.loadLook();
+    if (!store.state) await update();
+    try {
+      await VIEWS.get(name).load();
+    } finally {
+      [viewName, view] = [name, VIEWS.get(name)];
+    }
+    const top = scrolls.get(location.href) ?? (name === "review" && before === name ? scrollY : 0);
+    requestAnimationFrame(() => scrollTo(0, top));
   });
 }
 
 function give(label) {
-  act(() => VIEWS[view].give?.(label));
+  if (targets().length) act(view.give(targets(), label));
 }
 
-function say(selector, text) {
-  $(selector).hidden = !text;
-  if ($(selector).textContent !== text) $(selector).textContent = text;
-}
-
-function renderMessages({ failure, restored, saving, stage, version }) {
-  const saved = saving.state === "saved" && saving.version === version ? saving.lines : [];
-  if (restored > (restoredBefore ?? restored)) {
-    store.notice = `An older copy was saved over the table, so ${counted(restored - restoredBefore, "label")} made here had to be put back.`;
-  }
-  restoredBefore = restored;
-  say("#failure", store.error || failure || (saving.state === "failed" ? `The classifier was not saved. ${saving.lines[0]}` : ""));
-  say("#notice", [...saved, store.notice].filter(Boolean).join("\n"));
-  const [activity, done, total] = saving.state === "saving" ? ["Saving the classifier"] : (stage ?? []);
-  $("#stage").hidden = !activity || store.isLost;
-  $("#stage span").textContent = total ? `${activity}: ${number(done)} of ${number(total)}` : activity;
-  if (total) $("#stage progress").value = done / total;
-  else $("#stage progress").removeAttribute("value");
-}
-
-function renderActions({ classes }) {
-  const names = classes.map(({ name }) => name);
-  const hasImage = view === "label" ? labelling.currentIndex() !== undefined : browsing.hasSelection();
-  redraw($("#choices"), names, () =>
-    names.map((name, place) => {
-      const key = KEYS[place] && element("kbd", {}, KEYS[place].toUpperCase());
-      return coloured(button(name, { onclick: once(() => give(name)) }, key, " ", name), name);
+function renderActions(state) {
+  const slots = Array.from({ length: Math.max(-1, ...state.classes.map(({ slot }) => slot)) + 1 });
+  // A class that is gone leaves a gap, so that the others stay where they were.
+  redraw($("#choices"), namesOf(state), () =>
+    slots.map((_, place) => {
+      const { name, key } = state.classes.find(({ slot }) => slot === place) ?? {};
+      if (!name) return element("span");
+      const badge = key && element("kbd", {}, key.toUpperCase());
+      return coloured(button(place, { title: name, onclick: once(() => give(place)) }, badge, " ", name), place);
     }),
   );
-  for (const each of [...$("#choices").children, $("#skip"), $("#like"), $("#clear")]) each.disabled = !hasImage;
-  for (const each of [$("#skip"), $("#like"), $("#recent")]) each.hidden = view !== "label";
-  for (const each of [$("#choices"), $("#naming")]) each.hidden = view === "review";
-  $("#clear").hidden = view !== "browse";
-  $("#undo").disabled = !canUndo();
+  // To disable them between two images would take the focus away.
+  for (const each of document.querySelectorAll("#choices button, #clear")) each.ariaDisabled = !targets().length;
+  $("#skip").ariaDisabled = !view.skippable?.().length;
+  $("#actions").classList.toggle("idle", !(view.image?.() || targets().length));
+  $("#like").disabled = !view.image?.();
+  $("#undo").disabled = !state.last;
+  $("#save").disabled = state.saving.state === "saving" || state.classes.filter((each) => each.labelled).length < 2;
 }
 
 subscribe((state) => {
-  document.body.dataset.view = view;
-  for (const name in VIEWS) {
-    $(`#${name}`).hidden = name !== view;
-    $(`nav [data-view="${name}"]`).ariaCurrent = name === view;
-  }
-  $("#tally").textContent = `${number(state.labelled)} of ${counted(state.images, "image")} labelled`;
-  $("#save").disabled = state.saving.state === "saving" || state.classes.filter((each) => each.labelled).length < 2;
-  VIEWS[view].render(state);
+  messages.render(state);
+  if (!view) return;
+  for (const each of document.querySelectorAll("[data-in]")) each.hidden = !each.dataset.in.split(" ").includes(viewName);
+  for (const each of $("nav").children) each.ariaCurrent = each.dataset.view === viewName;
+  if (!view.image) viewer.show(null);
+  view.render(state);
   renderActions(state);
-  renderMessages(state);
+  classes.render(state);
   sidebar.render(state);
-  if (view === "review" && state.has_findings && !hadFindings) show("review");
-  hadFindings = state.has_findings;
 });
 
-for (const name in VIEWS) $(`nav [data-view="${name}"]`).onclick = () => show(name);
-$("#save").onclick = () => act(() => post("save", {}));
-$("#skip").onclick = once(() => act(labelling.skip));
+for (const each of $("nav").children) each.onclick = () => go({ view: each.dataset.view, image: "" });
+classes.onChange(() => view.load());
+$("#save").onclick = () => act(() => update("save", {}));
+$("#skip").onclick = once(() => labelling.skippable().length && act(labelling.skip(labelling.skippable())));
 $("#clear").onclick = () => give(null);
-$("#like").onclick = () => showLike(labelling.currentIndex());
-$("#random").onchange = () => act(labelling.reset);
+$("#like").onclick = () => go(toLike(view.image().index));
 $("#undo").onclick = () =>
   act(async () => {
-    await undo();
-    store.notice = "The last change was undone.";
-    await VIEWS[view].load?.();
+    const { undone, again } = await update("undo", {});
+    store.notice = `Took back ${undone}.`;
+    if (again) labelling.offerAgain(again);
+    await view.load();
   });
 $("#naming").onsubmit = (event) => {
   event.preventDefault();
   const field = event.target.elements.name;
-  const name = field.value.trim().replace(/\s+/g, " ").normalize();
-  field.value = "";
-  document.activeElement.blur();
+  const name = field.value;
+  const work = targets().length ? view.give(targets(), name) : () => change({ add: name });
+  field.focus(); // A name that is refused is still being typed, so its keys are no shortcuts.
   act(async () => {
-    await post("classes", { name }).catch((error) => {
-      field.value = name;
-      throw error;
-    });
-    await VIEWS[view].give(name);
+    await work();
+    field.value = "";
+    field.blur();
   });
 };
-document.addEventListener("like", ({ detail }) => {
-  browsing.sortByLikeness(detail);
-  show("browse");
-  scrollTo(0, 0);
-});
 document.addEventListener("keydown", (event) => {
   const { altKey, ctrlKey, metaKey, repeat, target } = event;
   // On some keyboards the row of digits gives other characters.
   const key = event.code.match(/^Digit(\d)$/)?.[1] ?? event.key.toLowerCase();
+  if ($("#class").open || !view) return;
   if (key === "escape") return target.blur();
   const hasModifier = ctrlKey || metaKey;
   const isTyping = target.matches("input:not([type=checkbox]), select");
   if (repeat || altKey || (hasModifier ? key !== "s" : isTyping)) return;
-  const choice = key.length === 1 && store.state?.classes[KEYS.indexOf(key)];
-  const shortcuts = { n: "#naming input", s: hasModifier ? "#save" : "#skip", u: "#undo", l: "#like" };
-  if (!choice && !shortcuts[key]) return;
+  const choice = store.state.classes.find((each) => each.key === key);
+  const control = $(hasModifier ? "#save" : SHORTCUTS[key]);
+  if (!choice && !control && key !== "n") return;
   event.preventDefault();
-  if (choice) give(choice.name);
-  else if (key === "n") $(shortcuts.n).focus();
-  else if (!$(shortcuts[key]).hidden) $(shortcuts[key]).click();
+  if (choice) give(choice.slot);
+  else if (key === "n") $("#naming input").focus();
+  else if (!control.closest("[hidden]")) control.click();
 });
 
+history.scrollRestoration = "manual";
+addEventListener("hashchange", open);
+open();
 poll();

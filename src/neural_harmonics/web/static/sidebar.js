@@ -1,8 +1,8 @@
-// The score, the sizes of the classes, and the map.
+// The score and the map.
 
-import { $, button, colourOf, coloured, counted, element, number, percent, redraw, showLike } from "./elements.js";
-import { rename } from "./history.js";
-import { act, request } from "./store.js";
+import { go, toLike } from "./address.js";
+import { $, colourOf, counted, element, percent, redraw, say } from "./elements.js";
+import { request } from "./store.js";
 
 // Below this share of changed predictions, labels have stopped helping.
 const SETTLED = 0.02;
@@ -14,62 +14,40 @@ let drawn = "";
 
 export function render(state) {
   renderScore(state);
-  renderClasses(state.classes);
   renderMap(state);
 }
 
-function renderScore({ score, change }) {
-  const accuracy = score?.accuracy;
-  $("#interval").hidden = !accuracy;
-  redraw($("#accuracy"), [score], () => {
-    if (!accuracy) return ["It shows once there are two classes, and one has two labels."];
-    const { value, low, high } = accuracy;
+function renderScore({ score, change, confirmed, version, scored_version, labelled, stage }) {
+  const isStale = labelled > 0 && scored_version !== version;
+  say("#updating", isStale && score ? "updating" : "");
+  const absent = isStale && stage && scored_version === null ? "It shows once a sample of the images has been read." : "It shows once two classes have a few labels.";
+  redraw($("#accuracy"), [score, absent], () => (score ? [element("b", {}, score.figure), score.basis] : [absent]));
+  $("#interval").classList.toggle("empty", !score);
+  if (score) {
+    const { value, low, high } = score.accuracy;
     Object.assign($("#interval i").style, { left: percent(low), width: percent(high - low) });
     $("#interval b").style.left = percent(value);
-    const caution = score.neighbouring_tiles ? " Neighbouring tiles flatter it." : "";
-    return [element("b", {}, percent(value)), `95% interval ${percent(low)} to ${percent(high)}, from ${counted(score.labels, "label")}.${caution}`];
-  });
+  }
   const isSettled = Boolean(change) && change.share < SETTLED;
   $("#advice").className = isSettled ? "settled" : "";
-  $("#advice").textContent = change
-    ? `The last ${change.labels} labels changed ${(100 * change.share).toFixed(1)}% of the predictions, so more ` +
-      (isSettled ? "have stopped helping." : "still help.")
-    : "";
-}
-
-function renderClasses(classes) {
-  $("#no-classes").hidden = classes.length > 0;
-  $("#classes").hidden = !classes.length;
-  const most = Math.max(1, ...classes.map(({ predicted }) => predicted));
-  redraw($("#classes tbody"), classes, () =>
-    classes.map(({ name, labelled, predicted }) => {
-      const title = coloured(button(name, { title: `Rename ${name}`, onclick: () => askForName(name) }, name), name);
-      title.style.setProperty("--share", percent(predicted / most));
-      const cells = [title, number(labelled), predicted ? number(predicted) : "–"];
-      return element("tr", {}, ...cells.map((cell) => element("td", {}, cell)));
-    }),
-  );
-}
-
-function askForName(was) {
-  const name = prompt(`Rename ${was} to`, was)?.trim().replace(/\s+/g, " ");
-  if (name && name !== was) act(() => rename(was, name));
+  const outlook = isSettled ? "have stopped helping" : "still help";
+  const trend = change && `The last ${change.labels} labels changed ${(100 * change.share).toFixed(1)}% of the predictions, so more ${outlook}.`;
+  say("#advice", [trend, confirmed && `The score leaves out ${counted(confirmed, "confirmed prediction")}.`].filter(Boolean).join(" "));
 }
 
 async function renderMap(state) {
-  canvas.hidden = !state.has_map;
-  const absent = state.stage ? "It is being drawn." : "There is no map of so few images.";
-  $("#map-note").textContent = state.has_map ? "Like images lie together. Large dots are your labels. Click for the images there." : state.failure ? "" : absent;
+  const absent = state.stage ? "It is drawn once a sample of the images has been read." : "There is no map of so few images.";
+  say("#map-note", state.has_map ? "Like images lie together. Large dots are your labels. Click for the images there." : state.failure ? "" : absent);
   const version = `${state.version} ${state.predicted_version}`;
   if (!state.has_map || version === drawn) return;
   drawn = version;
-  points = (await request("map").catch(() => ({ points }))).points;
+  points = await request("map").catch(() => points);
   const context = canvas.getContext("2d");
   context.clearRect(0, 0, canvas.width, canvas.height);
   Object.assign(context, { strokeStyle: "#fff", lineWidth: 3 });
   for (const isLabelled of [false, true]) {
     context.globalAlpha = isLabelled ? 1 : 0.55;
-    for (const point of points.filter(({ label }) => Boolean(label) === isLabelled)) {
+    for (const point of points.filter(({ label }) => (label !== null) === isLabelled)) {
       context.fillStyle = colourOf(point.label ?? point.predicted);
       context.beginPath();
       context.arc(...placeOf(point), isLabelled ? 7 : 4, 0, 2 * Math.PI);
@@ -86,5 +64,6 @@ function placeOf({ x, y }) {
 canvas.onclick = ({ offsetX, offsetY }) => {
   const scale = canvas.width / canvas.clientWidth;
   const distance = (point) => Math.hypot(placeOf(point)[0] - scale * offsetX, placeOf(point)[1] - scale * offsetY);
-  if (points.length) showLike(points.reduce((a, b) => (distance(a) <= distance(b) ? a : b)).index);
+  if (points.length) go(toLike(points.reduce((a, b) => (distance(a) <= distance(b) ? a : b)).index));
 };
+$("#random").onchange = ({ target }) => go({ random: target.checked ? 1 : "" });

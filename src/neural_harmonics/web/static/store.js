@@ -1,6 +1,7 @@
 // The server's state, and every request. Changes are sent one at a time, in the order they were made.
 
-export const store = { state: null, error: "", notice: "", isLost: false };
+// The state has a fresh card for the image that is `watched`.
+export const store = { state: null, watched: "", error: "", notice: "", isLost: false };
 
 const listeners = [];
 let pending = Promise.resolve();
@@ -30,11 +31,18 @@ export async function request(path, body) {
   return answer;
 }
 
-// It resolves only once the server has put the change on the disk.
-export async function post(path, body) {
+// With a body, it resolves only once the server has put the change on the disk.
+export async function update(path = "state", body = undefined) {
   changes += 1;
-  store.state = await request(path, body);
+  store.state = await request(`${path}?image=${store.watched}`, body);
   changes += 1;
+  return store.state;
+}
+
+export const change = (body) => update("changes", body);
+
+export function relabel(images, labelOf, reason) {
+  return change({ label: images.map((image) => ({ index: image.index, label: labelOf(image), was: image.label })), reason });
 }
 
 // Run an action after those before it. If it fails, the page says why.
@@ -46,7 +54,7 @@ export function act(action) {
       store.error = "";
     } catch (error) {
       store.error = error.message;
-      store.state = await request("state").catch(() => store.state);
+      await update().catch(() => {});
     }
     publish();
   });
@@ -55,7 +63,7 @@ export function act(action) {
 export async function poll() {
   const before = changes;
   try {
-    const state = await request("state");
+    const state = await request(`state?image=${store.watched}`);
     if (store.error === store.state?.failure) store.error = ""; // The state says it while it lasts.
     if (changes === before) store.state = state; // Otherwise it is older than what we have.
     if (store.isLost) store.error = "";
