@@ -32,5 +32,5 @@ def _sample_patches(maps: Tensor, kernel: int, count: int) -> Tensor:
     windows = functional.pad(maps, [kernel // 2] * 4).unfold(2, kernel, 1).unfold(3, kernel, 1)
     places = (len(maps), *maps.shape[2:])
     order = torch.randperm(maps[:, 0].numel(), generator=torch.Generator().manual_seed(0))
-    image, row, column = torch.unravel_index(order[:count].to(maps.device), places)
+    image, row, column = torch.unravel_index(order[:count], places)
     return windows[image, :, row, column].flatten(1)
