@@ -158,3 +158,18 @@ def test_a_label_is_scored_on_the_features_that_were_chosen_without_it(rng):
     expected = np.where(swayed[:, None], other.outputs, plain.outputs)
     np.testing.assert_array_equal(found.outputs, expected)
     np.testing.assert_array_equal(found.head.weights, plain.head.weights)
+
+
+def test_a_score_from_the_random_labels_alone_says_so(rng):
+    labels = np.arange(300) % 2
+    features = (labels[:, None] + rng.normal(size=(300, 2))).astype(np.float32)
+    examples = [Example(str(y), is_chosen=row < 150) for row, y in enumerate(labels)]
+    few, many = (
+        Assessment.of(make_task(examples[rows], None, 0), features[rows], None, 0)
+        for rows in (slice(145, 300), slice(160))
+    )
+    hits = few.outputs.argmax(1) == labels[145:]
+    assert few.evaluation.accuracy.value == pytest.approx(hits[5:].mean())
+    assert few.evaluation.basis.endswith("by cross-validation of 150 random labels.")
+    assert "The accuracy leaves them out" in str(few.evaluation)
+    assert many.evaluation.basis.endswith("by cross-validation of 160 labels.")

@@ -197,6 +197,8 @@ def test_back_and_reload_keep_the_view_the_filters_and_the_selection(show, taugh
     expect(page.locator("#found")).to_contain_text("61–84 of 84")
     expect(page.locator("[name=only]")).to_have_value("unlabelled")
     page.keyboard.press("Escape")
+    page.keyboard.press("1")  # The page asks first, and is refused.
+    page.once("dialog", lambda dialog: dialog.accept())
     page.keyboard.press("2")
     expect_labelled(page, 7)
     assert saved() == FEW | {6: "green"}
@@ -214,6 +216,21 @@ def test_back_and_reload_keep_the_view_the_filters_and_the_selection(show, taugh
     assert (offered(page) != first, saved()[first]) == (True, "blue")
 
 
+def test_an_image_that_a_new_filter_hides_is_not_labelled(show, taught, saved):
+    page = show(taught, "view=browse&only=unlabelled&predicted=0")
+    loaded(page, 28)
+    page.click("#grid .pick >> nth=0")
+    expect(page.locator("#selection")).to_have_text("1 selected")
+    page.select_option("[name=predicted]", "1")
+    expect(page.locator("#selection")).to_have_text("0 selected")
+    loaded(page, 28)
+    page.click("#grid .pick >> nth=0")
+    expect(page.locator("#selection")).to_have_text("1 selected")
+    page.keyboard.press("3")
+    expect_labelled(page, 7)
+    assert saved() == FEW | {7: "blue"}
+
+
 def test_any_image_opens_whole_with_its_name_group_and_neighbours(show, serve, folder):
     page = show(serve(folder, group_pattern=r"^(\d)"), "view=browse")
     page.click("#grid .open >> nth=14")
@@ -229,8 +246,8 @@ def test_any_image_opens_whole_with_its_name_group_and_neighbours(show, serve, f
     assert picture.bounding_box()["width"] == pytest.approx(2 * width, rel=0.03)
     page.fill("[name=bands]", "7")
     page.keyboard.press("Enter")
-    expect(page.locator("#waiting")).to_have_text("Give one band or three, from 1 to 3.")
-    page.go_back()
+    expect(page.locator("#failure")).to_have_text("Give one band or three, from 1 to 3.")
+    assert "bands" not in page.url
     page.select_option("[name=contrast]", "stretched")
     expect(picture).to_have_attribute("src", "images/14/full?contrast=stretched")
     expect(picture).to_be_visible()

@@ -73,9 +73,11 @@ def allowing_for_choice(
         found = replace(found, high=odds / (odds + 1 - found.high))
     else:
         found = binomial_interval(_at_other_margins(hits, margins, chance), worth)
-    if is_chosen.all():
-        return found
-    return min(found, share_interval(hits[~is_chosen], groups[~is_chosen]), key=attrgetter("width"))
+    return min(found, of_random_labels(hits, groups, is_chosen) or found, key=attrgetter("width"))
+
+
+def of_random_labels(hits: Matrix, groups: Labels, is_chosen: Mask) -> Interval | None:
+    return None if is_chosen.all() else share_interval(hits[~is_chosen], groups[~is_chosen])
 
 
 def _at_other_margins(hits: Matrix, margins: Matrix, chance: float) -> float:

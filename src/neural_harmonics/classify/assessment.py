@@ -7,7 +7,12 @@ from typing import Self
 import numpy as np
 
 from neural_harmonics.array_types import Floats, Matrix
-from neural_harmonics.classify.allowances import allowing_for_choice, margins_of, steadied
+from neural_harmonics.classify.allowances import (
+    allowing_for_choice,
+    margins_of,
+    of_random_labels,
+    steadied,
+)
 from neural_harmonics.classify.confirmed import Confirmed
 from neural_harmonics.classify.evaluation import MORE_TO_HALVE, Evaluation, ScoredOn, are_grouped
 from neural_harmonics.classify.head import Head
@@ -101,7 +106,13 @@ class Assessment:
             more = MORE_TO_HALVE * len(rows)
             if not are_grouped(len(rows), group_count):
                 more = labels_to_halve(accuracy, len(rows) - evaluation.chosen)
-            evaluation = replace(evaluation, accuracy=accuracy, random_labels_to_halve=more)
+            alone = of_random_labels(target.measure(outputs, answers), groups, is_chosen)
+            evaluation = replace(
+                evaluation,
+                accuracy=accuracy,
+                random_labels_to_halve=more,
+                random_only=bool(evaluation.chosen) and accuracy == alone,
+            )
         _warn_of_rare_classes(task)
         return cls(task, head, evaluation, rows, outputs, folds, fitted.factor)
 

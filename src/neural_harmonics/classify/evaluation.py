@@ -20,9 +20,9 @@ _MOST_CLASSES_SHOWN = 30
 _IMAGES_IN_A_GROUP = 1.5
 _RARE, _WELL_RANKED = 0.25, 0.6
 _SCORED_ON: dict[ScoredOn, str] = {
-    "test set": "on {:,} test images",
-    "held-out labels": "on {:,} labels that were held out",
-    "cross-validation": "by cross-validation of {:,} labels",
+    "test set": "on {} test images",
+    "held-out labels": "on {} labels that were held out",
+    "cross-validation": "by cross-validation of {} labels",
 }
 
 
@@ -62,6 +62,8 @@ class Evaluation:
         groups: The number of separate patients, scenes or the like among those. An image that is in
             no group, and has no copy, counts as one.
         chosen: How many of those images were chosen for labelling, and not drawn at random.
+        random_only: Whether the accuracy leaves the chosen ones out, since the random ones alone
+            give a narrower interval.
         confirmed: How many confirmed predictions it also learned from. None of them is scored.
         near_copies: How many labelled images were found to be near copies of others.
         test_copies: How many test images are copies of training images. They are not scored.
@@ -85,6 +87,7 @@ class Evaluation:
     neighbouring_tiles: bool
     block_size: int | None
     balanced: bool
+    random_only: bool = False
     confirmed: int = 0
     accuracy: Interval | None = None
     error: Interval | None = None
@@ -136,17 +139,16 @@ class Evaluation:
                 made,
                 *self._of_copies(),
             ]
-        where = _SCORED_ON[self.scored_on].format(self.scored_images)
         if self.error:
             first = (
                 f"The mean absolute error is {score.value:.4g} (95% interval {score.low:.4g} to "
-                f"{score.high:.4g}), {where}. R² is {self.r2:.2f}."
+                f"{score.high:.4g}), {self._where}. R² is {self.r2:.2f}."
             )
             return [first, *self._of_copies(), made, *self._cautions()]
         what = "gets every tag right on" if self.target == "tags" else "is right on"
         first = (
             f"The classifier {what} {score.value:.1%} of images (95% interval {score.low:.1%} to "
-            f"{score.high:.1%}), {where}."
+            f"{score.high:.1%}), {self._where}."
         )
         if self.confusion:
             made = f"Always guessing the commonest class would give {self.majority:.1%}. {made}"
@@ -160,8 +162,7 @@ class Evaluation:
         if not (self.scored_on and (score := self.accuracy or self.error)):
             return ""
         form = ".4g" if self.error else ".1%"
-        where = _SCORED_ON[self.scored_on].format(self.scored_images)
-        return f"95% interval {score.low:{form}} to {score.high:{form}}, {where}."
+        return f"95% interval {score.low:{form}} to {score.high:{form}}, {self._where}."
 
     @property
     def mistakes(self) -> int:
@@ -191,6 +192,13 @@ class Evaluation:
             ]
             for name, found in shown
         ]
+
+    @property
+    def _where(self) -> str:
+        count = f"{self.scored_images:,}"
+        if self.random_only:
+            count = f"{self.scored_images - self.chosen:,} random"
+        return _SCORED_ON[self.scored_on].format(count) if self.scored_on else ""
 
     def _of_copies(self) -> Iterator[str]:
         if self.test_copies and self.scored_on == "test set":
@@ -236,9 +244,10 @@ class Evaluation:
 
     def _advice(self) -> Iterator[str]:
         if self.chosen:
+            how = "leaves them out" if self.random_only else "allows for that"
             yield (
-                f"{self.chosen:,} of those labels were chosen, and not drawn at random. The "
-                "accuracy allows for that, but the other figures do not, and are usually too low."
+                f"{self.chosen:,} of your labels were chosen, and not drawn at random. The "
+                f"accuracy {how}, but the other figures do not, and are usually too low."
             )
         more = f"About {self.random_labels_to_halve:,} more"
         is_test = self.scored_on == "test set"

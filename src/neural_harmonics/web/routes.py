@@ -52,6 +52,10 @@ def routes_of(session: Session) -> Blueprint:
             content, mimetype="image/jpeg", headers={"Cache-Control": "private, max-age=600"}
         )
 
+    @routes.get("/bands")
+    def bands() -> list[int]:
+        return _query(Look).places(session.pictures.channels)
+
     @routes.post("/changes")
     def change() -> State:
         match request.get_json():

@@ -13,13 +13,16 @@ const LACKS = {
 };
 
 const filters = $("#filters").elements;
+const stored = JSON.parse(sessionStorage.getItem(location.pathname)) ?? {};
 // Each selected image, as it was last shown. One `isSwept` if the predictions may have chosen it.
-const selected = new Map(JSON.parse(sessionStorage.getItem(location.pathname)));
+const selected = new Map(stored.selected);
+let selectedUnder = stored.under;
 let page = { total: 0, images: [] };
 let progressThen = "";
 
 const start = () => Number(setting("start"));
 const progress = (state) => `${state.read} ${state.predicted_version === null} ${state.has_findings}`;
+const elsewhere = () => selected.size - page.images.filter(({ index }) => selected.has(index)).length;
 const confirmable = () => targets().filter(({ label, predicted }) => label === null && nameOf(predicted));
 
 export const targets = () => [...selected.values()];
@@ -27,6 +30,10 @@ export const targets = () => [...selected.values()];
 export async function load() {
   const asked = query("only", "label", "predicted", "novelty", "order", "like", "start");
   if (setting("confidence")) setting("confidence").split("-").forEach((end, place) => asked.set(place ? "most" : "least", end));
+  // What other filters picked out would be on no page, and would be labelled unseen.
+  const under = `${query("only", "label", "predicted", "novelty", "confidence")}`;
+  if (under !== selectedUnder) selected.clear();
+  selectedUnder = under;
   progressThen = progress(store.state);
   page = await request(`images?${asked}`);
   for (const image of page.images) if (selected.has(image.index)) Object.assign(selected.get(image.index), image);
@@ -37,6 +44,7 @@ export function give(images, label) {
   const slot = store.state.classes.find(({ name }) => name === label)?.slot ?? label;
   const own = images.filter((image) => image.label !== null && image.label !== slot && !image.is_confirmed).length;
   if (own > 1 && !confirm(`This replaces ${own} of your own labels. Go on?`)) return () => {};
+  if (elsewhere() && !confirm(`This also changes ${counted(elsewhere(), "selected image")} on other pages. Go on?`)) return () => {};
   // To give the predicted class to what the predictions picked out is to confirm them.
   const agreed = images.filter(({ isSwept, predicted }) => isSwept && predicted === slot && slot !== null).length;
   return () => send(images, () => label, 2 * agreed > images.length ? "confirmed" : "browsed");
@@ -83,15 +91,14 @@ export function render(state) {
   $("#unselect").disabled = !selected.size;
   say("#confirm", `Confirm ${counted(confirmable().length, "prediction")}`);
   $("#confirm").disabled = !confirmable().length;
-  const elsewhere = selected.size - page.images.filter(({ index }) => selected.has(index)).length;
-  say("#selection", `${number(selected.size)} selected${elsewhere ? `, ${number(elsewhere)} of them on other pages` : ""}`);
+  say("#selection", `${number(selected.size)} selected${elsewhere() ? `, ${number(elsewhere())} of them on other pages` : ""}`);
   redraw($("#grid"), [page, namesOf(state), location.hash], () =>
     page.images.map((image, place) => card(image, { select: !image.is_test && (() => toggle(place)), mark: image.index === page.query?.index && "query" })),
   );
   page.images.forEach(({ index, is_test }, place) => {
     if (!is_test) $("#grid").children[place].firstChild.ariaPressed = selected.has(index);
   });
-  sessionStorage.setItem(location.pathname, JSON.stringify([...selected]));
+  sessionStorage.setItem(location.pathname, JSON.stringify({ selected: [...selected], under: selectedUnder }));
 }
 
 $("#filters").onchange = ({ target }) => go({ [target.name]: target.value, start: "" });

@@ -7,7 +7,7 @@ import { act, change, relabel, request, store } from "./store.js";
 
 const AT_ONCE = 48;
 const KINDS = {
-  doubtful: ["Doubtful labels", "The other labels predict another class. Judging takes 20 labels.", doubt],
+  doubtful: ["Doubtful labels", "The other labels predict another class. None is doubted until there are 20.", doubt],
   copies: ["Near copies", "Each box is a set of images whose fine detail agrees.", set],
   outliers: ["Outliers", "These are far even from their nearest neighbours.", ({ images }) => card(images[0])],
 };

@@ -3,7 +3,7 @@
 import { go, pictureOf, setting } from "./address.js";
 import { whyNot } from "./cards.js";
 import { $, say } from "./elements.js";
-import { publish } from "./store.js";
+import { act, publish, request } from "./store.js";
 
 // Nobody answers a picture sooner, so an earlier key was meant for the one before.
 const GLANCE_MS = 120;
@@ -85,5 +85,10 @@ $("#fit").onclick = () => zoomBy(0);
 $("#look").onsubmit = (event) => event.preventDefault();
 $("#look").onchange = ({ target }) => {
   target.blur(); // Keys must give labels again.
-  go({ [target.name]: target.value.trim() });
+  const change = { [target.name]: target.value.trim() };
+  // Every picture in every view takes these settings, so a bad one must not reach the address.
+  act(async () => {
+    await request(`bands?${new URLSearchParams(change)}`).finally(loadLook);
+    go(change);
+  });
 };
