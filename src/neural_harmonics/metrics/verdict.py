@@ -16,6 +16,8 @@ _LINE_NESUM = 1.5
 _STANDARD_ERRORS = 2
 _TOO_EASY = 0.9
 _FEW_LABELS = 200
+_USE = "Use it with embed or predict."
+_FIT = "Give it to fit as --encoder, or measure it with probe."
 
 
 class Verdict(NamedTuple):
@@ -135,7 +137,7 @@ def judge_adaptation(
 ) -> Verdict:
     first, chosen = (adaptation["candidates"][index] for index in (0, adaptation["choice"]))
     is_labelled = first["accuracy"] is not None
-    use = "Use it with embed or predict." if probe else "Measure it with probe."
+    use = _USE if probe else _FIT
     if chosen is first:
         reason = f"No levelling was shown to help, so this run holds {model} as it was."
         if not is_labelled:
@@ -207,11 +209,11 @@ def _class_changes(first: Check, last: Check, probe: Check | None) -> Iterator[_
 
 def _after_learning(classes: _Change | None, is_probed: bool, lacks_labels: bool = True) -> str:
     if classes is None:
-        return "Only labels can show that it suits your task: label a few images, and run probe."
+        return "Only labels can show that it suits your task: label a few images, and run fit."
     if not classes.direction and classes.trials < _FEW_LABELS:
         if not lacks_labels:  # The check may have had time for only a few of the images.
             return "Few images were checked. Measure it with probe."
         return f"Label more images: {classes.trials} are too few to show a small gain."
     if not classes.direction:
         return "The classes have not clearly gained: train for longer, or try another --augment."
-    return "Use it with embed or predict." if is_probed else "Measure it with probe."
+    return _USE if is_probed else _FIT

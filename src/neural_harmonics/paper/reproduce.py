@@ -51,8 +51,8 @@ class SweepOptions:
         test: Labelled images to score on. By default the test split of `data`, or else a fifth.
         also: For table1, a second data set, which gets a column of its own.
         scale: small takes minutes on a CPU, medium takes hours, and paper needs a GPU.
-        methods: The methods to compare, separated by commas. From Python, also a list, which may
-            hold your own loss functions and `Method` classes.
+        methods: The methods to compare, as train names them, separated by commas. From Python, also
+            a list, which may hold your own loss functions and `Method` classes.
         seeds: Runs of each method.
         config: A YAML file of options of train, for every run.
         sgd_epochs: The length of the paper's probe. By default 10 at medium scale, 100 at paper.
@@ -76,12 +76,13 @@ class SweepOptions:
 
 
 def reproduce(
-    experiment: str, out: PathLike, **options: Annotated[Any, BoundOptions, SweepOptions]
+    experiment: str, out: PathLike, **options: Annotated[Any, SweepOptions, BoundOptions]
 ) -> Record:
     """Run one of the paper's experiments.
 
     Args:
-        experiment: figure1, figure2 or table1.
+        experiment: figure1, the share of pairs that training must see; table1, the methods'
+            accuracy; or figure2, coherence against the projector's depth. The last two need `data`.
         out: A folder for the figure or table, and its numbers. A sweep that it holds is resumed.
         **options: Those of `harmonics reproduce --help`, such as `data="cifar10"`.
 
