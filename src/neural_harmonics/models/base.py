@@ -77,6 +77,8 @@ class BaseEncoder:
     arithmetic: Arithmetic = Arithmetic()
     # The model or run that it came from.
     origin: str | None = None
+    # Its runtime gives a grid of patches for each image, from before any levelling.
+    gives_patches = False
 
     def features(
         self,
@@ -218,6 +220,11 @@ class BaseEncoder:
     def with_arithmetic(self, **changes: Any) -> Self:
         other = self.with_preprocessing(self.preprocessing)
         other.arithmetic = self.arithmetic._replace(**changes)
+        return other
+
+    def for_patches(self) -> Self:
+        other = self.with_preprocessing(self.preprocessing)
+        other.gives_patches = True
         return other
 
     def without_economies(self) -> Self:

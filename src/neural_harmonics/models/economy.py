@@ -20,10 +20,10 @@ _IMAGES_COMPARED, _LEAST_COSINE = 16, 0.97
 _SMALLEST_PATCH = 8
 
 
-def economical(encoder: AnyEncoder, source: Source) -> AnyEncoder:
+def economical(encoder: AnyEncoder, source: Source, later_images: int = 0) -> AnyEncoder:
     """The encoder for new work on `source`. All commands decide alike, and so share features."""
     encoder = encoder.settled_on(source)
-    if not may_economise(encoder, len(source.ids)):
+    if not may_economise(encoder, len(source.ids) + later_images):
         return encoder
     rough = encoder.with_arithmetic(precision="int8")
     graph = graph_of(rough)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from itertools import pairwise
 from pathlib import Path
-from typing import Self, get_args
+from typing import Self, cast, get_args
 
 import numpy as np
 import torch
@@ -21,6 +21,7 @@ from neural_harmonics.hardware import has_bfloat16, tuned_for_throughput
 from neural_harmonics.models.alternatives import Alternatives
 from neural_harmonics.models.backbones.base import BackboneConfig, measure_backbone, pooled
 from neural_harmonics.models.backbones.levelled import LevelledNet, Summariser
+from neural_harmonics.models.backbones.patches import Patches
 from neural_harmonics.models.base import BaseEncoder, Identity
 from neural_harmonics.models.identity import identity_of, stored_name_of
 from neural_harmonics.models.layout import lay_out_for_speed
@@ -148,6 +149,19 @@ class Encoder(BaseEncoder, nn.Module):
         if isinstance(self.backbone, LevelledNet):
             return self.backbone.summariser
         return Summariser(self.backbone, self.backbone_config, taps)
+
+    def patches(self) -> Patches:
+        inner = self.summariser([])
+        return Patches(inner.network, inner.config)
+
+    def patch_shape(self) -> tuple[int, int]:
+        """The side of the grid of patches, and their width. It refuses a network that has none."""
+        how, patches = self.preprocessing, cast(Patches, detached(self.patches()))
+        return patches.checked_shape(how.channels, how.size)
+
+    def first_stage(self, taps: list[int]) -> nn.Module:
+        """What a runtime runs, on standardised images."""
+        return self.patches() if self.gives_patches else self.summariser(taps)
 
     def with_preprocessing(self, preprocessing: Preprocessing) -> Self:
         other = copy.copy(self)

@@ -152,6 +152,7 @@ class LazyEncoder(BaseEncoder):
     def loaded(self) -> "Encoder":
         encoder = self._network.encoder.with_preprocessing(self.preprocessing)
         encoder.reading, encoder.arithmetic = self.reading, self.arithmetic
+        encoder.gives_patches = self.gives_patches
         return encoder
 
     @property

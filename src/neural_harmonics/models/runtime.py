@@ -50,7 +50,8 @@ class NetworkRuntime:
 
     def __init__(self, encoder: "BaseEncoder", layer: Layer) -> None:
         self._encoder, self._layer, self.preprocessing = encoder, layer, encoder.preprocessing
-        self._levelling = encoder.levelling() if layer == "backbone" else None
+        is_whole = layer == "backbone" and not encoder.gives_patches
+        self._levelling = encoder.levelling() if is_whole else None
         self.plain_width = 0 if self._levelling is None else encoder.num_features
         self._engine: Engine | None = None
         self._images, self._job = 0, ExitStack()
@@ -74,7 +75,7 @@ class NetworkRuntime:
             self._encoder.reading,
             self.preprocessing,
             self._identity.weights,
-            self._layer,
+            "patches" if self._encoder.gives_patches else self._layer,
             f"{library} on {self._encoder.device_type}{recipe}",
             self._precision,
             self._identity.architecture,
@@ -82,7 +83,8 @@ class NetworkRuntime:
 
     @cached_property
     def entries(self) -> list[Entry]:
-        if (known := self._identity).has_users_code:
+        # An image's patches would take more room than the image does.
+        if (known := self._identity).has_users_code or self._encoder.gives_patches:
             return []
         plain = replace(
             self.fingerprint, weights=known.plain_weights, architecture=known.plain_architecture

@@ -35,8 +35,8 @@ class TorchEngine:
             with torch.autocast(images.device.type, torch.bfloat16, self.precision != "float32"):
                 if any(modes.values()):
                     encoder.eval()
-                if self.layer == "backbone" and (self.taps or is_levelled):
-                    outputs = encoder.summariser(self.taps)(encoder.standardise(images))
+                if self.layer == "backbone" and (self.taps or is_levelled or encoder.gives_patches):
+                    outputs = encoder.first_stage(self.taps)(encoder.standardise(images))
                 else:
                     outputs = encoder(images, self.layer).float()
         finally:

@@ -115,6 +115,11 @@ class BackboneConfig(ABC):
         """Return the network's output, and its maps or tokens at each depth if it gives them."""
         return network(images), []
 
+    def maps(self, network: nn.Module, images: Tensor) -> Sequence[Tensor]:
+        """Return the maps or tokens that may serve as the features of patches, deepest last."""
+        output, maps = self.intermediates(network, images)
+        return maps or [output]
+
     def published_statistics(self) -> tuple[Sequence[float], Sequence[float]]:
         """Return the mean and deviation that this network's published weights expect, if any."""
         return (), ()

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal, Self, TypedDict, cast
+from typing import Any, Literal, Self, TypedDict, cast
 
 import torch
 from torch import Tensor, nn
@@ -40,6 +40,9 @@ class CompactConfig(BackboneConfig):
 
     def build(self) -> nn.Module:
         return CompactNet(**self.shape)
+
+    def maps(self, network: Any, images: Tensor) -> Sequence[Tensor]:
+        return network.maps(images)
 
 
 def design_stack(size: int, channels: int, layers: list[list[int]], stem_width: int = 48) -> Stack:
@@ -108,6 +111,10 @@ class CompactNet(nn.Sequential, FittedBackbone):
             )
             self.append(block)
             before = width
+
+    def maps(self, images: Tensor) -> list[Tensor]:
+        """Return the output of the stem, and of each layer."""
+        return [images := layer(images) for layer in self]
 
     def fit(self, images: Tensor, views: Tensor) -> None:
         cast(WhiteningStem, self[0]).fit(images)

@@ -1,5 +1,6 @@
 """The default networks on a CPU for images that differ from their mirror images."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
@@ -34,6 +35,9 @@ class SwiftConfig(BackboneConfig):
     def build(self) -> nn.Module:
         return SwiftNet(**self.shape)
 
+    def maps(self, network: Any, images: Tensor) -> Sequence[Tensor]:
+        return network.maps(images)
+
 
 def design_swift(size: int, channels: int, is_deep: bool) -> SwiftShape:
     top = [[384, 3, 1, 1], [256, 1, 1, 1]] if is_deep else [[256, 3, 1, 1]]
@@ -55,12 +59,8 @@ class SwiftNet(CompactNet, Levellable):
 
     def summarise(self, images: Tensor) -> Tensor:
         """Return four numbers for each channel. The halves of the last map come first."""
-        maps, parts = images, list[Tensor]()
-        for behind, layer in zip(reversed(range(len(self))), self, strict=True):
-            maps = layer(maps)
-            if behind < self.summarised:
-                parts = [halves(maps), bends(maps), *parts]
-        return torch.cat(parts, 1)
+        parts = [(halves(maps), bends(maps)) for maps in self.maps(images)[-self.summarised :]]
+        return torch.cat([part for pair in reversed(parts) for part in pair], 1)
 
 
 def halves(maps: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ half of a map's channels come from the filters, and the second half from their t
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self, cast
+from typing import Any, Self, cast
 
 import torch
 from torch import Tensor, nn
@@ -75,6 +75,9 @@ class TwinConfig(BackboneConfig):
 
     def build(self) -> nn.Module:
         return TwinNet(**self.shape)
+
+    def maps(self, network: Any, images: Tensor) -> Sequence[Tensor]:
+        return [*map(_unfold, network._maps(images))]
 
 
 class TwinNet(Levellable, FittedBackbone):

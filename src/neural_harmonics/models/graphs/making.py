@@ -43,7 +43,8 @@ class GraphMaker:
         self._encoder, self._precision, self._taps = encoder, precision, encoder.taps()
         how, network = encoder.preprocessing, [identity.plain_weights, identity.plain_architecture]
         self._shape = images_per_core(how.size), how.channels, how.size, how.size
-        self.key = digest_of([network, self._taps, self._shape[1:], precision == "int8"])
+        output = "patches" if encoder.gives_patches else self._taps
+        self.key = digest_of([network, output, self._shape[1:], precision == "int8"])
 
     def found(self) -> Graph | None:
         run = self._encoder.run
@@ -62,7 +63,7 @@ class GraphMaker:
         count = max(self._shape[0], IMAGES_COMPARED // 2)
         batch = np.resize(batch, (count, *batch.shape[1:]))
         try:
-            model = traced(encoder.summariser(self._taps), self._shape)
+            model = traced(encoder.first_stage(self._taps), self._shape)
             graph = Graph.of(self.key, model, precision == "int8" and quantise(model))
             ours = GraphEngine(graph, precision, encoder.preprocessing)
             found = ours(batch, are_views)
@@ -90,7 +91,8 @@ def images_per_core(size: int) -> int:
 
 
 def cosines(first: Floats, second: Floats) -> Floats:
-    return (unit_rows(first) * unit_rows(second)).sum(1)
+    first, second = (unit_rows(each.reshape(len(each), -1)) for each in (first, second))
+    return (first * second).sum(1)
 
 
 def _seconds(engine: Engine, batch: Pixels, are_views: bool) -> float:
