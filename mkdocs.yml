@@ -37,6 +37,7 @@ nav:
       - images.md
       - labels.md
       - classifier.md
+      - inspection.md
       - encoders.md
       - speed.md
       - features.md

@@ -84,13 +84,15 @@ def no_cached_features(private_cache):
 def runs_without_graphs():
     """Making one takes longer than a tiny fit does. Such a run is like one of an early release."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("neural_harmonics.pipeline.classifier.graph_of", lambda _: None)
+        for module in ("classifier", "detector"):
+            patch.setattr(f"neural_harmonics.pipeline.{module}.graph_of", lambda _: None)
         yield
 
 
 @pytest.fixture
 def with_graphs(monkeypatch):
-    monkeypatch.setattr("neural_harmonics.pipeline.classifier.graph_of", graph_of)
+    for module in ("classifier", "detector"):
+        monkeypatch.setattr(f"neural_harmonics.pipeline.{module}.graph_of", graph_of)
 
 
 @pytest.fixture

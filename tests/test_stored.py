@@ -16,6 +16,7 @@ encoder-format-7-tower has the image tower of a CLIP, and what transformers gave
 encoder-format-7-alternatives was adapted with labels, some of which swayed the choice.
 encoder-format-8 has a levelled twin network of the wide kind.
 classifier-format-6 has a cascade in int8, and both of its graphs, of format 1.
+classifier-format-7 has a detector, with its detection.json of format 1.
 page-format-1 has a table with the labelling page's notes, which that page's tests open.
 """
 
@@ -223,3 +224,17 @@ def test_a_cascade_and_its_graphs_give_the_same_answers(monkeypatch):
     # What int8 leaves alone is in bfloat16 on some processors, and in float32 on others.
     np.testing.assert_allclose(found["probabilities"], expected["probabilities"], atol=0.05)
     np.testing.assert_allclose(found["novelty"], expected["novelty"], atol=0.15)
+
+
+def test_a_detector_gives_the_same_scores_and_keeps_its_report(tmp_path):
+    folder = STORED / "classifier-format-7"
+    expected, run = (
+        np.load(folder / "expected.npz"),
+        shutil.copytree(folder / "run", tmp_path / "r"),
+    )
+    found = nh.predict(run, expected["images"], device="cpu")
+    np.testing.assert_allclose(found["scores"], expected["scores"], atol=1e-3)
+    assert found["labels"] == ["normal"] * 3 + ["anomalous"] * 3
+    assert nh.Detector.load(run).evaluation_.per_class["spot"].images == 3
+    nh.report(run)
+    assert "Bad images that were caught" in (run / "report.html").read_text(encoding="utf-8")

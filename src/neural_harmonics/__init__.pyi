@@ -4,6 +4,7 @@ from . import losses as losses
 from . import methods as methods
 from . import metrics as metrics
 from . import spectral as spectral
+from .classify.detection import Detection as Detection
 from .classify.evaluation import Evaluation as Evaluation
 from .commands.adapt import adapt as adapt
 from .commands.audit import audit as audit
@@ -32,6 +33,7 @@ from .models.loading import load as load
 from .paper.plan import plan as plan
 from .paper.reproduce import reproduce as reproduce
 from .pipeline.classifier import Classifier as Classifier
+from .pipeline.detector import Detector as Detector
 from .spectral.estimators import DiffusionMap as DiffusionMap
 from .spectral.estimators import LaplacianEigenmaps as LaplacianEigenmaps
 from .spectral.label_completion import LabelCompleter as LabelCompleter

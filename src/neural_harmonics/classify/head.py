@@ -1,28 +1,18 @@
-"""The part of a classifier that is not its encoder, and the file that holds it."""
+"""The part of a classifier that is not its encoder."""
 
-import json
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
-import safetensors.numpy
 
 from neural_harmonics.array_types import Floats, Matrix
 from neural_harmonics.classify.layer import Weights, logits_of
 from neural_harmonics.classify.novelty import Novelty
 from neural_harmonics.classify.preview import Preview
+from neural_harmonics.classify.stored import FORMAT, FORMAT_WITH_CASCADE, Stored
 from neural_harmonics.classify.targets import TARGETS, Target
 from neural_harmonics.data.fingerprint import Fingerprint
-from neural_harmonics.data.options import DataOptions
-from neural_harmonics.data.preprocessing import Preprocessing
-from neural_harmonics.errors import HarmonicsError
-from neural_harmonics.files import HEADER_KEY, read_tensors
-from neural_harmonics.runs import migrations
-from neural_harmonics.runs.files import CLASSIFIER_FILE
 
-# Only a classifier with a cascade needs the newest format.
-_FORMAT, _FORMAT_WITHOUT_CASCADE = 6, 5
 _OF_PREVIEW = "preview."
 _ARRAYS = ("mean", "std", "weights")
 
@@ -73,14 +63,12 @@ class Head:
             return np.full(len(features), np.nan)
         return self.novelty(features)
 
-    def to_bytes(self, encoder_digest: str, fingerprint: Fingerprint) -> bytes:
-        header = {
-            "format": _FORMAT if self.cascade else _FORMAT_WITHOUT_CASCADE,
+    def stored(self, fingerprint: Fingerprint) -> Stored:
+        header: dict[str, object] = {
+            "format": FORMAT_WITH_CASCADE if self.cascade else FORMAT,
             "target": self.target.kind,
             "classes": self.target.names,
             "values": self.values,
-            "encoder": encoder_digest,
-            "fingerprint": asdict(fingerprint) | {"reading": fingerprint.reading.to_json()},
         }
         arrays = {key: getattr(self, key) for key in _ARRAYS}
         arrays |= asdict(self.novelty) if self.novelty else {}
@@ -90,25 +78,11 @@ class Head:
             header["cascade"] = {"size": size, "graph": graph, "entry": entry, "margin": margin}
             own = {"weights": preview.weights, **asdict(preview.novelty)}
             arrays |= {_OF_PREVIEW + key: array for key, array in own.items()}
-        contiguous = {key: np.ascontiguousarray(array) for key, array in arrays.items()}
-        return safetensors.numpy.save(contiguous, {HEADER_KEY: json.dumps(header)})
+        return Stored(header, arrays, fingerprint)
 
     @classmethod
-    def read(cls, run: Path, encoder_digest: str, usual: Fingerprint) -> tuple[Self, Fingerprint]:
-        """Also give the fingerprint of its features. `usual` is that of the run's encoder."""
-        if not (path := run / CLASSIFIER_FILE).is_file():
-            raise HarmonicsError(
-                f"{run} has no classifier yet. Run harmonics fit with it as --encoder and --out."
-            )
-        header, arrays = read_tensors(path, "numpy", _FORMAT)
-        header = migrations.classifier(header, asdict(usual))
-        if header["encoder"] != encoder_digest:
-            raise HarmonicsError(f"{path} was fitted to other weights. Fit it again.")
-        stored = header["fingerprint"]
-        parts = {
-            "reading": DataOptions(**stored["reading"]),
-            "preprocessing": Preprocessing.from_json(stored["preprocessing"]),
-        }
+    def of(cls, stored: Stored) -> Self:
+        header, arrays = stored.header, dict(stored.arrays)
         target = TARGETS[header["target"]](header["classes"])
         mean, std, weights = (arrays.pop(key) for key in _ARRAYS)
         cascade = None
@@ -118,5 +92,4 @@ class Head:
             preview = Preview(own.pop("weights"), Novelty(**own), about.pop("margin"))
             cascade = Cascade(preview, **about)
         novelty = Novelty(**arrays) if arrays else None
-        head = cls(target, mean, std, weights, novelty, header["values"], cascade)
-        return head, Fingerprint(**stored | parts)
+        return cls(target, mean, std, weights, novelty, header["values"], cascade)

@@ -122,9 +122,19 @@ def make_task(
     decimal: Mark | None = None,
     values: Mapping[str, float] | None = None,
 ) -> Task:
+    texts = [example.label for example in (*train, *(test or ()))]
+    return task_of(*read_target(texts, len(train), kind, decimal, values), train, test, seed)
+
+
+def task_of(
+    target: Target,
+    labels: Answers,
+    train: Sequence[Example],
+    test: Sequence[Example] | None,
+    seed: int,
+) -> Task:
     """Without `test`, whole groups are held out of `train`, if any class has two."""
     examples = [*train, *(test or ())]
-    target, labels = read_target([e.label for e in examples], len(train), kind, decimal, values)
     places, strata = [parse_tile_id(e.id) for e in examples], strata_of(labels)[: len(train)]
     scenes = [place[0] if place else None for place in places]
     in_groups = scenes if has_enough_scenes(scenes[: len(train)], strata) else [None] * len(scenes)

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Literal
 
+from neural_harmonics.classify.stored import holds_a_detector
 from neural_harmonics.data.resizing import Fit
 from neural_harmonics.errors import require
 from neural_harmonics.exporting.to_onnx import export_onnx
@@ -14,6 +15,7 @@ from neural_harmonics.models.opening import EncoderLike, EncoderOptions
 from neural_harmonics.models.storage import EncoderState
 from neural_harmonics.options import validate_arguments
 from neural_harmonics.pipeline.classifier import Classifier
+from neural_harmonics.pipeline.detector import Detector
 
 
 @validate_arguments
@@ -37,7 +39,7 @@ def export(
             folder laid out like one. From Python, also an `Encoder`.
         out: A folder for timm, or a .onnx file.
         format: timm, for a backbone that is a timm model, or onnx, which suits any backbone.
-        classifier: With onnx, add the run's classifier, to give `probabilities`.
+        classifier: With onnx, add the run's classifier, to give `probabilities`, or its detector.
         overwrite: Replace an export that `out` already holds.
         image_size: For a published model, the side of the images that it sees. By default, its own.
         fit: For a published model, how images become square in place of its makers' way: stretch,
@@ -50,7 +52,8 @@ def export(
     (encoder,) = as_encoders([run], EncoderOptions(device="cpu", image_size=image_size, fit=fit))
     require_not_replaced(path := Path(out).expanduser(), [encoder.run or encoder.name])
     if classifier:
-        (fitted := Classifier.load(encoder)).export(path, overwrite=overwrite)
+        kind = Detector if holds_a_detector(encoder.run) else Classifier
+        (fitted := kind.load(encoder)).export(path, overwrite=overwrite)
         encoder = fitted.encoder_
     else:
         if encoder is run:  # Exporting changes its device and memory layout.

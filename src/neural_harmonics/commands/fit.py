@@ -7,6 +7,7 @@ from neural_harmonics.data.dataset import Data, Labels
 from neural_harmonics.data.formats.common import ReadOptions
 from neural_harmonics.data.options import DataOptions
 from neural_harmonics.display.predictions import predictions_path, write_scored
+from neural_harmonics.errors import HarmonicsError, require
 from neural_harmonics.files import PathLike
 from neural_harmonics.models.opening import (
     EncoderLike,
@@ -14,9 +15,13 @@ from neural_harmonics.models.opening import (
     default_unless,
     open_encoder,
 )
+from neural_harmonics.options import convert
 from neural_harmonics.pipeline.classifier import Classifier, will_adapt
+from neural_harmonics.pipeline.detector import USUAL_FALSE_ALARMS, Detector
 from neural_harmonics.pipeline.fitting import Fit, FitOptions, divide_fit_options
 from neural_harmonics.pipeline.storing import claim_run, is_home, require_free
+
+_FOR_CLASSIFIERS = ("target", "decimal", "balanced")
 
 
 def fit(
@@ -28,13 +33,15 @@ def fit(
     predictions: PathLike | None = None,
     encoder: EncoderLike | None = None,
     adapt: bool | None = None,
+    normal: bool = False,
+    false_alarms: float | None = None,
     overwrite: bool = False,
     **options: Annotated[Any, FitOptions, EncoderOptions, DataOptions, ReadOptions],
-) -> Classifier:
+) -> Classifier | Detector:
     """Fit a classifier to a few labels, score it with an interval, and save it.
 
     The labels are completed over the images that have none. The first line of the result is the
-    accuracy to quote.
+    accuracy to quote. With --normal it needs no labels, and fits a detector to good images alone.
 
     Args:
         data: A folder of images, a table of paths, a zip, tar, .npy, .npz, HDF5 or Parquet file,
@@ -53,14 +60,25 @@ def fit(
             folder laid out like one. By default facebook/dinov2-small, which is downloaded once.
         adapt: Whether to adapt the encoder to the images first, where that is shown to help: true
             or false. By default, only the default encoder is adapted.
+        normal: Every image is a good one. Fit a detector, which flags images that are unlike them.
+            A test set then has good images and bad ones, in classes such as good and scratch.
+        false_alarms: With normal, the share of new good images that may be flagged. By default,
+            0.05.
         overwrite: Replace a run that `out` already holds, and `predictions`.
         **options: Those of `Classifier`, of the encoder and of `Dataset`.
 
     Returns:
-        The fitted classifier. `--json` prints its `evaluation_`.
+        The fitted classifier, or with `normal` a `Detector`. `--json` prints its `evaluation_`.
     """
     dataset, of_encoder, of_fit = divide_fit_options(data, labels, test, options)
-    table, adapts = predictions_path(predictions, overwrite, dataset), will_adapt(encoder, adapt)
+    stated = {"adapt": adapt} | {name: options.get(name) for name in _FOR_CLASSIFIERS}
+    if normal := convert("normal", normal, bool):
+        for name, value in stated.items():
+            require(not value, name, value, "left out with normal")
+    elif false_alarms is not None:
+        raise HarmonicsError("--false-alarms is for a detector. Add --normal, or leave it out.")
+    table = predictions_path(predictions, overwrite, dataset)
+    adapts = not normal and will_adapt(encoder, adapt)
     folder = None
     if out is not None and (adapts or not is_home(out, encoder)):
         folder = claim_run(out, overwrite, encoder).path
@@ -71,6 +89,17 @@ def fit(
     contents.require_apart(folder)
     contents.require_apart(table, "--predictions")
 
+    if normal:
+        rate = USUAL_FALSE_ALARMS if false_alarms is None else false_alarms
+        detector = Detector(
+            encoder, false_alarms=rate, max_images=of_fit.max_images, seed=of_fit.seed
+        )
+        detected = detector.fit_with(model, dataset)
+        if out is not None:
+            detector.save(out, overwrite=overwrite)
+        if table:
+            detected.write_scored(table)
+        return detector
     found = Fit.of(model, dataset, of_fit, adapts)
     classifier = Classifier(encoder, adapt=adapt, **asdict(of_fit)).keep(found)
     if out is not None:

@@ -60,7 +60,7 @@ def require_worth_enlarging(size: int, side: int) -> None:
 
 def whole_fit(headers: Iterable[tuple[Header, int]]) -> Fit:
     """The fit that loses least. Only sets that need it are folded, since an export's user must."""
-    has_strips = any(_pieces(header.height, header.width) > 1 for header, _ in headers)
+    has_strips = any(pieces_of(header.height, header.width) > 1 for header, _ in headers)
     return "fold" if has_strips else "stretch"
 
 
@@ -75,21 +75,14 @@ def make_square(
 
     `picture` is an RGB image of the same pixels, if there is one at hand.
     """
-    if fit == "fold" and _pieces(*pixels.shape[:2]) > 1:
+    if fit == "fold" and pieces_of(*pixels.shape[:2]) > 1:
         pixels, picture = _folded(pixels), None
     height, width, _ = pixels.shape
     if height == width == size and (transform is None or transform.crop_pct == 1):
         return pixels
     resampling = Image.Resampling[transform.interpolation.upper() if transform else "BILINEAR"]
-    box, target = (0.0, 0.0, float(width), float(height)), (size, size)
-    if transform and fit != "pad":
-        box = transform.box(width, height, size, fit)
-    elif fit == "crop":
-        side = min(height, width)
-        box = ((width - side) / 2, (height - side) / 2, (width + side) / 2, (height + side) / 2)
-    elif fit == "pad":
-        scale = size / max(height, width)
-        target = (max(1, round(width * scale)), max(1, round(height * scale)))
+    box = kept_box(width, height, size, fit, transform)
+    target = padded_size(width, height, size) if fit == "pad" else (size, size)
 
     def resize(values: Pixels) -> Pixels:
         # Pillow holds 8-bit RGB as one image, and anything else only a band at a time.
@@ -114,7 +107,21 @@ def make_square(
     return np.pad(resized, [*margins, (0, 0)], constant_values=-np.inf if is_float else 0)
 
 
-def _pieces(height: int, width: int) -> int:
+def kept_box(width: int, height: int, size: int, fit: Fit, transform: EvalTransform | None) -> Box:
+    """The part of an image that is seen, in its own pixels."""
+    if transform and fit != "pad":
+        return transform.box(width, height, size, fit)
+    across, down = (min(height, width),) * 2 if fit == "crop" else (width, height)
+    return (width - across) / 2, (height - down) / 2, (width + across) / 2, (height + down) / 2
+
+
+def padded_size(width: int, height: int, size: int) -> tuple[int, int]:
+    """The width and height of an image within its square's margins."""
+    scale = size / max(height, width)
+    return max(1, round(width * scale)), max(1, round(height * scale))
+
+
+def pieces_of(height: int, width: int) -> int:
     """An image is cut in two once it is four times as long as it is wide, and in three at nine."""
     return math.isqrt(max(height, width) // max(min(height, width), 1))
 
@@ -127,7 +134,7 @@ def _folded(pixels: Pixels) -> Pixels:
     height, width, _ = pixels.shape
     if height > width:
         return _folded(pixels.swapaxes(0, 1)).swapaxes(0, 1)
-    count = _pieces(height, width)
+    count = pieces_of(height, width)
     length = math.ceil(width / count)
     starts = (piece * width // count for piece in range(count))
     return np.vstack([pixels[:, start : start + length] for start in starts])

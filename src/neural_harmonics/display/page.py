@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from neural_harmonics.classify.detection import Detection
 from neural_harmonics.classify.evaluation import Evaluation
 from neural_harmonics.display import curves
 from neural_harmonics.display.rendering import render, write_page
@@ -37,12 +38,14 @@ def write_report(path: Path, run: RunHistory) -> None:
 def report_page(run: RunHistory) -> bytes:
     gallery, score = run.gallery, (run.probe or {}).get("classifier")
     classifier = Evaluation.from_json(score) if score else None
+    detection = Detection.from_json(run.detection) if run.detection else None
     return render(
         "run.html",
         run=run,
         gallery=gallery,
         classifier=classifier,
-        headline=classifier and _headline(classifier),
+        detection=detection,
+        headline=detection.headline if detection else classifier and _headline(classifier),
         sentences=classifier and classifier.sentences(),
         class_rows=classifier and classifier.class_rows(),
         regression_rows=run.probe and regression_rows(run.probe),

@@ -2,7 +2,8 @@
 
 import base64
 import io
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -10,9 +11,13 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from neural_harmonics.array_types import Floats
-from neural_harmonics.data.formats.common import EIGHT_BIT
+from neural_harmonics.data.decoding import decode, read_headers
+from neural_harmonics.data.formats.common import EIGHT_BIT, Header
+from neural_harmonics.data.formats.opening import RawImage
 from neural_harmonics.data.index import ImageIndex
 from neural_harmonics.data.preprocessing import Preprocessing
+from neural_harmonics.data.resizing import padded_size
+from neural_harmonics.data.scaling import to_unit
 from neural_harmonics.data.scan import scan_pixels
 from neural_harmonics.data.sources.base import Subset
 from neural_harmonics.features.features import Features
@@ -72,6 +77,24 @@ def as_webp(pixels: NDArray[np.uint8], side: int = LARGEST_PICTURE) -> str:
     picture.thumbnail((side, side))
     picture.save(file, "WEBP", quality=92, method=1)
     return base64.b64encode(file.getvalue()).decode()
+
+
+def whole_pictures(
+    stored: RawImage,
+    how: Preprocessing,
+    side: int,
+    contrast: Contrast = "usual",
+    bands: Sequence[int] = (),
+) -> Iterator[tuple[Header, NDArray[np.uint8]]]:
+    """Yield each image of a file in its own shape, within `side`."""
+    counts = read_headers(stored, how.reading, how.channels)
+    size = min(side, max(max(header.height, header.width) for header, _ in counts))
+    frames = decode(stored, replace(how.decode_spec(), size=size, fit="pad", transform=None))
+    headers = (header for header, count in counts for _ in range(count))
+    for header, frame in zip(headers, frames, strict=True):
+        width, height = padded_size(header.width, header.height, size)
+        pixels = frame.pixels[(size - height) // 2 :, (size - width) // 2 :][:height, :width]
+        yield header, as_rgb(to_unit(np.stack([pixels]), how)[0], how, contrast, bands)
 
 
 def read_pictures(features: Features, images: Sequence[int]) -> list[NDArray[np.uint8]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from neural_harmonics.classify.detection import Detection
 from neural_harmonics.classify.evaluation import Evaluation
 from neural_harmonics.display.results import print_rows
 from neural_harmonics.metrics.intervals import Interval
@@ -85,7 +86,7 @@ def _in_points(lead: Interval) -> str:
 
 
 def print_evaluation(score: Scores) -> None:
-    evaluation = Evaluation.from_json(score)
+    evaluation = (Detection if "threshold" in score else Evaluation).from_json(score)
     print(evaluation)
     print_rows(evaluation.class_rows())
 

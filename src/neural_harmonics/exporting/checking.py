@@ -35,6 +35,15 @@ def trial_images(encoder: Encoder, count: int) -> Tensor:
     return torch.rand(shape, generator=torch.Generator().manual_seed(count))
 
 
+def require_close(found: Tensor, own: Tensor, kind: str, what: str, least: float = 0) -> None:
+    scale = own.norm().clamp_min(least)
+    if found.shape != own.shape or not (found - own).norm() <= _TOLERANCE * scale:
+        raise HarmonicsError(
+            f"As {kind}, this model does not give {what}, so nothing was written. "
+            "Try the other --format, or another encoder."
+        )
+
+
 @torch.no_grad()
 def require_same_outputs(
     encoder: Encoder,
@@ -43,20 +52,11 @@ def require_same_outputs(
     classifier: Head | None = None,
 ) -> None:
     """`exported` gives the classifier's outputs, if there is one, and then the features."""
-
-    def require_close(found: Tensor, own: Tensor, what: str, least: float = 0) -> None:
-        scale = own.norm().clamp_min(least)
-        if found.shape != own.shape or not (found - own).norm() <= _TOLERANCE * scale:
-            raise HarmonicsError(
-                f"As {kind}, this model does not give {what}, so nothing was written. "
-                "Try the other --format, or another encoder."
-            )
-
     for count in (1, 3):
         images = trial_images(encoder, count)
         *outputs, features = map(torch.as_tensor, exported(images))
-        require_close(features, encoder(images), "the encoder's own features")
+        require_close(features, encoder(images), kind, "the encoder's own features")
         if classifier:
             # A steep classifier would magnify the features' rounding, so it starts from the file's.
             expected = torch.tensor(classifier.outputs(features.double().numpy()))
-            require_close(outputs[0], expected, "the classifier's own outputs", least=1)
+            require_close(outputs[0], expected, kind, "the classifier's own outputs", least=1)

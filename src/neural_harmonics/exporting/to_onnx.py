@@ -3,12 +3,15 @@
 import json
 import logging
 import warnings
+from collections.abc import Callable, Sequence
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
+from neural_harmonics.array_types import Floats
 from neural_harmonics.classify.head import Head
 from neural_harmonics.errors import HarmonicsError, missing_extra
 from neural_harmonics.exporting.checking import description, require_same_outputs, trial_images
@@ -45,17 +48,32 @@ def export_onnx(
     encoder: Encoder, path: Path, overwrite: bool, classifier: Head | None = None
 ) -> str:
     """Write the ONNX file, and return a line on how to use it."""
+    module: nn.Module = encoder
+    about, outputs = description(encoder), [_OUTPUT]
+    if classifier:
+        module, target = _Classifying(encoder, classifier), classifier.target
+        about |= {"target": target.kind, "classes": target.names}
+        outputs.insert(0, "values" if target.kind == "number" else "probabilities")
+    check = partial(require_same_outputs, encoder, kind="ONNX", classifier=classifier)
+    return write_onnx(module, encoder, about, outputs, check, path, overwrite)
+
+
+def write_onnx(
+    module: nn.Module,
+    encoder: Encoder,
+    about: dict[str, object],
+    outputs: list[str],
+    check: Callable[[Callable[[Tensor], Sequence[Floats]]], None],
+    path: Path,
+    overwrite: bool,
+) -> str:
+    """`module` takes the encoder's images, and `check` is given what runs the file."""
     if not all(map(find_spec, _PACKAGES)):
         raise missing_extra("ONNX export", "onnx", " ".join(_PACKAGES))
     import onnxruntime
 
     output_path(path, [".onnx"], overwrite)
-    module: nn.Module = encoder.to(memory_format=torch.contiguous_format)
-    about, outputs = description(encoder), [_OUTPUT]
-    if classifier:
-        module, target = _Classifying(encoder, classifier).eval(), classifier.target
-        about |= {"target": target.kind, "classes": target.names}
-        outputs.insert(0, "values" if target.kind == "number" else "probabilities")
+    module.to(memory_format=torch.contiguous_format).eval()
     if (size := sum(each.nbytes for each in module.state_dict().values())) > _MOST_BYTES:
         raise HarmonicsError(
             f"{encoder.name} has {size / 1e9:.1f} GB of weights, and an ONNX file holds "
@@ -67,9 +85,7 @@ def export_onnx(
         del node.metadata_props[:]  # Stack traces, which name the exporter's own folders.
     content = graph.SerializeToString()
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
-    require_same_outputs(
-        encoder, lambda images: session.run(None, {_INPUT: images.numpy()}), "ONNX", classifier
-    )
+    check(lambda images: session.run(None, {_INPUT: images.numpy()}))
     write_bytes(path, content)
     shape = ", ".join(map(str, trial_images(encoder, 1).shape[1:]))
     gives = " and ".join(f"`{name}`" for name in outputs)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import betaincinv, stdtrit
 
-from neural_harmonics.array_types import Indices, Matrix
+from neural_harmonics.array_types import Floats, Indices, Mask, Matrix
 
 _TAIL = 0.025
 
@@ -72,6 +72,28 @@ def binomial_interval(share: float, trials: float) -> Interval:
     low = betaincinv(right, wrong + 1, _TAIL) if right > 0 else 0
     high = betaincinv(right + 1, wrong, 1 - _TAIL) if wrong > 0 else 1
     return Interval(share, float(low), float(high))
+
+
+def order_interval(rank: float, count: int) -> Interval:
+    """The share of a distribution that lies above the `rank`-th highest of `count` draws."""
+    low, high = (float(betaincinv(rank, count + 1 - rank, tail)) for tail in (_TAIL, 1 - _TAIL))
+    return Interval(rank / (count + 1), low, high)
+
+
+def auc_interval(scores: Floats, is_positive: Mask, groups: Indices) -> Interval:
+    """DeLong's variance, by groups, in an interval that is not a point when the sides are apart."""
+    variance, fewest, sides = 0.0, np.inf, (~is_positive, is_positive)
+    for side in sides:
+        others = np.sort(scores[~side])
+        below = sum(np.searchsorted(others, scores[side], end) for end in ("left", "right"))
+        wins = np.divide(below, 2 * len(others))
+        variance += standard_error(wins, groups[side]) ** 2
+        fewest = min(fewest, effective_groups(groups[side]))
+    auc, pairs = float(wins.mean()), int(is_positive.sum()) * len(others)
+    trials = (
+        auc * (1 - auc) / variance * (_quantile(pairs) / _quantile(fewest)) ** 2 if variance else 0
+    )
+    return binomial_interval(auc, float(np.clip(trials, fewest, pairs)))
 
 
 def mean_interval(values: Matrix, groups: Indices) -> Interval:

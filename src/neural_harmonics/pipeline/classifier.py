@@ -1,14 +1,14 @@
 """An encoder and a fitted layer as one object, in the manner of scikit-learn."""
 
-from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from itertools import compress
 from pathlib import Path
 from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import ClassifierMixin
 from sklearn.metrics import r2_score
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
@@ -28,21 +28,19 @@ from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.exporting.to_onnx import export_onnx
 from neural_harmonics.files import PathLike
 from neural_harmonics.logs import logger, warn_on_failure
-from neural_harmonics.models.base import BaseEncoder
 from neural_harmonics.models.encoder import Encoder
-from neural_harmonics.models.loading import load
 from neural_harmonics.models.opening import (
     EncoderLike,
-    EncoderOptions,
     default_unless,
     open_encoder,
 )
 from neural_harmonics.models.runtime import graph_of
 from neural_harmonics.models.storage import EncoderState
 from neural_harmonics.options import convert, keywords
+from neural_harmonics.pipeline.estimator import EncoderEstimator, encoder_of_run
 from neural_harmonics.pipeline.fitting import Fit, FitOptions, divide_fit_options
-from neural_harmonics.pipeline.predictor import Predictor, require_run
-from neural_harmonics.pipeline.storing import claim_run, holds, is_home, store_classifier, store_run
+from neural_harmonics.pipeline.predictor import Predictor
+from neural_harmonics.pipeline.storing import store_fitted
 from neural_harmonics.runs.files import (
     CLASSIFIER_FILE,
     MISTAKES_FILE,
@@ -55,7 +53,7 @@ from neural_harmonics.runs.files import (
 from neural_harmonics.tables.numbers import Mark
 
 
-class Classifier(ClassifierMixin, BaseEstimator):
+class Classifier(ClassifierMixin, EncoderEstimator):
     """An image classifier that learns from a few labels, and says how accurate it is.
 
     It is an encoder and one linear layer. A few labels are completed over the images that have
@@ -168,20 +166,14 @@ class Classifier(ClassifierMixin, BaseEstimator):
         encoder, path = self.encoder_for_use(), Path(run).expanduser()
         digest = encoder.weights_digest()
         files: dict[str, Record | bytes] = {
-            CLASSIFIER_FILE: self.head.to_bytes(digest, self._fingerprint),
+            CLASSIFIER_FILE: self.head.stored(self._fingerprint).to_bytes(digest),
             **self._records,
         }
         if self._small_graph:
             files[PREVIEW_FILE] = self._small_graph.to_bytes()
         if scores := self._records.get(PROBE_FILE):
             files[PROBE_FILE] = scores | {"encoder_digest": digest}
-        is_added = is_home(path, encoder) and (not overwrite or holds(path, encoder))
-        folder = None if is_added else claim_run(path, overwrite)
-        graph = graph_of(encoder)
-        if folder:
-            store_run(folder, self.encoder_, files, graph)
-        else:
-            store_classifier(path, encoder, files, graph)
+        store_fitted(path, overwrite, self.encoder_, files, partial(graph_of, encoder))
         logger.info(f"Saved the classifier in {path}.")
         return path
 
@@ -196,12 +188,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
             backbone: For a run trained on your own torch module, a module of the same architecture.
             device: auto, cpu, cuda, cuda:N or mps.
         """
-        require_run(run)
-        if backbone is None or isinstance(run, BaseEncoder):
-            given = open_encoder(run, EncoderOptions(device=device))
-        else:
-            given = load(run, backbone=backbone, device=device)
-        given = given.loaded()
+        given = encoder_of_run(run, backbone, device)
         stored = Predictor.read(given)
         encoder, folder, digest = stored.encoder.loaded(), given.own_run(), given.weights_digest()
 
@@ -227,18 +214,6 @@ class Classifier(ClassifierMixin, BaseEstimator):
         on_cpu = EncoderState.of(encoder).build_like(encoder)
         logger.info(f"Wrote {path}. {export_onnx(on_cpu, path, overwrite, self.head)}")
         return path
-
-    def __getstate__(self) -> dict[str, object]:
-        """transformers gives a network hooks that cannot be pickled, so it goes as its weights."""
-        return {
-            name: EncoderState.of(value) if _has_library_hooks(value) else value
-            for name, value in super().__getstate__().items()
-        }
-
-    def __setstate__(self, state: Mapping[str, object]) -> None:
-        super().__setstate__(
-            {k: v.build() if isinstance(v, EncoderState) else v for k, v in state.items()}
-        )
 
     # What follows is for the rest of this package, and is no part of the public surface.
 
@@ -272,9 +247,3 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
 def will_adapt(encoder: EncoderLike | None, adapt: bool | None) -> bool:
     return encoder is None if adapt is None else convert("adapt", adapt, bool)
-
-
-def _has_library_hooks(value: object) -> bool:
-    if not isinstance(value, Encoder) or value.backbone_config.needs_module:
-        return False
-    return any(module._forward_hooks for module in value.modules())

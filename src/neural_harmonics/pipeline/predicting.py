@@ -3,17 +3,23 @@
 import logging
 from contextlib import nullcontext
 from pathlib import Path
-from typing import TypedDict
+from typing import TYPE_CHECKING, TypedDict
 
 import numpy as np
 
 from neural_harmonics.array_types import Floats, Matrix
 from neural_harmonics.classify.novelty import UNUSUAL
 from neural_harmonics.data.dataset import Dataset
+from neural_harmonics.data.sources.contents import Contents
 from neural_harmonics.display.predictions import write_predictions
+from neural_harmonics.features.extraction import FeatureExtractor
 from neural_harmonics.files import PathLike
 from neural_harmonics.logs import logger
+from neural_harmonics.models.base import BaseEncoder
 from neural_harmonics.pipeline.predictor import Predictor
+
+if TYPE_CHECKING:
+    from neural_harmonics.display.mapping import MapWriter
 
 
 class Predictions(TypedDict, total=False):
@@ -23,6 +29,7 @@ class Predictions(TypedDict, total=False):
     classes: list[str]
     probabilities: Floats
     values: Matrix
+    scores: Floats
     novelty: Matrix
 
 
@@ -34,16 +41,9 @@ def predict_all(
     overwrite: bool = False,
 ) -> Predictions:
     """Classify every split. The table replaces `path`, and `overwrite` is for the map."""
-    encoder, opened = classifier.encoder_for_use().open(dataset, uses_labels=False)
-    opened.contents.require_apart(path)
-    opened.contents.warn_of_pictures_left_out()
-    extractor, head = encoder.extractor(), classifier.head
-    maps = None
-    if map is not None:
-        from neural_harmonics.display.mapping import MapWriter  # It loads matplotlib.
-
-        maps = MapWriter.plan(map, opened.contents, extractor, overwrite)
-    source, thumbnails = opened.contents.whole(), maps.thumbnails if maps else None
+    extractor, contents = open_for_predicting(classifier.encoder_for_use(), dataset, path)
+    head, maps = classifier.head, plan_map(map, contents, extractor, overwrite)
+    source, thumbnails = contents.whole(), maps.thumbnails if maps else None
     found, outputs, novelties = classifier.classify(extractor, source, thumbnails)
 
     target, novelty = head.target, novelties()
@@ -61,6 +61,25 @@ def predict_all(
         "probabilities": outputs.astype(np.float32),
         "novelty": novelty,
     }
+
+
+def open_for_predicting(
+    encoder: BaseEncoder, dataset: Dataset, path: Path | None
+) -> tuple[FeatureExtractor, Contents]:
+    encoder, opened = encoder.open(dataset, uses_labels=False)
+    opened.contents.require_apart(path)
+    opened.contents.warn_of_pictures_left_out()
+    return encoder.extractor(), opened.contents
+
+
+def plan_map(
+    out: PathLike | None, contents: Contents, extractor: FeatureExtractor, overwrite: bool
+) -> "MapWriter | None":
+    if out is None:
+        return None
+    from neural_harmonics.display.mapping import MapWriter  # It loads matplotlib.
+
+    return MapWriter.plan(out, contents, extractor, overwrite)
 
 
 def _log_novelty(novelty: Matrix) -> None:

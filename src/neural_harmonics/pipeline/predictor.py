@@ -13,6 +13,7 @@ import numpy as np
 from neural_harmonics.array_types import Floats, Matrix
 from neural_harmonics.classify.head import Head
 from neural_harmonics.classify.layer import logits_of
+from neural_harmonics.classify.stored import Stored, holds_a_detector
 from neural_harmonics.data.fingerprint import Fingerprint
 from neural_harmonics.data.formats.common import Pixels
 from neural_harmonics.data.preprocessing import Preprocessing
@@ -50,29 +51,20 @@ class Predictor(NamedTuple):
     @classmethod
     def read(cls, encoder: BaseEncoder) -> Self:
         """Open the classifier in the encoder's run."""
-        folder, precision = encoder.own_run(), encoder.arithmetic.precision
-        usual = replace(encoder.extractor().runtime.fingerprint, precision=precision)
-        head, stored = Head.read(folder, encoder.weights_digest(), usual)
-        preprocessing = cast(Preprocessing, stored.preprocessing)
-        _require_same(folder, preprocessing, encoder.preprocessing)
-        encoder = encoder.with_preprocessing(preprocessing)
-        encoder.reading = stored.reading
+        folder, (encoder, stored) = encoder.own_run(), read_fitted(encoder)
+        if holds_a_detector(folder):
+            raise HarmonicsError(f"{folder} holds a detector. Open it with Detector.load.")
+        head = Head.of(stored)
         graph = Graph.read(folder / PREVIEW_FILE, head.cascade.graph) if head.cascade else None
         if head.cascade and not graph:
             logger.warning(
                 f"{folder / PREVIEW_FILE} is missing or damaged, so every image is seen at the "
                 "full size. Copy the run again, or fit it again."
             )
-        return cls(encoder, head, replace(stored, weights=usual.weights), graph)
+        return cls(encoder, head, stored.fingerprint, graph)
 
     def encoder_for_use(self) -> BaseEncoder:
-        """The encoder in the precision of the fit, if it still has the weights of the fit."""
-        if self.encoder.identity().weights != self.fingerprint.weights:
-            raise HarmonicsError("The encoder has been changed since the fit. Fit it again.")
-        precision = self.fingerprint.precision
-        return self.encoder.with_arithmetic(
-            precision=precision, is_precision_stated=False, is_checked=True
-        )
+        return as_fitted(self.encoder, self.fingerprint)
 
     def classify(
         self,
@@ -115,6 +107,26 @@ class Predictor(NamedTuple):
                 other_core.submit(_compile_large, encoder)
             return GraphEngine(self.small_graph, "int8", replace(how, size=cascade.size))
         return None
+
+
+def read_fitted(encoder: BaseEncoder) -> tuple[BaseEncoder, Stored]:
+    """Open what the encoder's run has fitted, and give an encoder that reads as it did for that."""
+    folder, precision = encoder.own_run(), encoder.arithmetic.precision
+    usual = replace(encoder.extractor().runtime.fingerprint, precision=precision)
+    stored = Stored.read(folder, encoder.weights_digest(), usual)
+    preprocessing = cast(Preprocessing, stored.fingerprint.preprocessing)
+    _require_same(folder, preprocessing, encoder.preprocessing)
+    encoder = encoder.with_preprocessing(preprocessing)
+    encoder.reading = stored.fingerprint.reading
+    return encoder, stored._replace(fingerprint=replace(stored.fingerprint, weights=usual.weights))
+
+
+def as_fitted(encoder: BaseEncoder, fingerprint: Fingerprint) -> BaseEncoder:
+    """The encoder in the precision of the fit, if it still has the weights of the fit."""
+    if encoder.identity().weights != fingerprint.weights:
+        raise HarmonicsError("The encoder has been changed since the fit. Fit it again.")
+    precision = fingerprint.precision
+    return encoder.with_arithmetic(precision=precision, is_precision_stated=False, is_checked=True)
 
 
 def _compile_large(encoder: BaseEncoder) -> None:

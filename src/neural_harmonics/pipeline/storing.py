@@ -2,7 +2,7 @@
 
 import filecmp
 import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -29,6 +29,7 @@ from neural_harmonics.runs.files import (
     AGREEMENT_FILE,
     CLASSIFIER_FILE,
     CONFIG_FILE,
+    DETECTION_FILE,
     ENCODER_FILE,
     GRAPH_FILE,
     GRAPH_FILES,
@@ -80,6 +81,16 @@ def holds(run: Path, encoder: Encoder) -> bool:
     return is_alike and stored_digest(run) == encoder.weights_digest()
 
 
+def store_fitted(
+    run: Path, overwrite: bool, encoder: Encoder, files: Files, graph: Callable[[], Graph | None]
+) -> None:
+    """Add a classifier or a detector to its encoder's own run, or else write a new run."""
+    if is_home(run, encoder) and (not overwrite or holds(run, encoder)):
+        store_classifier(run, encoder, files, graph())
+    else:
+        store_run(claim_run(run, overwrite), encoder, files, graph())
+
+
 def store_run(
     folder: RunFolder, encoder: Encoder, files: Files, graph: Graph | None = None
 ) -> None:
@@ -126,7 +137,8 @@ def store_classifier(run: Path, encoder: Encoder, files: Files, graph: Graph | N
         kept, page = _keep_classifier(run, staged), None
         with warn_on_failure("Writing the report"):
             scores, mistakes = (read_record(staged / name) for name in (PROBE_FILE, MISTAKES_FILE))
-            page = report_page(replace(RunHistory.read(run), probe=scores, mistakes=mistakes))
+            history = replace(RunHistory.read(run), probe=scores, mistakes=mistakes)
+            page = report_page(replace(history, detection=read_record(staged / DETECTION_FILE)))
         _write(staged, {REPORT_FILE: page} if page else {})
     if kept:
         logger.info(f"The earlier classifier is kept in {kept}.")

@@ -30,11 +30,12 @@ RUN_FILES = (
     PREVIEW_FILE := "preview.safetensors",
     PROBE_FILE := "probe.json",
     MISTAKES_FILE := "mistakes.json",
+    DETECTION_FILE := "detection.json",
     AGREEMENT_FILE := "agreement.json",
     GALLERY_FILE := "gallery.json",
     REPORT_FILE := "report.html",
 )
-PROBE_FILES = CLASSIFIER_FILE, PROBE_FILE, MISTAKES_FILE
+PROBE_FILES = CLASSIFIER_FILE, PROBE_FILE, MISTAKES_FILE, DETECTION_FILE
 GRAPH_FILES = GRAPH_FILE, PREVIEW_FILE
 EVENTS_FOLDER, REPLACED_FOLDER = "tensorboard", "replaced"
 # `train --overwrite` writes its run in this folder of the old one, until it has an encoder.

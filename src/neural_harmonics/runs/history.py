@@ -12,6 +12,7 @@ from neural_harmonics.runs.files import (
     AGREEMENT_FILE,
     CHECKS_FILE,
     CONFIG_FILE,
+    DETECTION_FILE,
     GALLERY_FILE,
     METRICS_FILE,
     MISTAKES_FILE,
@@ -44,6 +45,7 @@ class RunHistory:
     adaptation: Record | None
     agreement: Record | None
     is_finished: bool
+    detection: Record | None = None
 
     @classmethod
     def read(cls, run: PathLike) -> Self:
@@ -66,6 +68,7 @@ class RunHistory:
             read_adaptation(folder),
             _unless_stale(read_record(folder / AGREEMENT_FILE), folder, "rank"),
             is_finished(folder),
+            read_record(folder / DETECTION_FILE),
         )
 
     @property
@@ -93,7 +96,8 @@ class RunHistory:
                 self.options["init"], self.adaptation, self.probe, self.agreement
             )
         if not self.was_trained:
-            reason = f"This run holds {self.options.get('init')} as it was, with a classifier."
+            fitted = "a detector" if self.detection else "a classifier"
+            reason = f"This run holds {self.options.get('init')} as it was, with {fitted}."
             return Verdict("unchanged", reason, "Use it with predict or export.")
         verdict = judge(self.checks, self.probe, self.agreement)
         if self.is_finished or verdict.word in ("collapsed", "worse than the start"):

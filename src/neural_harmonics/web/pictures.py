@@ -4,16 +4,13 @@ import io
 import re
 import threading
 from bisect import bisect_right
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-import numpy as np
 from PIL import Image
 
-from neural_harmonics.data.decoding import decode, read_headers
 from neural_harmonics.data.preprocessing import Preprocessing
-from neural_harmonics.data.scaling import to_unit
 from neural_harmonics.data.sources.contents import Contents
-from neural_harmonics.display.pictures import Contrast, as_rgb
+from neural_harmonics.display.pictures import Contrast, whole_pictures
 from neural_harmonics.errors import HarmonicsError
 
 SIDES = {"small": 256, "large": 1024, "full": 4096}
@@ -37,21 +34,13 @@ class Pictures:
     def __init__(self, contents: Contents, preprocessing: Preprocessing) -> None:
         self._parts, self._starts = list(contents.splits.values()), contents.starts()
         self._preprocessing, self._fetching = preprocessing, threading.Lock()
-        self._spec = replace(preprocessing.decode_spec(), fit="pad", transform=None)
-        self.channels = self._spec.channels
+        self.channels = preprocessing.channels
 
     def jpeg(self, image: int, side: int, look: Look) -> bytes:
         """Return the whole image, which is never enlarged."""
         part, bands = bisect_right(self._starts, image) - 1, look.places(self.channels)
         with self._fetching:
             (stored,) = self._parts[part].fetch([image - self._starts[part]])
-        header = read_headers(stored, self._spec.reading, self.channels)[0][0]
-        longest = max(header.height, header.width)
-        size = min(side, longest)
-        pixels = decode(stored, replace(self._spec, size=size))[0].pixels
-        height, width = (max(1, round(length * size / longest)) for length in header[:2])
-        pixels = pixels[(size - height) // 2 :, (size - width) // 2 :][:height, :width]
-        unit = to_unit(np.stack([pixels]), self._preprocessing)[0]
-        picture = Image.fromarray(as_rgb(unit, self._preprocessing, look.contrast, bands))
-        picture.save(file := io.BytesIO(), "JPEG", quality=95, subsampling=0)
+        _, pixels = next(whole_pictures(stored, self._preprocessing, side, look.contrast, bands))
+        Image.fromarray(pixels).save(file := io.BytesIO(), "JPEG", quality=95, subsampling=0)
         return file.getvalue()

@@ -76,7 +76,7 @@ class Labelled:
     contents: Contents
     test: Source | None = None
 
-    def split(self) -> tuple[Source, Source | None]:
+    def split(self, needs_classes: bool = True) -> tuple[Source, Source | None]:
         """Return the images to fit a classifier to, and the test set if there is one."""
         training, testing = self.contents.for_training(), self.test
         if testing and testing.files and _places(testing) == _places(training):
@@ -89,7 +89,7 @@ class Labelled:
                 _offer_folders_as_groups(training)
                 return training, None
             known, tested = ({*filter(None, source.labels())} for source in (training, testing))
-            if len(known) < 2 <= len(tested):
+            if needs_classes and len(known) < 2 <= len(tested):
                 held = f"only the class {min(known)}" if known else "no labels"
                 remedy = (
                     f"Give {testing.name} alone as DATA"
@@ -98,7 +98,8 @@ class Labelled:
                 )
                 raise HarmonicsError(
                     f"{training.name} has {held}, so no classifier can be fitted to it.\n"
-                    f"{remedy}, and the labels will be cross-validated."
+                    f"{remedy}, and the labels will be cross-validated. If it holds good parts, "
+                    "fit --normal makes a detector."
                 )
             logger.info(f"Testing on {testing.name}.")
         if testing is None:
