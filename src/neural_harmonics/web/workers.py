@@ -3,6 +3,8 @@
 Each publishes a result by replacing an attribute, so a request never waits for one.
 """
 
+import os
+import sys
 import threading
 from collections.abc import Callable
 
@@ -10,6 +12,8 @@ from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.logs import logger, quiet_thread
 
 Work = Callable[[], None]
+
+_NICENESS = 10
 
 
 class StoppedError(Exception):
@@ -27,7 +31,12 @@ class Workers:
         return next(iter(self._failures.copy().values()), None)
 
     def once(self, work: Work) -> None:
-        self._threads.append(threading.Thread(target=self._attempt, args=[work], daemon=True))
+        def behind_the_page() -> None:
+            if sys.platform == "linux":  # Elsewhere this would slow the requests' threads too.
+                os.nice(_NICENESS)
+            self._attempt(work)
+
+        self._threads.append(threading.Thread(target=behind_the_page, daemon=True))
 
     def on_call(self, work: Work) -> Work:
         """Return a function that asks for the work. Calls during a turn lead to one more turn."""
