@@ -33,6 +33,7 @@ from neural_harmonics.models.adaptation import side_by_side
 pytestmark = pytest.mark.usefixtures("quick_scores")
 
 STORED = Path(__file__).with_name("stored")
+DETECTOR = STORED / "classifier-format-7"
 RELEASES = sorted(STORED.glob("0.1*"))
 
 
@@ -150,7 +151,9 @@ def test_an_encoder_keeps_folding_and_knows_that_it_was_asked_to():
 
 
 @pytest.mark.parametrize(
-    "file", sorted(STORED.glob("*/run/classifier.*")), ids=lambda p: p.parts[-3]
+    "file",
+    sorted(file for file in STORED.glob("*/run/classifier.*") if DETECTOR not in file.parents),
+    ids=lambda p: p.parts[-3],
 )
 def test_every_classifier_is_saved_again_with_its_score(file, tmp_path):
     stored = nh.Classifier.load(file.parent)
@@ -227,14 +230,10 @@ def test_a_cascade_and_its_graphs_give_the_same_answers(monkeypatch):
 
 
 def test_a_detector_gives_the_same_scores_and_keeps_its_report(tmp_path):
-    folder = STORED / "classifier-format-7"
-    expected, run = (
-        np.load(folder / "expected.npz"),
-        shutil.copytree(folder / "run", tmp_path / "r"),
-    )
+    expected = np.load(DETECTOR / "expected.npz")
+    run = nh.Detector.load(DETECTOR / "run", device="cpu").save(tmp_path)
     found = nh.predict(run, expected["images"], device="cpu")
     np.testing.assert_allclose(found["scores"], expected["scores"], atol=1e-3)
     assert found["labels"] == ["normal"] * 3 + ["anomalous"] * 3
     assert nh.Detector.load(run).evaluation_.per_class["spot"].images == 3
-    nh.report(run)
     assert "Bad images that were caught" in (run / "report.html").read_text(encoding="utf-8")
