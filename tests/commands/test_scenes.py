@@ -1,6 +1,7 @@
 """From a large scene to a map of it, by the commands."""
 
 import csv
+import re
 
 import numpy as np
 import pytest
@@ -44,7 +45,8 @@ def test_a_run_remembers_its_tiles_and_maps_the_scene(land, tmp_path, capsys, na
         csv.writer(file).writerows([("path", "label"), *rows])
     assert not {*chosen} & {*nh.suggest(run, scene, tmp_path / "more.csv", count=40, labels=sheet)}
     assert main(["probe", str(run), str(scene), "--labels", str(sheet)]) == 0
-    assert "beside their neighbours" in capsys.readouterr().out
+    # Which tiles were suggested decides whether there are enough blocks.
+    assert re.search("beside their neighbours|held out in blocks", capsys.readouterr().out)
 
     assert len(nh.predict(run, scene, map=tmp_path / "map.tif")["ids"]) == 55
     with rasterio.open(tmp_path / "map.tif") as drawn:
