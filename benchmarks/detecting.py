@@ -20,6 +20,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from networks import autocast
 from PIL import Image
 from sklearn.metrics import precision_recall_curve, roc_auc_score
 
@@ -32,6 +33,7 @@ from neural_harmonics.pipeline.flagging import measure
 from neural_harmonics.threads import in_threads
 
 COUNTS, TESTED, MASK_SIDE, BATCH = (10, 50, 200), 120, 128, 8
+CPU = torch.device("cpu")
 DRAWS, RATES, NEW_IMAGES = 100, (0.05, 0.1), 40
 # PatchCore keeps a tenth of its patches, which for 200 images would take a quarter of an hour.
 MOST_IN_CORESET = 5120
@@ -50,14 +52,14 @@ class Found(NamedTuple):
     seconds_to_predict: float
 
 
-def tiles(root: Path) -> Iterator[Part]:
+def tiles(root: Path, every: bool = False) -> Iterator[Part]:
     """In the order of their numbers, a tile's exposures count up."""
     group = -1
     for folder in sorted(root.glob("MT_*")):
         before = 99
         for path in sorted(folder.glob("Imgs/*.jpg"), key=lambda p: int(p.stem.split("_")[2])):
             group, before = group + (int(path.stem[3]) <= before), int(path.stem[3])
-            if group % 2:
+            if every or group % 2:
                 yield Part(path, str(group), folder.name != "MT_Free")
 
 
@@ -77,6 +79,10 @@ def divided(parts: list[Part], count: int, rng: np.random.Generator) -> tuple[li
     return pool, [each for each in shuffled if each.group not in chosen]
 
 
+def masks_of(images: list[Path]) -> list[Path]:
+    return [mask for path in images if (mask := path.with_suffix(".png")).exists()]
+
+
 def ours(good: list[Part], test: list[Path]) -> Found:
     with tempfile.TemporaryDirectory() as scratch, silenced():
         os.environ["HARMONICS_CACHE"] = scratch
@@ -86,15 +92,17 @@ def ours(good: list[Part], test: list[Path]) -> Found:
         fitted = time.perf_counter()
         scores = nh.predict(run, test)["scores"]
         plain = time.perf_counter()
-        nh.predict(run, test, heatmaps=scratch)
-        print(f"Heat maps add {(time.perf_counter() - plain) / (plain - fitted) - 1:.0%}.")
-        maps = [np.load(f"{scratch}{path}.npy") for path in test]
+        maps = []
+        if masks_of(test):
+            nh.predict(run, test, heatmaps=scratch)
+            print(f"Heat maps add {(time.perf_counter() - plain) / (plain - fitted) - 1:.0%}.")
+            maps = [np.load(f"{scratch}{path}.npy") for path in test]
     return Found(scores, maps, fitted - start, plain - fitted)
 
 
 @torch.no_grad()
 def theirs(name: str, good: list[Part], test: list[Path]) -> Found:
-    """In bfloat16, with threaded decoding, and without Lightning's loop."""
+    """In bfloat16 where that is native, with threaded decoding, and without Lightning's loop."""
     from anomalib import models
     from torchvision.transforms.v2.functional import to_image
 
@@ -110,8 +118,7 @@ def theirs(name: str, good: list[Part], test: list[Path]) -> Found:
     torch.manual_seed(0)
     start = time.perf_counter()
     model = (wrapper := getattr(models, name)()).model.train()
-    in_bfloat16 = partial(torch.autocast, "cpu", torch.bfloat16)
-    with in_bfloat16():
+    with autocast(CPU):
         for batch in batches([each.path for each in good]):
             model(batch)
     model.embedding_store[:] = [each.float() for each in model.embedding_store]
@@ -120,7 +127,7 @@ def theirs(name: str, good: list[Part], test: list[Path]) -> Found:
     else:
         model.fit()
     fitted = time.perf_counter()
-    with in_bfloat16():
+    with autocast(CPU):
         results = [*map(model.eval(), batches(test))]
     seconds = time.perf_counter() - fitted
     scores = torch.cat([each.pred_score.flatten() for each in results]).float().numpy()
@@ -130,7 +137,7 @@ def theirs(name: str, good: list[Part], test: list[Path]) -> Found:
 
 def pixel_f1(maps: list[np.ndarray], test: list[Path]) -> str:
     """At the best threshold, as anomalib reports it."""
-    if not all(masks := [p.with_suffix(".png").exists() and p.with_suffix(".png") for p in test]):
+    if not (masks := masks_of(test)):
         return ""
 
     def small(image: Image.Image) -> np.ndarray:

@@ -272,6 +272,20 @@ def vit_folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def resnet_folder(tmp_path_factory):
+    """A tiny published ResNet. Each of its 8 by 8 patches sees only its own pixels."""
+    torch.manual_seed(0)
+    config = transformers.ResNetConfig(embedding_size=16, hidden_sizes=[32], depths=[2])
+    network = transformers.AutoModel.from_config(config).requires_grad_(False)
+    for weight in (each for each in network.parameters() if each.ndim == 4):
+        middle = torch.arange(weight.shape[3]) == weight.shape[3] // 2
+        weight *= torch.outer(middle, middle)
+    network.save_pretrained(out := tmp_path_factory.mktemp("resnet"))
+    transformers.ViTImageProcessor(size={"height": 32, "width": 32}).save_pretrained(out)
+    return out
+
+
+@pytest.fixture(scope="session")
 def stripes():
     """The class is the direction of faint stripes. Lighting and colour differ far more."""
     rng, count = np.random.default_rng(0), 240

@@ -17,6 +17,7 @@ from rasters import UTM, write_raster
 import neural_harmonics as nh
 from neural_harmonics.data.resizing import EvalTransform
 from neural_harmonics.data.sources.tiles import Grid
+from neural_harmonics.display.cells import by_tile
 from neural_harmonics.display.scene_map import SceneMap
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
@@ -186,7 +187,8 @@ def test_the_picture_shows_the_seams_and_the_edges(
 
 
 def test_the_legend_gives_shares_of_the_area():
-    drawn = SceneMap(Grid(8, 10, 8), np.arange(2), np.arange(2), "ab", np.zeros((2, 1, 1, 3), "u1"))
+    grid, both = Grid(8, 10, 8), np.arange(2)
+    drawn = SceneMap(grid, by_tile(grid, both, both, 2), "ab", both, np.zeros((2, 1, 1, 3), "u1"))
     assert drawn._legend()[1] == ["  80.0%", "  20.0%"]
 
 

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.usefixtures("without_bfloat16")
 
 
 def grids_of(encoder, images):
-    runtime = encoder.for_patches().extractor().runtime
+    runtime = encoder.giving("patches").extractor().runtime
     with runtime.running(len(images)):
         return runtime.summarise(images)
 

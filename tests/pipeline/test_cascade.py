@@ -118,6 +118,15 @@ def test_what_the_user_states_wins(stated, is_int8, vit_folder, tmp_path):
         assert (predictor.fingerprint.precision == "int8") == is_int8
 
 
+def test_a_fine_map_leaves_the_cascades_answers_alone(vit_folder, tmp_path):
+    classifier, (images, _) = fitted(vit_folder), draw(1, 40, "tint")
+    assert classifier.predictor().head.cascade
+    plain = nh.predict(classifier, scene := np.hstack(images)[None], tile=32, **CPU)
+    found = nh.predict(classifier, scene, map=tmp_path / "m.png", grain="patch", tile=32, **CPU)
+    for key in ("probabilities", "novelty"):
+        np.testing.assert_allclose(found[key], plain[key], atol=1e-4)
+
+
 def test_an_earlier_classifier_comes_back_with_its_cascade(vit_folder, tmp_path):
     images, _ = draw(1, 40, "tint")
     expected = fitted(vit_folder, out=tmp_path).predict_proba(images)

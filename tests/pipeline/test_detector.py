@@ -121,8 +121,6 @@ def test_a_detector_and_a_classifier_take_turns_in_a_run(run, colours, line):
     nh.fit(colours, run, encoder=run)
     with pytest.raises(nh.HarmonicsError, match="holds no detector"):
         nh.Detector.load(run)
-    with pytest.raises(nh.HarmonicsError, match="--heatmaps needs a detector"):
-        nh.predict(run, colours, heatmaps=run / "heat")
     nh.fit(line, run, encoder=run, normal=True)
     assert not (run / "probe.json").exists()
     assert (run / "replaced/1/probe.json").exists()

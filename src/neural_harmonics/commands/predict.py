@@ -15,7 +15,7 @@ from neural_harmonics.models.base import BaseEncoder
 from neural_harmonics.models.opening import EncoderOptions, as_stated, open_encoder
 from neural_harmonics.options import validate_arguments
 from neural_harmonics.pipeline.flagging import Flagger, flag_all
-from neural_harmonics.pipeline.predicting import Predictions, predict_all
+from neural_harmonics.pipeline.predicting import Grain, Predictions, predict_all
 from neural_harmonics.pipeline.predictor import Predictor, require_run
 from neural_harmonics.tables.writing import output_path
 
@@ -31,6 +31,7 @@ def predict(
     out: PathLike | None = None,
     *,
     map: PathLike | None = None,
+    grain: Grain = "auto",
     heatmaps: PathLike | None = None,
     device: str = "auto",
     runtime: Library = "auto",
@@ -48,8 +49,10 @@ def predict(
             score and novelty.
         map: With tiles, a .png file for a picture of the classes over the scene. Or a .tif file,
             for the classes in the scene's coordinates, with that picture beside it.
-        heatmaps: For a detector, a folder that shows where each image is unusual. It gets ID.png to
-            look at, and ID.npy with a value for each pixel.
+        grain: Whether the map has a class for each patch, or for each tile. auto takes patches
+            where the encoder has enough of them.
+        heatmaps: A folder that shows the evidence for each image's class or, for a detector, where
+            it is unusual. It gets ID.png to look at, and ID.npy with a value for each pixel.
         device: auto, cpu, cuda or cuda:N.
         runtime: What runs the network on a CPU: auto, openvino or torch. With torch, every image is
             seen at the full size, so doubtful ones may change class.
@@ -61,6 +64,8 @@ def predict(
             an array with a column for each of `classes`. For a number, `ids`, `values` and
             `novelty`. For a detector, `ids`, `labels`, `scores` and `novelty`.
     """
+    if grain != "auto" and map is None:
+        raise HarmonicsError("--grain is for a map. Add --map, or leave it out.")
     dataset, path = Dataset.of(data, **options), None
     if out is not None:
         path = output_path(out, PREDICTION_SUFFIXES, overwrite, inputs=dataset.inputs)
@@ -72,10 +77,8 @@ def predict(
         predictor = (Flagger if holds_a_detector(encoder.run) else Predictor).read(encoder)
     else:
         predictor = run.predictor()._replace(encoder=as_stated(run.encoder_, stated))
-    if isinstance(predictor, Flagger):
-        return flag_all(predictor, dataset, path, map, heatmaps, overwrite)
-    if heatmaps is not None:
-        raise HarmonicsError(
-            "--heatmaps needs a detector, from fit --normal. This is a classifier."
-        )
-    return predict_all(predictor, dataset, path, map, overwrite)
+    if isinstance(predictor, Predictor):
+        return predict_all(predictor, dataset, path, map, heatmaps, grain, overwrite)
+    if grain == "patch":
+        raise HarmonicsError("A detector's map flags whole tiles. Its --heatmaps are finer.")
+    return flag_all(predictor, dataset, path, map, heatmaps, overwrite)

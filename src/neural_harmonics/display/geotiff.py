@@ -23,15 +23,16 @@ def encode_geotiff(drawn: "SceneMap", place: Place, orientation: object) -> tupl
     It has a pixel for each that the scene stores, so every way of locating the scene holds for it
     too. It is made in memory, because GDAL does not report a full disk when it closes a file.
     """
-    cells, (height, width, tile) = drawn.cells(), drawn.grid
-    down, across = np.ogrid[:height, :width]
+    cells, (height, width, tile) = drawn.cells, drawn.grid
+    bands = np.stack([each for each in (cells.values, cells.confidences) if each is not None])
+    down, across = cells.of_pixels(height, tile)[:, None], cells.of_pixels(width, tile)
     # These views give each pixel's row and column in the grid, and take no memory.
     rows, columns = (
-        stored_way_up(np.broadcast_to(index // tile, (height, width)), orientation)
+        stored_way_up(np.broadcast_to(index, (height, width)), orientation)
         for index in (down, across)
     )
     if orientation in TRANSPOSING:
-        cells, rows, columns = cells.T, columns, rows
+        bands, rows, columns = bands.swapaxes(1, 2), columns, rows
     (height, width), rows, columns = rows.shape, rows[:, 0], columns[0]
     layout = {"tiled": True, "blockxsize": _BLOCK, "blockysize": _BLOCK, "compress": "deflate"}
     with (
@@ -43,8 +44,9 @@ def encode_geotiff(drawn: "SceneMap", place: Place, orientation: object) -> tupl
             driver="GTiff",
             height=height,
             width=width,
-            count=1,
-            dtype=cells.dtype,
+            count=len(bands),
+            interleave="band",
+            dtype=bands.dtype,
             nodata=0 if drawn.classes else np.nan,
             zlevel=3,  # The usual level takes three times as long.
             **layout,
@@ -54,12 +56,16 @@ def encode_geotiff(drawn: "SceneMap", place: Place, orientation: object) -> tupl
             with raster:
                 for domain, tags in place.tags.items():
                     raster.update_tags(ns=domain or None, **tags)
+                if cells.confidences is not None:
+                    raster.descriptions = "class", "confidence (%)"
                 if drawn.classes:
                     names = enumerate(drawn.classes, 1)
                     raster.update_tags(**{f"CLASS_{number}": name for number, name in names})
                     raster.write_colormap(1, dict(enumerate(drawn.palette().tolist())))
                 for top, left in product(range(0, height, _BLOCK), range(0, width, _BLOCK)):
                     bottom, right = min(top + _BLOCK, height), min(left + _BLOCK, width)
-                    block = cells.take(columns[left:right], 1).take(rows[top:bottom], 0)
-                    raster.write(block, 1, window=((top, bottom), (left, right)))
+                    down, across = rows[top:bottom], columns[left:right]
+                    near = bands[:, down.min() : down.max() + 1]
+                    block = near.take(across, 2).take(down - down.min(), 1)
+                    raster.write(block, window=((top, bottom), (left, right)))
             return file.read(), rest.read()

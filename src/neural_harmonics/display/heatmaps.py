@@ -67,9 +67,12 @@ class HeatmapWriter:
 
     @contextmanager
     def writing(
-        self, found: Features, how: Preprocessing, grids: Floats, threshold: float
+        self, found: Features, how: Preprocessing, grids: Floats, threshold: float | None = None
     ) -> Iterator[None]:
-        """Write every file aside. They all take their places if the block succeeds."""
+        """Write every file aside. They all take their places if the block succeeds.
+
+        With no `threshold`, each picture's colours run from zero to its own peak.
+        """
         paths, rows = self._paths(found.ids), found.index.rows
         images = ([*each] for _, each in groupby(range(len(rows)), rows.__getitem__))
         files = zip(Subset.of_rows(found.source, rows).images(), images, strict=True)
@@ -125,7 +128,7 @@ def _write(
     folder: Path,
     how: Preprocessing,
     grids: Floats,
-    threshold: float,
+    threshold: float | None,
     stored: RawImage,
     images: list[int],
 ) -> int:
@@ -134,6 +137,9 @@ def _write(
     ):
         values = placed(grids[image], header.height, header.width, how.decode_spec())
         np.save(folder / f"{image}.npy", values)
-        drawn = heated(picture, values / np.float32(max(threshold, 1e-6)))
+        heat = values / max(float(grids[image].max()) if threshold is None else threshold, 1e-6)
+        if threshold is None:
+            heat = _HEATS[0] + (_HEATS[-1] - _HEATS[0]) * heat
+        drawn = heated(picture, heat.astype(np.float32, copy=False))
         Image.fromarray(drawn).save(folder / f"{image}.png", compress_level=1)
     return len(images)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from neural_harmonics.array_types import Matrix
+from neural_harmonics.array_types import Floats, Matrix
 from neural_harmonics.classify.targets import Target
 from neural_harmonics.data.formats.common import Pixels, ReadOptions, UnreadableError, Wanted
 from neural_harmonics.data.formats.no_data import require_rasterio
@@ -22,6 +22,7 @@ from neural_harmonics.data.scan import scan_pixels
 from neural_harmonics.data.sources.contents import Contents
 from neural_harmonics.data.sources.listing import stem_of
 from neural_harmonics.data.sources.tiles import Grid, TileSource
+from neural_harmonics.display.cells import by_patch, by_tile, without_pattern
 from neural_harmonics.display.pictures import as_rgb
 from neural_harmonics.display.scene_map import SceneMap
 from neural_harmonics.errors import HarmonicsError, abbreviate
@@ -125,11 +126,18 @@ class MapWriter:
         return as_rgb(runtime.to_unit(pixels, self._side), runtime.preprocessing)
 
     @contextmanager
-    def writing(self, found: Features, target: Target, outputs: Matrix) -> Iterator[None]:
-        """Write every file beside its place. They all take their places if the block succeeds."""
+    def writing(
+        self, found: Features, target: Target, outputs: Matrix, patches: Floats | None = None
+    ) -> Iterator[None]:
+        """Write every file beside its place. They all take their places if the block succeeds.
+
+        With the logits of each tile's `patches`, the maps are as fine as those.
+        """
         outdated: list[Path] = []
         with ExitStack() as files:
-            for each, drawn in zip(self.maps, self._drawn(found, target, outputs), strict=True):
+            for each, drawn in zip(
+                self.maps, self._drawn(found, target, outputs, patches), strict=True
+            ):
                 drawn.write_picture(files.enter_context(atomic_write(each.picture)))
                 if geotiff := each.geotiff:
                     from neural_harmonics.display.geotiff import encode_geotiff
@@ -146,21 +154,27 @@ class MapWriter:
             raster_and = f"{each.geotiff.path} and " if each.geotiff else ""
             logger.info(f"Wrote the map to {raster_and}{each.picture}.")
 
-    def _drawn(self, found: Features, target: Target, outputs: Matrix) -> Iterator[SceneMap]:
+    def _drawn(
+        self, found: Features, target: Target, outputs: Matrix, patches: Floats | None
+    ) -> Iterator[SceneMap]:
         values, classes = target.decide(outputs), target.names * (target.kind == "classes")
         if target.kind == "tags":  # Each combination is drawn as a class.
             names, values = np.unique(target.spell(values), return_inverse=True)
             classes = names.tolist()
         # Of a file with several frames, the first is drawn.
         rows, images = np.unique(found.index.rows, return_index=True)
-        small: Any = found.thumbnails if self._sees_tiles_as_they_are else self._read_again(found)
+        small: Any = found.thumbnails if self.sees_tiles_as_they_are else self._read_again(found)
         for scene in (each.scene for each in self.maps):
             own = slice(*np.searchsorted(rows, [scene.first, scene.first + scene.grid.size]))
             numbers, chosen = rows[own] - scene.first, images[own]
-            yield SceneMap(scene.grid, numbers, values[chosen], classes, small[chosen])
+            if patches is None:
+                cells = by_tile(scene.grid, numbers, values[chosen], len(classes))
+            else:
+                cells = by_patch(scene.grid, numbers, without_pattern(patches[chosen]))
+            yield SceneMap(scene.grid, cells, classes, numbers, small[chosen])
 
     @property
-    def _sees_tiles_as_they_are(self) -> bool:
+    def sees_tiles_as_they_are(self) -> bool:
         """Whether the encoder gets all of each tile. If not, its pixels would misdraw the scene."""
         spec, grids = self.extractor.spec, [each.scene.grid for each in self.maps]
         are_square = all(min(grid.height, grid.width) >= grid.tile for grid in grids)

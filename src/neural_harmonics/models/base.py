@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, Self, TypeVar, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self, TypeVar, get_args
 
 from neural_harmonics.array_types import Floats
 from neural_harmonics.data.cache import ImageCache
@@ -28,6 +28,9 @@ from neural_harmonics.options import convert
 
 if TYPE_CHECKING:
     from neural_harmonics.models.encoder import Encoder
+
+# What a runtime gives for an image: one row, or what `Patches` or `Unpooled` makes of it.
+Output = Literal["features", "patches", "unpooled"]
 
 _STORED_FLAGS = ("is_precision_stated", "is_size_stated")
 
@@ -77,8 +80,7 @@ class BaseEncoder:
     arithmetic: Arithmetic = Arithmetic()
     # The model or run that it came from.
     origin: str | None = None
-    # Its runtime gives a grid of patches for each image, from before any levelling.
-    gives_patches = False
+    output: Output = "features"
 
     def features(
         self,
@@ -222,9 +224,9 @@ class BaseEncoder:
         other.arithmetic = self.arithmetic._replace(**changes)
         return other
 
-    def for_patches(self) -> Self:
+    def giving(self, output: Output) -> Self:
         other = self.with_preprocessing(self.preprocessing)
-        other.gives_patches = True
+        other.output = output
         return other
 
     def without_economies(self) -> Self:
@@ -285,6 +287,10 @@ class BaseEncoder:
     @abstractmethod
     def taps(self) -> list[int]:
         """The maps whose means follow the network's own features, in its summaries."""
+
+    @abstractmethod
+    def unpooled_side(self) -> int:
+        """The side of the grid of patches that its features are pooled from, or else 0."""
 
     @property
     def _has_makers_fit(self) -> bool:

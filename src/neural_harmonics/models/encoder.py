@@ -19,9 +19,14 @@ from neural_harmonics.features.runtime import Layer
 from neural_harmonics.files import digest_of
 from neural_harmonics.hardware import has_bfloat16, tuned_for_throughput
 from neural_harmonics.models.alternatives import Alternatives
-from neural_harmonics.models.backbones.base import BackboneConfig, measure_backbone, pooled
+from neural_harmonics.models.backbones.base import (
+    BackboneConfig,
+    NoPatchesError,
+    measure_backbone,
+    pooled,
+)
 from neural_harmonics.models.backbones.levelled import LevelledNet, Summariser
-from neural_harmonics.models.backbones.patches import Patches
+from neural_harmonics.models.backbones.patches import Patches, Unpooled
 from neural_harmonics.models.base import BaseEncoder, Identity
 from neural_harmonics.models.identity import identity_of, stored_name_of
 from neural_harmonics.models.layout import lay_out_for_speed
@@ -159,9 +164,18 @@ class Encoder(BaseEncoder, nn.Module):
         how, patches = self.preprocessing, cast(Patches, detached(self.patches()))
         return patches.checked_shape(how.channels, how.size)
 
+    def unpooled_side(self) -> int:
+        how, unpooled = self.preprocessing, cast(Unpooled, detached(Unpooled(self.summariser([]))))
+        try:
+            return unpooled.checked_side(how.channels, how.size)
+        except NoPatchesError:
+            return 0
+
     def first_stage(self, taps: list[int]) -> nn.Module:
         """What a runtime runs, on standardised images."""
-        return self.patches() if self.gives_patches else self.summariser(taps)
+        if self.output == "unpooled":
+            return Unpooled(self.summariser(taps))
+        return self.patches() if self.output == "patches" else self.summariser(taps)
 
     def with_preprocessing(self, preprocessing: Preprocessing) -> Self:
         other = copy.copy(self)

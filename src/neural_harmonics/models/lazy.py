@@ -64,7 +64,7 @@ def facts_for_run(encoder: "Encoder", file: Path) -> Record:
 class _Network(ABC):
     """A network's files. `key` changes whenever they do."""
 
-    _finders = _FACTS
+    _finders = _FACTS | {"unpooled side": lambda encoder: encoder.unpooled_side()}
 
     def __init__(self, key: object) -> None:
         self._key, self.is_loaded = [key, _code()], False
@@ -91,7 +91,7 @@ class _Run(_Network):
         self._stamp, digest = stamp_of(self.file), content_digest(self.file)
         super().__init__(digest)
         if (known := known_of_encoder(folder)).get("file") == digest:
-            self._facts = known["facts"]
+            self._facts |= known["facts"]
 
     @cached_property
     def levelling(self) -> Floats:
@@ -115,7 +115,7 @@ class _Run(_Network):
 
 
 class _Model(_Network):
-    _finders = _PUBLISHED_FACTS
+    _finders = _Network._finders | _PUBLISHED_FACTS
 
     def __init__(self, name: str, size: int | None, fit: Fit | None) -> None:
         from neural_harmonics.models.hub import Repository  # A run needs no client for the hub.
@@ -152,7 +152,7 @@ class LazyEncoder(BaseEncoder):
     def loaded(self) -> "Encoder":
         encoder = self._network.encoder.with_preprocessing(self.preprocessing)
         encoder.reading, encoder.arithmetic = self.reading, self.arithmetic
-        encoder.gives_patches = self.gives_patches
+        encoder.output = self.output
         return encoder
 
     @property
@@ -192,6 +192,9 @@ class LazyEncoder(BaseEncoder):
 
     def taps(self) -> list[int]:
         return self._network.fact("taps")
+
+    def unpooled_side(self) -> int:
+        return self._network.fact("unpooled side")
 
 
 class LazyPublished(Published, LazyEncoder):

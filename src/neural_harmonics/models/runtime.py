@@ -50,7 +50,7 @@ class NetworkRuntime:
 
     def __init__(self, encoder: "BaseEncoder", layer: Layer) -> None:
         self._encoder, self._layer, self.preprocessing = encoder, layer, encoder.preprocessing
-        is_whole = layer == "backbone" and not encoder.gives_patches
+        is_whole = layer == "backbone" and encoder.output == "features"
         self._levelling = encoder.levelling() if is_whole else None
         self.plain_width = 0 if self._levelling is None else encoder.num_features
         self._engine: Engine | None = None
@@ -75,7 +75,7 @@ class NetworkRuntime:
             self._encoder.reading,
             self.preprocessing,
             self._identity.weights,
-            "patches" if self._encoder.gives_patches else self._layer,
+            self._layer if self._encoder.output == "features" else self._encoder.output,
             f"{library} on {self._encoder.device_type}{recipe}",
             self._precision,
             self._identity.architecture,
@@ -84,7 +84,7 @@ class NetworkRuntime:
     @cached_property
     def entries(self) -> list[Entry]:
         # An image's patches would take more room than the image does.
-        if (known := self._identity).has_users_code or self._encoder.gives_patches:
+        if (known := self._identity).has_users_code or self._encoder.output != "features":
             return []
         plain = replace(
             self.fingerprint, weights=known.plain_weights, architecture=known.plain_architecture

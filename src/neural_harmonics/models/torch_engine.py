@@ -29,13 +29,13 @@ class TorchEngine:
         """In evaluation mode, so that batching changes nothing."""
         encoder, images = self.encoder, torch.from_numpy(batch)
         images = encoder.resize(images.to(encoder.device) if are_views else encoder.to_unit(images))
-        is_levelled = isinstance(encoder.backbone, LevelledNet)
+        is_in_stages = isinstance(encoder.backbone, LevelledNet) or encoder.output != "features"
         modes = {each: each.training for each in encoder.modules()}
         try:
             with torch.autocast(images.device.type, torch.bfloat16, self.precision != "float32"):
                 if any(modes.values()):
                     encoder.eval()
-                if self.layer == "backbone" and (self.taps or is_levelled or encoder.gives_patches):
+                if self.layer == "backbone" and (self.taps or is_in_stages):
                     outputs = encoder.first_stage(self.taps)(encoder.standardise(images))
                 else:
                     outputs = encoder(images, self.layer).float()

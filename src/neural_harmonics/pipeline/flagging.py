@@ -43,7 +43,7 @@ class Flagger(NamedTuple):
         return cls(encoder, Bank.of(stored), stored.fingerprint)
 
     def encoder_for_use(self) -> BaseEncoder:
-        return as_fitted(self.encoder, self.fingerprint).for_patches()
+        return as_fitted(self.encoder, self.fingerprint).giving("patches")
 
 
 def measure(
@@ -84,7 +84,8 @@ def flag_all(
     overwrite: bool,
 ) -> Predictions:
     """Score every split. The table replaces `path`, and `overwrite` is for the other files."""
-    extractor, contents = open_for_predicting(detector.encoder_for_use(), dataset, path)
+    encoder, contents = open_for_predicting(detector.encoder_for_use(), dataset, path)
+    extractor = encoder.extractor()
     bank, maps = detector.bank, plan_map(map, contents, extractor, overwrite)
     heat = None if heatmaps is None else HeatmapWriter.plan(heatmaps, contents, overwrite)
     found = measure(extractor, contents.whole(), bank.distances, maps.thumbnails if maps else None)
@@ -94,7 +95,7 @@ def flag_all(
         if maps:
             files.enter_context(maps.writing(found, _LABELS, np.eye(2)[flags.astype(np.intp)]))
         if heat:
-            how = extractor.runtime.preprocessing
+            how = encoder.preprocessing
             files.enter_context(heat.writing(found, how, found.values, bank.threshold))
         if path:
             write_flags(path, bank, {"id": found.ids}, scores)

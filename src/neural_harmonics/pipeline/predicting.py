@@ -1,25 +1,34 @@
 """From a classifier and a data set to a prediction for each image, and the files that hold them."""
 
 import logging
-from contextlib import nullcontext
+from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, TypedDict
+from typing import TYPE_CHECKING, Literal, TypedDict
 
 import numpy as np
 
 from neural_harmonics.array_types import Floats, Matrix
 from neural_harmonics.classify.novelty import UNUSUAL
+from neural_harmonics.classify.targets import Kind
 from neural_harmonics.data.dataset import Dataset
 from neural_harmonics.data.sources.contents import Contents
+from neural_harmonics.display.heatmaps import HeatmapWriter
 from neural_harmonics.display.predictions import write_predictions
+from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.features.extraction import FeatureExtractor
 from neural_harmonics.files import PathLike
 from neural_harmonics.logs import logger
 from neural_harmonics.models.base import BaseEncoder
+from neural_harmonics.pipeline.patch_logits import classify_patches
 from neural_harmonics.pipeline.predictor import Predictor
 
 if TYPE_CHECKING:
     from neural_harmonics.display.mapping import MapWriter
+
+Grain = Literal["auto", "patch", "tile"]
+
+# With fewer along a side, each patch sees nearly all of its tile.
+_FEWEST_PATCHES = 7
 
 
 class Predictions(TypedDict, total=False):
@@ -38,16 +47,33 @@ def predict_all(
     dataset: Dataset,
     path: Path | None,
     map: PathLike | None = None,
+    heatmaps: PathLike | None = None,
+    grain: Grain = "auto",
     overwrite: bool = False,
 ) -> Predictions:
-    """Classify every split. The table replaces `path`, and `overwrite` is for the map."""
-    extractor, contents = open_for_predicting(classifier.encoder_for_use(), dataset, path)
-    head, maps = classifier.head, plan_map(map, contents, extractor, overwrite)
-    source, thumbnails = contents.whole(), maps.thumbnails if maps else None
-    found, outputs, novelties = classifier.classify(extractor, source, thumbnails)
+    """Classify every split. The table replaces `path`, and `overwrite` is for the other files."""
+    encoder, contents = open_for_predicting(classifier.encoder_for_use(), dataset, path)
+    extractor, target = encoder.extractor(), classifier.head.target
+    maps = plan_map(map, contents, extractor, overwrite)
+    heat = None if heatmaps is None else HeatmapWriter.plan(heatmaps, contents, overwrite)
+    if heat:
+        from neural_harmonics.pipeline.evidence import Evidence  # It loads torch.
 
-    target, novelty = head.target, novelties()
-    with maps.writing(found, target, outputs) if maps else nullcontext():
+        evidence = Evidence(encoder, classifier.head)
+    source, thumbnails, patches = contents.whole(), maps.thumbnails if maps else None, None
+    if maps and _maps_patches(grain, maps, encoder, target.kind):
+        classified, patches = classify_patches(classifier, encoder, source, thumbnails)
+    else:
+        classified = classifier.classify(extractor, source, thumbnails)
+
+    found, outputs, novelties = classified
+    novelty = novelties()
+    with ExitStack() as files:
+        if maps:
+            files.enter_context(maps.writing(found, target, outputs, patches))
+        if heat:
+            grids = evidence.of(found.source, outputs)
+            files.enter_context(heat.writing(found, encoder.preprocessing, grids))
         if path:
             write_predictions(path, target, {"id": found.ids}, outputs, novelty=novelty)
     _log_novelty(novelty)
@@ -65,11 +91,11 @@ def predict_all(
 
 def open_for_predicting(
     encoder: BaseEncoder, dataset: Dataset, path: Path | None
-) -> tuple[FeatureExtractor, Contents]:
+) -> tuple[BaseEncoder, Contents]:
     encoder, opened = encoder.open(dataset, uses_labels=False)
     opened.contents.require_apart(path)
     opened.contents.warn_of_pictures_left_out()
-    return encoder.extractor(), opened.contents
+    return encoder, opened.contents
 
 
 def plan_map(
@@ -80,6 +106,22 @@ def plan_map(
     from neural_harmonics.display.mapping import MapWriter  # It loads matplotlib.
 
     return MapWriter.plan(out, contents, extractor, overwrite)
+
+
+def _maps_patches(grain: Grain, maps: "MapWriter", encoder: BaseEncoder, kind: Kind) -> bool:
+    if grain == "tile":
+        return False
+    if kind != "classes":
+        obstacle = "a classifier of classes, and not of tags or a number"
+    elif not maps.sees_tiles_as_they_are:
+        obstacle = "tiles that the encoder sees whole, with no crop or padding"
+    elif encoder.unpooled_side() < (_FEWEST_PATCHES if grain == "auto" else 1):
+        obstacle = "an encoder whose features are pooled from patches, as DINOv2's are"
+    else:
+        return True
+    if grain == "patch":
+        raise HarmonicsError(f"--grain patch needs {obstacle}. Leave it out.")
+    return False
 
 
 def _log_novelty(novelty: Matrix) -> None:

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self, cast
 
 import numpy as np
 
-from neural_harmonics.array_types import Floats, Matrix
+from neural_harmonics.array_types import Floats, Mask, Matrix
 from neural_harmonics.classify.head import Head
 from neural_harmonics.classify.layer import logits_of
 from neural_harmonics.classify.stored import Stored, holds_a_detector
@@ -30,6 +30,8 @@ from neural_harmonics.models.graphs.graph import Graph
 from neural_harmonics.models.graphs.library import has_int8
 from neural_harmonics.models.graphs.making import GraphMaker
 from neural_harmonics.runs.files import PREVIEW_FILE
+
+Previewer = Callable[[Pixels, FeatureCache], tuple[Floats, Matrix, Mask]]
 
 
 class Classified(NamedTuple):
@@ -75,18 +77,16 @@ class Predictor(NamedTuple):
     ) -> Classified:
         """`extractor` is that of the encoder for use, once it has opened the source."""
         head, extract = self.head, partial(extractor.extract, source, thumbnails=thumbnails)
-        engine = self._small_engine(extractor.runtime.preprocessing)
-        if not (engine and head.cascade):
+        if not (preview := self.previewer(extractor.runtime.preprocessing)):
             found = extract(must_line_up=must_line_up)
             return Classified(
                 found, head.outputs(found.values), lambda: head.novelties(found.plain)
             )
 
-        preview, entry, layer = head.cascade.preview, head.cascade.entry, head.layer
+        layer = head.layer
 
         def logits_and_novelty(pixels: Pixels, cache: FeatureCache) -> Floats:
-            summaries = cache.features(entry, pixels, partial(engine, are_views=False))
-            logits, novelty, in_doubt = preview(summaries)
+            logits, novelty, in_doubt = preview(pixels, cache)
             if in_doubt.any():
                 logits[in_doubt] = logits_of(layer, extractor.embed_batch(pixels[in_doubt], cache))
             return np.column_stack([logits, novelty])
@@ -94,6 +94,13 @@ class Predictor(NamedTuple):
         found = extract(must_line_up=must_line_up, instead=logits_and_novelty)
         outputs = head.target.activate(found.values[:, :-1])
         return Classified(found, outputs, lambda: found.values[:, -1].astype(np.float64))
+
+    def previewer(self, how: Preprocessing) -> Previewer | None:
+        """What gives the cascade's logits and novelty, and says which images are in doubt."""
+        if not ((cascade := self.head.cascade) and (engine := self._small_engine(how))):
+            return None
+        small = partial(engine, are_views=False)
+        return lambda pixels, cache: cascade.preview(cache.features(cascade.entry, pixels, small))
 
     def _small_engine(self, how: Preprocessing) -> GraphEngine | None:
         """Without one, every image is seen at the full size, which is only slower."""

@@ -120,6 +120,13 @@ class BackboneConfig(ABC):
         output, maps = self.intermediates(network, images)
         return maps or [output]
 
+    def unpooled(
+        self, network: nn.Module, images: Tensor
+    ) -> tuple[Tensor, Tensor, Sequence[Tensor]]:
+        """Return the `intermediates`, and between them the map or tokens that the output pools."""
+        output, maps = self.intermediates(network, images)
+        return output, maps[-1] if maps and output.ndim == 2 else output, maps
+
     def published_statistics(self) -> tuple[Sequence[float], Sequence[float]]:
         """Return the mean and deviation that this network's published weights expect, if any."""
         return (), ()
@@ -136,6 +143,15 @@ class BackboneConfig(ABC):
 
     def to_json(self) -> dict[str, object]:
         return {"kind": self.kind, **asdict(self)}
+
+
+class NoPatchesError(HarmonicsError):
+    @classmethod
+    def of(cls, config: BackboneConfig) -> Self:
+        return cls(
+            f"{config.name} gives no features that can be placed in the image. Choose another "
+            "encoder, such as facebook/dinov2-small."
+        )
 
 
 class FittedBackbone(nn.Module, ABC):

@@ -69,6 +69,10 @@ class TransformersConfig(BackboneConfig):
         return small.backbone_config(), small
 
     def intermediates(self, network: Any, images: Tensor) -> tuple[Tensor, Sequence[Tensor]]:
+        features, _, maps = self.unpooled(network, images)
+        return features, maps
+
+    def unpooled(self, network: Any, images: Tensor) -> tuple[Tensor, Tensor, Sequence[Tensor]]:
         output = network.run(images, output_hidden_states=True)
         states = output.get("hidden_states") or ()
 
@@ -77,7 +81,8 @@ class TransformersConfig(BackboneConfig):
             state = states[depth]
             return functional.layer_norm(state, state.shape[-1:]) if state.ndim == 3 else state
 
-        return network.features_of(output), LazySequence(len(states), normalised)
+        last = output.get("last_hidden_state", features := network.features_of(output))
+        return features, last, LazySequence(len(states), normalised)
 
     @property
     def format(self) -> int:

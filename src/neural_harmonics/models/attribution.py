@@ -1,0 +1,66 @@
+"""How much each patch of an image adds to a score, by the gradient through the later blocks."""
+
+from collections import defaultdict
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from neural_harmonics.array_types import Floats
+from neural_harmonics.data.formats.common import Pixels
+from neural_harmonics.models.backbones.base import NoPatchesError, pooled
+from neural_harmonics.models.backbones.patches import grid_of, plain_and_marked, require_mark
+from neural_harmonics.models.encoder import Encoder
+from neural_harmonics.models.state_dicts import sharing_weights
+
+# Earlier patches give a noisy gradient, and later ones know too much of the whole image.
+_DEPTH = 2 / 3
+
+
+class Attribution:
+    """HiResCAM, with each patch taken against the image's mean patch.
+
+    It refuses a network whose patches cannot be placed in the image.
+    """
+
+    def __init__(self, encoder: Encoder) -> None:
+        self._encoder, self._config = encoder, encoder.backbone_config
+        self._network = sharing_weights(encoder.backbone).requires_grad_(False).eval()
+        self._inputs: list[Tensor] = []
+        if blocks := _blocks(self._network):
+            blocks[int(_DEPTH * len(blocks))].register_forward_pre_hook(self._watch)
+        how = encoder.preprocessing
+        with torch.no_grad():
+            self._network(plain_and_marked(how.channels, how.size).to(encoder.device))
+        if len(self._inputs) != 1:
+            raise NoPatchesError.of(self._config)
+        require_mark(grid_of(self._inputs.pop(), self._config), self._config)
+
+    @torch.enable_grad()
+    def __call__(self, pixels: Pixels, slopes: Floats) -> Floats:
+        """An image's score is its features times its row of `slopes`. Gives (N, side, side)."""
+        encoder = self._encoder
+        images = encoder.standardise(encoder.resize(encoder.to_unit(torch.from_numpy(pixels))))
+        features, inputs = pooled(self._network(images)), self._inputs.pop()
+        (gradient,) = torch.autograd.grad((features * features.new_tensor(slopes)).sum(), inputs)
+        patches, gradient = (grid_of(each, self._config) for each in (inputs.detach(), gradient))
+        return (gradient * (patches - patches.mean((1, 2), keepdim=True))).sum(3).cpu().numpy()
+
+    def _watch(self, _: nn.Module, given: tuple[Any, ...]) -> tuple[Any, ...] | None:
+        if not (given and isinstance(given[0], Tensor)):
+            return None
+        self._inputs.append(given[0].detach().requires_grad_())
+        return self._inputs[-1].clone(), *given[1:]  # The block may change its input in place.
+
+
+def _blocks(network: nn.Module) -> list[nn.Module]:
+    """The modules of the repeated kind that holds the most weights, or of two such, the smaller."""
+    kinds = defaultdict[type, list[nn.Module]](list)
+    for module in network.modules():
+        if any(True for _ in module.children()) and not isinstance(module, nn.ModuleList):
+            kinds[type(module)].append(module)
+
+    def rank(modules: list[nn.Module]) -> tuple[int, int]:
+        return sum(each.numel() for each in nn.ModuleList(modules).parameters()), len(modules)
+
+    return max((each for each in kinds.values() if len(each) > 1), key=rank, default=[])
