@@ -22,6 +22,7 @@ from masked_sets import VOID, MaskedSet, colours_of
 from PIL import Image
 
 import neural_harmonics as nh
+from neural_harmonics.data.formats.gdal import without_coordinates_allowed
 from neural_harmonics.data.index import ImageIndex
 from neural_harmonics.data.placing import placed
 from neural_harmonics.data.scan import scan_pixels
@@ -69,7 +70,7 @@ def maps(data: MaskedSet, run: Path, scratch: Path) -> list[str]:
         seconds = time.perf_counter() - start
         classes = np.array([VOID, *(int(name.split()[1]) for name in found[0]["classes"])])
         for number, mask in enumerate(map(data.mask, data.scoring)):
-            with rasterio.open(folder / f"{number}.tif") as drawn:
+            with without_coordinates_allowed(), rasterio.open(folder / f"{number}.tif") as drawn:
                 wrong += (classes[drawn.read(1)] != mask)[mask != VOID].sum()
             known += (mask != VOID).sum()
         cells += [f"{100 * wrong / known:.1f}", f"{seconds:.0f}"]

@@ -93,7 +93,14 @@ def land_cover(eurosat: Path, folder: Path) -> None:
     with sheet.open("w", newline="") as file:
         csv.writer(file).writerows([header, *rows])
     seconds += harmonics("probe", run, scene, "--labels", sheet)[0]
-    outputs = "--out", folder / "tiles.csv", "--map", folder / "map.tif", "--grain=tile", "--overwrite"
+    outputs = (
+        "--out",
+        folder / "tiles.csv",
+        "--map",
+        folder / "map.tif",
+        "--grain=tile",
+        "--overwrite",
+    )
     seconds += harmonics("predict", run, scene, *outputs)[0]
     is_right = tifffile.imread(folder / "map.tif")[::TILE, ::TILE] == truth + 1
     print(

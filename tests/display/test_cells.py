@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from neural_harmonics.data.sources.tiles import Grid
-from neural_harmonics.display.cells import by_patch, without_pattern
+from neural_harmonics.display.cells import by_patch
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -29,12 +29,6 @@ def test_a_scene_that_is_narrower_than_a_tile_gets_all_of_its_patches():
     (logits := np.zeros((2, 8, 8, 2), "f4"))[:, :4, :, 0] = logits[:, 4:, :, 1] = 1
     cells = by_patch(Grid(32, 128, 64), np.arange(2), logits)
     assert cells.values[cells.of_pixels(32, 64), 50].tolist() == [1] * 16 + [2] * 16
-
-
-def test_a_pattern_that_many_tiles_share_is_removed(rng):
-    own, pattern = rng.normal(size=(1000, 1, 1, 3)), rng.normal(size=(4, 4, 3))
-    pattern -= pattern.mean((0, 1))
-    np.testing.assert_allclose(without_pattern(own + pattern) - own, 0, atol=0.05)
 
 
 def test_a_tile_that_was_passed_over_dims_no_neighbour():

@@ -140,6 +140,15 @@ def test_a_scene_with_no_coordinates_gets_a_notice(make_map, tmp_path, capsys):
         assert "no coordinates" in capsys.readouterr().err
 
 
+def test_a_scene_that_is_too_small_to_map_is_named(make_map, tmp_path, capsys):
+    write_raster(tmp_path / "data" / "small.tif", paint(TRUTH[:12, :12]), **UTM)
+    with pytest.raises(nh.HarmonicsError, match="None is larger than 16 px"):
+        make_map()
+    write_raster(tmp_path / "data" / "s.tif", paint(TRUTH), **UTM)
+    np.testing.assert_array_equal(make_map().values, TRUTH)
+    assert "get no map: small.tif" in capsys.readouterr().err
+
+
 def test_an_old_maps_sidecars_do_not_outlive_it(make_map, tmp_path):
     write_raster(scene := tmp_path / "data" / "s.tif", paint(TRUTH), **PLACES["pole.tif"])
     (tmp_path / "map.tif.ovr").write_bytes(b"overviews")

@@ -89,6 +89,15 @@ def test_patches_follow_a_border_that_tiles_cannot(classifier, scene, tmp_path):
     assert 50 <= confidences[expected != bands[0]].mean() < confidences[80:, 100:].min() <= 100
 
 
+def test_a_border_at_one_height_in_every_tile_is_kept(classifier, tmp_path):
+    (truth := np.full((32, 3200), RED))[:16] = BLUE
+    scene = write_raster(tmp_path / "coast.tif", paint(truth), **UTM)
+    nh.predict(classifier, scene, map=tmp_path / "m.tif", tile=32)
+    with rasterio.open(tmp_path / "m.tif") as drawn:
+        assert (drawn.read(1)[:14] == 1).all()
+        assert (drawn.read(1)[22:] == 2).all()
+
+
 def test_a_turned_scenes_patches_match_its_stored_pixels(classifier, tmp_path):
     (truth := np.full((64, 96), RED))[:20, 50:] = BLUE
     (exif := Image.Exif())[0x0112] = 6

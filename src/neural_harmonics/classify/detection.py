@@ -88,7 +88,7 @@ class Detection:
         promise = (
             f"From {fitted}, expect false alarms on at most {rate.value:.1%} of new good images, "
             f"on average. For one such fit, the rate lies between {rate.low:.1%} and "
-            f"{rate.high:.1%}."
+            f"{rate.high:.1%}. A score above {self.threshold:.3g} is flagged."
         )
         return [*self._of_the_test(), promise, *self._cautions()]
 

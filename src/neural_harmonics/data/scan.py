@@ -146,9 +146,8 @@ def log_findings(source: Source, index: ImageIndex) -> None:
             "Each takes its band's mean."
         )
     if index.converted:
-        logger.warning(
-            f"{index.converted:,} images are converted between grey and RGB, to suit the encoder."
-        )
+        images = f"{index.converted:,} images are" if index.converted > 1 else "1 image is"
+        logger.warning(f"{images} converted between grey and RGB, to suit the encoder.")
     _report_odd_scales(source, index)
 
 

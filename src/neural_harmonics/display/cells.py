@@ -12,9 +12,7 @@ from neural_harmonics.array_types import Floats
 from neural_harmonics.data.sources.tiles import Grid
 
 # In patches. A patch depends on the rest of its tile, so without this the tiles' edges would show.
-_SMOOTHING = 1.5
-# What a few tiles share may be the scene's own, so this many with no pattern are counted in.
-_PRIOR_TILES = 12
+_SMOOTHING = 2
 # Up to this many cells, borders are interpolated between the patches' centres.
 _MOST_CELLS = 2**22
 
@@ -45,12 +43,6 @@ def by_tile(grid: Grid, numbers: NDArray[np.intp], values: NDArray[Any], classes
         cells = np.full(grid.size, np.nan, np.float32)
         cells[numbers] = values
     return Cells(cells.reshape(grid.shape))
-
-
-def without_pattern(logits: Floats) -> Floats:
-    """A network favours some classes in some places, which would repeat in each tile of a scene."""
-    total = logits.sum(0)
-    return logits - (total - total.mean((0, 1))) / (len(logits) + _PRIOR_TILES)
 
 
 def by_patch(grid: Grid, numbers: NDArray[np.intp], logits: Floats) -> Cells:

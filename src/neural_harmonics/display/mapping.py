@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice
+from itertools import compress, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -22,7 +22,7 @@ from neural_harmonics.data.scan import scan_pixels
 from neural_harmonics.data.sources.contents import Contents
 from neural_harmonics.data.sources.listing import stem_of
 from neural_harmonics.data.sources.tiles import Grid, TileSource
-from neural_harmonics.display.cells import by_patch, by_tile, without_pattern
+from neural_harmonics.display.cells import by_patch, by_tile
 from neural_harmonics.display.pictures import as_rgb
 from neural_harmonics.display.scene_map import SceneMap
 from neural_harmonics.errors import HarmonicsError, abbreviate
@@ -87,8 +87,10 @@ class MapWriter:
     ) -> Self:
         """Name the files, and refuse them before the work. A GeoTIFF gets a picture beside it."""
         path, scenes, first = Path(out).expanduser(), [], 0
+        tile, small = dataset.reading.tile, list[str]()
         for source in dataset.splits.values():
             if isinstance(source, TileSource):
+                small += compress(source.scenes.ids, (not grid for grid in source.grids))
                 scenes += [
                     _Scene(source, number, grid, first + source.starts[number])
                     for number, grid in enumerate(source.grids)
@@ -96,7 +98,12 @@ class MapWriter:
                 ]
             first += len(source.ids)
         if not scenes:
-            raise HarmonicsError("--map needs an image that is cut into tiles. Pass --tile N.")
+            remedy = f"None is larger than {tile} px, so lower --tile" if tile else "Pass --tile N"
+            raise HarmonicsError(f"--map needs an image that is cut into tiles. {remedy}.")
+        if small:
+            logger.warning(
+                f"These are not cut into tiles, so they get no map: {abbreviate(small)}."
+            )
         if (root := Path(dataset.name)).is_dir() and root.resolve() in path.resolve().parents:
             raise HarmonicsError(f"{path} would be taken for data. Choose a --map outside {root}.")
         names = [re.sub(r"[^\w.-]+", "-", stem_of(scene.id)) for scene in scenes]
@@ -170,7 +177,7 @@ class MapWriter:
             if patches is None:
                 cells = by_tile(scene.grid, numbers, values[chosen], len(classes))
             else:
-                cells = by_patch(scene.grid, numbers, without_pattern(patches[chosen]))
+                cells = by_patch(scene.grid, numbers, patches[chosen])
             yield SceneMap(scene.grid, cells, classes, numbers, small[chosen])
 
     @property
