@@ -24,3 +24,9 @@ def write_raster(path, pixels, driver="GTiff", mask=None, is_beside=False, tags=
         if mask is not None:
             out.write_mask(mask)
     return path
+
+
+def paint(truth):
+    """Noise, tinted in the band that each pixel's class names."""
+    noise = np.random.default_rng(0).integers(0, 100, (*truth.shape, 3))
+    return (noise + 150 * np.eye(3, dtype=int)[truth]).astype(np.uint8)

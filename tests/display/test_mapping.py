@@ -12,7 +12,7 @@ import tifffile
 from PIL import ExifTags, Image
 from rasterio.control import GroundControlPoint
 from rasterio.rpc import RPC
-from rasters import UTM, write_raster
+from rasters import UTM, paint, write_raster
 
 import neural_harmonics as nh
 from neural_harmonics.data.resizing import EvalTransform
@@ -48,11 +48,6 @@ PLACES = {
     "points.jpg": {"gcps": POINTS, "crs": "EPSG:4326", "driver": "JPEG"},
     "boxes.jp2": {**UTM, "driver": "JP2OpenJPEG", "quality": 100},
 }
-
-
-def paint(truth):
-    noise = np.random.default_rng(0).integers(0, 100, (*truth.shape, 3))
-    return (noise + 150 * np.eye(3, dtype=int)[truth]).astype(np.uint8)
 
 
 @pytest.fixture(scope="module")

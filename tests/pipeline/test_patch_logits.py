@@ -9,7 +9,7 @@ import rasterio
 import torch
 import transformers
 from PIL import Image
-from rasters import UTM, write_raster
+from rasters import UTM, paint, write_raster
 
 import neural_harmonics as nh
 from neural_harmonics.pipeline.patch_logits import classify_patches
@@ -18,11 +18,6 @@ pytestmark = pytest.mark.usefixtures("without_bfloat16", "quick_scores", "no_rep
 
 CPU = {"device": "cpu"}
 RED, BLUE = 0, 2
-
-
-def paint(truth, seed=0):
-    noise = np.random.default_rng(seed).integers(0, 100, (*truth.shape, 3))
-    return (noise + 150 * np.eye(3, dtype=int)[truth]).astype(np.uint8)
 
 
 def plain_tiles(count=16):

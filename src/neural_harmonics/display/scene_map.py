@@ -86,9 +86,7 @@ class SceneMap:
         """Give each class a colour. It is the same in every scene, unless there are too many."""
         if len(self.classes) <= len(_PALETTE):
             return list(_PALETTE[: len(self.classes)])
-        commonest = np.argsort(-self._areas, kind="stable")[
-            : np.count_nonzero(self._areas)
-        ].tolist()
+        commonest = [int(n) for n in np.argsort(-self._areas, kind="stable") if self._areas[n]]
         colours = dict(zip(commonest, _PALETTE, strict=False))
         return [colours.get(number, GREY) for number in range(len(self.classes))]
 
@@ -100,9 +98,8 @@ class SceneMap:
             np.bincount(self.cells.of_pixels(length, tile), minlength=count)
             for length, count in zip(self.grid[:2], values.shape, strict=True)
         )
-        return np.bincount(values.ravel(), np.outer(down, across).ravel(), len(self.classes) + 1)[
-            1:
-        ]
+        areas = np.outer(down, across).ravel()
+        return np.bincount(values.ravel(), areas, len(self.classes) + 1)[1:]
 
     def _legend(self) -> tuple[dict[str, str], list[str]]:
         """Return the colour of each class that occurs, and its share of the coloured area."""
