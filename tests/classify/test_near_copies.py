@@ -93,7 +93,7 @@ def test_an_image_may_have_more_copies_than_neighbours(rng):
     frames = [
         change(image.crop((left, top, left + 92, top + 92)))
         for image in [photo(rng) for _ in range(3)]
-        for left, top in rng.integers(0, 5, (15, 2))
+        for left, top in rng.integers(0, 5, (15, 2)).tolist()
         for change in (saved_again, ImageOps.mirror)
     ]
     noisy = thumbnails_of(frames) + rng.normal(0, 0.01, (90, 3, 32, 32)).astype(np.float16)
