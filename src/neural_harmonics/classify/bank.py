@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neural_harmonics.array_types import Floats, Mask, Matrix, as_float32, unit_rows
-from neural_harmonics.classify.stored import FORMAT_OF_DETECTOR, NORMAL, Stored
+from neural_harmonics.classify.stored import NORMAL, Stored
 from neural_harmonics.data.fingerprint import Fingerprint
 
 Halves = NDArray[np.float16]
@@ -48,7 +48,7 @@ class Bank:
         return scores > np.float32(self.threshold)
 
     def stored(self, fingerprint: Fingerprint) -> Stored:
-        header = {"format": FORMAT_OF_DETECTOR, "target": NORMAL, "threshold": self.threshold}
+        header = {"target": NORMAL, "threshold": self.threshold}
         return Stored(header, {"patches": self.patches, "held_out": self.held_out}, fingerprint)
 
     @classmethod

@@ -9,7 +9,7 @@ from neural_harmonics.array_types import Floats, Matrix
 from neural_harmonics.classify.layer import Weights, logits_of
 from neural_harmonics.classify.novelty import Novelty
 from neural_harmonics.classify.preview import Preview
-from neural_harmonics.classify.stored import FORMAT, FORMAT_WITH_CASCADE, Stored
+from neural_harmonics.classify.stored import Stored
 from neural_harmonics.classify.targets import TARGETS, Target
 from neural_harmonics.data.fingerprint import Fingerprint
 
@@ -65,7 +65,6 @@ class Head:
 
     def stored(self, fingerprint: Fingerprint) -> Stored:
         header: dict[str, object] = {
-            "format": FORMAT_WITH_CASCADE if self.cascade else FORMAT,
             "target": self.target.kind,
             "classes": self.target.names,
             "values": self.values,

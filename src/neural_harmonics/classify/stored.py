@@ -17,8 +17,7 @@ from neural_harmonics.files import HEADER_KEY, read_tensors
 from neural_harmonics.runs import migrations
 from neural_harmonics.runs.files import CLASSIFIER_FILE, Record
 
-# A file has the oldest format that can hold it.
-FORMAT, FORMAT_WITH_CASCADE, FORMAT_OF_DETECTOR = 5, 6, 7
+FORMAT = 8
 NORMAL, ANOMALOUS = "normal", "anomalous"
 
 
@@ -31,7 +30,7 @@ class Stored(NamedTuple):
 
     def to_bytes(self, encoder_digest: str) -> bytes:
         made = asdict(self.fingerprint) | {"reading": self.fingerprint.reading.to_json()}
-        header = self.header | {"encoder": encoder_digest, "fingerprint": made}
+        header = self.header | {"format": FORMAT, "encoder": encoder_digest, "fingerprint": made}
         contiguous = {key: np.ascontiguousarray(array) for key, array in self.arrays.items()}
         return safetensors.numpy.save(contiguous, {HEADER_KEY: json.dumps(header)})
 
@@ -42,7 +41,7 @@ class Stored(NamedTuple):
             raise HarmonicsError(
                 f"{run} has no classifier yet. Run harmonics fit with it as --encoder and --out."
             )
-        header, arrays = read_tensors(path, "numpy", FORMAT_OF_DETECTOR)
+        header, arrays = read_tensors(path, "numpy", FORMAT)
         header = migrations.classifier(header, asdict(usual))
         if header["encoder"] != encoder_digest:
             raise HarmonicsError(f"{path} was fitted to other weights. Fit it again.")
@@ -57,4 +56,4 @@ class Stored(NamedTuple):
 def holds_a_detector(run: Path | None) -> bool:
     if run is None or not (path := run / CLASSIFIER_FILE).is_file():
         return False
-    return read_tensors(path, "numpy", FORMAT_OF_DETECTOR, names=())[0].get("target") == NORMAL
+    return read_tensors(path, "numpy", FORMAT, names=())[0].get("target") == NORMAL

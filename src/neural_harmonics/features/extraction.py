@@ -71,7 +71,7 @@ class FeatureExtractor:
                 summaries = (instead or self.summarise)(pixels, cache)
                 if instead:
                     self.estimate.add_batch(len(pixels), time.monotonic() - began)
-                values.append(summaries if instead else self._level(summaries))
+                values.append(summaries if instead else self.level(summaries))
                 plain.append(summaries[:, :width])
                 for other, table in others.values():
                     table.append(other.embed_batch(pixels, cache))
@@ -126,7 +126,7 @@ class FeatureExtractor:
 
     def embed_batch(self, pixels: Pixels, cache: FeatureCache | None = None) -> Floats:
         """Take stored pixels (N, H, W, C)."""
-        return self._level(self.summarise(pixels, cache))
+        return self.level(self.summarise(pixels, cache))
 
     def summarise(
         self, batch: Pixels, cache: FeatureCache | None = None, are_views: bool = False
@@ -176,7 +176,7 @@ class FeatureExtractor:
             name = f"{source.name}, in {first}," if len(index.ranges) > 1 else source.name
             self.runtime.preprocessing.require_scale({depth: span}, name)
 
-    def _level(self, summaries: Floats) -> Floats:
+    def level(self, summaries: Floats) -> Floats:
         return np.ascontiguousarray(self.runtime.level(summaries)[:, : self.dims])
 
     def _batches(self, source: Source, index: ImageIndex, job: int = 0) -> Iterator[Pixels]:

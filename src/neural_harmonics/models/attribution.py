@@ -1,6 +1,7 @@
 """How much each patch of an image adds to a score, by the gradient through the later blocks."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor, nn
 
 from neural_harmonics.array_types import Floats
 from neural_harmonics.data.formats.common import Pixels
-from neural_harmonics.models.backbones.base import NoPatchesError, pooled
+from neural_harmonics.models.backbones.base import NoPatchesError
 from neural_harmonics.models.backbones.patches import grid_of, plain_and_marked, require_mark
 from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.models.state_dicts import sharing_weights
@@ -25,7 +26,8 @@ class Attribution:
 
     def __init__(self, encoder: Encoder) -> None:
         self._encoder, self._config = encoder, encoder.backbone_config
-        self._network = sharing_weights(encoder.backbone).requires_grad_(False).eval()
+        self._network = sharing_weights(encoder.summariser([])).requires_grad_(False).eval()
+        self._levelling = encoder.levelling()
         self._inputs: list[Tensor] = []
         if blocks := _blocks(self._network):
             blocks[int(_DEPTH * len(blocks))].register_forward_pre_hook(self._watch)
@@ -37,20 +39,29 @@ class Attribution:
         require_mark(grid_of(self._inputs.pop(), self._config), self._config)
 
     @torch.enable_grad()
-    def __call__(self, pixels: Pixels, slopes: Floats) -> Floats:
-        """An image's score is its features times its row of `slopes`. Gives (N, side, side)."""
-        encoder = self._encoder
+    def __call__(
+        self, pixels: Pixels, slopes_for: Callable[[Floats], Floats]
+    ) -> tuple[Floats, Floats]:
+        """An image's score is its features times its row of `slopes_for(features)`.
+
+        Gives the summaries, as a runtime would, and the heat (N, side, side).
+        """
+        encoder, levelling = self._encoder, self._levelling
         images = encoder.standardise(encoder.resize(encoder.to_unit(torch.from_numpy(pixels))))
-        features, inputs = pooled(self._network(images)), self._inputs.pop()
-        (gradient,) = torch.autograd.grad((features * features.new_tensor(slopes)).sum(), inputs)
+        summaries, inputs = self._network(images), self._inputs.pop()
+        features = summaries if levelling is None else summaries @ summaries.new_tensor(levelling)
+        slopes = features.new_tensor(slopes_for(features.detach().cpu().numpy()))
+        (gradient,) = torch.autograd.grad((features * slopes).sum(), inputs)
         patches, gradient = (grid_of(each, self._config) for each in (inputs.detach(), gradient))
-        return (gradient * (patches - patches.mean((1, 2), keepdim=True))).sum(3).cpu().numpy()
+        heat = (gradient * (patches - patches.mean((1, 2), keepdim=True))).sum(3)
+        return summaries.detach().cpu().numpy(), heat.cpu().numpy()
 
     def _watch(self, _: nn.Module, given: tuple[Any, ...]) -> tuple[Any, ...] | None:
         if not (given and isinstance(given[0], Tensor)):
             return None
-        self._inputs.append(given[0].detach().requires_grad_())
-        return self._inputs[-1].clone(), *given[1:]  # The block may change its input in place.
+        # The tensor itself is watched, since it may also be a map that the features are made from.
+        self._inputs.append(given[0].requires_grad_())
+        return given[0].clone(), *given[1:]  # The block may change its input in place.
 
 
 def _blocks(network: nn.Module) -> list[nn.Module]:

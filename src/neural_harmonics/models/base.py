@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from neural_harmonics.models.encoder import Encoder
 
 # What a runtime gives for an image: one row, or what `Patches` or `Unpooled` makes of it.
-Output = Literal["features", "patches", "unpooled"]
+Output = Literal["features", "patches", "blended patches", "unpooled"]
 
 _STORED_FLAGS = ("is_precision_stated", "is_size_stated")
 

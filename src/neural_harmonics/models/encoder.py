@@ -157,7 +157,7 @@ class Encoder(BaseEncoder, nn.Module):
 
     def patches(self) -> Patches:
         inner = self.summariser([])
-        return Patches(inner.network, inner.config)
+        return Patches(inner.network, inner.config, self.output != "patches")
 
     def patch_shape(self) -> tuple[int, int]:
         """The side of the grid of patches, and their width. It refuses a network that has none."""
@@ -175,7 +175,7 @@ class Encoder(BaseEncoder, nn.Module):
         """What a runtime runs, on standardised images."""
         if self.output == "unpooled":
             return Unpooled(self.summariser(taps))
-        return self.patches() if self.output == "patches" else self.summariser(taps)
+        return self.summariser(taps) if self.output == "features" else self.patches()
 
     def with_preprocessing(self, preprocessing: Preprocessing) -> Self:
         other = copy.copy(self)

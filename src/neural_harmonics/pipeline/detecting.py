@@ -71,7 +71,8 @@ class Detected:
         fits = min(_MOST_VALUES // (side**2 * width), MOST_PATCHES)
         training = _sampled(training, min(most or fits, fits), seed)
 
-        extractor = economical(encoder.giving("patches"), training, _LATER_IMAGES).extractor()
+        blended = encoder.giving("blended patches")
+        extractor = economical(blended, training, _LATER_IMAGES).extractor()
         found = measure(extractor, training, _in_halves, extractor.thumbnails)
         grids: Any = found.values
         means = np.stack([as_float32(grid).mean((0, 1)) for grid in grids])

@@ -142,7 +142,7 @@ class Detector(EncoderEstimator):
             overwrite: Replace that file if it exists.
         """
         encoder, path = self.predictor().encoder_for_use().loaded(), Path(out).expanduser()
-        on_cpu = EncoderState.of(encoder).build_like(encoder)
+        on_cpu = EncoderState.of(encoder).build_like(encoder).giving(encoder.output)
         logger.info(f"Wrote {path}. {export_detector(on_cpu, self._bank, path, overwrite)}")
         return path
 

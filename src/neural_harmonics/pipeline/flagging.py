@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, cast
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from neural_harmonics.features.features import Features
 from neural_harmonics.features.writing import write_columns
 from neural_harmonics.files import PathLike
 from neural_harmonics.logs import logger
-from neural_harmonics.models.base import BaseEncoder
+from neural_harmonics.models.base import BaseEncoder, Output
 from neural_harmonics.pipeline.predicting import Predictions, open_for_predicting, plan_map
 from neural_harmonics.pipeline.predictor import as_fitted, read_fitted
 from neural_harmonics.threads import threaded_map
@@ -43,7 +43,7 @@ class Flagger(NamedTuple):
         return cls(encoder, Bank.of(stored), stored.fingerprint)
 
     def encoder_for_use(self) -> BaseEncoder:
-        return as_fitted(self.encoder, self.fingerprint).giving("patches")
+        return as_fitted(self.encoder, self.fingerprint).giving(cast(Output, self.fingerprint.layer))
 
 
 def measure(

@@ -60,9 +60,12 @@ def predict_all(
         from neural_harmonics.pipeline.evidence import Evidence  # It loads torch.
 
         evidence = Evidence(encoder, classifier.head)
-    source, thumbnails, patches = contents.whole(), maps.thumbnails if maps else None, None
+    source, thumbnails = contents.whole(), maps.thumbnails if maps else None
+    patches = grids = None
     if maps and _maps_patches(grain, maps, encoder, target.kind):
         classified, patches = classify_patches(classifier, encoder, source, thumbnails)
+    elif heat:
+        classified, grids = evidence.classify(classifier, source, thumbnails)
     else:
         classified = classifier.classify(extractor, source, thumbnails)
 
@@ -72,7 +75,7 @@ def predict_all(
         if maps:
             files.enter_context(maps.writing(found, target, outputs, patches))
         if heat:
-            grids = evidence.of(found.source, outputs)
+            grids = evidence.behind(classified) if grids is None else grids
             files.enter_context(heat.writing(found, encoder.preprocessing, grids))
         if path:
             write_predictions(path, target, {"id": found.ids}, outputs, novelty=novelty)

@@ -1,6 +1,7 @@
 """Any backbone, with features for each patch of an image."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
@@ -11,24 +12,32 @@ from neural_harmonics.models.backbones.levelled import Summariser
 
 # A coarser map would blur a small defect into its surroundings.
 _LARGEST_STRIDE = 16
+_EARLIER_DEPTH = 2 / 3
 # A norm after the pooling stays above this, and a learned head does not.
 _LEAST_COSINE = 0.8
 
 
 class Patches(nn.Module):
-    """Gives (N, side, side, d), from the deepest map that is fine enough."""
+    """Gives (N, side, side, d), from the deepest map that is fine enough.
 
-    def __init__(self, network: nn.Module, config: BackboneConfig) -> None:
+    If it `is_blended`, it adds an earlier map of the same shape, which has kept more texture.
+    """
+
+    def __init__(self, network: nn.Module, config: BackboneConfig, is_blended: bool) -> None:
         super().__init__()
-        self.network, self.config = network, config
+        self.network, self.config, self.is_blended = network, config, is_blended
 
     def forward(self, images: Tensor) -> Tensor:
-        maps = self.config.maps(self.network, images)
+        return self.of(self.config.maps(self.network, images), images.shape[-1])
+
+    def of(self, maps: Sequence[Tensor], size: int) -> Tensor:
         grids = (grid_of(each, self.config) for each in reversed(maps))
-        fine = (grid for grid in grids if grid.shape[1] * _LARGEST_STRIDE >= images.shape[-1])
-        return (
-            grid_of(maps[-1], self.config) if (grid := next(fine, None)) is None else grid
-        ).float()
+        fine = next((grid for grid in grids if grid.shape[1] * _LARGEST_STRIDE >= size), None)
+        grid = (grid_of(maps[-1], self.config) if fine is None else fine).float()
+        if not self.is_blended:
+            return grid
+        earlier = grid_of(maps[round(_EARLIER_DEPTH * (len(maps) - 1))], self.config)
+        return grid + earlier if earlier.shape == grid.shape else grid
 
     @torch.no_grad()
     def checked_shape(self, channels: int, size: int) -> tuple[int, int]:

@@ -43,8 +43,8 @@ class GraphMaker:
         self._encoder, self._precision, self._taps = encoder, precision, encoder.taps()
         how, network = encoder.preprocessing, [identity.plain_weights, identity.plain_architecture]
         self._shape = images_per_core(how.size), how.channels, how.size, how.size
-        outputs = {"features": self._taps, "patches": "patches", "unpooled": [self._taps]}
-        output = outputs[encoder.output]
+        outputs: dict[str, object] = {"features": self._taps, "unpooled": [self._taps]}
+        output = outputs.get(encoder.output, encoder.output)
         self.key = digest_of([network, output, self._shape[1:], precision == "int8"])
 
     def found(self) -> Graph | None:
