@@ -11,6 +11,7 @@ from .commands.audit import audit as audit
 from .commands.complete import complete as complete
 from .commands.demo import demo as demo
 from .commands.diagnose import diagnose as diagnose
+from .commands.distil import distil as distil
 from .commands.eigenmap import eigenmap as eigenmap
 from .commands.embed import embed as embed
 from .commands.export import export as export

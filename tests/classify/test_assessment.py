@@ -99,7 +99,7 @@ def test_the_figures_are_scikit_learns(rng):
     outputs = rng.dirichlet(np.ones(3), 200) * 0.8 + 0.2 * np.eye(3)[labels]
     blank = assess(outputs, labels[:6]).evaluation
     found, predicted = (
-        with_figures(blank, Classes([*"abc"]), outputs, labels, np.arange(200)),
+        with_figures(blank, Classes([*"abc"]), outputs, labels, np.arange(200), outputs),
         outputs.argmax(1),
     )
     assert found.confusion == metrics.confusion_matrix(labels, predicted).tolist()

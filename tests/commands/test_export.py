@@ -1,6 +1,8 @@
 import json
+from dataclasses import replace
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import timm
@@ -10,7 +12,9 @@ from torch import nn
 
 import neural_harmonics as nh
 from neural_harmonics import cli
+from neural_harmonics.data.resizing import EvalTransform, make_square
 from neural_harmonics.exporting import to_onnx, to_timm
+from neural_harmonics.exporting.squaring import taking_any_size
 from neural_harmonics.models.pretrained import published_weights
 
 pytestmark = pytest.mark.usefixtures("no_report")
@@ -96,10 +100,34 @@ def test_a_file_with_the_right_features_and_wrong_probabilities_is_not_kept(
     classifier, forward = nh.Classifier(encoder).fit(colours), to_onnx._Classifying.forward
 
     def misordered(self, images):
-        probabilities, features = forward(self, images)
-        return probabilities.roll(1, 1), features
+        probabilities, *others = forward(self, images)
+        return probabilities.roll(1, 1), *others
 
     monkeypatch.setattr(to_onnx._Classifying, "forward", misordered)
     with pytest.raises(nh.HarmonicsError, match="does not give the classifier's own outputs"):
         classifier.export(tmp_path / "m.onnx")
     assert not (tmp_path / "m.onnx").exists()
+
+
+@pytest.mark.parametrize(
+    ("fit", "transform"),
+    [
+        *((fit, None) for fit in ("stretch", "pad", "fold")),
+        ("fold", EvalTransform(1.0, "bicubic", "floor")),
+        ("crop", EvalTransform(0.875, "bicubic", "floor")),
+        ("crop", EvalTransform(0.8, "bilinear", "round")),
+        ("stretch", EvalTransform(0.9, "bicubic", "round")),
+    ],
+)
+def test_the_file_makes_any_image_square_as_pillow_does(trained, rng, fit, transform):
+    how = replace(nh.load(trained).preprocessing, size=24, fit=fit, transform=transform)
+    model = onnx.parser.parse_model(
+        '<ir_version: 10, opset_import: ["" : 20]> '
+        "same (float[N, 3, 24, 24] squares) => (float[N, 3, 24, 24] b) {b = Identity(squares)}"
+    )
+    session = onnxruntime.InferenceSession(taking_any_size(model, how).SerializeToString())
+    for shape in [(24, 24), (9, 14), (61, 47), (30, 200), (301, 31), (24, 100), (1, 1)]:
+        image = rng.integers(60, 196, (*shape, 3), np.uint8)
+        (seen,) = session.run(None, {"images": np.float32(image.transpose(2, 0, 1)[None] / 255)})
+        expected = image if shape == (24, 24) else make_square(image, 24, fit, transform)
+        np.testing.assert_allclose(255 * seen[0].transpose(1, 2, 0), expected, atol=1.5)

@@ -318,3 +318,28 @@ def test_every_view_fits_and_axe_finds_nothing(show, serve, folder, tmp_path, sa
         assert page.evaluate("document.documentElement.scrollWidth") <= width
         found = Axe().run(page)
         assert not found.violations_count, found.generate_report()
+
+
+def test_evidence_is_shown_only_where_the_prediction_is(show, taught):
+    page = show(taught, "view=image&image=7")
+    page.check("#evidence input")
+    expect(page.locator("#caption")).to_contain_text("the heat speaks for green")
+    page.wait_for_function("() => picture.src.includes('evidence') && picture.naturalWidth === 32")
+    heated, plain = (taught.get(f"images/7/{kind}").data for kind in ("evidence", "large"))
+    assert heated != plain
+    page.click("nav >> text=Label")
+    offered(page)
+    assert "evidence" not in page.get_attribute("#picture", "src")
+
+
+def test_new_images_that_are_unlike_the_saved_classifiers_are_offered_first(
+    show, serve, folder, run, tmp_path, save_image, rng
+):
+    images = shutil.copytree(folder, tmp_path / "images")
+    nh.fit(images, run, labels=[*TINTS.values()], encoder=run)
+    for number in range(90, 93):
+        save_image(images / f"{number}.png", rng.integers(200, 256, (24, 32, 3), dtype=np.uint8))
+    (tab := serve(images, nh.load(run), most=20)).until(lambda state: state["reason"] == "novel")
+    page = show(tab)
+    assert offered(page) >= 90
+    expect(page.locator("#caption")).to_contain_text("It is new, and unlike")

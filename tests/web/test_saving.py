@@ -7,7 +7,8 @@ import pytest
 from faults import Killed, contents, failing
 
 import neural_harmonics as nh
-from neural_harmonics.pipeline.fitting import Fit, FitOptions
+from neural_harmonics.pipeline.fit_options import FitOptions
+from neural_harmonics.pipeline.fitting import Fit
 from neural_harmonics.web.server import create_app
 from neural_harmonics.web.session import Session
 
@@ -37,7 +38,7 @@ def test_each_write_may_fail(saved_once, encoder, pixels, tmp_path, monkeypatch)
     session, run = saved_once
     old, before = shutil.copytree(run, tmp_path / "old"), contents(run)
     # The fit is the same each time, and is done once.
-    fit = Fit.of(encoder, nh.Dataset(pixels[:8], tmp_path / "t.csv"), FitOptions())
+    fit = Fit.of(encoder, nh.Dataset(pixels[:8], tmp_path / "t.csv"), FitOptions(), False)
     monkeypatch.setattr(Fit, "of", lambda *_: fit)
     monkeypatch.setattr("neural_harmonics.web.saving.predict_all", lambda *_: None)
 

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from neural_harmonics.array_types import Floats, Matrix
+from neural_harmonics.array_types import Floats, Mask, Matrix
 from neural_harmonics.classify.allowances import (
     allowing_for_choice,
     margins_of,
@@ -19,8 +19,11 @@ from neural_harmonics.classify.head import Head
 from neural_harmonics.classify.layer import Weights, logits_of
 from neural_harmonics.classify.learners import Learner
 from neural_harmonics.classify.quality import labels_to_halve, with_figures
+from neural_harmonics.classify.rules import NO_RULES, Recall, Rules
+from neural_harmonics.classify.side_scores import GroupScore
 from neural_harmonics.classify.splits import Labels, Rows
 from neural_harmonics.classify.task import Task
+from neural_harmonics.classify.thresholds import HeldOut, Thresholds
 from neural_harmonics.classify.validation import MOST_SCARCE, Alternative, Validated
 from neural_harmonics.errors import abbreviate
 from neural_harmonics.logs import logger
@@ -45,6 +48,7 @@ class Assessment:
     outputs: Matrix
     folds: Labels | None
     factor: float
+    to_review: Mask | None
 
     @classmethod
     def of(
@@ -57,6 +61,7 @@ class Assessment:
         alternatives: Sequence[Alternative] = (),
         predict: Callable[[Head, Floats], Matrix] = Head.outputs,
         confirmed: Confirmed | None = None,
+        rules: Rules = NO_RULES,
     ) -> Self:
         """`features` has a row for each training example, and then for each unlabelled image.
 
@@ -66,7 +71,9 @@ class Assessment:
         learner = Learner(
             features, target, task.labels[:count], task.groups[:count], seed, is_balanced
         )
-        fitted = Validated.of(learner, task.has_test_set, alternatives)
+        fitted = Validated.of(learner, task.has_test_set and not rules.has_thresholds, alternatives)
+        held = HeldOut(fitted.outputs, task.labels[fitted.rows], task.groups[fitted.rows])
+        thresholds = Thresholds.of(target, rules, held)
         head = learner.head(fitted.weights)
         if confirmed:
             head = confirmed.head(learner, features, fitted.method, fitted.factor)
@@ -83,6 +90,11 @@ class Assessment:
             rows, outputs = rows[:0], outputs[:0]
 
         answers, groups, is_chosen = task.labels[rows], task.groups[rows], task.is_chosen[rows]
+        scored, head = HeldOut(outputs, answers, groups), thresholds.applied_to(head)
+        decided = (
+            thresholds.across_folds(held, seed) if tests is None else thresholds.decide(outputs)
+        )
+        outputs = decided.outputs[: len(rows)]
         evaluation = Evaluation(
             target=target.kind,
             method=fitted.method,
@@ -100,9 +112,16 @@ class Assessment:
             balanced=is_balanced,
         )
         if len(rows):
-            evaluation = with_figures(evaluation, target, outputs, answers, groups)
+            evaluation = replace(
+                with_figures(evaluation, target, outputs, answers, groups, scored.outputs),
+                recall=thresholds.recall_score(held, scored, decided),
+                review=thresholds.review_score(scored, decided),
+                by_group=_by_group(task, rows, outputs, rules),
+            )
         if accuracy := evaluation.accuracy:
-            accuracy = _with_allowances(accuracy, task, learner, fitted.weights, rows, outputs)
+            accuracy = _with_allowances(
+                accuracy, task, learner, fitted.weights, rows, outputs, thresholds
+            )
             more = MORE_TO_HALVE * len(rows)
             if not are_grouped(len(rows), group_count):
                 more = labels_to_halve(accuracy, len(rows) - evaluation.chosen)
@@ -114,16 +133,23 @@ class Assessment:
                 random_only=bool(evaluation.chosen) and accuracy == alone,
             )
         _warn_of_rare_classes(task)
-        return cls(task, head, evaluation, rows, outputs, folds, fitted.factor)
+        to_review = decided.to_review if rules.accuracy else None
+        return cls(task, head, evaluation, rows, outputs, folds, fitted.factor, to_review)
 
 
 def _with_allowances(
-    accuracy: Interval, task: Task, learner: Learner, weights: Weights, rows: Rows, outputs: Matrix
+    accuracy: Interval,
+    task: Task,
+    learner: Learner,
+    weights: Weights,
+    rows: Rows,
+    outputs: Matrix,
+    thresholds: Thresholds,
 ) -> Interval:
     target, answers, groups = task.target, task.labels[rows], task.groups[rows]
     # Only cross-validation predicts every label, as the margins need.
     can_compare = learner.has_unlabelled and len(rows) == task.count and not task.has_test_set
-    others = target.activate(logits_of(weights, learner.features[task.count :]))
+    others = thresholds.shifted(target.activate(logits_of(weights, learner.features[task.count :])))
     if (is_chosen := task.is_chosen[rows]).any():
         margins, hits = None, target.measure(outputs, answers)
         if can_compare:
@@ -131,10 +157,20 @@ def _with_allowances(
             margins = margins_of(learner.pool.smoothed, answers, groups, decided)
         chance = np.unique(answers, axis=0, return_counts=True)[1].max() / len(rows)
         return allowing_for_choice(hits, groups, is_chosen, margins, chance)
+    can_compare &= not thresholds.shifts.any()  # Its confidence is then not calibrated.
     # The classifier is too sure of the unlabelled images of a group that it has labels from.
     if can_compare and len(rows) <= MOST_SCARCE and not are_grouped(len(rows), len({*groups})):
         return steadied(accuracy, float(target.confidences(others).mean()))
     return accuracy
+
+
+def _by_group(task: Task, rows: Rows, outputs: Matrix, rules: Rules) -> GroupScore | None:
+    owners = [task.owners[row] for row in rows] if task.owners else []
+    if task.target.kind == "number" or not (owners and are_grouped(len(rows), len({*owners}))):
+        return None
+    name = Recall.read(rules.recall).name if rules.recall else None
+    answers, groups = task.labels[rows], task.groups[rows]
+    return GroupScore.of(task.target, outputs, answers, owners, groups, rules.any, name)
 
 
 def _warn_of_rare_classes(task: Task) -> None:

@@ -163,7 +163,8 @@ def _measure(assessment: Assessment, features: FeatureSet, seed: int, is_own: bo
     splits = [split(*side) for side in sides]
 
     # With many labels, the classifier is itself the encoder's linear probe.
-    is_plain = not (assessment.evaluation.balanced or has_few_labels(task.count, target))
+    is_tilted = assessment.evaluation.balanced or assessment.evaluation.recall
+    is_plain = not (is_tilted or has_few_labels(task.count, target))
     if is_own and is_plain:
         outputs = assessment.outputs
     elif folds is not None:

@@ -4,16 +4,16 @@ Each was made from the other labels. So a fold that learned from them would have
 answers, and one that was scored on them would be scored against itself.
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from neural_harmonics.array_types import Floats, Mask
 from neural_harmonics.classify.head import Head
 from neural_harmonics.classify.learners import Learner, Method
-from neural_harmonics.classify.task import Example
+from neural_harmonics.classify.task import Example, group_of
 from neural_harmonics.errors import abbreviate
 from neural_harmonics.logs import logger
 
@@ -25,6 +25,7 @@ class Confirmed:
     labels: list[str]
     features: Floats
     is_pooled: Mask
+    digests: list[Any]
 
     @classmethod
     def of(
@@ -44,16 +45,16 @@ class Confirmed:
                 "These have only confirmed predictions, and are not learned: "
                 f"{abbreviate(unknown)}. Label some of their images yourself."
             )
-        tested = {key for each in tests for key in (each.digest, each.group) if key is not None}
+        tested = {key for each in tests for key in _keys(each) if key is not None}
         rows = [
             row
             for row, each in enumerate(examples)
-            if each.label not in unknown and not {each.digest, each.group} & tested
+            if each.label not in unknown and not _keys(each) & tested
         ]
         digests = {examples[row].digest for row in rows}
         is_pooled = np.array([digest in digests for digest in pooled])
         labels = [examples[row].label for row in rows]
-        return cls(labels, features[rows], is_pooled) if rows else None
+        return cls(labels, features[rows], is_pooled, [*digests]) if rows else None
 
     def head(self, learner: Learner, pool: Floats, method: Method, factor: float) -> Head:
         """Fit these and the learner's labels, with the `method` and `factor` that those chose."""
@@ -64,3 +65,7 @@ class Confirmed:
         return Learner(table, target, answers, groups, learner.seed, learner.is_balanced).head_by(
             method, factor
         )
+
+
+def _keys(example: Example) -> set[Hashable]:
+    return {example.digest, group_of(example)}

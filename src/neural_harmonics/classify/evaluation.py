@@ -6,6 +6,13 @@ from dataclasses import asdict, dataclass, fields
 from typing import Any, Literal, Self
 
 from neural_harmonics.classify.learners import Method
+from neural_harmonics.classify.side_scores import (
+    Comparison,
+    GroupScore,
+    RecallScore,
+    ReviewScore,
+    SideScore,
+)
 from neural_harmonics.classify.targets import Kind
 from neural_harmonics.errors import abbreviate, counted
 from neural_harmonics.metrics.intervals import Interval
@@ -16,6 +23,13 @@ ScoredOn = Literal["test set", "cross-validation", "held-out labels"]
 # Four times the evidence gives half the width.
 MORE_TO_HALVE = 3
 
+_SIDE_SCORES: dict[str, type[SideScore]] = {
+    "recall": RecallScore,
+    "review": ReviewScore,
+    "by_group": GroupScore,
+    "earlier": Comparison,
+    "teacher": Comparison,
+}
 _MOST_CLASSES_SHOWN = 30
 _IMAGES_IN_A_GROUP = 1.5
 _RARE, _WELL_RANKED = 0.25, 0.6
@@ -72,6 +86,12 @@ class Evaluation:
         balanced: Whether it decides as if all classes were equally common.
         random_labels_to_halve: About how many more random labels would halve the interval.
             Where the labels come in groups, they must be of new groups.
+        recall: With that option, a `RecallScore`, which has the sensitivity and the specificity.
+        review: With `accuracy`, a `ReviewScore`, which says how many images are left to a person.
+        by_group: Where the scored images have groups, a `GroupScore` of one answer for each.
+        earlier: If the encoder's run had a classifier, a `Comparison` with that.
+        teacher: For a distilled classifier, a `Comparison` with its teacher.
+        of_patches: The labels were points or polygons, so every count is of patches.
     """
 
     target: Kind
@@ -96,6 +116,12 @@ class Evaluation:
     confusion: list[list[int]] | None = None
     auc: float | None = None
     random_labels_to_halve: int | None = None
+    recall: RecallScore | None = None
+    review: ReviewScore | None = None
+    by_group: GroupScore | None = None
+    earlier: Comparison | None = None
+    teacher: Comparison | None = None
+    of_patches: bool = False
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
@@ -104,6 +130,8 @@ class Evaluation:
             values[key] = values[key] and Interval(**values[key])
         if classes := values["per_class"]:
             values["per_class"] = {name: ClassScore(**classes[name]) for name in classes}
+        for key, kind in _SIDE_SCORES.items():
+            values[key] = kind.from_json(values[key]) if values.get(key) else None
         return cls(**values)
 
     def to_json(self) -> Record:
@@ -130,6 +158,10 @@ class Evaluation:
                 f"It is fitted to {self.labels:,} labels, completed over {self.unlabelled:,} "
                 "images that have none."
             )
+        if self.teacher:
+            made = f"It learned from its teacher's answers for {self.labels:,} images."
+            if not self.accuracy:
+                return [*self._side_scores(), made]
         if self.confirmed:
             more = counted(self.confirmed, "confirmed prediction")
             made += f" It also learns from {more}, which no score counts."
@@ -145,16 +177,18 @@ class Evaluation:
                 f"{score.high:.4g}), {self._where}. R² is {self.r2:.2f}."
             )
             return [first, *self._of_copies(), made, *self._cautions()]
+        unit = "labelled patches" if self.of_patches else "images"
         what = "gets every tag right on" if self.target == "tags" else "is right on"
         first = (
-            f"The classifier {what} {score.value:.1%} of images (95% interval {score.low:.1%} to "
+            f"The classifier {what} {score.value:.1%} of {unit} (95% interval {score.low:.1%} to "
             f"{score.high:.1%}), {self._where}."
         )
         if self.confusion:
             made = f"Always guessing the commonest class would give {self.majority:.1%}. {made}"
         if self.auc is not None:
             made += f" Its mean AUC is {self.auc:.3f}."
-        return [first, *self._of_copies(), made, *self._cautions(), *self._advice()]
+        rest = *self._side_scores(), made, *self._cautions(), *self._advice()
+        return [first, *self._of_copies(), *rest]
 
     @property
     def basis(self) -> str:
@@ -182,7 +216,15 @@ class Evaluation:
         if len(shown) > _MOST_CLASSES_SHOWN:
             shown = sorted(shown, key=lambda pair: pair[1].recall or 0)[:_MOST_CLASSES_SHOWN]
             title = f"The worst {len(shown)}"
-        return [[title, "Images", "Recall (%)", "Precision (%)", "AUC"]] + [
+        return [
+            [
+                title,
+                "Patches" if self.of_patches else "Images",
+                "Recall (%)",
+                "Precision (%)",
+                "AUC",
+            ]
+        ] + [
             [
                 name,
                 f"{found.images:,}",
@@ -199,6 +241,13 @@ class Evaluation:
         if self.random_only:
             count = f"{self.scored_images - self.chosen:,} random"
         return _SCORED_ON[self.scored_on].format(count) if self.scored_on else ""
+
+    def _side_scores(self) -> Iterator[str]:
+        yield from self.recall.sentences() if self.recall else ()
+        yield from self.review.sentences() if self.review else ()
+        yield from self.by_group.sentences() if self.by_group else ()
+        yield from self.earlier.sentences("the earlier classifier") if self.earlier else ()
+        yield from self.teacher.sentences("its teacher") if self.teacher else ()
 
     def _of_copies(self) -> Iterator[str]:
         if self.test_copies and self.scored_on == "test set":
@@ -236,13 +285,19 @@ class Evaluation:
             and (found.recall or 0) < 0.5
             and (found.auc or 0) > _WELL_RANKED
         ]
-        if missed and not self.balanced:
+        if missed and not (self.balanced or self.recall or self.teacher):
             yield (
                 f"These are rare, and most of their images are missed: {abbreviate(missed)}. "
                 "--balanced would find more of them, with more false alarms."
             )
 
     def _advice(self) -> Iterator[str]:
+        if self.of_patches:
+            yield (
+                "The score is for places like those that you marked. It is the map's own accuracy "
+                "only if you marked points at random."
+            )
+            return
         if self.chosen:
             how = "leaves them out" if self.random_only else "allows for that"
             yield (

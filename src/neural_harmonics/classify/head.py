@@ -1,14 +1,17 @@
 """The part of a classifier that is not its encoder."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from neural_harmonics.array_types import Floats, Matrix
+from neural_harmonics.array_types import Floats, Mask, Matrix
 from neural_harmonics.classify.layer import Weights, logits_of
-from neural_harmonics.classify.novelty import Novelty
+from neural_harmonics.classify.memory import Memory
+from neural_harmonics.classify.novelty import UNUSUAL, Novelty
 from neural_harmonics.classify.preview import Preview
+from neural_harmonics.classify.rules import NO_RULES, Rules
 from neural_harmonics.classify.stored import Stored
 from neural_harmonics.classify.targets import TARGETS, Target
 from neural_harmonics.data.fingerprint import Fingerprint
@@ -38,6 +41,7 @@ class Head:
     Attributes:
         novelty: What tells images that are unlike its own. A classifier of format 1 has none.
         values: The number that each class stands for, if the labels were given as numbers.
+        rules: What was asked of its decisions. The bias already holds any threshold for a recall.
     """
 
     target: Target
@@ -47,6 +51,8 @@ class Head:
     novelty: Novelty | None = None
     values: list[float] | None = None
     cascade: Cascade | None = None
+    rules: Rules = NO_RULES
+    memory: Memory | None = None
 
     @property
     def layer(self) -> Weights:
@@ -63,14 +69,22 @@ class Head:
             return np.full(len(features), np.nan)
         return self.novelty(features)
 
+    def are_novel(self, ids: Sequence[str], features: Floats) -> Mask:
+        """Which of these images came after the fit, and are unlike those that were there."""
+        found = self.memory.are_new(ids) if self.memory else np.zeros(len(ids), bool)
+        found[found] = self.novelties(features[found]) > UNUSUAL
+        return found
+
     def stored(self, fingerprint: Fingerprint) -> Stored:
         header: dict[str, object] = {
             "target": self.target.kind,
             "classes": self.target.names,
             "values": self.values,
+            "rules": asdict(self.rules),
         }
         arrays = {key: getattr(self, key) for key in _ARRAYS}
         arrays |= asdict(self.novelty) if self.novelty else {}
+        arrays |= self.memory._asdict() if self.memory else {}
         if self.cascade:
             preview, size, graph, entry = self.cascade
             margin = preview.least_margin
@@ -90,5 +104,6 @@ class Head:
             own = {key.removeprefix(_OF_PREVIEW): arrays.pop(key) for key in keys}
             preview = Preview(own.pop("weights"), Novelty(**own), about.pop("margin"))
             cascade = Cascade(preview, **about)
-        novelty = Novelty(**arrays) if arrays else None
-        return cls(target, mean, std, weights, novelty, header["values"], cascade)
+        memory = Memory(*map(arrays.pop, Memory._fields)) if "taught" in arrays else None
+        novelty, rules = Novelty(**arrays) if arrays else None, Rules(**header.get("rules", {}))
+        return cls(target, mean, std, weights, novelty, header["values"], cascade, rules, memory)

@@ -82,13 +82,16 @@ class Novelty:
         scores = np.sort(outlier_scores(distances, nearest, spacings))
         return cls(centre, spread, reference, spacings, scores, is_by_angle=True)
 
+    @property
+    def neighbours(self) -> int:
+        return min(_NEIGHBOURS, len(self.reference) - 1)
+
     def __call__(self, features: Floats) -> Matrix:
         """Return, for each image, the share of the reference images that are less unusual."""
         reference, scores = as_float32(self.reference), np.empty(len(features))
-        count = min(_NEIGHBOURS, len(reference) - 1)
         for part in slices(len(features), _ROWS_AT_ONCE):
             points = unit_rows(features[part]) if self.is_by_angle else features[part]
-            found = _nearest((points - self.centre) / self.spread, reference, count)
+            found = _nearest((points - self.centre) / self.spread, reference, self.neighbours)
             scores[part] = outlier_scores(*found, self.spacings)
         return np.searchsorted(self.scores, scores) / len(self.scores)
 

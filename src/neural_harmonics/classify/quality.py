@@ -29,8 +29,14 @@ def headline(target: Target, outputs: Matrix, answers: Answers, groups: Labels) 
 
 
 def with_figures(
-    blank: Evaluation, target: Target, outputs: Matrix, answers: Answers, groups: Labels
+    blank: Evaluation,
+    target: Target,
+    outputs: Matrix,
+    answers: Answers,
+    groups: Labels,
+    ranked: Matrix,
 ) -> Evaluation:
+    """The AUC is that of `ranked`, which are the outputs before each fold's own threshold."""
     score, decided = headline(target, outputs, answers, groups), target.decide(outputs)
     if target.kind == "number":
         r2 = 1 - np.square(decided - answers).mean() / (answers.var() or 1)
@@ -41,7 +47,7 @@ def with_figures(
         confusion = cells.reshape(size, size).tolist()
         answers, decided = (column[:, None] == np.arange(size) for column in (answers, decided))
     per_class = {
-        name: _of_class(outputs[:, i], decided[:, i], answers[:, i], groups)
+        name: _of_class(ranked[:, i], decided[:, i], answers[:, i], groups)
         for i, name in enumerate(target.names)
     }
     areas = [each.auc for each in per_class.values() if each.auc is not None]

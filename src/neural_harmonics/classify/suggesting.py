@@ -22,6 +22,7 @@ from neural_harmonics.spectral.label_completion import LabelGraph
 _CONCENTRATION = 4
 # Two images are taken for copies if they are this much nearer than an image's neighbours are.
 _COPY_RATIO = 0.25
+_MOST_NOVEL = 10
 _ROWS_AT_ONCE, _GAINS_AT_ONCE = 1024, 32
 
 
@@ -77,6 +78,19 @@ def herd(
             for row, gain in zip(stale, gains(np.array(stale)).tolist(), strict=True):
                 heapq.heappush(queue, (-gain, row, len(chosen)))
     return np.array(chosen, np.intp)
+
+
+def herd_novel(
+    pool: Pool, known: Rows, count: int, is_novel: Mask, is_barred: Mask | bool = False
+) -> Rows:
+    """Choose among the novel images alone, until enough of them are `known`.
+
+    A new class lies together and chance outliers do not, so the class comes first.
+    """
+    count = min(count, _MOST_NOVEL - int(is_novel[known].sum()))
+    if count <= 0 or not is_novel.any():
+        return known[:0]
+    return herd(pool, known, count, is_novel.astype(np.float64), is_barred | ~is_novel)
 
 
 def doubts_of(features: Floats, labels: Texts, seed: int) -> Matrix | None:

@@ -47,6 +47,7 @@ class Task:
         near_copies: How many examples are copies of others.
         test_copies: The user's test images that are copies, each with a training image that it is
             a copy of. They are not in `test`.
+        owners: Each example's patient, slide or scene, or else its file.
     """
 
     target: Target
@@ -62,6 +63,7 @@ class Task:
     has_test_set: bool = False
     near_copies: int = 0
     test_copies: Sequence[tuple[int, int]] = ()
+    owners: Sequence[Hashable] = ()
 
     @property
     def count(self) -> int:
@@ -138,7 +140,11 @@ def task_of(
     places, strata = [parse_tile_id(e.id) for e in examples], strata_of(labels)[: len(train)]
     scenes = [place[0] if place else None for place in places]
     in_groups = scenes if has_enough_scenes(scenes[: len(train)], strata) else [None] * len(scenes)
-    digests, named = [e.digest for e in examples], [e.group for e in examples]
+    digests, named = [e.digest for e in examples], [*map(group_of, examples)]
+    owners = [
+        name or scene or e.file or row
+        for row, (name, scene, e) in enumerate(zip(named, in_groups, examples, strict=True))
+    ]
     copies = between_scenes(digests, in_groups)
     groups = linked(named, [e.file for e in examples], copies, in_groups)
     about = np.array([example.is_chosen for example in examples]), in_groups, digests
@@ -146,7 +152,9 @@ def task_of(
         _require_whole_groups(train, test)
         first, last = np.split(np.arange(len(labels)), [len(train)])
         is_shared = bool({*scenes[: len(train)]} & {*scenes[len(train) :]} - {None})
-        return Task(target, labels, groups, *about, first, last, is_shared, has_test_set=True)
+        return Task(
+            target, labels, groups, *about, first, last, is_shared, has_test_set=True, owners=owners
+        )
 
     # A table's own groups may keep each scene together, or state what the blocks are.
     tiles = {pair for pair in zip(scenes, groups, strict=True) if pair[0]}
@@ -156,7 +164,7 @@ def task_of(
         groups = linked(groups.tolist(), blocks.names)
     held = hold_out(strata, HELD_OUT_SHARE, seed, groups)
     side = blocks.side if blocks else None
-    return Task(target, labels, groups, *about, *held, is_split and not blocks, side)
+    return Task(target, labels, groups, *about, *held, is_split and not blocks, side, owners=owners)
 
 
 def between_scenes(
@@ -186,8 +194,13 @@ def _unless_the_class(sets: Labels, strata: Labels) -> Labels:
     return np.where(is_the_class, sets.max() + 1 + np.arange(len(sets)), sets)
 
 
+def group_of(example: Example) -> str | None:
+    """Two tables may spell one patient differently."""
+    return example.group and example.group.casefold()
+
+
 def _require_whole_groups(train: Sequence[Example], test: Sequence[Example]) -> None:
-    shared = sorted({e.group for e in train if e.group} & {e.group for e in test if e.group})
+    shared = sorted(filter(None, {*map(group_of, train)} & {*map(group_of, test)}))
     if shared:
         raise HarmonicsError(
             f"The training and test sets share these groups: {', '.join(shared[:5])}"

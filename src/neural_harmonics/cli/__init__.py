@@ -50,6 +50,9 @@ TASKS = {
         "suggest": Command(required=_OUT),
         "fit": Command("display.scores:print_evaluation", {}, _OUT, result="evaluation_"),
         "predict": Command(required=_OUT),
+        "distil": Command(
+            "display.scores:print_evaluation", {}, _OUT, has_budget=True, result="evaluation_"
+        ),
         "export": Command(),
     },
     "Looking at your images": {

@@ -16,6 +16,7 @@ from neural_harmonics.models.storage import EncoderState
 from neural_harmonics.options import validate_arguments
 from neural_harmonics.pipeline.classifier import Classifier
 from neural_harmonics.pipeline.detector import Detector
+from neural_harmonics.runs.files import CLASSIFIER_FILE
 
 
 @validate_arguments
@@ -39,7 +40,8 @@ def export(
             folder laid out like one. From Python, also an `Encoder`.
         out: A folder for timm, or a .onnx file.
         format: timm, for a backbone that is a timm model, or onnx, which suits any backbone.
-        classifier: With onnx, add the run's classifier, to give `probabilities`, or its detector.
+        classifier: With onnx, add the run's classifier, to give `probabilities` and
+            `novelty`, or its detector.
         overwrite: Replace an export that `out` already holds.
         image_size: For a published model, the side of the images that it sees. By default, its own.
         fit: For a published model, how images become square in place of its makers' way: stretch,
@@ -53,15 +55,16 @@ def export(
     require_not_replaced(path := Path(out).expanduser(), [encoder.run or encoder.name])
     if classifier:
         kind = Detector if holds_a_detector(encoder.run) else Classifier
-        (fitted := kind.load(encoder)).export(path, overwrite=overwrite)
-        encoder = fitted.encoder_
+        kind.load(encoder).export(path, overwrite=overwrite)
     else:
         if encoder is run:  # Exporting changes its device and memory layout.
             encoder = EncoderState.of(encoder).build_like(encoder)
         write = export_onnx if format == "onnx" else export_timm
         logger.info(f"Wrote {path}. {write(encoder, path, overwrite)}")
-    if (how := encoder.preprocessing).transform or how.fit == "fold":
+        if format == "onnx" and encoder.run and (encoder.run / CLASSIFIER_FILE).exists():
+            logger.info("That is the encoder alone. For what was fitted to it, add --classifier.")
+    if format == "timm" and (how := encoder.preprocessing).fit in ("fold", "pad"):
         logger.info(
-            f"Make images square as it does, by {how.fit}. The manual's page on deploying has code."
+            f"Make images square as it does, by {how.fit}. An ONNX file would do that itself."
         )
     return path

@@ -18,10 +18,12 @@ from neural_harmonics.models.opening import (
 from neural_harmonics.options import convert
 from neural_harmonics.pipeline.classifier import Classifier, will_adapt
 from neural_harmonics.pipeline.detector import USUAL_FALSE_ALARMS, Detector
-from neural_harmonics.pipeline.fitting import Fit, FitOptions, divide_fit_options
+from neural_harmonics.pipeline.earlier import kept_rules
+from neural_harmonics.pipeline.fit_options import FitOptions, divide_fit_options
+from neural_harmonics.pipeline.fitting import Fit
 from neural_harmonics.pipeline.storing import claim_run, is_home, require_free
 
-_FOR_CLASSIFIERS = ("target", "decimal", "balanced")
+_FOR_CLASSIFIERS = ("target", "decimal", "balanced", "recall", "accuracy", "any")
 
 
 def fit(
@@ -50,9 +52,9 @@ def fit(
         out: The run's folder, for the encoder, the classifier and a report. If it is the run that
             `encoder` names, the classifier is added to it. From Python it may be left out.
         labels: A CSV, TSV, xlsx, Parquet or JSON table with a path and a label, and perhaps a
-            group and a split. It may cover only some of the images, and may be repeated. By
-            default, the data's own labels, such as its folders. From Python, also one for each
-            image.
+            group and a split. It may cover only some of the images, and may be repeated. Or
+            points and polygons on scenes, in GeoJSON or GeoPackage. By default, the data's own
+            labels, such as its folders. From Python, also one for each image.
         test: Labelled images to score on. By default the test split of `data`. With neither, the
             labels are cross-validated or, of more than 2,000, a fifth is held out.
         predictions: A .csv or .parquet file for the predictions that the score comes from.
@@ -80,12 +82,15 @@ def fit(
     table = predictions_path(predictions, overwrite, dataset)
     adapts = not normal and will_adapt(encoder, adapt)
     folder = None
-    if out is not None and (adapts or not is_home(out, encoder)):
+    if out is not None and (adapts or dataset.has_shapes or not is_home(out, encoder)):
         folder = claim_run(out, overwrite, encoder).path
     model = open_encoder(default_unless(encoder), of_encoder)
     if model.run and out is not None and not folder:
         require_free(model.run)
-    contents = model.open(dataset)[1].contents
+        if not normal:
+            of_fit = divide_fit_options(data, labels, test, kept_rules(model, options))[2]
+    images = dataset.without_tables() if dataset.has_shapes and not normal else dataset
+    contents = model.open(images, images is not dataset, uses_labels=not normal)[1].contents
     contents.require_apart(folder)
     contents.require_apart(table, "--predictions")
 

@@ -18,7 +18,9 @@ from neural_harmonics.paper.labelled_images import LabelledImages
 from neural_harmonics.paper.sgd_probe import SgdProbe
 from neural_harmonics.pipeline.baselines import fit_beside_baselines
 from neural_harmonics.pipeline.classifier import Classifier
-from neural_harmonics.pipeline.fitting import Fit, FitOptions, divide_fit_options
+from neural_harmonics.pipeline.earlier import kept_rules
+from neural_harmonics.pipeline.fit_options import FitOptions, divide_fit_options
+from neural_harmonics.pipeline.fitting import Fit
 from neural_harmonics.pipeline.storing import claim_run, require_free
 
 
@@ -70,6 +72,7 @@ def probe(
     encoder, *rivals = as_encoders([run] if against is None else [run, against], of_encoders)
     if encoder.run and not folder:
         require_free(encoder.run)
+        of_fit = divide_fit_options(data, labels, test, kept_rules(encoder, options))[2]
     contents = encoder.open(dataset)[1].contents
     contents.require_apart(folder)
     contents.require_apart(table, "--predictions")

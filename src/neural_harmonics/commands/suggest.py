@@ -1,5 +1,6 @@
 """`harmonics suggest`."""
 
+from collections import Counter
 from typing import Annotated, Any
 
 from neural_harmonics.data.dataset import Data, Labels, sample
@@ -17,6 +18,7 @@ from neural_harmonics.logs import logger
 from neural_harmonics.models.economy import economical
 from neural_harmonics.models.opening import EncoderLike, EncoderOptions, open_encoder
 from neural_harmonics.options import validate_arguments
+from neural_harmonics.pipeline.earlier import earlier_head, new_rows
 from neural_harmonics.pipeline.opening import divide_options
 
 
@@ -37,7 +39,8 @@ def suggest(
     """Choose the images that are most worth labelling, and write a sheet to fill in.
 
     The first are typical of the different kinds of image. With labels, the next are chosen where
-    the classifier is in doubt. Filled in, the sheet is a table for fit's --labels.
+    the classifier is in doubt. If `run` has a classifier, images that are new to it and unlike its
+    own come first. Filled in, the sheet is a table for fit's --labels.
 
     Args:
         run: A run's folder, or a published model: a timm name, a Hugging Face repository or a
@@ -75,17 +78,21 @@ def suggest(
     source = contents.for_training()
     known = source.labels() if dataset.has_given_labels else [None] * len(source.ids)
     first = [row for row, name in enumerate(source.ids) if known[row] or name in listed]
-    rows = sample(source, max_images, seed, first).tolist()
+    earlier = None if random else earlier_head(encoder)
+    rows = sample(
+        source, max_images, seed, [*first, *new_rows(earlier, source.ids, max_images, seed)]
+    ).tolist()
     found = economical(encoder, source).extractor().extract(Subset.of_rows(source, rows))
     candidates = {source.ids[row]: known[row] for row in rows}
     chosen = suggest_among(
-        found, candidates, {source.ids[row] for row in first}, count, random, seed
+        found, candidates, {source.ids[row] for row in first}, count, random, seed, earlier
     )
     if sheet:
         pictures = read_pictures(found, chosen.images) if sheet.shows_pictures else []
-        sheet.write(chosen.ids, chosen.reason, pictures)
+        sheet.write(chosen.ids, chosen.reasons, pictures)
+        kinds = " and ".join(f"{n:,} {reason}" for reason, n in Counter(chosen.reasons).items())
         logger.info(
-            f"Wrote {len(chosen.ids):,} {chosen.reason} images to {sheet.path}. Fill in their "
+            f"Wrote {kinds} images to {sheet.path}. Fill in their "
             f"labels, then run fit with --labels {sheet.path}"
             f"{' and the same options' * bool(options)}."
         )

@@ -1,9 +1,7 @@
 """`harmonics train`."""
 
 import os
-from contextlib import nullcontext
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Annotated, Any
 
 from torch import nn
@@ -11,23 +9,15 @@ from torch import nn
 from neural_harmonics.augment.views import Transform
 from neural_harmonics.clock import start_time
 from neural_harmonics.data.dataset import Data, Dataset
-from neural_harmonics.distributed import process_group
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.files import PathLike
-from neural_harmonics.hardware import fork_rng, pick_device, tuned_for_throughput
-from neural_harmonics.logs import logger
 from neural_harmonics.methods import find_method
 from neural_harmonics.methods.base import LossFunction, Method
 from neural_harmonics.models.encoder import Encoder
-from neural_harmonics.models.storage import EncoderState
 from neural_harmonics.options import CUSTOM
-from neural_harmonics.runs.folder import RunFolder
-from neural_harmonics.training.checkpoint.resuming import reconcile
 from neural_harmonics.training.config.merging import gather_options
 from neural_harmonics.training.config.options import CustomParts, TrainOptions
-from neural_harmonics.training.failures import translate_errors
-from neural_harmonics.training.setup import Setup
-from neural_harmonics.training.trainer import Trainer
+from neural_harmonics.training.running import run_training
 
 
 def train(
@@ -95,29 +85,7 @@ def train(
     if run is None and (resume or asked.get("tensorboard")):
         raise HarmonicsError("resume and tensorboard need a run's folder. Give one as out.")
 
-    with (
-        process_group() as distributed,
-        nullcontext(run) if run else TemporaryDirectory() as place,
-        RunFolder(Path(place), overwrite=overwrite, resume=resume) as folder,
-    ):
-        request = reconcile(folder, asked, distributed)
-        device = pick_device(distributed.device(request.options.device))
-        kept = folder if run else None
-        # Training seeds torch's global generators, and leaves the caller's state as it was.
-        with fork_rng(device):
-            with translate_errors(kept, request.options):
-                setup = Setup(data, run, request, custom, distributed)
-            if request.checkpoint and request.checkpoint.finished:
-                logger.info(f"{run} is finished, so there is nothing to resume.")
-                return request.checkpoint.encoder.build(run, custom.backbone).to(device)
-            with translate_errors(kept, setup.config), tuned_for_throughput(device):
-                Trainer(setup, folder).train(started)
-        if distributed.world_size > 1:
-            # Only the main process has levelled its encoder, so the others take a copy of it.
-            state = distributed.on_main(lambda: EncoderState.of(setup.encoder))
-            if not distributed.is_main:
-                return state.build(run, custom.backbone).to(device)
-    return setup.encoder.eval()
+    return run_training(data, run, asked, custom, started, overwrite, resume)
 
 
 def _as_name(option: str, given: PathLike | None) -> str | None:

@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Annotated, Any, Self, cast
 
 import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
 
 from neural_harmonics.array_types import Indices
 from neural_harmonics.data.formats.common import ReadOptions
@@ -21,6 +23,7 @@ from neural_harmonics.data.labels.given import (
     with_columns,
 )
 from neural_harmonics.data.labels.joining import Labelled, Tables, open_labelled, table_paths
+from neural_harmonics.data.labels.records import SHAPE_SUFFIXES
 from neural_harmonics.data.opening import Images, require_found
 from neural_harmonics.data.options import COLUMN_OPTIONS, NO_OPTIONS, DataOptions
 from neural_harmonics.data.sources.base import Source, Texts, label_text
@@ -33,6 +36,8 @@ from neural_harmonics.options import keywords, validate
 Labels = Tables | Column
 
 MOST_IMAGES = 5000
+# Hashing more ids than this would take seconds.
+MOST_HASHED = 500_000
 
 _USUAL_READING = ReadOptions()
 READING_OPTIONS = keywords(DataOptions) | keywords(ReadOptions)
@@ -123,6 +128,15 @@ class Dataset:
         return table_paths(cast(Tables, self._labels)) if names_tables(self._labels) else []
 
     @property
+    def has_shapes(self) -> bool:
+        """Whether its tables are points and polygons, which label patches and not images."""
+        return any(table.suffix.lower() in SHAPE_SUFFIXES for table in self.tables)
+
+    @property
+    def has_test_set(self) -> bool:
+        return self._test is not None
+
+    @property
     def inputs(self) -> list[object]:
         """What no output may replace."""
         tested = [] if self._test is None else Dataset.of(self._test).inputs
@@ -207,9 +221,19 @@ class Dataset:
 Data = Images | Dataset
 
 
-def draw(count: int, most: int, seed: int) -> Indices:
-    """Draw `most` of `count` rows in a random order. All commands do so, and share the cache."""
-    return np.random.default_rng(seed).permutation(count)[:most]
+def hashes_of(ids: Sequence[str], seed: int = 0) -> NDArray[np.uint64]:
+    texts = (image_id.encode(errors="surrogatepass") for image_id in ids)
+    return np.fromiter((xxh3_64_intdigest(text, seed) for text in texts), np.uint64, len(ids))
+
+
+def draw(ids: Sequence[str], most: int, seed: int) -> Indices:
+    """Draw `most` rows in a random order. All commands do so, and share the cache.
+
+    The order comes from the ids, so a set that has grown keeps most of its sample.
+    """
+    if len(ids) > MOST_HASHED:
+        return np.random.default_rng(seed).permutation(len(ids))[:most]
+    return np.argsort(hashes_of(ids, seed), kind="stable")[:most]
 
 
 def sample(source: Source, most: int, seed: int, first: Sequence[int] = ()) -> Indices:
@@ -218,4 +242,4 @@ def sample(source: Source, most: int, seed: int, first: Sequence[int] = ()) -> I
         logger.info(
             f"Reading a random {most:,} of the {len(source.ids):,} images, as --max-images says."
         )
-    return np.union1d(draw(len(source.ids), most, seed), np.array(first, np.intp))
+    return np.union1d(draw(source.ids, most, seed), np.array(first, np.intp))

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import cycle
+from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -13,6 +14,9 @@ from matplotlib.axes import Axes
 from neural_harmonics.display.charts import COLOURS, draw_eigenvalues, draw_points, figure
 from neural_harmonics.runs.files import Record
 from neural_harmonics.runs.history import RunHistory
+
+if TYPE_CHECKING:
+    from neural_harmonics.classify.side_scores import RecallScore
 
 Line = Sequence[tuple[float, float | None]]
 
@@ -95,6 +99,22 @@ def map_chart(gallery: Record) -> Chart:
 
     legend: dict[str, str] = {}
     return Chart("The first two harmonics", "A point for each image.", _svg(draw), legend)
+
+
+def recall_chart(score: "RecallScore") -> Chart | None:
+    if not (score.curve and (down := score.sensitivity) and (across := score.specificity)):
+        return None
+
+    def draw(axes: Axes) -> None:
+        axes.plot(*np.transpose(score.curve), drawstyle="steps-post", clip_on=False)
+        x, y = ([[each.value - each.low], [each.high - each.value]] for each in (across, down))
+        axes.errorbar(across.value, down.value, xerr=x, yerr=y, fmt="o", clip_on=False)
+        axes.set(xlabel="specificity", ylabel="sensitivity", xlim=(0, 1), ylim=(0, 1))
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_formatter(lambda share, _: f"{share:.0%}")
+
+    note = "The line is for other thresholds. The point is for this one, with its 95% intervals."
+    return Chart(f"Finding {score.name}", note, _svg(draw))
 
 
 def _line(records: Iterable[Record], *keys: str) -> Line:

@@ -45,6 +45,11 @@ def heated(picture: NDArray[np.uint8], heat: Floats) -> NDArray[np.uint8]:
     return np.asarray(base)
 
 
+def to_its_peak(values: Floats, grid: Floats) -> Floats:
+    """The heat whose colours run from zero to the grid's largest value."""
+    return _HEATS[0] + (_HEATS[-1] - _HEATS[0]) / max(float(grid.max()), 1e-6) * values
+
+
 @dataclass(frozen=True)
 class HeatmapWriter:
     folder: Path
@@ -137,9 +142,11 @@ def _write(
     ):
         values = placed(grids[image], header.height, header.width, how.decode_spec())
         np.save(folder / f"{image}.npy", values)
-        heat = values / max(float(grids[image].max()) if threshold is None else threshold, 1e-6)
-        if threshold is None:
-            heat = _HEATS[0] + (_HEATS[-1] - _HEATS[0]) * heat
+        heat = (
+            to_its_peak(values, grids[image])
+            if threshold is None
+            else values / max(threshold, 1e-6)
+        )
         drawn = heated(picture, heat.astype(np.float32, copy=False))
         Image.fromarray(drawn).save(folder / f"{image}.png", compress_level=1)
     return len(images)

@@ -48,6 +48,7 @@ def report_page(run: RunHistory) -> bytes:
         headline=detection.headline if detection else classifier and _headline(classifier),
         sentences=classifier and classifier.sentences(),
         class_rows=classifier and classifier.class_rows(),
+        recall_chart=classifier and classifier.recall and curves.recall_chart(classifier.recall),
         regression_rows=run.probe and regression_rows(run.probe),
         columns=_probe_columns(run),
         advice=run.probe and rival_of(run.probe) and advice(run.probe),
@@ -66,6 +67,8 @@ def write_comparison(path: Path, runs: Sequence[RunHistory]) -> None:
 def _headline(score: Evaluation) -> str:
     if score.error:
         return f"Mean error {score.error.value:.4g}"
+    if score.teacher and not score.accuracy:
+        return f"{score.teacher.agreement.value:.1%} as its teacher"
     return f"{score.accuracy.value:.1%} accurate" if score.accuracy else "Too few labels to score"
 
 

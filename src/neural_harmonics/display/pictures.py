@@ -12,7 +12,7 @@ from PIL import Image
 
 from neural_harmonics.array_types import Floats
 from neural_harmonics.data.decoding import decode, read_headers
-from neural_harmonics.data.formats.common import EIGHT_BIT, Header
+from neural_harmonics.data.formats.common import EIGHT_BIT, Header, Pixels
 from neural_harmonics.data.formats.opening import RawImage
 from neural_harmonics.data.index import ImageIndex
 from neural_harmonics.data.preprocessing import Preprocessing
@@ -98,15 +98,23 @@ def whole_pictures(
 
 
 def read_pictures(features: Features, images: Sequence[int]) -> list[NDArray[np.uint8]]:
+    return [picture_of(features, pixels) for pixels in read_pixels(features, images)]
+
+
+def picture_of(features: Features, pixels: Pixels) -> NDArray[np.uint8]:
+    runtime = features.extractor.runtime
+    return as_rgb(runtime.to_unit(np.stack([pixels]))[0], runtime.preprocessing)
+
+
+def read_pixels(features: Features, images: Sequence[int]) -> list[Pixels]:
     """Decode some of the images again, as the encoder saw them."""
-    index, extractor = features.index, features.extractor
+    index = features.index
     places = [(index.rows[image], index.frame(image)) for image in images]
     if not places:
         return []
     wanted, rows = set(places), sorted({row for row, _ in places})
-    part, found, pictures = Subset.of_rows(features.source, rows), ImageIndex(), {}
-    for pixels in scan_pixels(part, extractor.spec, found, "Reading"):
+    part, found, kept = Subset.of_rows(features.source, rows), ImageIndex(), {}
+    for pixels in scan_pixels(part, features.extractor.spec, found, "Reading"):
         if (place := (rows[found.rows[-1]], found.frame(len(found.rows) - 1))) in wanted:
-            unit = extractor.runtime.to_unit(np.stack([pixels]))[0]
-            pictures[place] = as_rgb(unit, extractor.runtime.preprocessing)
-    return [pictures[place] for place in places]
+            kept[place] = pixels
+    return [kept[place] for place in places]

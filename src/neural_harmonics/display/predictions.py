@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from neural_harmonics.array_types import Matrix
+from neural_harmonics.array_types import Mask, Matrix
 from neural_harmonics.classify.targets import Target
 from neural_harmonics.data.dataset import Dataset
-from neural_harmonics.data.sources.base import Texts
 from neural_harmonics.errors import counted
 from neural_harmonics.features.writing import PREDICTION_SUFFIXES, write_columns
 from neural_harmonics.files import PathLike
@@ -30,16 +29,22 @@ def write_scored(path: Path, assessment: "Assessment", ids: Sequence[str]) -> No
     """Write the predictions that a score comes from, each beside its label."""
     task, rows = assessment.task, assessment.rows
     texts = {"id": [ids[row] for row in rows], "truth": task.target.spell(task.labels[rows])}
-    write_predictions(path, task.target, texts, assessment.outputs)
+    write_predictions(path, task.target, texts, assessment.outputs, assessment.to_review)
 
 
 def write_predictions(
-    path: Path, target: Target, texts: Mapping[str, Texts], outputs: Matrix, **last: Matrix
+    path: Path,
+    target: Target,
+    texts: Mapping[str, Sequence[object]],
+    outputs: Matrix,
+    to_review: Mask | None,
+    **last: Matrix,
 ) -> None:
     if target.kind == "number":
         names, numbers = ["value"], [outputs]
     else:
         texts = {**texts, "label": target.spell(target.decide(outputs))}
+        texts |= {} if to_review is None else {"review": to_review.tolist()}
         names = ["confidence", *(f"p_{name}" for name in target.names)]
         numbers = [target.confidences(outputs), outputs]
     table = np.column_stack([*numbers, *last.values()]).astype(np.float32)

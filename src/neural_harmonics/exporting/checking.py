@@ -51,12 +51,19 @@ def require_same_outputs(
     kind: str,
     classifier: Head | None = None,
 ) -> None:
-    """`exported` gives the classifier's outputs, if there is one, and then the features."""
+    """`exported` gives the features or else the classifier's outputs, those, and any novelty."""
     for count in (1, 3):
         images = trial_images(encoder, count)
-        *outputs, features = map(torch.as_tensor, exported(images))
+        outputs = [*map(torch.as_tensor, exported(images))]
+        features = outputs[bool(classifier)]
         require_close(features, encoder(images), kind, "the encoder's own features")
         if classifier:
             # A steep classifier would magnify the features' rounding, so it starts from the file's.
             expected = torch.tensor(classifier.outputs(features.double().numpy()))
             require_close(outputs[0], expected, kind, "the classifier's own outputs", least=1)
+        if classifier and (novelty := classifier.novelty):
+            plain = encoder.summariser([])(encoder.standardise(images))[:, : encoder.num_features]
+            # It is a rank, so rounding may move it by a whole step or two.
+            steps = 2 * count / len(novelty.scores) / _TOLERANCE
+            own = torch.tensor(novelty(plain.numpy()))
+            require_close(outputs[2], own, kind, "the classifier's own novelty", least=steps)

@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from neural_harmonics.array_types import Indices, Mask
-from neural_harmonics.classify.suggesting import doubts_of, herd
+from neural_harmonics.classify.head import Head
+from neural_harmonics.classify.learners import Pool
+from neural_harmonics.classify.suggesting import doubts_of, herd, herd_novel
 from neural_harmonics.data.labels.table import RANDOM
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.logs import logger
@@ -22,7 +24,7 @@ class Suggestions(NamedTuple):
 
     ids: list[str]
     images: list[int]
-    reason: str
+    reasons: list[str]
 
 
 def suggest_among(
@@ -32,8 +34,12 @@ def suggest_among(
     count: int,
     random: bool,
     seed: int,
+    earlier: Head | None = None,
 ) -> Suggestions:
-    """`candidates` maps ids to any label. Those that are `listed` have been offered already."""
+    """`candidates` maps ids to any label. Those that are `listed` have been offered already.
+
+    Images that are novel to the `earlier` classifier come first.
+    """
     files = [features.source.ids[row] for row in features.index.rows]
     is_candidate, is_listed = (np.array([i in ids for i in files]) for ids in (candidates, listed))
     images = _distinct(features, is_candidate, is_listed)
@@ -41,15 +47,20 @@ def suggest_among(
         raise HarmonicsError("The labels list every distinct image that was read. None is left.")
     if random or len(images) < _FEWEST_TO_HERD:
         order = np.random.default_rng([seed, len(listed)]).permutation(np.flatnonzero(~is_listed))
-        chosen, reason = order[:count], RANDOM
+        chosen, reasons = order[:count], [RANDOM] * count
     else:
         values = features.values[images]
         doubts = doubts_of(values, [candidates[files[image]] for image in images], seed)
-        chosen = herd(values, np.flatnonzero(is_listed), count, doubts)
-        reason = "typical" if doubts is None else "doubtful"
+        pool, known, novel = Pool(values), np.flatnonzero(is_listed), images[:0]
+        if earlier:
+            is_novel = earlier.are_novel([files[image] for image in images], features.plain[images])
+            novel = herd_novel(pool, known, count, is_novel)
+        chosen = np.append(novel, herd(pool, np.append(known, novel), count - len(novel), doubts))
+        reasons = ["novel"] * len(novel) + ["typical" if doubts is None else "doubtful"] * count
     if len(chosen) < count:
         logger.warning(f"Only {len(chosen):,} images are left that are not near copies of others.")
-    return Suggestions([files[image] for image in images[chosen]], images[chosen].tolist(), reason)
+    rows = images[chosen].tolist()
+    return Suggestions([files[image] for image in rows], rows, reasons[: len(rows)])
 
 
 def _distinct(features: "Features", is_candidate: Mask, is_listed: Mask) -> Indices:

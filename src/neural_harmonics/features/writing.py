@@ -38,9 +38,9 @@ def write_embeddings(
 
 
 def write_columns(
-    path: Path, texts: Mapping[str, Texts], names: Sequence[str], numbers: NDArray[Any]
+    path: Path, texts: Mapping[str, Sequence[object]], names: Sequence[str], numbers: NDArray[Any]
 ) -> None:
-    """Write columns of text, then the columns of `numbers`, as CSV or Parquet."""
+    """Write columns of text, counts or flags, then the columns of `numbers`, as CSV or Parquet."""
     with atomic_write(path) as scratch:
         if path.suffix.lower() == ".parquet":
             from neural_harmonics.tables.parquet import write_table
@@ -49,10 +49,14 @@ def write_columns(
             return
         rows = zip(numbers, *texts.values(), strict=True)
         lines = (
-            [*cells, *np.where(np.isnan(values), "", values.astype(str)).tolist()]
+            [*map(_spelled, cells), *np.where(np.isnan(values), "", values.astype(str)).tolist()]
             for values, *cells in rows
         )
         write_delimited(scratch, chain([[*texts, *names]], lines))
+
+
+def _spelled(cell: object) -> str | None:
+    return cell if cell is None or isinstance(cell, str) else str(cell).lower()
 
 
 def _text_array(texts: Texts) -> NDArray[np.str_]:

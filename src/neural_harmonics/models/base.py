@@ -81,6 +81,8 @@ class BaseEncoder:
     # The model or run that it came from.
     origin: str | None = None
     output: Output = "features"
+    # Its weights have learned a classifier's answers, and through those that one's labels.
+    is_distilled: bool = False
 
     def features(
         self,
@@ -210,6 +212,13 @@ class BaseEncoder:
         `source` and for all later images.
         """
         return self._seeing_whole(source) if self._has_makers_fit else self
+
+    def require_untaught(self) -> None:
+        if self.is_distilled:
+            raise HarmonicsError(
+                f"{self.name} has learned a classifier's answers, so it would flatter any score or "
+                "threshold from held-out labels.\nUse that classifier's run, and then distil again."
+            )
 
     def own_run(self) -> Path:
         """For work that needs the other files of the encoder's run."""

@@ -46,7 +46,7 @@ def keeps_features(rough: BaseEncoder, source: Source) -> bool:
     """The features are compared about their mean, since what all images share tells none apart."""
     if rough.arithmetic.precision != "int8" or rough.arithmetic.is_precision_stated:
         return True
-    part = Subset.of_rows(source, draw(len(source.ids), _IMAGES_COMPARED, 0))
+    part = Subset.of_rows(source, draw(source.ids, _IMAGES_COMPARED, 0))
     exact = rough.without_economies().with_arithmetic(is_checked=True).extractor()
     images = scan_pixels(part, exact.spec, ImageIndex(), "Checking int8")
     if len(pixels := np.array([*islice(images, _IMAGES_COMPARED)])) < _IMAGES_COMPARED // 2:

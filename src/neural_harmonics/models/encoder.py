@@ -185,10 +185,13 @@ class Encoder(BaseEncoder, nn.Module):
         other.scaling.train(self.training)
         return other
 
-    def with_backbone(self, backbone: nn.Module, config: BackboneConfig) -> "Encoder":
+    def with_backbone(
+        self, backbone: nn.Module, config: BackboneConfig, width: int = 0
+    ) -> "Encoder":
         """An encoder that reads images as this one does, and has no projector."""
-        other = Encoder(backbone, config, [self.num_features], self.preprocessing)
+        other = Encoder(backbone, config, [width or self.num_features], self.preprocessing)
         other.arithmetic, other.reading, other.origin = self.arithmetic, self.reading, self.name
+        other.is_distilled = self.is_distilled
         if backbone is self.backbone:
             other.tapped = self.taps()
         return other.to(self.device).train(backbone.training)

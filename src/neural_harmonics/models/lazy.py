@@ -135,6 +135,7 @@ class LazyEncoder(BaseEncoder):
         self.preprocessing = Preprocessing.from_json(settings["preprocessing"])
         self.reading, self.run = DataOptions(**settings.get("data", {})), None
         self.arithmetic = Arithmetic.from_header(settings)
+        self.is_distilled = settings.get("is_distilled", False)
 
     @classmethod
     def of_run(cls, folder: Path) -> Self:

@@ -51,6 +51,8 @@ class EncoderState(NamedTuple):
             or encoder.alternatives
         ):
             header["format"] = max(header["format"], 7)
+        if encoder.is_distilled:
+            header |= {"format": 9, "is_distilled": True}
         header |= encoder.arithmetic.to_header()
         # A column belongs to one table, and an encoder is for any.
         if reading := replace(encoder.reading, path_column=None).to_json():
@@ -94,6 +96,7 @@ class EncoderState(NamedTuple):
                 backbone, config, header["widths"], preprocessing, run and run.absolute()
             )
         encoder.arithmetic = Arithmetic.from_header(header)
+        encoder.is_distilled = header.get("is_distilled", False)
         encoder.reading = DataOptions(**header.get("data", {}))
         for part, kind in _ATTACHED.items():
             if keys := [key for key in tensors if key.startswith(f"{part}.")]:

@@ -7,7 +7,9 @@ from neural_harmonics.logs import silenced
 from neural_harmonics.models.economy import economical
 from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.models.storage import load_untrained
-from neural_harmonics.pipeline.fitting import Fit, FitOptions
+from neural_harmonics.pipeline.embedding import Embedded
+from neural_harmonics.pipeline.fit_options import FitOptions
+from neural_harmonics.pipeline.fitting import Fit
 from neural_harmonics.pipeline.opening import reading_like, require_same_images
 from neural_harmonics.runs.files import (
     ADAPTATION_FILE,
@@ -33,7 +35,7 @@ def fit_beside_baselines(
         rival, theirs = reading_like(rival, [encoder]).open(dataset)
         require_same_images(opened.contents.whole(), theirs.contents.whole(), rival)
 
-    fit = Fit.of(encoder, dataset, options, beside=starts)
+    fit = Fit.to(Embedded.of(encoder, dataset, options, False, starts), options)
     sets = {
         "encoder": FeatureSet.of((part.values for part in fit.parts), fit.alternatives),
         **{name: FeatureSet.of(part.beside[name] for part in fit.parts) for name in starts},

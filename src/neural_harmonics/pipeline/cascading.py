@@ -52,7 +52,7 @@ class CascadeMaker:
             levelling = adapted.adaptation.chosen.matrix.numpy()
             features = known.of_images.numpy() @ levelling
         elif len(source.ids) >= _FEWEST_IMAGES and (found := halved(encoder)):
-            small, rows = found, draw(len(source.ids), MOST_IMAGES, seed)
+            small, rows = found, draw(source.ids, MOST_IMAGES, seed)
             with silenced():  # The notices are given for the images that the classifier uses.
                 both = encoder.extractor().extract(
                     Subset.of_rows(source, rows), beside={"small": small.extractor()}

@@ -1,5 +1,6 @@
 """An encoder and a fitted layer as one object, in the manner of scikit-learn."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from itertools import compress
@@ -38,8 +39,10 @@ from neural_harmonics.models.runtime import graph_of
 from neural_harmonics.models.storage import EncoderState
 from neural_harmonics.options import convert, keywords
 from neural_harmonics.pipeline.estimator import EncoderEstimator, encoder_of_run
-from neural_harmonics.pipeline.fitting import Fit, FitOptions, divide_fit_options
+from neural_harmonics.pipeline.fit_options import FitOptions, divide_fit_options
+from neural_harmonics.pipeline.fitting import Fit
 from neural_harmonics.pipeline.predictor import Predictor
+from neural_harmonics.pipeline.showing import gallery_of_evidence
 from neural_harmonics.pipeline.storing import store_fitted
 from neural_harmonics.runs.files import (
     CLASSIFIER_FILE,
@@ -69,6 +72,9 @@ class Classifier(ClassifierMixin, EncoderEstimator):
             clearly lists of tags.
         decimal: The decimal mark, a point or a comma, if a table's labels leave it in doubt.
         balanced: Decide as if every class were equally common, which finds more of a rare one.
+        recall: A class and the share of it to find, as in `{"malignant": 0.95}`.
+        accuracy: Leave doubtful images to a person, so that this share of the rest is right.
+        any: A group has this class if any of its images has. By default, their mean decides.
         max_images: Use the unlabelled images among a random sample of at most this many.
         seed: Fixes that sample, and which labels are held out.
 
@@ -86,11 +92,15 @@ class Classifier(ClassifierMixin, EncoderEstimator):
         target: Kind | None = None,
         decimal: Mark | None = None,
         balanced: bool = False,
+        recall: str | Mapping[Any, float] | None = None,
+        accuracy: float | None = None,
+        any: object = None,
         max_images: int = 5000,
         seed: int = 0,
     ) -> None:
         self.encoder, self.adapt, self.target, self.decimal = encoder, adapt, target, decimal
         self.balanced, self.max_images, self.seed = balanced, max_images, seed
+        self.recall, self.accuracy, self.any = recall, accuracy, any
 
     def fit(
         self,
@@ -198,7 +208,7 @@ class Classifier(ClassifierMixin, EncoderEstimator):
             if scores and scores.get("encoder_digest", digest) == digest:
                 records[PROBE_FILE] = scores
                 records |= {MISTAKES_FILE: x} if (x := read_record(folder / MISTAKES_FILE)) else {}
-        classifier = cls(encoder, target=stored.head.target.kind)
+        classifier = cls(encoder, target=stored.head.target.kind, **stored.head.rules.asked)
         classifier._hold(stored._replace(encoder=encoder), records)
         classifier.balanced = bool(classifier.evaluation_ and classifier.evaluation_.balanced)
         return classifier
@@ -207,7 +217,8 @@ class Classifier(ClassifierMixin, EncoderEstimator):
         """Write the encoder and the classifier as one ONNX file, and return its path.
 
         Args:
-            out: A .onnx file. It needs nothing of this package, and gives `probabilities`.
+            out: A .onnx file. It needs nothing of this package, and gives `probabilities` and
+                `novelty`.
             overwrite: Replace that file if it exists.
         """
         encoder, path = self.encoder_for_use(), Path(out).expanduser()
@@ -221,7 +232,9 @@ class Classifier(ClassifierMixin, EncoderEstimator):
         """Become the classifier that `fit` found. It keeps no image but those of its mistakes."""
         records = {PROBE_FILE: dict(scores or scores_of(fit.assessment))}
         with warn_on_failure("Choosing the report's pictures"):
-            records[MISTAKES_FILE] = gallery_of_mistakes(fit.assessment, fit.parts[-1])
+            if not fit.assessment.evaluation.of_patches:
+                gallery = gallery_of_mistakes(fit.assessment, fit.parts[-1])
+                records[MISTAKES_FILE] = gallery | {"evidence": gallery_of_evidence(fit)}
         encoder = fit.encoder.without_economies()  # Saving gives this copy a run.
         self._hold(Predictor(encoder, fit.head, fit.parts[0].fingerprint, fit.small_graph), records)
         return self

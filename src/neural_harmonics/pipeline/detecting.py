@@ -61,7 +61,7 @@ class Detected:
     @classmethod
     def of(cls, given: BaseEncoder, dataset: Dataset, rate: float, most: int, seed: int) -> Self:
         require(0 < rate <= 0.5, "false_alarms", rate, "a share above 0 and up to 0.5, as in 0.05")
-        model, opened = given.open(dataset)
+        model, opened = given.open(dataset, uses_labels=False)
         training, testing = opened.split(needs_classes=False)
         training, name = _good_part(training)
         testing = testing and labelled_part(testing)
@@ -198,4 +198,4 @@ def _sampled(source: Source, most: int, seed: int) -> Source:
     if (count := len(source.ids)) <= most:
         return source
     logger.info(f"Reading a random {most:,} of the {count:,} good images.")
-    return Subset.of_rows(source, draw(count, most, seed))
+    return Subset.of_rows(source, draw(source.ids, most, seed))

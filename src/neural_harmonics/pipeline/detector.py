@@ -26,7 +26,7 @@ from neural_harmonics.models.storage import EncoderState
 from neural_harmonics.options import convert
 from neural_harmonics.pipeline.detecting import Detected
 from neural_harmonics.pipeline.estimator import EncoderEstimator, encoder_of_run
-from neural_harmonics.pipeline.fitting import divide_fit_options
+from neural_harmonics.pipeline.fit_options import divide_fit_options
 from neural_harmonics.pipeline.flagging import Flagger, labels_of, measure
 from neural_harmonics.pipeline.storing import Files, store_fitted
 from neural_harmonics.runs.files import CLASSIFIER_FILE, DETECTION_FILE, Record, read_record

@@ -15,15 +15,13 @@ from neural_harmonics.data.dataset import Dataset
 from neural_harmonics.data.fingerprint import Fingerprint
 from neural_harmonics.data.formats.common import Pixels
 from neural_harmonics.data.sources.base import Source, Texts
-from neural_harmonics.display.heatmaps import HeatmapWriter
 from neural_harmonics.errors import counted
 from neural_harmonics.features.extraction import FeatureExtractor, Thumbnailer
 from neural_harmonics.features.features import Features
 from neural_harmonics.features.writing import write_columns
-from neural_harmonics.files import PathLike
 from neural_harmonics.logs import logger
 from neural_harmonics.models.base import BaseEncoder, Output
-from neural_harmonics.pipeline.predicting import Predictions, open_for_predicting, plan_map
+from neural_harmonics.pipeline.predicting import Outputs, Plan, Predictions
 from neural_harmonics.pipeline.predictor import as_fitted, read_fitted
 from neural_harmonics.threads import threaded_map
 
@@ -43,7 +41,9 @@ class Flagger(NamedTuple):
         return cls(encoder, Bank.of(stored), stored.fingerprint)
 
     def encoder_for_use(self) -> BaseEncoder:
-        return as_fitted(self.encoder, self.fingerprint).giving(cast(Output, self.fingerprint.layer))
+        return as_fitted(self.encoder, self.fingerprint).giving(
+            cast(Output, self.fingerprint.layer)
+        )
 
 
 def measure(
@@ -75,20 +75,11 @@ def write_flags(path: Path, bank: Bank, texts: dict[str, Texts], scores: Floats)
     logger.info(f"Wrote {counted(len(scores), 'prediction')} to {path}.")
 
 
-def flag_all(
-    detector: Flagger,
-    dataset: Dataset,
-    path: Path | None,
-    map: PathLike | None,
-    heatmaps: PathLike | None,
-    overwrite: bool,
-) -> Predictions:
-    """Score every split. The table replaces `path`, and `overwrite` is for the other files."""
-    encoder, contents = open_for_predicting(detector.encoder_for_use(), dataset, path)
-    extractor = encoder.extractor()
-    bank, maps = detector.bank, plan_map(map, contents, extractor, overwrite)
-    heat = None if heatmaps is None else HeatmapWriter.plan(heatmaps, contents, overwrite)
-    found = measure(extractor, contents.whole(), bank.distances, maps.thumbnails if maps else None)
+def flag_all(detector: Flagger, dataset: Dataset, wanted: Outputs) -> Predictions:
+    """Score every split."""
+    encoder, source, groups, maps, heat = Plan.of(detector.encoder_for_use(), dataset, wanted)
+    bank, thumbnails = detector.bank, maps.thumbnails if maps else None
+    found = measure(encoder.extractor(), source, bank.distances, thumbnails)
     scores = scores_of(found.values)
     flags = bank.flags(scores)
     with ExitStack() as files:
@@ -97,8 +88,10 @@ def flag_all(
         if heat:
             how = encoder.preprocessing
             files.enter_context(heat.writing(found, how, found.values, bank.threshold))
-        if path:
-            write_flags(path, bank, {"id": found.ids}, scores)
+        if wanted.table:
+            write_flags(wanted.table, bank, {"id": found.ids}, scores)
+        if groups:
+            groups.write_flags(found, bank, scores)
     logger.info(f"Anomalous: {flags.sum():,} of {counted(len(flags), 'image')}.")
     return {
         "ids": found.ids,

@@ -45,9 +45,10 @@ EVENTS_SUFFIX = ".harmonics"
 CHECKPOINT_FORMAT = 2
 # Format 2 adds what published models need, 3 their levelled form, 4 how images are cut and
 # joined, 5 the twin networks, 6 their stem that keeps colour, 7 image towers, an adaptation's
-# alternatives, and a fit that folds or that the user gave, and 8 the wide twin network. A file has
-# the oldest format that can hold it.
-ENCODER_FORMAT = 8
+# alternatives, and a fit that folds or that the user gave, 8 the wide twin network, and 9 pooling
+# over rare patches and the mark of a distilled network.
+# A file has the oldest format that can hold it.
+ENCODER_FORMAT = 9
 
 _FORMAT = _CONFIG_FORMAT = 1
 

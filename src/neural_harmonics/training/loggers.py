@@ -178,7 +178,8 @@ def log_config(setup: Setup) -> None:
     origin = f" from {config.init}" if config.init else ""
     if isinstance(config.last_blocks, int):
         origin += f" (training its last {config.last_blocks} blocks)"
-    teacher = f"Teacher   {config.teacher}, at {config.teacher_size} px\n" if config.teacher else ""
+    seen_at = f", at {config.teacher_size} px" if config.teacher_size else ""
+    teacher = f"Teacher   {config.teacher}{seen_at}\n" if config.teacher else ""
     each = f", in each of {processes} processes" * (processes > 1)
     logger.info(
         f"Data      {images:,} images, {config.image_size} px, "

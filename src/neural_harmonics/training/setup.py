@@ -41,7 +41,7 @@ from neural_harmonics.training.config.options import BUDGETS, RUNTIME_OPTIONS, C
 from neural_harmonics.training.config.resolved import ResolvedConfig
 from neural_harmonics.training.initialisation import choose_initial_weights
 from neural_harmonics.training.loader import BatchLoader, decode_for_training
-from neural_harmonics.training.teacher import Targets, Teacher
+from neural_harmonics.training.teacher import Targets, Teacher, Teaching
 from neural_harmonics.training.timetable import Timetable
 
 # What the processes of a job need not agree on: paths differ, and only the main one has a clock.
@@ -63,6 +63,7 @@ class Setup:
         request: Request,
         custom: CustomParts,
         distributed: Distributed = SINGLE_PROCESS,
+        teaching: Teaching | None = None,
     ) -> None:
         options, checkpoint = request.options, request.checkpoint
         self.run, self.request, self.distributed = run and run.absolute(), request, distributed
@@ -86,7 +87,8 @@ class Setup:
             require_plain_forward(self.method)
         self._load(cache, init, work, speed)
         self.teacher: Teacher | None = None
-        if options.teacher and not checkpoint:
+        self._teaching = teaching
+        if options.teacher and not (checkpoint or teaching):
             self.config = replace(self.config, teacher_size=distributed.on_main(self._open_teacher))
 
         config, pixels, transform = self.config, self.images.pixels, custom.transform
@@ -163,5 +165,7 @@ class Setup:
 
     def consult_teacher(self, spent: float = 0) -> Targets | None:
         """The teacher is needed only once, and its memory is then free for the steps."""
+        if self._teaching:
+            return self._teaching(self.images)
         teacher, self.teacher = self.teacher, None
         return teacher.embed(spent) if teacher else self.initial.targets

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -63,6 +63,9 @@ class Targets:
     @cached_property
     def _order(self) -> Rows:
         return self.rows.argsort()
+
+
+Teaching = Callable[[CachedImages], Targets]
 
 
 class Teacher:

@@ -6,10 +6,11 @@ from typing import TypedDict
 
 import numpy as np
 
-from neural_harmonics.array_types import Indices, Matrix
+from neural_harmonics.array_types import Indices, Mask, Matrix
+from neural_harmonics.classify.head import Head
 from neural_harmonics.classify.learners import Learner, Method, Pool
 from neural_harmonics.classify.splits import Rows
-from neural_harmonics.classify.suggesting import doubts_in, herd
+from neural_harmonics.classify.suggesting import doubts_in, herd, herd_novel
 from neural_harmonics.classify.targets import Classes
 from neural_harmonics.web.editing import Editor, Snapshot
 from neural_harmonics.web.images import Images
@@ -33,6 +34,7 @@ class Predictions:
     """They come from the labels of one `version`, and give each class by its slot.
 
     An image that was not read has −1. So has a test image, whose label must not be swayed.
+    `outputs` has the slot of each of the head's.
     """
 
     version: int
@@ -41,15 +43,24 @@ class Predictions:
     doubts: Matrix
     sizes: dict[int, int]
     change: Settling | None
+    head: Head
+    outputs: list[int]
 
 
 class Advisor:
     """`offered` says how the next images to label were chosen, and has their rows."""
 
     def __init__(
-        self, images: Images, editor: Editor, scorer: Scorer, workers: Workers, seed: int
+        self,
+        images: Images,
+        editor: Editor,
+        scorer: Scorer,
+        workers: Workers,
+        seed: int,
+        earlier: Head | None,
     ) -> None:
         self._images, self._editor, self._scorer, self._seed = images, editor, scorer, seed
+        self._earlier = earlier
         self.offered: tuple[str, list[int]] = "", []
         self.predictions: Predictions | None = None
         self._pool: tuple[Rows, Pool] | None = None
@@ -99,7 +110,9 @@ class Advisor:
         sizes = {int(slot): int(np.sum(found == slot)) for slot in slots}
         change = self._change(len(now.evidence), slots.tolist(), found[now.layout.sample])
         confidences = np.where(is_shown, target.confidences(outputs), np.nan)
-        return Predictions(now.version, found, confidences, doubts_in(outputs), sizes, change)
+        return Predictions(
+            now.version, found, confidences, doubts_in(outputs), sizes, change, head, slots.tolist()
+        )
 
     def _change(self, count: int, slots: list[int], found: Indices) -> Settling | None:
         """Labels have stopped helping when the predictions stop changing."""
@@ -116,6 +129,12 @@ class Advisor:
         del self._history[: len(older) - 1]
         return Settling(share=float(np.mean(older[-1][2] != found)), labels=count - older[-1][0])
 
+    def _are_novel(self, rows: Rows) -> Mask:
+        if not self._earlier:
+            return np.zeros(len(rows), bool)
+        ids = [self._images.ids[row] for row in rows.tolist()]
+        return self._earlier.are_novel(ids, self._images.plain[rows])
+
     def _offer(self) -> None:
         now, found = self._editor.now, self.predictions
         if not (pooled := self._pool_with(now, self._known(now))):
@@ -128,7 +147,13 @@ class Advisor:
         is_informed = found is not None and len(now.labels) >= 2 * len(found.sizes)
         doubts, chosen = found.doubts[rows] if found and is_informed else None, np.zeros(0, np.intp)
         if len(rows) > 2 and pool.features.any():
-            chosen = herd(pool, np.flatnonzero(is_done), _MOST_OFFERED, doubts, is_barred)
+            known = np.flatnonzero(is_done)
+            if len(
+                novel := herd_novel(pool, known, _MOST_OFFERED, self._are_novel(rows), is_barred)
+            ):
+                self.offered = "novel", rows[novel].tolist()
+                return
+            chosen = herd(pool, known, _MOST_OFFERED, doubts, is_barred)
         # Herding passes over near copies, and in the end only those are left.
         rows = rows[chosen] if len(chosen) else rows[~is_done & ~is_barred][:_MOST_OFFERED]
         self.offered = "typical" if doubts is None else "doubtful", rows.tolist()

@@ -1,5 +1,6 @@
 """Which images the page learns from, tests on and offers."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -33,8 +34,20 @@ class Layout:
     candidates: Rows
 
     @classmethod
-    def of(cls, own: list[str], file: LabelFile, given: Texts, most: int, seed: int) -> Self:
-        """`own` has the data's splits. Any `given` groups take the place of the table's."""
+    def of(
+        cls,
+        ids: Sequence[str],
+        own: list[str],
+        file: LabelFile,
+        given: Texts,
+        new: list[int],
+        most: int,
+        seed: int,
+    ) -> Self:
+        """`own` has the data's splits. Any `given` groups take the place of the table's.
+
+        The rows that are `new` may be offered even if the sample lacks them.
+        """
         names = [name.lower() for name in own]
         if (stated := file.values["split"]) and file.options.splits is not False:
             names = [stated.get(row) or name or "train" for row, name in enumerate(names)]
@@ -45,9 +58,11 @@ class Layout:
         groups = {row: group for row, group in enumerate(given) if group} or file.values["group"]
         lacks_group = np.isin(np.arange(len(splits)), [*groups], invert=True) & bool(groups)
         sample, candidates = (
-            rows[draw(len(rows), most, seed)]
+            rows[draw([ids[row] for row in rows.tolist()], most, seed)]
             for rows in map(np.flatnonzero, (is_training, is_training & ~lacks_group))
         )
+        others = np.setdiff1d(np.array(new, np.intp), candidates)
+        candidates = np.append(candidates, others[(is_training & ~lacks_group)[others]])
         return cls(splits, groups, is_training, is_test, lacks_group, sample, candidates)
 
     def test_set(self, labelled: Rows) -> Rows:

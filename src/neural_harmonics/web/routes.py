@@ -1,11 +1,17 @@
 """What the page may ask for, and what it may change."""
 
+from functools import partial
 from typing import Any, TypeVar
 
+import numpy as np
 from flask import Blueprint, Response, abort, render_template, request
 
+from neural_harmonics.array_types import Floats
+from neural_harmonics.classify.head import Head
+from neural_harmonics.data.formats.common import Pixels
 from neural_harmonics.data.labels.table import CONFIRMED, RANDOM
 from neural_harmonics.errors import HarmonicsError
+from neural_harmonics.models.base import BaseEncoder
 from neural_harmonics.options import validate
 from neural_harmonics.web import browsing
 from neural_harmonics.web.cards import Cards
@@ -16,7 +22,7 @@ from neural_harmonics.web.state import State, state_of
 
 Query = TypeVar("Query")
 
-_OFFERS = ("typical", "doubtful", RANDOM)
+_OFFERS = ("novel", "typical", "doubtful", RANDOM)
 _REASONS = (*_OFFERS, "browsed", CONFIRMED)
 
 
@@ -51,6 +57,16 @@ def routes_of(session: Session) -> Blueprint:
         return Response(
             content, mimetype="image/jpeg", headers={"Cache-Control": "private, max-age=600"}
         )
+
+    @routes.get("/images/<int:image>/evidence")
+    def evidence(image: int) -> Response:
+        session.images.id_of(image)
+        found = session.advisor.predictions
+        if not found or (slot := int(found.slots[image])) < 0:
+            raise HarmonicsError("This image has no prediction, and so no evidence.")
+        heat = partial(_heat, session.images.encoder(), found.head, found.outputs.index(slot))
+        content = session.pictures.jpeg(image, SIDES["large"], _query(Look), heat)
+        return Response(content, mimetype="image/jpeg", headers={"Cache-Control": "no-store"})
 
     @routes.get("/bands")
     def bands() -> list[int]:
@@ -91,6 +107,12 @@ def routes_of(session: Session) -> Blueprint:
         return state()
 
     return routes
+
+
+def _heat(encoder: BaseEncoder, head: Head, output: int, pixels: Pixels) -> Floats:
+    from neural_harmonics.pipeline.evidence import Evidence  # The page opens without torch.
+
+    return Evidence(encoder, head).of(pixels[None], np.array([output]))[1][0]
 
 
 def _query(kind: type[Query]) -> Query:

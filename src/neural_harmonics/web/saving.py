@@ -7,7 +7,8 @@ from typing import Literal, NotRequired, TypedDict
 
 from neural_harmonics.data.dataset import Dataset
 from neural_harmonics.errors import HarmonicsError
-from neural_harmonics.pipeline.predicting import predict_all
+from neural_harmonics.pipeline.earlier import kept_rules
+from neural_harmonics.pipeline.predicting import Outputs, predict_all
 from neural_harmonics.runs.files import REPLACED_FOLDER
 from neural_harmonics.web.editing import Snapshot
 from neural_harmonics.web.images import Images
@@ -57,13 +58,13 @@ class Saver:
         """The lines give the score and the files. Only our own files are replaced."""
         from neural_harmonics.pipeline.classifier import Classifier  # The page opens without torch.
 
-        classifier = Classifier(
-            self._images.encoder(), target="classes", max_images=self._most, seed=self._seed
-        )
+        options = {"target": "classes", "max_images": self._most, "seed": self._seed}
+        encoder = self._images.encoder()
+        classifier = Classifier(encoder, **kept_rules(encoder, options))
         run = self._run = self._run or self._unused("run")
         table = self._predictions = self._predictions or self._unused("predictions", ".csv")
         classifier.fit(self._dataset).save(run, overwrite=self._owns_run)
-        predict_all(classifier.predictor(), self._dataset.without_tables(), table)
+        predict_all(classifier.predictor(), self._dataset.without_tables(), Outputs(table))
         places = f"The classifier is in {run}, and its predictions are in {table}."
         if (run / REPLACED_FOLDER).exists():
             places += f" Earlier classifiers are kept in {run / REPLACED_FOLDER}."

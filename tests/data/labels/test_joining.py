@@ -124,7 +124,7 @@ def test_a_name_that_we_guarded_for_a_spreadsheet_matches_again(labelled):
 def test_groups_and_splits(labelled):
     dataset = labelled("path,label,Patient ID,split\n7.png,a,P1,Test\n007.png,b,p2,train")
     assert labels_of(dataset.for_training()) == {"007.png": "b"}
-    assert ([*dataset.held_out().ids], dataset.held_out().groups()) == (["7.png"], ["p1"])
+    assert ([*dataset.held_out().ids], dataset.held_out().groups()) == (["7.png"], ["P1"])
 
 
 def test_data_can_be_a_table_of_paths(root):

@@ -20,7 +20,7 @@ EXTENSION = b'<extLst><ext uri="{mine}"><list note="two&#10;lines"/></ext></extL
 
 
 def add(out, labels=None, options=NO_OPTIONS, ids=("n.png", "=o.png")):
-    LabelSheet(out, labels, options, overwrite=True).write(ids, "typical", PICTURES)
+    LabelSheet(out, labels, options, overwrite=True).write(ids, ["typical"] * len(ids), PICTURES)
 
 
 def parts(path):
@@ -137,5 +137,5 @@ def test_labels_that_are_saved_during_the_work_are_kept(tmp_path):
     (path := tmp_path / "t.csv").write_text("path,label\na.png,cat\n")
     sheet = LabelSheet(path, path, NO_OPTIONS, overwrite=True)
     path.write_text("path,label\na.png,cat\nb.png,dog\n")
-    sheet.write(["n.png"], "random")
+    sheet.write(["n.png"], ["random"])
     assert PathTable(path).cells("label") == ["cat", "dog", ""]

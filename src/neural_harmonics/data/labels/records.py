@@ -13,7 +13,7 @@ from neural_harmonics.errors import HarmonicsError, unless_damaged
 from neural_harmonics.tables.cells import Row, cell_text
 from neural_harmonics.tables.reading import decoded, require_table
 
-JSON_SUFFIXES = (".json", ".jsonl")
+JSON_SUFFIXES, SHAPE_SUFFIXES = (".json", ".jsonl"), (".geojson", ".gpkg")
 
 # JSON can spell one, and no file can then store it as text.
 _HALF_A_CHARACTER = re.compile(r"[\ud800-\udfff]")
@@ -28,6 +28,8 @@ def read_records(path: Path) -> list[Row]:
         values = [*_values_in(text, path)]
         is_one_line = path.suffix.lower() == ".jsonl" and all(isinstance(v, dict) for v in values)
         content = values[0] if len(values) == 1 and not is_one_line else values
+        if isinstance(content, dict) and content.get("type") == "FeatureCollection":
+            raise HarmonicsError(f"{path} holds points or polygons. Give it the suffix .geojson.")
         if isinstance(content, dict) and content.keys() >= {"images", "categories"}:
             content = _from_coco(content)
         are_records = isinstance(content, list) and all(isinstance(r, dict) for r in content)

@@ -45,7 +45,7 @@ class LabelSheet:
         self._open()
 
     def write(
-        self, ids: Sequence[str], reason: str, pictures: Sequence[NDArray[np.uint8]] = ()
+        self, ids: Sequence[str], reasons: Sequence[str], pictures: Sequence[NDArray[np.uint8]] = ()
     ) -> None:
         """Add a row for each id, with the reason that it was chosen and perhaps its picture."""
         if self._stamps() != self._opened_at:  # Someone saved one of the files meanwhile.
@@ -61,7 +61,7 @@ class LabelSheet:
             headers = table.header_lines if table and self._kept else [1]
             file.name_column(headers, chosen, CHOSEN_COLUMN)
         lines = range(file.last_line + 1, file.last_line + 1 + len(ids))
-        for line, image_id in zip(lines, ids, strict=True):
+        for line, image_id, reason in zip(lines, ids, reasons, strict=True):
             cells = {columns["path"]: image_id, chosen: reason}
             for column in range(width):
                 file.put(line, column, cells.get(column, ""))

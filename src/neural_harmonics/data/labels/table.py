@@ -13,7 +13,7 @@ from typing import TypeVar
 from neural_harmonics.data.labels.columns import Role, find_columns, find_labels, names_the_paths
 from neural_harmonics.data.labels.marks import Marks
 from neural_harmonics.data.labels.one_hot import OneHot
-from neural_harmonics.data.labels.records import JSON_SUFFIXES, read_records
+from neural_harmonics.data.labels.records import JSON_SUFFIXES, SHAPE_SUFFIXES, read_records
 from neural_harmonics.data.labels.tags import TagList, as_labels
 from neural_harmonics.data.options import NO_OPTIONS, DataOptions
 from neural_harmonics.data.sources.splits import split_word
@@ -46,6 +46,8 @@ class PathTable:
     def __init__(
         self, path: Path, options: DataOptions = NO_OPTIONS, may_be_empty: bool = False
     ) -> None:
+        if path.suffix.lower() in SHAPE_SUFFIXES:
+            raise HarmonicsError(f"Only fit takes the points and polygons of {path}, as --labels.")
         self.path = path
         is_json = path.suffix.lower() in JSON_SUFFIXES
         is_telling = partial(names_the_paths, stated=options.path_column)
@@ -137,6 +139,7 @@ class PathTable:
         """Return the value of each image that has one. `images` has the image of each row."""
         values: dict[Image, str] = {}
         lines: dict[Image, int] = {}
+        spellings: dict[str, str] = {}
         cells = (
             cell if isinstance(cell, TagList) else unicodedata.normalize("NFC", cell)
             for cell in self.cells(role)
@@ -144,7 +147,7 @@ class PathTable:
         for row, image, cell in zip(self.rows, images, cells, strict=True):
             if image is None or not cell:
                 continue
-            value = cell if role == "label" else cell.casefold()
+            value = cell if role == "label" else spellings.setdefault(cell.casefold(), cell)
             if role == "split" and not (
                 value := split_word(unicodedata.normalize("NFKC", cell)) or ""
             ):
@@ -160,7 +163,7 @@ class PathTable:
                 )
             lines.setdefault(image, row.line)
         if role == "label":
-            self._require_one_spelling(set(values.values()))
+            require_one_spelling(self.path, set(values.values()))
         return values
 
     def labels(self, images: Sequence[Image | None]) -> tuple[dict[Image, str], dict[Image, str]]:
@@ -184,14 +187,15 @@ class PathTable:
         marks = zip(images, self.cells("chosen"), strict=True)
         return {i for i, mark in marks if i is not None and is_chosen(mark)}
 
-    def _require_one_spelling(self, labels: set[str]) -> None:
-        spellings: dict[str, str] = {}
-        for label in sorted(labels):
-            if spellings.setdefault(plain := plain_label(label), label) != label:
-                raise HarmonicsError(
-                    f"{self.path} has the labels {spellings[plain]!r} and {label!r}. "
-                    "Spell one class one way, or give two classes clearly different names."
-                )
+
+def require_one_spelling(path: Path, labels: set[str]) -> None:
+    spellings: dict[str, str] = {}
+    for label in sorted(labels):
+        if spellings.setdefault(plain := plain_label(label), label) != label:
+            raise HarmonicsError(
+                f"{path} has the labels {spellings[plain]!r} and {label!r}. "
+                "Spell one class one way, or give two classes clearly different names."
+            )
 
 
 def plain_label(label: str) -> str:

@@ -13,6 +13,7 @@ from neural_harmonics.models.backbones.base import BackboneConfig, BackboneTrait
 from neural_harmonics.models.backbones.compact import CompactConfig
 from neural_harmonics.models.backbones.hugging_face import TransformersConfig
 from neural_harmonics.models.backbones.levelled import LevelledConfig
+from neural_harmonics.models.backbones.rare import RareConfig
 from neural_harmonics.models.backbones.swift import SwiftConfig
 from neural_harmonics.models.backbones.timm_models import TimmConfig
 from neural_harmonics.models.backbones.twin import TwinConfig
@@ -42,6 +43,7 @@ _FAMILIES = (
     CompactConfig,
     CustomConfig,
     LevelledConfig,
+    RareConfig,
     SwiftConfig,
     TimmConfig,
     TransformersConfig,

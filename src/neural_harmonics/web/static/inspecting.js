@@ -2,7 +2,7 @@
 
 import { setting } from "./address.js";
 import { card, statusOf } from "./cards.js";
-import { $, namesOf, redraw, say } from "./elements.js";
+import { $, nameOf, namesOf, redraw, say } from "./elements.js";
 import { act, relabel, request, store, update } from "./store.js";
 import * as viewer from "./viewer.js";
 
@@ -22,10 +22,12 @@ export async function load() {
   readThen = (await update()).read;
 }
 
+const evidenceFor = ({ predicted }) => (setting("evidence") && nameOf(predicted) ? ` · the heat speaks for ${nameOf(predicted)}` : "");
+
 export function render(state) {
   const shown = image();
   const [kind, text] = shown ? statusOf(shown) : [];
-  viewer.show(shown, shown && (kind ? `${kind} ${text}` : "no label"));
+  viewer.show(shown, shown && (kind ? `${kind} ${text}` : "no label") + evidenceFor(shown), "", state.predicted_version);
   if (alike.lacks && state.read > readThen) {
     readThen = state.read;
     act(load);

@@ -7,6 +7,7 @@ import { change, relabel, store, update } from "./store.js";
 import * as viewer from "./viewer.js";
 
 const REASONS = {
+  novel: "It is new, and unlike the images that the saved classifier knows.",
   typical: "It stands for many images that no label covers yet.",
   doubtful: "The classifier is unsure of it, and of others like it.",
   random: "It was drawn at random.",

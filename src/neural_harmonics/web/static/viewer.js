@@ -22,15 +22,17 @@ let timer;
 export const hasShown = (image) => image?.index === index && isSeen && !problem;
 export const hasFailed = (image) => image?.index === index && isSeen && Boolean(problem);
 
-// Without an image, the frame holds `words`.
-export function show(image, caption = "", words = "") {
+// Without an image, the frame holds `words`. Only a view that shows predictions gives their `version`.
+export function show(image, caption = "", words = "", version = null) {
   if ((image?.index ?? null) !== index) {
     clearTimeout(timer);
     [index, source, problem, isSeen] = [image?.index ?? null, "", "", false];
     picture.removeAttribute("src"); // The last image must not stand under this one's name.
     scale(1);
   }
-  const wanted = image && pictureOf(index, zoom > 1 ? "full" : "large");
+  $("#evidence").hidden = version === null || !Number.isInteger(image?.predicted);
+  const hasHeat = setting("evidence") && !$("#evidence").hidden;
+  const wanted = image && (hasHeat ? `${pictureOf(index, "evidence")}#${version}` : pictureOf(index, zoom > 1 ? "full" : "large"));
   if (wanted && wanted !== source) picture.src = source = wanted;
   picture.hidden = !image || Boolean(problem);
   say("#waiting", image ? problem : words);
@@ -40,6 +42,7 @@ export function show(image, caption = "", words = "") {
 
 export function loadLook() {
   look.contrast.value = setting("contrast");
+  $("#evidence input").checked = Boolean(setting("evidence"));
   if (look.bands) look.bands.value = setting("bands");
 }
 
@@ -82,6 +85,10 @@ picture.onclick = ({ clientX, clientY }) => {
 $("#zoom-in").onclick = () => zoomBy(2);
 $("#zoom-out").onclick = () => zoomBy(0.5);
 $("#fit").onclick = () => zoomBy(0);
+$("#evidence input").onchange = ({ target }) => {
+  target.blur();
+  go({ evidence: target.checked ? "1" : "" });
+};
 $("#look").onsubmit = (event) => event.preventDefault();
 $("#look").onchange = ({ target }) => {
   target.blur(); // Keys must give labels again.

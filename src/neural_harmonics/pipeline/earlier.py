@@ -1,0 +1,89 @@
+"""Going on from a run that already has a classifier."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from neural_harmonics.classify.head import Head
+from neural_harmonics.classify.stored import holds_a_detector
+from neural_harmonics.data.dataset import draw
+from neural_harmonics.errors import HarmonicsError
+from neural_harmonics.features.features import Features
+from neural_harmonics.logs import logger, silenced
+from neural_harmonics.models.base import BaseEncoder
+from neural_harmonics.pipeline.predictor import Predictor, read_fitted
+from neural_harmonics.runs.files import CLASSIFIER_FILE
+
+if TYPE_CHECKING:
+    from neural_harmonics.classify.assessment import Assessment
+    from neural_harmonics.classify.side_scores import Comparison
+
+
+def earlier_head(encoder: BaseEncoder) -> Head | None:
+    """The classifier in the encoder's run, if it has one that still suits the encoder."""
+    with suppress(HarmonicsError):
+        if _has_classifier(encoder.run):
+            return Head.of(read_fitted(encoder)[1])
+    return None
+
+
+def new_rows(earlier: Head | None, ids: Sequence[str], most: int, seed: int) -> list[int]:
+    """Up to `most` of the images that came after the earlier fit."""
+    if not (earlier and earlier.memory and len(earlier.memory.listed)):
+        return []
+    rows = np.flatnonzero(earlier.memory.are_new(ids))
+    return rows[draw([ids[row] for row in rows.tolist()], most, seed)].tolist()
+
+
+def kept_rules(encoder: BaseEncoder, stated: dict[str, Any]) -> dict[str, Any]:
+    """The options `stated` for a fit that replaces the run's classifier, with that one's rules."""
+    rules = head.rules.asked if (head := earlier_head(encoder)) else {}
+    kept = {name: value for name, value in rules.items() if stated.get(name) is None}
+    for name, value in kept.items():
+        logger.warning(
+            f"As in the run's classifier, --{name} is {value}. To drop it, pass --{name} none."
+        )
+    return stated | kept
+
+
+def compared_with_earlier(
+    encoder: BaseEncoder, assessment: "Assessment", scored: Features
+) -> "Comparison | None":
+    """`scored` has the task's last images. Only a classifier of the same task is compared."""
+    from neural_harmonics.classify.side_scores import Comparison
+
+    task, rows, head = assessment.task, assessment.rows, earlier_head(encoder)
+    if not (head and len(rows) and head.target.kind == task.target.kind != "number"):
+        return None
+    with silenced():  # The notices have been given for these images.
+        earlier = Predictor.read(encoder)
+        is_alike = earlier.fingerprint.reading == scored.fingerprint.reading
+        if not (is_alike and {*head.target.names} <= {*task.target.names}):
+            return None
+        try:
+            found, outputs, _ = earlier.classify(
+                earlier.encoder_for_use().extractor(), scored.source
+            )
+        except HarmonicsError:  # These images are not of its depth or bands.
+            return None
+    if found.index.rows != scored.index.rows:
+        return None
+    first = len(task.labels) - len(scored)
+    is_fair = np.full(len(rows), task.has_test_set)
+    if head.memory:
+        taught = task.groups[first:][np.isin(found.index.digests, head.memory.taught)]
+        is_fair = np.isin(task.groups[rows], taught, invert=True)
+    return Comparison.of(
+        task.target.spell(task.target.decide(assessment.outputs)),
+        head.target.spell(head.target.decide(outputs[rows - first])),
+        task.target.spell(task.labels[rows]),
+        task.groups[rows],
+        is_fair,
+    )
+
+
+def _has_classifier(run: Path | None) -> bool:
+    return bool(run and (run / CLASSIFIER_FILE).is_file() and not holds_a_detector(run))
