@@ -37,6 +37,7 @@ nav:
       - images.md
       - labels.md
       - classifier.md
+      - decisions.md
       - inspection.md
       - encoders.md
       - speed.md

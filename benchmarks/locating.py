@@ -1,13 +1,14 @@
 """Whether a classifier's heat maps lie on the defect, and how much finer its patches make a map.
 
     python benchmarks/locating.py heat SETS --out runs
-    python benchmarks/locating.py maps SETS --out runs
+    python benchmarks/locating.py maps|points|rare SETS --out runs
 
 `masked_sets.py` describes SETS. Each classifier is `fit`'s default from 100 random labels among at
 most 300 images or tiles. It is kept in --out, and used again if it is there.
 """
 
 import argparse
+import json
 import os
 import tempfile
 import time
@@ -28,8 +29,9 @@ from neural_harmonics.data.placing import placed
 from neural_harmonics.data.scan import scan_pixels
 from neural_harmonics.data.sources.tiles import Grid
 from neural_harmonics.logs import silenced
+from neural_harmonics.pipeline.rare_pooling import _pooling_rare
 
-LABELS, IMAGES, SCORED = 100, 300, 120
+LABELS, IMAGES, SCORED, POINTS = 100, 300, 120, 20
 COVERED, GREY = 0.1, 128
 
 
@@ -58,23 +60,63 @@ def image_classifier(data: MaskedSet, run: Path) -> Path:
     return fitted(run, data.fitting, [data.labels[path] for path in data.fitting])
 
 
+def pixel_error(data: MaskedSet, run: Path, folder: Path, grain: str) -> list[str]:
+    """Also the seconds that the maps took."""
+    folder.mkdir()
+    start, wrong, known = time.perf_counter(), 0, 0
+    found = [
+        nh.predict(run, path, map=folder / f"{number}.tif", grain=grain, tile=data.tile)
+        for number, path in enumerate(data.scoring)
+    ]
+    seconds = time.perf_counter() - start
+    classes = np.array([VOID, *(int(name.split()[1]) for name in found[0]["classes"])])
+    for number, mask in enumerate(map(data.mask, data.scoring)):
+        with without_coordinates_allowed(), rasterio.open(folder / f"{number}.tif") as drawn:
+            wrong += (classes[drawn.read(1)] != mask)[mask != VOID].sum()
+        known += (mask != VOID).sum()
+    return [f"{100 * wrong / known:.1f}", f"{seconds:.0f}"]
+
+
 def maps(data: MaskedSet, run: Path, scratch: Path) -> list[str]:
-    run, cells = tile_classifier(data, run), []
-    for grain in ("tile", "patch"):
-        (folder := scratch / grain).mkdir()
-        start, wrong, known = time.perf_counter(), 0, 0
-        found = [
-            nh.predict(run, path, map=folder / f"{number}.tif", grain=grain, tile=data.tile)
-            for number, path in enumerate(data.scoring)
+    run = tile_classifier(data, run)
+    return [
+        x for grain in ("tile", "patch") for x in pixel_error(data, run, scratch / grain, grain)
+    ]
+
+
+def points(data: MaskedSet, _: Path, scratch: Path) -> list[str]:
+    """Each class gets the same number of random points, from all of its pixels."""
+    rng, masks, features = np.random.default_rng(0), [*map(data.mask, data.fitting)], []
+    for number in range(max(mask.max() for mask in masks) + 1):
+        areas = np.array([np.sum(mask == number) for mask in masks])
+        for image in rng.choice(len(masks), POINTS, p=areas / areas.sum()):
+            y, x = rng.choice(np.argwhere(masks[image] == number)) + 0.5
+            about = {"class": f"class {number}", "path": str(data.fitting[image])[1:]}
+            features.append(
+                {"geometry": {"type": "Point", "coordinates": [x, y]}, "properties": about}
+            )
+    (labels := scratch / "points.geojson").write_text(json.dumps({"features": features}))
+    score = nh.fit(data.fitting, scratch / "run", labels=labels, tile=data.tile).evaluation_
+    return [
+        f"{100 * score.accuracy.value:.0f}",
+        *pixel_error(data, scratch / "run", scratch / "maps", "patch"),
+    ]
+
+
+def rare(data: MaskedSet, _: Path, __: Path) -> list[str]:
+    """The mean over some draws of the labels. The model is not adapted, and no image lacks one."""
+    encoder, found = nh.load("facebook/dinov2-small", fit="stretch"), []
+    test = nh.Dataset(data.scoring[:IMAGES], [data.labels[x] for x in data.scoring[:IMAGES]])
+    os.environ.pop("HARMONICS_FEATURES_GB")
+    for seed in range(3):
+        paths = [
+            data.fitting[i] for i in np.random.default_rng(seed).permutation(len(data.fitting))
         ]
-        seconds = time.perf_counter() - start
-        classes = np.array([VOID, *(int(name.split()[1]) for name in found[0]["classes"])])
-        for number, mask in enumerate(map(data.mask, data.scoring)):
-            with without_coordinates_allowed(), rasterio.open(folder / f"{number}.tif") as drawn:
-                wrong += (classes[drawn.read(1)] != mask)[mask != VOID].sum()
-            known += (mask != VOID).sum()
-        cells += [f"{100 * wrong / known:.1f}", f"{seconds:.0f}"]
-    return cells
+        given = nh.Dataset(paths[:LABELS], [data.labels[path] for path in paths[:LABELS]])
+        usual = nh.Classifier(encoder).fit(given)
+        other = _pooling_rare(usual.encoder_, usual.encoder_.features(given), seed)
+        found.append([usual.score(test), nh.Classifier(other).fit(given).score(test)])
+    return [f"{100 * share:.1f}" for share in np.mean(found, 0)]
 
 
 def grad_cam(run: Path) -> Callable[[Path, int], np.ndarray]:
@@ -139,6 +181,8 @@ MODES = {
         [masked_sets.dubai, masked_sets.camvid, masked_sets.coffee],
         "Error by tile | Seconds | Error by patch | Seconds",
     ),
+    "points": (points, [masked_sets.dubai, masked_sets.coffee], "Quoted | Error | Seconds"),
+    "rare": (rare, [masked_sets.defective_tiles], "Usual | With rare patches"),
 }
 
 

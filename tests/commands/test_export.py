@@ -119,7 +119,7 @@ def test_a_file_with_the_right_features_and_wrong_probabilities_is_not_kept(
         ("stretch", EvalTransform(0.9, "bicubic", "round")),
     ],
 )
-def test_the_file_makes_any_image_square_as_pillow_does(trained, rng, fit, transform):
+def test_the_file_makes_any_image_square_as_pillow_does(trained, rng, capfd, fit, transform):
     how = replace(nh.load(trained).preprocessing, size=24, fit=fit, transform=transform)
     model = onnx.parser.parse_model(
         '<ir_version: 10, opset_import: ["" : 20]> '
@@ -131,3 +131,4 @@ def test_the_file_makes_any_image_square_as_pillow_does(trained, rng, fit, trans
         (seen,) = session.run(None, {"images": np.float32(image.transpose(2, 0, 1)[None] / 255)})
         expected = image if shape == (24, 24) else make_square(image, 24, fit, transform)
         np.testing.assert_allclose(255 * seen[0].transpose(1, 2, 0), expected, atol=1.5)
+    assert "onnxruntime" not in capfd.readouterr().err

@@ -20,6 +20,10 @@ _CUBIC = f'mode = "cubic", cubic_coeff_a = -0.5, {_SMOOTH}'
 _FILTERS = {"bicubic": _CUBIC, "lanczos": _CUBIC, "nearest": 'mode = "nearest"'}
 
 _FOLDING = """
+    backwards = Constant<value = int64[2] {{1, 0}}>()
+    one = Constant<value = int64[1] {{1}}>()
+    at0 = Constant<value = int64 {{0}}>()
+    at1 = Constant<value = int64 {{1}}>()
     ratios = Div(given, shorter)
     real = Cast<to = 1>(ratios)
     roots = Sqrt(real)
@@ -60,7 +64,8 @@ _TARGETS = {
         exact = Div(above, below)
         rounded = Round(exact)
         near = Cast<to = 7>(rounded)
-        wanted = Max(near, one)
+        least = Constant<value = int64 {1}>()
+        wanted = Max(near, least)
     """,
 }
 
@@ -82,10 +87,6 @@ def taking_any_size(model: "ModelProto", how: Preprocessing) -> "ModelProto":
         size = Constant<value = int64[2] {{{size}, {size}}}>()
         side = Constant<value = int64[2] {{{side}, {side}}}>()
         axes = Constant<value = int64[2] {{2, 3}}>()
-        backwards = Constant<value = int64[2] {{1, 0}}>()
-        one = Constant<value = int64[1] {{1}}>()
-        at0 = Constant<value = int64 {{0}}>()
-        at1 = Constant<value = int64 {{1}}>()
         black = Constant<value = float {{0}}>()
         white = Constant<value = float {{1}}>()
         half = Constant<value = float {{0.5}}>()
