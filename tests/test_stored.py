@@ -17,6 +17,9 @@ encoder-format-7-alternatives was adapted with labels, some of which swayed the 
 encoder-format-8 has a levelled twin network of the wide kind.
 classifier-format-6 has a cascade in int8, and both of its graphs, of format 1.
 classifier-format-7 has a detector, with its detection.json of format 1.
+classifier-format-8 has rules and a memory, on an encoder of format 9 that pools rare patches.
+classifier-format-8-detector has a detector of blended patches.
+encoder-format-9-student has a distilled network, and its score beside its teacher.
 page-format-1 has a table with the labelling page's notes, which that page's tests open.
 """
 
@@ -28,6 +31,7 @@ import pandas
 import pytest
 
 import neural_harmonics as nh
+from neural_harmonics.classify.stored import holds_a_detector
 from neural_harmonics.models.adaptation import side_by_side
 
 pytestmark = pytest.mark.usefixtures("quick_scores")
@@ -152,7 +156,7 @@ def test_an_encoder_keeps_folding_and_knows_that_it_was_asked_to():
 
 @pytest.mark.parametrize(
     "file",
-    sorted(file for file in STORED.glob("*/run/classifier.*") if DETECTOR not in file.parents),
+    sorted(file for file in STORED.glob("*/run/classifier.*") if not holds_a_detector(file.parent)),
     ids=lambda p: p.parts[-3],
 )
 def test_every_classifier_is_saved_again_with_its_score(file, tmp_path):
@@ -237,3 +241,21 @@ def test_a_detector_gives_the_same_scores_and_keeps_its_report(tmp_path):
     assert found["labels"] == ["normal"] * 3 + ["anomalous"] * 3
     assert nh.Detector.load(run).evaluation_.per_class["spot"].images == 3
     assert "Bad images that were caught" in (run / "report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    "name", ["classifier-format-8", "classifier-format-8-detector", "encoder-format-9-student"]
+)
+def test_a_run_gives_all_that_it_gave(name):
+    expected = dict(np.load(STORED / name / "expected.npz"))
+    found = nh.predict(STORED / name / "run", expected.pop("images"), device="cpu")
+    for key, values in expected.items():
+        np.testing.assert_allclose(np.float32(found[key]), values, atol=1e-3)
+
+
+def test_rules_a_memory_and_a_students_mark_are_kept():
+    classifier = nh.Classifier.load(STORED / "classifier-format-8" / "run")
+    assert (classifier.recall, classifier.accuracy, classifier.any) == ("1=0.9", 0.85, "1")
+    assert classifier.head.memory.are_new(["79", "80"]).tolist() == [False, True]
+    assert classifier.evaluation_.by_group.groups == 40
+    assert nh.load(STORED / "encoder-format-9-student" / "run").is_distilled

@@ -73,6 +73,7 @@ _TARGETS = {
 def taking_any_size(model: "ModelProto", how: Preprocessing) -> "ModelProto":
     """Put the resizing before a model of `SQUARES`. An image of its size already is left alone."""
     import onnx
+    from onnxscript.optimizer import remove_unused_nodes
 
     transform, size = how.transform if how.fit != "pad" else None, how.size
     side = int(size / (transform.crop_pct if transform else 1) + 1e-6)
@@ -118,5 +119,6 @@ def taking_any_size(model: "ModelProto", how: Preprocessing) -> "ModelProto":
     first = onnx.helper.make_model(
         onnx.parser.parse_graph(text), opset_imports=model.opset_import, ir_version=model.ir_version
     )
+    remove_unused_nodes(first)  # onnxruntime would warn of each.
     first = onnx.compose.add_prefix(first, "squaring/", rename_inputs=False)
     return onnx.compose.merge_models(first, model, [("squaring/done", SQUARES)])
