@@ -83,9 +83,9 @@ def coffee(root: Path) -> Set:
     return Set("Coffee", paths, groups, is_test, hard)
 
 
-def recall(data: Set, _: Path) -> Iterator[list[object]]:
+def recall(data: Set, work: Path) -> Iterator[list[object]]:
     """The labels are whole random groups, and the new images are of groups that the fit lacks."""
-    features = nh.load("facebook/dinov2-small", fit="stretch").embed([*data.paths])
+    features = nh.load(data.fitted(work)).features([*data.paths]).plain  # No label swayed those.
     labels, groups = data.labels, np.unique(data.groups, return_inverse=True)[1]
     for count in (500, 100):
         found = []

@@ -50,6 +50,12 @@ def test_the_threshold_is_the_conformal_rank_and_the_curve_is_the_roc():
     assert {*map(tuple, score.curve)} <= {*zip((1 - alarms).round(4), caught.round(4), strict=True)}
 
 
+def test_a_recall_that_is_met_already_changes_no_answer(rng):
+    held = predictions(rng, 300)
+    found = Thresholds.of(ABC, Rules("b=0.5"), held)
+    np.testing.assert_array_equal(found.across_folds(held, 0).outputs, held.outputs)
+
+
 def test_no_label_has_a_say_in_its_own_threshold(rng):
     """With 12 of a class the threshold finds them all, but not the worst while that is held out."""
     chances = np.append(np.linspace(0.1, 0.9, 12), rng.uniform(0, 0.05, 20))

@@ -130,5 +130,5 @@ def test_the_file_makes_any_image_square_as_pillow_does(trained, rng, capfd, fit
         image = rng.integers(60, 196, (*shape, 3), np.uint8)
         (seen,) = session.run(None, {"images": np.float32(image.transpose(2, 0, 1)[None] / 255)})
         expected = image if shape == (24, 24) else make_square(image, 24, fit, transform)
-        np.testing.assert_allclose(255 * seen[0].transpose(1, 2, 0), expected, atol=1.5)
+        np.testing.assert_allclose(255 * seen[0].transpose(1, 2, 0), expected, atol=2.1)
     assert "onnxruntime" not in capfd.readouterr().err

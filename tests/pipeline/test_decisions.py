@@ -107,7 +107,14 @@ def test_each_patient_gets_one_row_under_the_name_that_was_typed(run, tmp_path, 
     assert rows["label"].tolist() == np.array(["ill", "well"])[means.argmax(1)].tolist()
     np.testing.assert_allclose(rows["confidence"], means.max(1), atol=1e-5)
 
-    nh.predict(run, table, groups=tmp_path / "any.parquet", any="ill", group_pattern=r"P\d-\d+")
+    nh.fit(table, run, encoder=run, any="ill", accuracy=0.8)
+    pandas.read_csv(table).drop(columns="label").to_csv(groups := tmp_path / "g.csv", index=False)
+    found = nh.predict(run, tmp_path, labels=groups, groups=tmp_path / "again.csv", any="none")
+    again = pandas.read_csv(tmp_path / "again.csv")
+    assert again.pop("review").tolist() == found["review"].reshape(30, 4).sum(1).tolist()
+    pandas.testing.assert_frame_equal(again, rows, atol=1e-4)
+
+    nh.predict(run, table, groups=tmp_path / "any.parquet", group_pattern=r"P\d-\d+")
     has_any = np.equal(found["labels"], "ill").reshape(30, 4).any(1)
     assert (pandas.read_parquet(tmp_path / "any.parquet")["label"] == "ill").tolist() == [*has_any]
 
@@ -127,6 +134,8 @@ def test_mistakes_are_refused_before_any_image_is_embedded(run, colours, tmp_pat
     for options, words in [
         ({"recall": "Red=0.9"}, "Unknown class 'Red'. Choose from: blue, green, red"),
         ({"recall": {"red": 0.9, "blue": 0.9}}, "for one class"),
+        ({"recall": ["red=0.9", "blue=0.9"]}, "for one class"),
+        ({"recall": "red=0.9,blue=0.9"}, "must be one class"),
         ({"accuracy": 98}, r"as in 0\.98"),
         ({"any": "pink"}, "Unknown class 'pink'"),
         ({"recall": "red=0.9", "normal": True}, "left out with normal"),

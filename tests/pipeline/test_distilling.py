@@ -41,6 +41,16 @@ def test_it_learns_its_teachers_answers_and_not_the_datas_labels(teacher, tmp_pa
         nh.fit(data, encoder=tmp_path / "small")
 
 
+def test_a_table_may_label_the_test_set_alone(teacher, tmp_path, save_image):
+    images, labels = tinted(100, 1)
+    for number, image in enumerate(images):
+        save_image(tmp_path / ("new" if number < 30 else "pool") / f"{number}.png", image)
+    rows = (f"{number}.png,{(labels[number] + 10) % 30}\n" for number in range(30))
+    (table := tmp_path / "new.csv").write_text("path,label\n" + "".join(rows))
+    student = nh.distil(teacher, tmp_path / "pool", test=tmp_path / "new", labels=table, **BRIEF)
+    assert (student.evaluation_.labels, student.evaluation_.teacher.accuracy.value) == (70, 1)
+
+
 def test_with_no_test_set_it_claims_only_agreement(teacher, tmp_path):
     score = nh.distil(teacher, tinted(120, 1)[0], tmp_path / "small", **BRIEF).evaluation_
     assert (score.accuracy, score.teacher.accuracy) == (None, None)

@@ -47,7 +47,7 @@ def test_only_new_images_are_embedded_and_a_new_class_comes_first(
     assert (earlier.images, earlier.accuracy.value) == (40, 0.9)
     assert earlier.lead.value == pytest.approx(0.1)
     assert (run / "replaced/1/classifier.safetensors").read_bytes() == first
-    assert nh.fit(data, labels=labels | later, encoder=run).evaluation_.earlier.lead is None
+    assert nh.fit(data, labels=labels | later, encoder=run).evaluation_.earlier is None
 
 
 def test_a_set_that_grows_keeps_its_sample():
@@ -80,6 +80,6 @@ def test_a_released_run_goes_on_and_a_failure_leaves_it_whole(name, tmp_path, mo
     assert {p.name: p.read_bytes() for p in run.iterdir() if p.name != ".lock"} == before
 
     earlier = nh.fit(images, run, labels=labels, encoder=run).evaluation_.earlier
-    assert earlier.lead is None  # It does not say which labels it learned from.
+    assert earlier is None  # It does not say which labels it learned from.
     shutil.copytree(run / "replaced/1", run, dirs_exist_ok=True)
     np.testing.assert_array_equal(nh.predict(run, images)["confidences"], answers["confidences"])

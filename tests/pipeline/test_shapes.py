@@ -95,11 +95,13 @@ def test_every_way_to_save_points_labels_the_same_patches(fit, tmp_path, save_im
 
 
 @pytest.mark.parametrize("encoder", ["resnet_folder", "vit_folder"])
+@pytest.mark.usefixtures("long_jobs", "with_graphs")
 def test_polygons_make_a_map_that_is_finer_than_the_tiles(fit, scene, tmp_path, request, encoder):
     """The lake is drawn over the other two, as people do."""
     boxes = shapely.box([-50, 168, 0], [0, 0, 48], [168, 320, 320], [256, 256, 80])
     labels = geopackage(tmp_path / "l.gpkg", on_the_ground(boxes), NAMES, UTM["crs"])
     options = {"encoder": request.getfixturevalue(encoder), "predictions": tmp_path / "p.csv"}
+    options |= {"tile": 32} if encoder == "vit_folder" else {}
     score = fit(labels, tmp_path / "run", **options).evaluation_
     assert (score.labels, score.accuracy.value > 0.9) == (96, True)
     scored = pandas.read_csv(tmp_path / "p.csv")
@@ -126,12 +128,12 @@ def test_bad_shapes_are_refused_and_nothing_is_written(
     good, linked = [*in_degrees(places)], {"type": "link", "properties": {"href": "crs.wkt"}}
     for geometries, more, options, words in [
         ([*good[:-1], in_degrees(shapely.Point(400, 9))], {}, {}, "Feature 36 of .* lies outside"),
-        (shapely.transform(good, np.fliplr), {}, {}, "as 36 of the 36 shapes do"),
+        (shapely.transform(good, np.fliplr), {}, {}, "(?s)true of 36.*longitude comes first"),
         ([shapely.LineString([(15, 36), (15, 37)]), *good[1:]], {}, {}, "Feature 1 .* is a line"),
         (good, {"crs": linked}, {}, "names no EPSG code"),
         (good, {"properties": lambda x: {"a": x, "b": 1}}, {}, "Name it with --label-column"),
         (good, {"properties": lambda _: {"class": "lake"}}, {}, "two classes or more"),
-        (good, {}, {"tile": 0}, "Pass a smaller --tile"),
+        (good, {}, {"tile": 0}, "Pass --tile N"),
         (good, {}, {"test": scene}, "Leave out --test"),
     ]:
         with pytest.raises(nh.HarmonicsError, match=words):
@@ -155,3 +157,11 @@ def test_shapes_on_plain_pictures_must_name_their_scene(fit, tmp_path, save_imag
     geojson(file, places, labels, lambda label: {"class": label, "path": "b.png"})
     score = fit(file, data=tmp_path / "two").evaluation_
     assert (score.labels, score.accuracy.value > 0.85) == (36, True)
+
+
+def test_more_points_go_into_the_same_run_and_the_old_one_is_kept(fit, scene, tmp_path):
+    (places, labels), file, run = points(), tmp_path / "l.geojson", tmp_path / "run"
+    fit(geojson(file, in_degrees(places[::2]), labels[::2]), run)
+    before = nh.predict(run, scene)["probabilities"]
+    assert fit(geojson(file, in_degrees(places), labels), run, encoder=run).evaluation_.labels == 36
+    np.testing.assert_allclose(nh.predict(run / "replaced/1", scene)["probabilities"], before)

@@ -166,7 +166,7 @@ def _with_allowances(
 
 def _by_group(task: Task, rows: Rows, outputs: Matrix, rules: Rules) -> GroupScore | None:
     owners = [task.owners[row] for row in rows] if task.owners else []
-    if task.target.kind == "number" or not (owners and are_grouped(len(rows), len({*owners}))):
+    if task.target.kind == "number" or len({*owners}) == len(owners):
         return None
     name = Recall.read(rules.recall).name if rules.recall else None
     answers, groups = task.labels[rows], task.groups[rows]

@@ -161,7 +161,7 @@ class Evaluation:
         if self.teacher:
             made = f"It learned from its teacher's answers for {self.labels:,} images."
             if not self.accuracy:
-                return [*self._side_scores(), made]
+                return [*self.side_sentences(), made]
         if self.confirmed:
             more = counted(self.confirmed, "confirmed prediction")
             made += f" It also learns from {more}, which no score counts."
@@ -187,7 +187,7 @@ class Evaluation:
             made = f"Always guessing the commonest class would give {self.majority:.1%}. {made}"
         if self.auc is not None:
             made += f" Its mean AUC is {self.auc:.3f}."
-        rest = *self._side_scores(), made, *self._cautions(), *self._advice()
+        rest = *self.side_sentences(), made, *self._cautions(), *self._advice()
         return [first, *self._of_copies(), *rest]
 
     @property
@@ -242,12 +242,14 @@ class Evaluation:
             count = f"{self.scored_images - self.chosen:,} random"
         return _SCORED_ON[self.scored_on].format(count) if self.scored_on else ""
 
-    def _side_scores(self) -> Iterator[str]:
-        yield from self.recall.sentences() if self.recall else ()
-        yield from self.review.sentences() if self.review else ()
-        yield from self.by_group.sentences() if self.by_group else ()
-        yield from self.earlier.sentences("the earlier classifier") if self.earlier else ()
-        yield from self.teacher.sentences("its teacher") if self.teacher else ()
+    def side_sentences(self) -> list[str]:
+        return [
+            *(self.recall.sentences() if self.recall else ()),
+            *(self.review.sentences() if self.review else ()),
+            *(self.by_group.sentences() if self.by_group else ()),
+            *(self.earlier.sentences("the earlier classifier") if self.earlier else ()),
+            *(self.teacher.sentences("its teacher") if self.teacher else ()),
+        ]
 
     def _of_copies(self) -> Iterator[str]:
         if self.test_copies and self.scored_on == "test set":

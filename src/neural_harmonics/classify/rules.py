@@ -1,5 +1,6 @@
 """What the user asks of a classifier's decisions, and one answer for a group of images."""
 
+import re
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
@@ -11,6 +12,9 @@ from neural_harmonics.classify.targets import Target
 from neural_harmonics.errors import HarmonicsError, unknown
 from neural_harmonics.tables.numbers import number
 
+# As the value of an option, it drops a rule that a run would otherwise keep.
+NO_RULE = "none"
+
 
 class Recall(NamedTuple):
     name: str
@@ -21,7 +25,7 @@ class Recall(NamedTuple):
         name, _, given = (part.strip() for part in text.rpartition("="))
         value = number(given.removesuffix("%").strip().replace(",", "."), ".")
         share = (value or 0) / (100 if given.endswith("%") else 1)
-        if not (name and 0 < share < 1):
+        if not (name and 0 < share < 1) or re.search(r"=[\d.]+%?\s*[,; ]", name):
             raise HarmonicsError(
                 f"recall must be one class and a share between 0 and 1, as in malignant=0.95, not "
                 f"{text!r}."

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from neural_harmonics.array_types import Mask, Matrix
 from neural_harmonics.classify.layer import Answers
@@ -13,6 +14,8 @@ from neural_harmonics.classify.splits import Labels
 from neural_harmonics.classify.targets import Target
 from neural_harmonics.errors import counted
 from neural_harmonics.metrics.intervals import Interval, lead_interval, share_interval
+
+Names = list[str] | NDArray[np.str_]
 
 
 class SideScore:
@@ -34,7 +37,8 @@ class RecallScore(SideScore):
             which that of one fit lies 95% of the time.
         groups: How many separate images or groups of that class set the threshold.
         groups_needed: The fewest that can keep to the recall that was asked for.
-        odds: What the odds of that class are multiplied by, in all of its probabilities.
+        odds: What the odds of that class are multiplied by, in all of its probabilities. It is
+            1 if no lower threshold is needed.
         curve: Pairs of a specificity and a sensitivity, for other thresholds.
     """
 
@@ -51,11 +55,14 @@ class RecallScore(SideScore):
     def sentences(self) -> Iterator[str]:
         yield from _of_two_sides(self.name, self.sensitivity, self.specificity)
         found = self.expected
+        spread = f"between {found.low:.1%} and {found.high:.1%}"
+        if self.odds == 1:
+            yield f"The classifier's own answers already find as much of {self.name}, so they stay."
+            spread = f"at least {found.low:.1%}"
         yield (
             f"The threshold comes from {self.groups:,} separate images or groups of {self.name}. "
-            f"Expect a recall of at least {found.value:.1%} on average, and between "
-            f"{found.low:.1%} and {found.high:.1%} for one such fit. A recall of "
-            f"{100 * self.asked:g}% needs {self.groups_needed:,} of them"
+            f"Expect a recall of at least {found.value:.1%} on average, and {spread} for one such "
+            f"fit. A recall of {100 * self.asked:g}% needs {self.groups_needed:,} of them"
             + (", so label more." if self.groups < self.groups_needed else ".")
         )
 
@@ -161,38 +168,39 @@ class Comparison(SideScore):
     """A classifier beside another, as `Evaluation.earlier` and `Evaluation.teacher` hold it.
 
     Attributes:
-        agreement: The share of the scored images on which the two give the same answer.
-        images: How many labelled images neither had learned from. The rest is for those.
-        accuracy: The other classifier's accuracy.
+        images: How many images were compared. Neither classifier had learned their labels.
+        agreement: The share of them on which the two give the same answer.
+        accuracy: The other classifier's accuracy, if those images have labels.
         lead: This one's accuracy, less the other's.
     """
 
+    images: int
     agreement: Interval
-    images: int = 0
     accuracy: Interval | None = None
     lead: Interval | None = None
 
     @classmethod
-    def of(
-        cls, ours: list[str], theirs: list[str], truths: list[str], groups: Labels, is_fair: Mask
-    ) -> Self:
+    def of(cls, ours: Names, theirs: Names, truths: Names | None, groups: Labels) -> Self:
         agreement = share_interval(np.equal(ours, theirs).astype(np.float64), groups)
-        if len(np.unique(groups := groups[is_fair])) < 2:
-            return cls(agreement)
-        hits, rival = (np.equal(x, truths)[is_fair].astype(np.float64) for x in (ours, theirs))
+        if truths is None:
+            return cls(len(groups), agreement)
+        hits, rival = (np.equal(each, truths).astype(np.float64) for each in (ours, theirs))
         lead = lead_interval(hits, rival, groups)
-        return cls(agreement, len(hits), share_interval(rival, groups), lead)
+        return cls(len(groups), agreement, share_interval(rival, groups), lead)
 
     def sentences(self, other: str) -> Iterator[str]:
-        agrees = f"It agrees with {other} on {spelled(self.agreement)} of held-out images."
+        agrees = (
+            f"On {self.images:,} images that are new to both, it agrees with {other} on "
+            f"{spelled(self.agreement)}."
+        )
         if not (self.accuracy and (lead := self.lead)):
-            yield f"{agrees} Only labels that are new to both can show which is better."
+            yield f"{agrees} Only a test set can show its accuracy."
             return
         verdict = "Neither is clearly better."
         if not lead.low <= 0 <= lead.high:
             verdict = f"This one is {'better' if lead.value > 0 else 'worse'}."
         yield (
-            f"{agrees} On {self.images:,} labels that are new to both, it is right on "
+            f"{agrees} It is right on "
             f"{self.accuracy.value + lead.value:.1%} against {self.accuracy.value:.1%}, a lead of "
             f"{100 * lead.value:.1f} points ({100 * lead.low:.1f} to {100 * lead.high:.1f}). "
             + verdict

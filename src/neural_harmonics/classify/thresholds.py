@@ -71,7 +71,8 @@ class Thresholds:
             name, share = Recall.read(rules.recall)
             if (own := having(held.answers, column := column_of(target, name))).any():
                 shortfalls = -_leads(target, held.outputs[own], column).astype(np.float32)
-                shifts[column], missed = threshold_for(shortfalls, held.groups[own], 1 - share)
+                shift, missed = threshold_for(shortfalls, held.groups[own], 1 - share)
+                shifts[column] = max(shift, 0)  # Nobody asks to find fewer.
         found = cls(target, rules, shifts, missed)
         if not rules.accuracy:
             return found

@@ -13,7 +13,7 @@ from neural_harmonics.options import PARSER_MODE
 
 # A required parameter with one of these names is given without a flag.
 _POSITIONAL = {"data", "encoders", "experiment", "files", "model", "run", "runs", "table"}
-_LISTS, _REPEATED = {"encoders", "files", "runs"}, ("exclude", "labels")
+_LISTS, _REPEATED = {"encoders", "files", "runs"}, ("exclude", "labels", "recall")
 # By the first type that an annotation names.
 _METAVARS = {
     "Data": "DATA",

@@ -65,7 +65,7 @@ def distil(
         teacher = Predictor.read(open_encoder(run, stated))
     if out is not None:
         folder = claim_run(out, overwrite, teacher.encoder).path
-        teacher.encoder.open(dataset)[1].contents.require_apart(folder)
+        teacher.encoder.open(dataset, uses_labels=False)[1].contents.require_apart(folder)
     asked = {"augment": augment, "image_size": image_size, "device": device, "seed": seed}
     fit = distilled(teacher, dataset, minutes, started, asked)
     student = Classifier(fit.encoder).keep(fit)

@@ -1,6 +1,7 @@
 """`harmonics fit`."""
 
 from dataclasses import asdict
+from pathlib import Path
 from typing import Annotated, Any
 
 from neural_harmonics.data.dataset import Data, Labels
@@ -22,6 +23,7 @@ from neural_harmonics.pipeline.earlier import kept_rules
 from neural_harmonics.pipeline.fit_options import FitOptions, divide_fit_options
 from neural_harmonics.pipeline.fitting import Fit
 from neural_harmonics.pipeline.storing import claim_run, is_home, require_free
+from neural_harmonics.runs.files import read_scores
 
 _FOR_CLASSIFIERS = ("target", "decimal", "balanced", "recall", "accuracy", "any")
 
@@ -82,7 +84,9 @@ def fit(
     table = predictions_path(predictions, overwrite, dataset)
     adapts = not normal and will_adapt(encoder, adapt)
     folder = None
-    if out is not None and (adapts or dataset.has_shapes or not is_home(out, encoder)):
+    if out is not None and dataset.has_shapes and is_home(out, encoder) and _is_of_patches(out):
+        overwrite = True  # The shapes decide the encoder's last layer, so the whole run is new.
+    elif out is not None and (adapts or dataset.has_shapes or not is_home(out, encoder)):
         folder = claim_run(out, overwrite, encoder).path
     model = open_encoder(default_unless(encoder), of_encoder)
     if model.run and out is not None and not folder:
@@ -112,3 +116,8 @@ def fit(
     if table:
         write_scored(table, found.assessment, found.ids)
     return classifier
+
+
+def _is_of_patches(run: PathLike) -> bool:
+    scores = read_scores(Path(run).expanduser()) or {}
+    return bool(scores.get("classifier", {}).get("of_patches"))

@@ -1,10 +1,11 @@
 """`harmonics predict`."""
 
 import os
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Union
 
 from neural_harmonics.classify.stored import ANOMALOUS, holds_a_detector
-from neural_harmonics.data.dataset import Data, Dataset
+from neural_harmonics.data.dataset import Data, Dataset, Labels
 from neural_harmonics.data.formats.common import ReadOptions
 from neural_harmonics.data.options import DataOptions
 from neural_harmonics.data.sources.base import label_text
@@ -32,6 +33,7 @@ def predict(
     out: PathLike | None = None,
     *,
     groups: PathLike | None = None,
+    labels: Labels | None = None,
     any: str | None = None,
     map: PathLike | None = None,
     grain: Grain = "auto",
@@ -51,9 +53,10 @@ def predict(
             novelty. For a number, it has id, value and novelty. For a detector, it has id, label,
             score and novelty.
         groups: A .csv or .parquet file with a row for each patient, slide or scene: group, images,
-            label and confidence. Groups come from `group_pattern`, a column of `data`, or tiles.
-        any: A group has this class if any of its images has. By default it is as for the fit, or
-            else their mean decides.
+            label and confidence. Groups come from `group_pattern`, from `labels`, or from tiles.
+        labels: A table with the group of each image, as fit takes. It needs no labels.
+        any: A group has this class if any of its images has. With none, their mean decides. By
+            default it is as for the fit.
         map: With tiles, a .png file for a picture of the classes over the scene. Or a .tif file,
             for the classes in the scene's coordinates, with that picture beside it.
         grain: Whether the map has a class for each patch, or for each tile. auto takes patches
@@ -74,10 +77,11 @@ def predict(
     """
     if grain != "auto" and map is None:
         raise HarmonicsError("--grain is for a map. Add --map, or leave it out.")
-    dataset, path = Dataset.of(data, **options), None
+    dataset, path = Dataset.of(data, labels, **options), None
     if out is not None:
         path = output_path(out, PREDICTION_SUFFIXES, overwrite, inputs=dataset.inputs)
     if groups is not None:
+        require(bool(Path(groups).suffix), "groups", groups, "a file to write, such as groups.csv")
         groups = output_path(groups, PREDICTION_SUFFIXES, overwrite, "--groups", dataset.inputs)
         if path and path.resolve() == groups.resolve():
             raise HarmonicsError("--out and --groups name one file. Give each its own.")

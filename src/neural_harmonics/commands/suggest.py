@@ -91,9 +91,10 @@ def suggest(
         pictures = read_pictures(found, chosen.images) if sheet.shows_pictures else []
         sheet.write(chosen.ids, chosen.reasons, pictures)
         kinds = " and ".join(f"{n:,} {reason}" for reason, n in Counter(chosen.reasons).items())
+        cells = "labels and groups" if table and "group" in table.columns else "labels"
         logger.info(
             f"Wrote {kinds} images to {sheet.path}. Fill in their "
-            f"labels, then run fit with --labels {sheet.path}"
+            f"{cells}, then run fit with --labels {sheet.path}"
             f"{' and the same options' * bool(options)}."
         )
     return chosen.ids

@@ -75,6 +75,7 @@ class Dataset:
             stated["no_label"] = label_text(mark) or "nan"
         self.options = validate(READING_OPTIONS, stated, "option")
         self._labels, self._groups = labels, groups
+        self._test: Data | None = data._test if isinstance(data, Dataset) else None
         if isinstance(data, Dataset):
             self._images: Images = data._images
             self._labels = data._labels if labels is None else labels
@@ -85,7 +86,6 @@ class Dataset:
             require_found(data)
             self._images = data
         self.decoding(_USUAL_READING)  # A value that is out of range is refused now.
-        self._test: Data | None = None
         self._opened: dict[tuple[DataOptions, ReadOptions], Labelled] = {}
         self._stamps: list[tuple[int, ...]] = []
         self._is_announced = False

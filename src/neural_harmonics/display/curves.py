@@ -109,9 +109,9 @@ def recall_chart(score: "RecallScore") -> Chart | None:
         axes.plot(*np.transpose(score.curve), drawstyle="steps-post", clip_on=False)
         x, y = ([[each.value - each.low], [each.high - each.value]] for each in (across, down))
         axes.errorbar(across.value, down.value, xerr=x, yerr=y, fmt="o", clip_on=False)
-        axes.set(xlabel="specificity", ylabel="sensitivity", xlim=(0, 1), ylim=(0, 1))
+        axes.set(xlabel="specificity (%)", ylabel="sensitivity (%)", xlim=(0, 1), ylim=(0, 1))
         for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_formatter(lambda share, _: f"{share:.0%}")
+            axis.set_major_formatter(lambda share, _: f"{100 * share:.0f}")
 
     note = "The line is for other thresholds. The point is for this one, with its 95% intervals."
     return Chart(f"Finding {score.name}", note, _svg(draw))

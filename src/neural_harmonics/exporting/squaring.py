@@ -21,7 +21,6 @@ _FILTERS = {"bicubic": _CUBIC, "lanczos": _CUBIC, "nearest": 'mode = "nearest"'}
 
 _FOLDING = """
     backwards = Constant<value = int64[2] {{1, 0}}>()
-    one = Constant<value = int64[1] {{1}}>()
     at0 = Constant<value = int64 {{0}}>()
     at1 = Constant<value = int64 {{1}}>()
     ratios = Div(given, shorter)
@@ -54,6 +53,14 @@ _PLACES = """
     steps# = Range(at0, length#, at1)
     places# = Add(column#, steps#)
 """
+# Pillow rounds to 8 bits after each axis, and in a smooth image a network notices that.
+_ROUNDING = """
+    levels# = Mul(resized#, white)
+    nearest# = Round(levels#)
+    bounded# = Clip(nearest#, black, white)
+    unit# = Div(bounded#, white)
+    kept# = Where(is_other, unit#, resized#)
+"""
 _TARGETS = {
     "crop": "scaled = Mul(given, side)\n wanted = Div(scaled, shorter)",
     "pad": """
@@ -81,7 +88,8 @@ def taking_any_size(model: "ModelProto", how: Preprocessing) -> "ModelProto":
     folding = _FOLDING.format(rows=rows, columns=columns)
     halving = "Round" if transform and transform.offset == "round" else "Floor"
     resizing = _FILTERS.get(how.transform.interpolation if how.transform else "", _LINEAR)
-    is_bounded, bands = [*how.ranges] == [EIGHT_BIT], how.channels
+    rounding = _ROUNDING if [*how.ranges] == [EIGHT_BIT] else "kept# = Identity(resized#)"
+    bands = how.channels
     text = f"""
     squaring (float[N, {bands}, H, W] images) => (float[N, {bands}, {size}, {size}] done)
     {{
@@ -89,7 +97,9 @@ def taking_any_size(model: "ModelProto", how: Preprocessing) -> "ModelProto":
         side = Constant<value = int64[2] {{{side}, {side}}}>()
         axes = Constant<value = int64[2] {{2, 3}}>()
         black = Constant<value = float {{0}}>()
-        white = Constant<value = float {{1}}>()
+        white = Constant<value = float {{255}}>()
+        one = Constant<value = int64[1] {{1}}>()
+        two = Constant<value = int64[1] {{2}}>()
         half = Constant<value = float {{0.5}}>()
 
         given = Shape<start = 2>(images)
@@ -100,10 +110,15 @@ def taking_any_size(model: "ModelProto", how: Preprocessing) -> "ModelProto":
         distance = ReduceL1(gaps)
         is_other = Cast<to = 9>(distance)
         target = Where(is_other, wanted, size)
+        three = Shape<end = 3>(whole)
+        width = Slice(target, one, two)
+        sizes0 = Concat<axis = 0>(three, width)
+        resized0 = Resize<{resizing}>(whole, , , sizes0)
+        {rounding.replace("#", "0")}
         outer_sides = Shape<end = 2>(images)
-        sizes = Concat<axis = 0>(outer_sides, target)
-        resized = Resize<{resizing}>(whole, , , sizes)
-        bounded = {"Clip(resized, black, white)" if is_bounded else "Identity(resized)"}
+        sizes1 = Concat<axis = 0>(outer_sides, target)
+        resized1 = Resize<{resizing}>(kept0, , , sizes1)
+        {rounding.replace("#", "1")}
 
         spare = Sub(target, size)
         spare_real = Cast<to = 1>(spare)
@@ -113,7 +128,7 @@ def taking_any_size(model: "ModelProto", how: Preprocessing) -> "ModelProto":
         before = Neg(corner)
         after = Sub(corner, spare)
         margins = Concat<axis = 0>(before, after)
-        done = Pad(bounded, margins, black, axes)
+        done = Pad(kept1, margins, black, axes)
     }}
     """
     first = onnx.helper.make_model(

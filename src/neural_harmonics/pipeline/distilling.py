@@ -61,7 +61,7 @@ def distilled(
             "The student learns the teacher's answers, but keeps no promise of recall or accuracy. "
             "Only a test set shows what it gives."
         )
-    encoder, opened = teacher.encoder_for_use().open(dataset)
+    encoder, opened = teacher.encoder_for_use().open(dataset, uses_labels=False)
     training, testing = opened.split(needs_classes=False)
     testing = testing and labelled_part(testing)
     if strangers := sorted({*filter(None, testing.labels() if testing else ())} - {*target.names}):
@@ -95,6 +95,11 @@ def distilled(
     )
     student = run_training(
         dataset, None, gather_options(None, given), CustomParts(), started, teaching=lessons
+    )
+    weights = sum(each.nbytes for each in student.backbone.state_dict().values())
+    logger.info(
+        f"The student's network takes {weights / 1e6:.1f} MB, and "
+        f"{student.operations() / encoder.operations():.1%} of its teacher's operations."
     )
     student.origin, student.is_distilled = encoder.name, True
 
@@ -143,8 +148,8 @@ def _fitted(
     if not len(test):
         raise HarmonicsError("No images can be held out, since all are of one group. Pass --test.")
     ours, theirs = (task.target.spell(x.argmax(1)) for x in (found.outputs, outputs[order][test]))
-    truths, is_fair = task.target.spell(apart.labels[test]), np.full(len(test), is_tested)
-    beside = Comparison.of(ours, theirs, truths, apart.groups[test], is_fair)
+    truths = task.target.spell(apart.labels[test]) if is_tested else None
+    beside = Comparison.of(ours, theirs, truths, apart.groups[test])
     if not is_tested:
         blank: Any = dict.fromkeys(["accuracy", "per_class", "confusion", "auc", "scored_on"])
         evaluation = replace(found.evaluation, **blank)

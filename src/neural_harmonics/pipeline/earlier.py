@@ -76,13 +76,12 @@ def compared_with_earlier(
     if head.memory:
         taught = task.groups[first:][np.isin(found.index.digests, head.memory.taught)]
         is_fair = np.isin(task.groups[rows], taught, invert=True)
-    return Comparison.of(
-        task.target.spell(task.target.decide(assessment.outputs)),
-        head.target.spell(head.target.decide(outputs[rows - first])),
-        task.target.spell(task.labels[rows]),
-        task.groups[rows],
-        is_fair,
-    )
+    if len(np.unique(groups := task.groups[rows][is_fair])) < 2:
+        logger.info("The earlier classifier may have learned these labels, so it is not compared.")
+        return None
+    ours = task.target.spell(task.target.decide(assessment.outputs[is_fair]))
+    theirs = head.target.spell(head.target.decide(outputs[rows[is_fair] - first]))
+    return Comparison.of(ours, theirs, task.target.spell(task.labels[rows[is_fair]]), groups)
 
 
 def _has_classifier(run: Path | None) -> bool:

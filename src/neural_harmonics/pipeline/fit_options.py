@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated
 
-from neural_harmonics.classify.rules import Recall, Rules
+from neural_harmonics.classify.rules import NO_RULE, Recall, Rules
 from neural_harmonics.classify.targets import Kind
 from neural_harmonics.data.dataset import Data, Dataset, Labels
 from neural_harmonics.data.sources.base import label_text
@@ -13,9 +13,6 @@ from neural_harmonics.models.opening import EncoderOptions
 from neural_harmonics.options import Range, keywords, require_ranges, validate
 from neural_harmonics.pipeline.opening import divide_options
 from neural_harmonics.tables.numbers import Mark
-
-# It drops a rule that a run would otherwise keep.
-_NONE = "none"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,12 +67,15 @@ def divide_fit_options(
 
 
 def _as_flags(options: dict[str, object]) -> dict[str, object]:
-    """From Python, a recall may be a mapping, and a class a number."""
-    if isinstance(recall := options.get("recall"), Mapping):
+    """From Python, a recall may be a mapping, and a class a number. A flag gives a list."""
+    if isinstance(recall := options.get("recall"), Mapping | list):
         require(len(recall) == 1, "recall", recall, "for one class")
+    if isinstance(recall, list):
+        options["recall"] = recall[0]
+    elif isinstance(recall, Mapping):
         options["recall"] = "".join(f"{label_text(name)}={share}" for name, share in recall.items())
     if "any" in options:
         options["any"] = label_text(options["any"])
     return options | {
-        name: None for name in ("recall", "accuracy", "any") if options.get(name) == _NONE
+        name: None for name in ("recall", "accuracy", "any") if options.get(name) == NO_RULE
     }

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from neural_harmonics.array_types import Floats, Indices, Matrix
 from neural_harmonics.classify.bank import Bank
-from neural_harmonics.classify.rules import combined, numbered
+from neural_harmonics.classify.rules import Rules, combined, numbered
 from neural_harmonics.classify.stored import ANOMALOUS, NORMAL
 from neural_harmonics.classify.targets import Target
 from neural_harmonics.data.sources.base import Source
@@ -37,20 +37,20 @@ class GroupTable:
             alone = source.ids[[*map(bool, owners)].index(False)]
             raise HarmonicsError(
                 f"--groups needs a group for every image, and {alone} has none.\nGive a "
-                '--group-pattern such as "P[0-9]+", or as DATA a table with a column of groups.'
+                '--group-pattern such as "P[0-9]+", or --labels with a column of groups.'
             )
         names, members = numbered(owners)
         return cls(path, [*map(str, names)], members)
 
-    def write_classes(
-        self, found: Features, target: Target, outputs: Matrix, any_of: str | None
-    ) -> None:
+    def write_classes(self, found: Features, target: Target, outputs: Matrix, rules: Rules) -> None:
         present, members = self._of(found)
-        answers = combined(target, outputs, members, any_of)
+        answers = combined(target, outputs, members, rules.any)
         if target.kind == "number":
             self._write(present, members, {}, "value", target.decide(answers))
         else:
-            labels = {"label": target.spell(target.decide(answers))}
+            labels: dict[str, list[Any]] = {"label": target.spell(target.decide(answers))}
+            if (to_review := rules.to_review(target, outputs)) is not None:
+                labels["review"] = np.bincount(members[to_review], minlength=len(present)).tolist()
             self._write(present, members, labels, "confidence", target.confidences(answers))
 
     def write_flags(self, found: Features, bank: Bank, scores: Floats) -> None:
@@ -70,7 +70,7 @@ class GroupTable:
         self,
         present: Indices,
         members: Indices,
-        texts: dict[str, list[str]],
+        texts: dict[str, list[Any]],
         name: str,
         values: Matrix | Floats,
     ) -> None:

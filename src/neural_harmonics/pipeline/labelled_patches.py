@@ -63,7 +63,7 @@ def embedded_patches(given: BaseEncoder, dataset: Dataset, options: FitOptions) 
     tiles, *others = tiles.pieces()
     if others or not (isinstance(tiles, TileSource) and any(tiles.grids)):
         raise HarmonicsError(
-            "Points and polygons need scenes that are cut up. Pass a smaller --tile N."
+            "Points and polygons need scenes that are cut up. Pass --tile N, below their size."
         )
     encoder = _summarising(model.loaded().settled_on(tiles))
     how, side = encoder.preprocessing, encoder.unpooled_side()
@@ -108,7 +108,9 @@ def _summarising(encoder: Encoder) -> Encoder:
     inner, how = encoder.summariser([]), encoder.preprocessing
     trial = plain_and_marked(how.channels, how.size).to(encoder.device)
     taps = inner.taps or choose_taps(inner.network.eval(), inner.config, trial)
-    network = LevelledNet(Summariser(inner.network, inner.config, taps), torch.empty(0, 0)).eval()
+    with torch.no_grad():
+        width = (inner := Summariser(inner.network, inner.config, taps))(trial[:1]).shape[1]
+    network = LevelledNet(inner, torch.eye(width, encoder.num_features)).eval()
     return encoder.with_backbone(network, network.backbone_config())
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from neural_harmonics.array_types import Floats, Mask, Matrix
 from neural_harmonics.classify.drift import has_drifted
 from neural_harmonics.classify.novelty import UNUSUAL
+from neural_harmonics.classify.rules import NO_RULE
 from neural_harmonics.classify.targets import Kind
 from neural_harmonics.data.dataset import Dataset
 from neural_harmonics.data.sources.base import Source
@@ -91,7 +92,8 @@ def predict_all(
 ) -> Predictions:
     """Classify every split."""
     head, target = classifier.head, classifier.head.target
-    (rules := replace(head.rules, any=any_of or head.rules.any)).require_suited(target)
+    rules = replace(head.rules, any=None if any_of == NO_RULE else any_of or head.rules.any)
+    rules.require_suited(target)
     encoder, source, groups, maps, heat = Plan.of(classifier.encoder_for_use(), dataset, wanted)
     if heat:
         from neural_harmonics.pipeline.evidence import Evidence  # It loads torch.
@@ -118,7 +120,7 @@ def predict_all(
             ids = {"id": found.ids}
             write_predictions(wanted.table, target, ids, outputs, to_review, novelty=novelty)
         if groups:
-            groups.write_classes(found, target, outputs, rules.any)
+            groups.write_classes(found, target, outputs, rules)
     drifted = _log_novelty(novelty, len(head.novelty.scores) if head.novelty else 0)
     result: Predictions = {"ids": found.ids, "novelty": novelty, "drifted": drifted}
     if target.kind == "number":

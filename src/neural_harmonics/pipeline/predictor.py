@@ -55,7 +55,9 @@ class Predictor(NamedTuple):
         """Open the classifier in the encoder's run."""
         folder, (encoder, stored) = encoder.own_run(), read_fitted(encoder)
         if holds_a_detector(folder):
-            raise HarmonicsError(f"{folder} holds a detector. Open it with Detector.load.")
+            raise HarmonicsError(
+                f"{folder} holds a detector, and no classifier. From Python, use Detector.load."
+            )
         head = Head.of(stored)
         graph = Graph.read(folder / PREVIEW_FILE, head.cascade.graph) if head.cascade else None
         if head.cascade and not graph:

@@ -169,7 +169,7 @@ def apply_tables(
     named = splits_named([table.path.stem for table in tables])
     for table, name in zip(tables, named, strict=True):
         split = name if len(data.splits) == 1 else None
-        if not (table.has_labels or (split and len(table.names) == 1)):
+        if not (table.has_labels or "group" in table.columns or (split and len(table.names) == 1)):
             raise _no_labels(table)
         places = match_rows(table, sources, data.doubts)
         splits = dict.fromkeys(filter(None, places), split) if split else {}

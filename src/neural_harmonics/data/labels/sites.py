@@ -111,10 +111,14 @@ def sites_of(
         )
     placed = [[scene.pixels_of(shape) for shape in shapes] for scene in scenes]
     if len(outside := np.flatnonzero(shapely.is_empty(placed).all(0))):
-        hint = f" {plain[0]} has no coordinates, so shapes must be in its pixels." if plain else ""
+        hint = "In GeoJSON, the longitude comes first." * (len(outside) == len(shapes))
+        hint = f"{plain[0]} has no coordinates, so shapes must be in its pixels." if plain else hint
+        x, y, *_ = (first := shapes[outside[0]]).geometry.bounds
         raise HarmonicsError(
-            f"{shapes[outside[0]].name} lies outside {tiles.name}, as {len(outside):,} of the "
-            f"{len(shapes):,} shapes do.\nRemove those, or check their coordinate system.{hint}"
+            f"{first.name} lies outside {tiles.name}: it is {first.label}, at "
+            f"{x:.8g}, {y:.8g}. Of the {len(shapes):,} "
+            f"shapes, that is true of {len(outside):,}.\n"
+            + f"Remove those, or check their coordinate system. {hint}".strip()
         )
     labels, rng = np.array([shape.label for shape in shapes]), np.random.default_rng(seed)
     polygons = int(np.count_nonzero(shapely.area(placed)))
