@@ -90,7 +90,9 @@ def recall(data: Set, work: Path) -> Iterator[list[object]]:
     for count in (500, 100):
         found = []
         for seed in range(DRAWS):
-            order = np.argsort(np.random.default_rng(seed).permutation(groups.max() + 1)[groups])
+            order = np.argsort(
+                np.random.default_rng([seed, 1]).permutation(groups.max() + 1)[groups]
+            )
             own, seen = order[:count], order[: count + UNLABELLED]
             new = np.flatnonzero(~np.isin(groups, groups[seen]))
             task = make_task([Example(labels[i], group=str(groups[i])) for i in own], None, seed)

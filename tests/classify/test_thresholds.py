@@ -26,13 +26,13 @@ def predictions(rng, groups, size=1, target=ABC):
 
 @pytest.mark.parametrize(("size", "target"), [(1, ABC), (5, ABC), (1, Tags(ABC.names))])
 def test_new_images_have_the_recall_on_average(rng, size, target):
-    new, recalls = predictions(rng, 6000, target=target), []
+    new, recalls = predictions(rng, 30_000, target=target), []
     is_member = new.answers[:, 1] if target.kind == "tags" else new.answers == 1
     for _ in range(300):
         found = Thresholds.of(target, Rules("b=0.9"), predictions(rng, 150, size, target))
         decided = target.decide(found.shifted(new.outputs[is_member]))
         recalls.append(np.mean(decided[:, 1] if target.kind == "tags" else decided == 1))
-    assert 0.9 <= np.mean(recalls) <= 0.93
+    assert np.mean(recalls) == pytest.approx(0.9, abs=0.012)
 
 
 def test_the_threshold_is_the_conformal_rank_and_the_curve_is_the_roc():

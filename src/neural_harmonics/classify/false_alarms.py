@@ -43,16 +43,22 @@ class Calibrated:
         return cls(Bank(patches, np.sort(scores), threshold), distances, false_alarms)
 
 
-def threshold_for(scores: Floats, groups: Labels, rate: float) -> tuple[float, Interval]:
+def threshold_for(
+    scores: Floats, groups: Labels, rate: float, is_between: bool = False
+) -> tuple[float, Interval]:
     """Return the lowest threshold that keeps to the rate, or else the highest score, and its rate.
 
     This is conformal prediction by groups. Each group has one vote, which its images share, and the
-    next group to come is counted as if it were flagged.
+    next group to come is counted as if it were flagged. A threshold that `is_between` two scores uses
+    up the rate, where a whole score would leave some of it.
     """
     _, members, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     order = np.argsort(-scores, kind="stable")
     votes = 1 / sizes[members[order]]
     flagged = 1 + np.cumsum(votes) - votes
+    if is_between:
+        rank = float(np.clip(rate * (len(sizes) + 1), 1, flagged[-1]))
+        return float(np.interp(rank, flagged, scores[order])), order_interval(rank, len(sizes))
     place = max(0, int(np.count_nonzero(flagged <= rate * (len(sizes) + 1) + _ROUNDING)) - 1)
     return float(scores[order[place]]), order_interval(float(flagged[place]), len(sizes))
 

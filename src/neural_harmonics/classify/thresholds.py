@@ -71,7 +71,7 @@ class Thresholds:
             name, share = Recall.read(rules.recall)
             if (own := having(held.answers, column := column_of(target, name))).any():
                 shortfalls = -_leads(target, held.outputs[own], column).astype(np.float32)
-                shift, missed = threshold_for(shortfalls, held.groups[own], 1 - share)
+                shift, missed = threshold_for(shortfalls, held.groups[own], 1 - share, True)
                 shifts[column] = max(shift, 0)  # Nobody asks to find fewer.
         found = cls(target, rules, shifts, missed)
         if not rules.accuracy:
