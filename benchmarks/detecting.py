@@ -149,7 +149,7 @@ def pixel_f1(maps: list[np.ndarray], test: list[Path]) -> str:
     return f"{100 * (2 * precision * recall / (precision + recall + 1e-12)).max():.1f}"
 
 
-def peers(name: str, parts: list[Part]) -> None:
+def peers(name: str, parts: list[Part], only: list[str]) -> None:
     pool, rest = divided(parts, max(COUNTS), np.random.default_rng(0))
     test = [each for bad in (0, 1) for each in [x for x in rest if x.is_bad == bad][:TESTED]]
     paths, is_bad = [each.path for each in test], [each.is_bad for each in test]
@@ -161,6 +161,8 @@ def peers(name: str, parts: list[Part]) -> None:
     print("| Good images | Contender | AUC | Pixel F1 | Seconds to fit | Images a second |")
     for count in COUNTS:
         for contender, run in contenders.items():
+            if not {name, str(count), contender} >= {*only}:
+                continue
             found = run(pool[:count], paths)
             quality = (
                 f"{100 * roc_auc_score(is_bad, found.scores):.1f} | {pixel_f1(found.maps, paths)}"
@@ -205,8 +207,9 @@ def main() -> None:
     parser.add_argument("mode", choices=["peers", "alarms"])
     parser.add_argument("tiles", type=Path)
     parser.add_argument("coffee", type=Path)
+    parser.add_argument("--only", nargs="+", default=[], help="a set, a count or a contender")
     given = parser.parse_args()
-    run = peers if given.mode == "peers" else alarms
+    run = partial(peers, only=given.only) if given.mode == "peers" else alarms
     run("Magnetic tiles", [*tiles(given.tiles.resolve())])
     run("Coffee", [*leaves(given.coffee.resolve())])
 

@@ -165,7 +165,8 @@ def _log_novelty(novelty: Matrix, references: int) -> bool:
         logger.info(counts)
         return False
     logger.warning(
-        f"{counts}\nThese images have drifted from those of the fit, so its accuracy may not hold. "
+        f"{counts} Their mean novelty is {novelty.mean():.2f}, where 0.5 is usual.\n"
+        "These images have drifted from those of the fit, so its accuracy may not hold. "
         "Look at the most novel, label some, and fit again."
     )
     return True
