@@ -106,7 +106,7 @@ def recall_chart(score: "RecallScore") -> Chart | None:
         return None
 
     def draw(axes: Axes) -> None:
-        axes.plot(*np.transpose(score.curve), drawstyle="steps-post", clip_on=False)
+        axes.plot(*np.transpose(score.curve), drawstyle="steps-pre", clip_on=False)
         x, y = ([[each.value - each.low], [each.high - each.value]] for each in (across, down))
         axes.errorbar(across.value, down.value, xerr=x, yerr=y, fmt="o", clip_on=False)
         axes.set(xlabel="specificity (%)", ylabel="sensitivity (%)", xlim=(0, 1), ylim=(0, 1))
