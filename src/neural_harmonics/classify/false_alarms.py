@@ -49,8 +49,8 @@ def threshold_for(
     """Return the lowest threshold that keeps to the rate, or else the highest score, and its rate.
 
     This is conformal prediction by groups. Each group has one vote, which its images share, and the
-    next group to come is counted as if it were flagged. A threshold that `is_between` two scores uses
-    up the rate, where a whole score would leave some of it.
+    next group to come is counted as if it were flagged. A threshold that `is_between` two scores
+    uses up the rate, where a whole score would leave some of it.
     """
     _, members, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     order = np.argsort(-scores, kind="stable")
