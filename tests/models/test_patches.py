@@ -50,7 +50,7 @@ def test_the_deepest_map_that_is_fine_enough_is_taken(name, size, shape):
     config = backbone_config(name).for_images(size, 3)
     if hasattr(network := config.build(), "fit"):
         network.fit(*torch.randn(2, 16, 3, size, size))
-    assert Patches(network.eval(), config).checked_shape(3, size) == shape
+    assert Patches(network.eval(), config, True).checked_shape(3, size) == shape
 
 
 class Tokens(nn.Module):
@@ -69,6 +69,9 @@ class Tokens(nn.Module):
 )
 def test_features_that_cannot_be_placed_are_refused(arrange):
     config = CustomConfig("Tokens")
-    assert Patches(Tokens(lambda maps: maps.flatten(2).mT), config).checked_shape(3, 32) == (8, 3)
+    assert Patches(Tokens(lambda maps: maps.flatten(2).mT), config, True).checked_shape(3, 32) == (
+        8,
+        3,
+    )
     with pytest.raises(nh.HarmonicsError, match="Tokens gives no features that can be placed"):
-        Patches(Tokens(arrange), config).checked_shape(3, 32)
+        Patches(Tokens(arrange), config, True).checked_shape(3, 32)

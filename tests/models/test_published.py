@@ -1,9 +1,7 @@
 """Published models against their makers' own pipelines. They are tiny, and made here."""
 
 import json
-import re
 import shutil
-from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -203,16 +201,18 @@ def test_sharp_edges_do_not_widen_the_range_of_deep_images(timm_folder, rng):
     assert (scale.low, scale.high) == ([0] * 3, [65535] * 3)
 
 
-def test_the_manuals_resizing_gives_an_onnx_export_the_same_features(timm_folder, photos, tmp_path):
-    page = (Path(__file__).parents[2] / "docs" / "deploying.md").read_text(encoding="utf-8")
-    exec(re.search(r"(?s)def prepare.*?\n\n", page)[0], snippet := {"Image": Image})
+def test_an_onnx_export_takes_an_image_as_it_is_or_as_its_makers_crop_it(
+    timm_folder, photos, tmp_path
+):
     session = onnxruntime.InferenceSession(
         nh.export(timm_folder, tmp_path / "m.onnx", format="onnx")
     )
-    about = json.loads(session.get_modelmeta().custom_metadata_map["neural_harmonics"])
-    images = np.stack([snippet["prepare"](Image.open(path), about) for path in photos])
-    (found,) = session.run(None, {"images": np.moveaxis(images, 3, 1).astype(np.float32) / 255})
-    assert_alike(found, nh.embed(timm_folder, photos, tmp_path / "e.npy", precision="float32"))
+    expected = nh.embed(timm_folder, photos, precision="float32")
+    crop = timm.data.create_transform(32, crop_pct=0.8, interpolation="bicubic", normalize=False)
+    for prepare in (lambda image: np.moveaxis(image, 2, 0), crop):
+        images = (np.asarray(prepare(Image.open(path).convert("RGB"))) for path in photos)
+        found = [session.run(None, {"images": np.float32(x[None] / 255)})[0] for x in images]
+        assert_alike(np.concatenate(found), expected)
 
 
 def test_a_run_outlives_the_renaming_of_a_models_tensors(vit_folder, pixels):

@@ -1,11 +1,9 @@
 """New work sees all of each image. The makers of `timm_folder` drop a tenth on each side."""
 
-import json
 import re
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 import pytest
 from PIL import Image
 
@@ -127,18 +125,16 @@ def test_embed_never_crops_a_tile(timm_folder, tmp_path, save_image):
     assert sees_mark(nh.embed(timm_folder, scene, tmp_path / "tiles.npz", tile=100))
 
 
-def test_the_manuals_resizing_gives_an_export_the_probabilities_of_predict(cropping_run, tmp_path):
+def test_the_manuals_code_gives_the_probabilities_of_predict(cropping_run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     nh.fit(marked(STRIP), cropping_run, labels=LABELS, encoder=cropping_run)
-    file = nh.export(cropping_run, tmp_path / "model.onnx", format="onnx", classifier=True)
-    session = onnxruntime.InferenceSession(file)
-    about = json.loads(session.get_modelmeta().custom_metadata_map["neural_harmonics"])
+    nh.export(cropping_run, "classifier.onnx", format="onnx", classifier=True)
     page = (Path(__file__).parents[2] / "docs" / "deploying.md").read_text(encoding="utf-8")
-    exec(re.search(r"(?s)def prepare.*?\n\n", page)[0], snippet := {"Image": Image, "np": np})
-    images = [image for shape in (WIDE, STRIP, POLE, (37, 401)) for image in marked(shape)[:2]]
-    squares = np.stack([snippet["prepare"](Image.fromarray(image), about) for image in images])
-    inputs = {"images": np.moveaxis(squares, 3, 1).astype(np.float32) / 255}
-    (found,) = session.run(["probabilities"], inputs)
-    np.testing.assert_allclose(found, nh.predict(cropping_run, images)["probabilities"], atol=2e-3)
+    for image in (image for shape in (WIDE, STRIP, POLE, (37, 401)) for image in marked(shape)[:2]):
+        Image.fromarray(image).save("photo.png")
+        exec(re.search(r"(?s)```python\n(.*?)```", page)[1], found := {})
+        expected = nh.predict(cropping_run, [image])["probabilities"]
+        np.testing.assert_allclose(found["probabilities"], expected, atol=2e-3)
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32])
