@@ -28,3 +28,12 @@ def test_every_value_goes_back_to_the_pixel_that_it_came_from(shape, fit, transf
         else truth.size
     )
     assert np.isfinite(back).sum() == pytest.approx(kept, rel=0.06, abs=1)
+
+
+def test_a_peak_that_two_cells_share_lies_between_them():
+    grid = np.zeros((8, 8), np.float32)
+    grid[2:4, 4:6] = 1
+    values = placed(grid, 81, 81, DecodeSpec(128, 1, "stretch"))
+    assert np.unravel_index(values.argmax(), values.shape) == (30, 50)
+    linear = placed(grid, 81, 81, DecodeSpec(128, 1, "stretch"), is_cubic=False)
+    assert (linear.min(), linear.max()) == (0, 1)

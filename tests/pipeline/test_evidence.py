@@ -6,9 +6,11 @@ import timm
 import torch
 import transformers
 from PIL import Image
+from scipy.ndimage import gaussian_filter
 from torch import nn
 
 import neural_harmonics as nh
+from neural_harmonics.display.heatmaps import heated
 from neural_harmonics.models.attribution import _blocks
 
 pytestmark = pytest.mark.usefixtures("without_bfloat16", "quick_scores", "no_report")
@@ -43,10 +45,10 @@ def test_the_heat_is_what_the_answer_loses_as_a_patch_turns_average(vit_folder, 
         patches = given[0][0, 1:].clone()
         given[0][range(1, 17), range(1, 17)] += step * (patches.mean(0) - patches)
 
-    network.encoder.layer[2].register_forward_pre_hook(nudge)
+    network.encoder.layer[3].register_forward_pre_hook(nudge)
     scores = (network(pixels).pooler_output @ slopes).numpy()
-    grid = Image.fromarray(np.float32((scores[0] - scores[1:]) / step).reshape(4, 4))
-    expected = np.asarray(grid.resize((32, 32), Image.Resampling.BILINEAR))
+    grid = gaussian_filter(np.float32((scores[0] - scores[1:]) / step).reshape(4, 4), 0.6)
+    expected = np.asarray(Image.fromarray(grid).resize((32, 32), Image.Resampling.BICUBIC))
     np.testing.assert_allclose(np.load(tmp_path / "0.npy"), expected, atol=0.01 * expected.max())
 
 
@@ -95,3 +97,9 @@ def test_the_blocks_are_the_networks_repeated_units(name, kind, count):
     with torch.device("meta"):
         network = timm.create_model(name)
     assert [type(each).__name__ for each in _blocks(network)] == [kind] * count
+
+
+def test_an_orange_image_does_not_pass_for_heat():
+    picture, heat = np.full((1, 2, 3), (255, 140, 0), np.uint8), np.float32([[0, 1]])
+    calm, hot = np.ptp(heated(picture, heat)[0], axis=1).astype(int)
+    assert hot > 2 * calm

@@ -11,7 +11,7 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, ImageEnhance
 
 from neural_harmonics.array_types import Floats
 from neural_harmonics.data.formats.opening import RawImage
@@ -31,6 +31,8 @@ _LONGEST_SIDE, _FILES_AT_ONCE = 1024, 32
 # Heat is a share of the threshold. One scale serves all images, so a good one looks calm.
 _HEATS = 0.75, 1.0, 1.25
 _COLOURS = (255, 220, 0, 0), (255, 140, 0, 110), (230, 0, 40, 170)
+# In full colour, a rusty spot would pass for heat.
+_SATURATION = 0.25
 _LEVELS = np.linspace(_HEATS[0], _HEATS[-1], 256)
 _PALETTE = np.column_stack([np.interp(_LEVELS, _HEATS, band) for band in np.transpose(_COLOURS)])
 
@@ -38,7 +40,7 @@ _PALETTE = np.column_stack([np.interp(_LEVELS, _HEATS, band) for band in np.tran
 def heated(picture: NDArray[np.uint8], heat: Floats) -> NDArray[np.uint8]:
     """Lay colours on an RGB picture. `heat` covers all of it, at any resolution."""
     share = (np.nan_to_num(heat) - _HEATS[0]) / (_HEATS[-1] - _HEATS[0])
-    base = Image.fromarray(picture)
+    base = ImageEnhance.Color(Image.fromarray(picture)).enhance(_SATURATION)
     levels = Image.fromarray(255 * share).resize(base.size, Image.Resampling.BILINEAR).convert("L")
     levels.putpalette(_PALETTE.astype(np.uint8).tobytes(), "RGBA")
     base.paste(colours := levels.convert("RGBA"), mask=colours)
@@ -140,7 +142,8 @@ def _write(
     for image, (header, picture) in zip(
         images, whole_pictures(stored, how, _LONGEST_SIDE), strict=True
     ):
-        values = placed(grids[image], header.height, header.width, how.decode_spec())
+        size = header.height, header.width
+        values = placed(grids[image], *size, how.decode_spec(), is_cubic=threshold is None)
         np.save(folder / f"{image}.npy", values)
         heat = (
             to_its_peak(values, grids[image])

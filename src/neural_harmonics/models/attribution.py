@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from scipy.ndimage import gaussian_filter
 from torch import Tensor, nn
 
 from neural_harmonics.array_types import Floats
@@ -14,8 +15,10 @@ from neural_harmonics.models.backbones.patches import grid_of, plain_and_marked,
 from neural_harmonics.models.encoder import Encoder
 from neural_harmonics.models.state_dicts import sharing_weights
 
-# Earlier patches give a noisy gradient, and later ones know too much of the whole image.
-_DEPTH = 2 / 3
+# Earlier patches give a noisy and costly gradient, and later ones know too much of the whole image.
+_DEPTH = 5 / 6
+# In patches. A spot between two of them is then hotter than a lone one that is as hot as either.
+_SMOOTHING = 0.6
 
 
 class Attribution:
@@ -54,7 +57,8 @@ class Attribution:
         (gradient,) = torch.autograd.grad((features * slopes).sum(), inputs)
         patches, gradient = (grid_of(each, self._config) for each in (inputs.detach(), gradient))
         heat = (gradient * (patches - patches.mean((1, 2), keepdim=True))).sum(3)
-        return summaries.detach().cpu().numpy(), heat.cpu().numpy()
+        smooth = gaussian_filter(heat.cpu().numpy(), (0, _SMOOTHING, _SMOOTHING))
+        return summaries.detach().cpu().numpy(), smooth
 
     def _watch(self, _: nn.Module, given: tuple[Any, ...]) -> tuple[Any, ...] | None:
         if not (given and isinstance(given[0], Tensor)):
