@@ -59,7 +59,9 @@ def by_patch(grid: Grid, numbers: NDArray[np.intp], logits: Floats) -> Cells:
     shape = zoom * len(rows), zoom * len(columns)
 
     def spread(values: Floats) -> Floats:
-        smooth = Image.fromarray(gaussian_filter(values * is_known, _SMOOTHING))
+        smooth = Image.fromarray(
+            gaussian_filter(np.multiply(values, is_known, dtype=np.float32), _SMOOTHING)
+        )
         return np.asarray(smooth.resize(shape[::-1], Image.Resampling.BILINEAR))
 
     weights = np.maximum(spread(np.ones(tiles.shape, np.float32)), 1e-6)

@@ -170,6 +170,8 @@ class MapWriter:
             classes = names.tolist()
         # Of a file with several frames, the first is drawn.
         rows, images = np.unique(found.index.rows, return_index=True)
+        if patches is not None and len(images) < len(patches):  # A copy would be large.
+            patches = patches[images]
         small: Any = found.thumbnails if self.sees_tiles_as_they_are else self._read_again(found)
         for scene in (each.scene for each in self.maps):
             own = slice(*np.searchsorted(rows, [scene.first, scene.first + scene.grid.size]))
@@ -177,7 +179,7 @@ class MapWriter:
             if patches is None:
                 cells = by_tile(scene.grid, numbers, values[chosen], len(classes))
             else:
-                cells = by_patch(scene.grid, numbers, patches[chosen])
+                cells = by_patch(scene.grid, numbers, patches[own])
             yield SceneMap(scene.grid, cells, classes, numbers, small[chosen])
 
     @property

@@ -60,8 +60,8 @@ class FeatureExtractor:
         """
         index, count = ImageIndex(), len(source.ids)
         width = 0 if instead else self.runtime.plain_width
-        values, plain, small = (_GrowingTable(count) for _ in range(3))
-        others = {name: (other, _GrowingTable(count)) for name, other in (beside or {}).items()}
+        values, plain, small = (GrowingTable(count) for _ in range(3))
+        others = {name: (other, GrowingTable(count)) for name, other in (beside or {}).items()}
         # For one image, the cache would cost a small network more than it could save.
         with FeatureCache(is_wanted=count > 1) as cache, ExitStack() as jobs:
             for other, _ in others.values():
@@ -197,7 +197,7 @@ def not_lined_up(cause: str) -> HarmonicsError:
     )
 
 
-class _GrowingTable:
+class GrowingTable:
     """Rows that come in batches. Joining the batches at the end would take twice the memory."""
 
     def __init__(self, expected: int) -> None:
