@@ -75,6 +75,17 @@ def test_a_refit_in_the_run_keeps_its_rules_until_they_are_dropped(clinic, tmp_p
 
 
 @pytest.mark.usefixtures("no_report")
+def test_a_fresh_fit_over_a_run_names_the_rules_that_it_drops(trained, tmp_path, caplog):
+    images, labels, _ = cells(60, 0)
+    nh.fit(
+        images, run := tmp_path / "run", labels=labels, encoder=trained, recall="ill=0.8", any="ill"
+    )
+    assert "earlier classifier had" not in caplog.text
+    nh.fit(images, run, labels=labels, encoder=trained, any="ill", overwrite=True)
+    assert "had --recall ill=0.8, and the new one does not" in caplog.text
+
+
+@pytest.mark.usefixtures("no_report")
 def test_a_test_set_never_moves_a_threshold(trained):
     images, labels, _ = cells(200, 0)
     tests = [None, *(nh.Dataset(*cells(100, seed)[:2]) for seed in (1, 2))]

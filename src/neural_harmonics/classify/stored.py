@@ -53,7 +53,11 @@ class Stored(NamedTuple):
         return cls(header, arrays, Fingerprint(**made | parts))
 
 
-def holds_a_detector(run: Path | None) -> bool:
+def header_in(run: Path | None) -> Record:
     if run is None or not (path := run / CLASSIFIER_FILE).is_file():
-        return False
-    return read_tensors(path, "numpy", FORMAT, names=())[0].get("target") == NORMAL
+        return {}
+    return read_tensors(path, "numpy", FORMAT, names=())[0]
+
+
+def holds_a_detector(run: Path | None) -> bool:
+    return header_in(run).get("target") == NORMAL

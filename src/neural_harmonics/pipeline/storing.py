@@ -3,10 +3,13 @@
 import filecmp
 import shutil
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
+from neural_harmonics.classify.rules import Rules
+from neural_harmonics.classify.stored import header_in
 from neural_harmonics.display.page import report_page
 from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.files import (
@@ -189,4 +192,14 @@ def _keep_classifier(run: Path, staged: Path) -> Path | None:
     for name in names:
         with atomic_write(staged / place / name) as scratch:
             shutil.copyfile(run / name, scratch)
+    _warn_of_dropped_rules(run, staged)
     return run / place
+
+
+def _warn_of_dropped_rules(run: Path, staged: Path) -> None:
+    with suppress(HarmonicsError):  # A damaged classifier may be replaced too.
+        old, new = (Rules(**header_in(each).get("rules", {})).asked for each in (run, staged))
+        if dropped := [f"--{name} {value}" for name, value in old.items() if name not in new]:
+            logger.warning(
+                f"The earlier classifier had {' and '.join(dropped)}, and the new one does not."
+            )
