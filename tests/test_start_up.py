@@ -21,7 +21,9 @@ PROGRAM = """
 import sys
 from neural_harmonics.cli import main
 
-def refuse_the_network(event, _):
+def refuse_the_network(event, arguments):
+    if event == "subprocess.Popen" and arguments[0] == "lscpu":  # An older NumPy's own check.
+        return
     if event.startswith(("socket.connect", "socket.getaddrinfo", "os.fork", "subprocess.Popen")):
         print("OUTSIDE", flush=True)
         raise OSError(event)

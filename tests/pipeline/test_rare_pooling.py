@@ -28,7 +28,7 @@ def specks(count, seed):
 
 
 def test_it_is_taken_for_small_defects_and_is_stored_and_exported(vit_folder, tmp_path):
-    (images, labels), (new, truths) = specks(80, 0), specks(200, 1)
+    (images, labels), (new, truths) = specks(160, 0), specks(200, 1)
     plain = nh.Classifier(vit_folder).fit(images, labels)
     fitted = nh.fit(images, tmp_path / "run", labels=labels, encoder=vit_folder, adapt=True)
     assert isinstance(fitted.encoder_.backbone, RareNet)

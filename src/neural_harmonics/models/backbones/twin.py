@@ -132,7 +132,7 @@ class TwinNet(Levellable, FittedBackbone):
                 fit_filters(cast(TwinBlock, block).convolution, maps)
             folded.append(block(maps, twins))
             maps = _unfold(folded[-1])
-            twins = torch.arange(width := maps.shape[1], device=maps.device).roll(width // 2)
+            twins = (torch.arange(width := maps.shape[1], device=maps.device) - width // 2) % width
         return folded
 
 
