@@ -75,7 +75,7 @@ def test_a_refit_in_the_run_keeps_its_rules_until_they_are_dropped(clinic, tmp_p
 
 
 @pytest.mark.usefixtures("no_report")
-def test_a_fresh_fit_over_a_run_names_the_rules_that_it_drops(trained, tmp_path, caplog):
+def test_a_fresh_fit_over_a_run_names_what_it_drops(trained, tmp_path, caplog):
     images, labels, _ = cells(60, 0)
     nh.fit(
         images, run := tmp_path / "run", labels=labels, encoder=trained, recall="ill=0.8", any="ill"
@@ -83,6 +83,12 @@ def test_a_fresh_fit_over_a_run_names_the_rules_that_it_drops(trained, tmp_path,
     assert "earlier classifier had" not in caplog.text
     nh.fit(images, run, labels=labels, encoder=trained, any="ill", overwrite=True)
     assert "had --recall ill=0.8, and the new one does not" in caplog.text
+    nh.probe(run, images, labels=np.where(labels == "ill", "ill", "fine"))
+    assert "had the class well, and the new one does not" in caplog.text
+    caplog.clear()
+    with caplog.at_level("INFO", "neural_harmonics"):
+        nh.report(run)
+    assert nh.Classifier.load(run).evaluation_.sentences()[0] in caplog.text
 
 
 @pytest.mark.usefixtures("no_report")

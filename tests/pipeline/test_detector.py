@@ -63,6 +63,14 @@ def test_the_score_is_that_of_what_predict_gives(fitted, line, tmp_path):
     assert "100.0% of bad images caught" in (run / "report.html").read_text()
 
 
+def test_a_refit_in_the_run_keeps_its_rate(vit_folder, tmp_path):
+    good, run = parts(20, 0), tmp_path / "run"
+    nh.fit(good, run, normal=True, encoder=vit_folder, false_alarms=0.2)
+    assert nh.fit(good, run, normal=True, encoder=run).evaluation_.asked == 0.2
+    assert nh.fit(good, tmp_path / "other", normal=True, encoder=run).evaluation_.asked == 0.05
+    assert nh.fit(good, run, normal=True, encoder=run, false_alarms=0.1).evaluation_.asked == 0.1
+
+
 def test_false_alarms_keep_to_the_rate_over_many_fits(vit_folder):
     encoder, new = nh.load(vit_folder), parts(300, 99, shape=(32, 32))
     detectors = (

@@ -182,5 +182,5 @@ def _warn_of_rare_classes(task: Task) -> None:
     if rare := [task.target.names[i] for i in np.flatnonzero(np.bincount(owners) == 1)]:
         logger.warning(
             f"These have only one labelled image or group: {abbreviate(rare, 10)}. The classifier "
-            "learns them, but they need a second label to be tested."
+            "learns them, but they need a second label to be tested. Check their spelling too."
         )

@@ -62,8 +62,8 @@ class RecallScore(SideScore):
         yield (
             f"The threshold comes from {self.groups:,} separate images or groups of {self.name}. "
             f"Expect a recall of at least {found.value:.1%} on average, and {spread} for one such "
-            f"fit. A recall of {100 * self.asked:g}% needs {self.groups_needed:,} of them"
-            + (", so label more." if self.groups < self.groups_needed else ".")
+            f"fit. A recall of {100 * self.asked:g}% needs {self.groups_needed:,} of them, so "
+            + ("label more." if self.groups < self.groups_needed else "these are enough.")
         )
 
 

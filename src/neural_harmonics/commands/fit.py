@@ -19,7 +19,7 @@ from neural_harmonics.models.opening import (
 from neural_harmonics.options import convert
 from neural_harmonics.pipeline.classifier import Classifier, will_adapt
 from neural_harmonics.pipeline.detector import USUAL_FALSE_ALARMS, Detector
-from neural_harmonics.pipeline.earlier import kept_rules
+from neural_harmonics.pipeline.earlier import kept_false_alarms, kept_rules
 from neural_harmonics.pipeline.fit_options import FitOptions, divide_fit_options
 from neural_harmonics.pipeline.fitting import Fit
 from neural_harmonics.pipeline.storing import claim_run, is_home, require_free
@@ -67,7 +67,7 @@ def fit(
         normal: Every image is a good one. Fit a detector, which flags images that are unlike them.
             A test set then has good images and bad ones, in classes such as good and scratch.
         false_alarms: With normal, the share of new good images that may be flagged. By default,
-            0.05.
+            0.05, or that of the detector in a run that is both `encoder` and `out`.
         overwrite: Replace a run that `out` already holds, and `predictions`.
         **options: Those of `Classifier`, of the encoder and of `Dataset`.
 
@@ -93,6 +93,8 @@ def fit(
         require_free(model.run)
         if not normal:
             of_fit = divide_fit_options(data, labels, test, kept_rules(model, options))[2]
+        elif false_alarms is None:
+            false_alarms = kept_false_alarms(model.run)
     images = dataset.without_tables() if dataset.has_shapes and not normal else dataset
     contents = model.open(images, images is not dataset, uses_labels=not normal)[1].contents
     contents.require_apart(folder)

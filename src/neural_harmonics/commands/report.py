@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 
-from neural_harmonics.display.page import write_comparison, write_report
+from neural_harmonics.display.page import score_of, write_comparison, write_report
 from neural_harmonics.errors import require
 from neural_harmonics.files import PathLike
 from neural_harmonics.logs import logger
@@ -32,6 +32,9 @@ def report(
         own_report = histories[0].folder / REPORT_FILE
         path = output_path(out or own_report, [".html"], overwrite or not out)
         write_report(path, histories[0])
+        classifier, detection = score_of(histories[0])
+        if score := detection or classifier:
+            logger.info(score.sentences()[0])
     else:
         path = output_path(out or "comparison.html", [".html"], overwrite)
         write_comparison(path, histories)

@@ -35,10 +35,16 @@ def write_report(path: Path, run: RunHistory) -> None:
     write_bytes(path, report_page(run))
 
 
+def score_of(run: RunHistory) -> tuple[Evaluation | None, Detection | None]:
+    score = (run.probe or {}).get("classifier")
+    return (
+        Evaluation.from_json(score) if score else None,
+        Detection.from_json(run.detection) if run.detection else None,
+    )
+
+
 def report_page(run: RunHistory) -> bytes:
-    gallery, score = run.gallery, (run.probe or {}).get("classifier")
-    classifier = Evaluation.from_json(score) if score else None
-    detection = Detection.from_json(run.detection) if run.detection else None
+    gallery, (classifier, detection) = run.gallery, score_of(run)
     return render(
         "run.html",
         run=run,

@@ -15,7 +15,7 @@ from neural_harmonics.features.features import Features
 from neural_harmonics.logs import logger, silenced
 from neural_harmonics.models.base import BaseEncoder
 from neural_harmonics.pipeline.predictor import Predictor, read_fitted
-from neural_harmonics.runs.files import CLASSIFIER_FILE
+from neural_harmonics.runs.files import CLASSIFIER_FILE, DETECTION_FILE, read_record
 
 if TYPE_CHECKING:
     from neural_harmonics.classify.assessment import Assessment
@@ -47,6 +47,15 @@ def kept_rules(encoder: BaseEncoder, stated: dict[str, Any]) -> dict[str, Any]:
             f"As in the run's classifier, --{name} is {value}. To drop it, pass --{name} none."
         )
     return stated | kept
+
+
+def kept_false_alarms(run: Path) -> float | None:
+    """The rate that was asked of the run's detector, if it has one."""
+    with suppress(HarmonicsError):
+        if record := read_record(run / DETECTION_FILE):
+            logger.warning(f"As in the run's detector, --false-alarms is {record['asked']}.")
+            return float(record["asked"])
+    return None
 
 
 def compared_with_earlier(

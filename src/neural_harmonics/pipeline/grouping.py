@@ -34,10 +34,11 @@ class GroupTable:
         if is_tiled and not any(owners):
             owners = [(parse_tile_id(name) or [name])[0] for name in source.ids]
         if not all(owners):
-            alone = source.ids[[*map(bool, owners)].index(False)]
+            alone = [name for name, owner in zip(source.ids, owners, strict=True) if not owner]
             raise HarmonicsError(
-                f"--groups needs a group for every image, and {alone} has none.\nGive a "
-                '--group-pattern such as "P[0-9]+", or --labels with a column of groups.'
+                f"--groups needs a group for every image. It has none for {len(alone):,} of "
+                f"{len(owners):,}: {abbreviate(alone, 3)}.\nGive a --group-pattern that matches "
+                'every name, as "P[0-9]+" matches P7-a.png, or --labels with a column of groups.'
             )
         names, members = numbered(owners)
         return cls(path, [*map(str, names)], members)

@@ -11,7 +11,7 @@ from pathlib import Path
 from neural_harmonics.classify.rules import Rules
 from neural_harmonics.classify.stored import header_in
 from neural_harmonics.display.page import report_page
-from neural_harmonics.errors import HarmonicsError
+from neural_harmonics.errors import HarmonicsError, abbreviate
 from neural_harmonics.files import (
     PathLike,
     atomic_write,
@@ -192,14 +192,19 @@ def _keep_classifier(run: Path, staged: Path) -> Path | None:
     for name in names:
         with atomic_write(staged / place / name) as scratch:
             shutil.copyfile(run / name, scratch)
-    _warn_of_dropped_rules(run, staged)
+    _warn_of_losses(run, staged)
     return run / place
 
 
-def _warn_of_dropped_rules(run: Path, staged: Path) -> None:
+def _warn_of_losses(run: Path, staged: Path) -> None:
+    """Name the rules and the classes that the run's classifier has, and the new one lacks."""
     with suppress(HarmonicsError):  # A damaged classifier may be replaced too.
-        old, new = (Rules(**header_in(each).get("rules", {})).asked for each in (run, staged))
-        if dropped := [f"--{name} {value}" for name, value in old.items() if name not in new]:
+        old, new = header_in(run), header_in(staged)
+        before, now = (Rules(**each.get("rules", {})).asked for each in (old, new))
+        lost = [f"--{name} {value}" for name, value in before.items() if name not in now]
+        if classes := sorted({*old.get("classes", ())} - {*new.get("classes", ())}):
+            lost.append(f"the class{'es' * (len(classes) > 1)} {abbreviate(classes)}")
+        if lost:
             logger.warning(
-                f"The earlier classifier had {' and '.join(dropped)}, and the new one does not."
+                f"The earlier classifier had {' and '.join(lost)}, and the new one does not."
             )
