@@ -202,7 +202,8 @@ def _warn_of_losses(run: Path, staged: Path) -> None:
         old, new = header_in(run), header_in(staged)
         before, now = (Rules(**each.get("rules", {})).asked for each in (old, new))
         lost = [f"--{name} {value}" for name, value in before.items() if name not in now]
-        if classes := sorted({*old.get("classes", ())} - {*new.get("classes", ())}):
+        classes = sorted({*old.get("classes", ())} - {*new.get("classes", ())})
+        if classes and old.get("target") != "number":
             lost.append(f"the class{'es' * (len(classes) > 1)} {abbreviate(classes)}")
         if lost:
             logger.warning(
