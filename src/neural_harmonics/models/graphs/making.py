@@ -66,6 +66,8 @@ class GraphMaker:
         try:
             model = traced(encoder.first_stage(self._taps), self._shape)
             graph = Graph.of(self.key, model, precision == "int8" and quantise(model))
+            del model  # Compiling makes copies of its own.
+            release_memory()
             ours = GraphEngine(graph, precision, encoder.preprocessing)
             found = ours(batch, are_views)
         except NoGraphError:
@@ -82,7 +84,6 @@ class GraphMaker:
             seconds, their_seconds = (_seconds(each, batch, are_views) for each in (ours, theirs))
             graph = replace(graph, is_faster=seconds < _CLEARLY_SLOWER * their_seconds)
         shelf.put(graph.to_bytes(), self.key, RECIPE, is_sealed=True)
-        del model
         release_memory()
         return graph
 
