@@ -107,7 +107,8 @@ def test_a_stopped_successor_is_told_of_and_resumed(old, new, stop, capsys):
     stop(old, signal.SIGTERM, overwrite=True, tensorboard=True)
     assert contents(old) == before
     np.testing.assert_array_equal(nh.load(old, backbone=BACKBONE).embed(IMAGES), features)
-    (old / "probe.json").unlink()
+    for placeholder in ("probe.json", "detection.json"):
+        (old / placeholder).unlink()
     assert "This is the old run" in nh.report(old)[0]["next_step"]
     with pytest.raises(nh.HarmonicsError, match="cannot replace"):
         train(old, init=old / ".successor", overwrite=True)
