@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from neural_harmonics.classify.head import Head
-from neural_harmonics.classify.stored import holds_a_detector
+from neural_harmonics.classify.rules import Rules
+from neural_harmonics.classify.stored import header_in, holds_a_detector
 from neural_harmonics.data.dataset import draw
-from neural_harmonics.errors import HarmonicsError
+from neural_harmonics.errors import HarmonicsError, abbreviate
 from neural_harmonics.features.features import Features
 from neural_harmonics.logs import logger, silenced
 from neural_harmonics.models.base import BaseEncoder
@@ -56,6 +57,21 @@ def kept_false_alarms(run: Path) -> float | None:
             logger.warning(f"As in the run's detector, --false-alarms is {record['asked']}.")
             return float(record["asked"])
     return None
+
+
+def warn_of_losses(run: Path, staged: Path) -> None:
+    """Name the rules and the classes that the run's classifier has, and the new one lacks."""
+    with suppress(HarmonicsError):  # A damaged classifier may be replaced too.
+        old, new = header_in(run), header_in(staged)
+        before, now = (Rules(**each.get("rules", {})).asked for each in (old, new))
+        lost = [f"--{name} {value}" for name, value in before.items() if name not in now]
+        classes = sorted({*old.get("classes", ())} - {*new.get("classes", ())})
+        if classes and old.get("target") != "number":
+            lost.append(f"the class{'es' * (len(classes) > 1)} {abbreviate(classes)}")
+        if lost:
+            logger.warning(
+                f"The earlier classifier had {' and '.join(lost)}, and the new one does not."
+            )
 
 
 def compared_with_earlier(

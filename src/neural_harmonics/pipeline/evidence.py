@@ -14,7 +14,7 @@ from neural_harmonics.data.index import ImageIndex
 from neural_harmonics.data.scan import scan_pixels
 from neural_harmonics.data.sources.base import Source
 from neural_harmonics.features.cache import FeatureCache
-from neural_harmonics.features.extraction import Thumbnailer
+from neural_harmonics.features.extraction import GrowingTable, Thumbnailer
 from neural_harmonics.models.attribution import Attribution
 from neural_harmonics.models.base import BaseEncoder
 from neural_harmonics.models.graphs.making import images_per_core
@@ -49,7 +49,7 @@ class Evidence:
         self, predictor: Predictor, source: Source, thumbnails: Thumbnailer | None
     ) -> tuple[Classified, Floats]:
         """Give what `Predictor.classify` does, and the heat. In float32, one pass gives both."""
-        encoder, head, grids = self._encoder, self._head, list[Floats]()
+        encoder, head, grids = self._encoder, self._head, GrowingTable(len(source.ids))
         extractor = encoder.extractor()
         if encoder.arithmetic.precision != "float32":
             classified = predictor.classify(extractor, source, thumbnails)
@@ -64,7 +64,7 @@ class Evidence:
         plain, features = found.values[:, : encoder.num_features], extractor.level(found.values)
         found = replace(found, values=features, plain=plain)
         classified = Classified(found, head.outputs(features), lambda: head.novelties(plain))
-        return classified, np.concatenate(grids)
+        return classified, grids.rows
 
     def behind(self, classified: Classified) -> Floats:
         """The heat for answers that have been given, from another pass."""

@@ -3,15 +3,12 @@
 import filecmp
 import shutil
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
-from neural_harmonics.classify.rules import Rules
-from neural_harmonics.classify.stored import header_in
 from neural_harmonics.display.page import report_page
-from neural_harmonics.errors import HarmonicsError, abbreviate
+from neural_harmonics.errors import HarmonicsError
 from neural_harmonics.files import (
     PathLike,
     atomic_write,
@@ -27,6 +24,7 @@ from neural_harmonics.models.graphs.graph import Graph
 from neural_harmonics.models.lazy import facts_for_run
 from neural_harmonics.models.opening import EncoderLike
 from neural_harmonics.models.storage import save_encoder, stored_preprocessing
+from neural_harmonics.pipeline.earlier import warn_of_losses
 from neural_harmonics.runs.files import (
     ADAPTATION_FILE,
     AGREEMENT_FILE,
@@ -192,20 +190,5 @@ def _keep_classifier(run: Path, staged: Path) -> Path | None:
     for name in names:
         with atomic_write(staged / place / name) as scratch:
             shutil.copyfile(run / name, scratch)
-    _warn_of_losses(run, staged)
+    warn_of_losses(run, staged)
     return run / place
-
-
-def _warn_of_losses(run: Path, staged: Path) -> None:
-    """Name the rules and the classes that the run's classifier has, and the new one lacks."""
-    with suppress(HarmonicsError):  # A damaged classifier may be replaced too.
-        old, new = header_in(run), header_in(staged)
-        before, now = (Rules(**each.get("rules", {})).asked for each in (old, new))
-        lost = [f"--{name} {value}" for name, value in before.items() if name not in now]
-        classes = sorted({*old.get("classes", ())} - {*new.get("classes", ())})
-        if classes and old.get("target") != "number":
-            lost.append(f"the class{'es' * (len(classes) > 1)} {abbreviate(classes)}")
-        if lost:
-            logger.warning(
-                f"The earlier classifier had {' and '.join(lost)}, and the new one does not."
-            )
